@@ -1,0 +1,42 @@
+"""Latent-reasoning experiments on graph reachability.
+
+These names are the public API. Each loads on first use, so the command line starts at once.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from lyot_ray.analysis.questions import Comparison as Comparison
+    from lyot_ray.curricula.curriculum import Curriculum as Curriculum
+    from lyot_ray.records import InputError as InputError
+    from lyot_ray.sweep.space import SearchSpace as SearchSpace
+    from lyot_ray.tasks.families import Chain as Chain
+    from lyot_ray.tasks.families import Family as Family
+    from lyot_ray.tasks.families import Size as Size
+    from lyot_ray.tasks.families import Star as Star
+    from lyot_ray.training.objectives import Loss as Loss
+    from lyot_ray.training.staging import Clock as Clock
+    from lyot_ray.training.staging import Revisit as Revisit
+    from lyot_ray.training.staging import Staging as Staging
+    from lyot_ray.training.staging import Threshold as Threshold
+
+_EXPORTS = {
+    "analysis.questions": ["Comparison"],
+    "curricula.curriculum": ["Curriculum"],
+    "records": ["InputError"],
+    "sweep.space": ["SearchSpace"],
+    "tasks.families": ["Chain", "Family", "Size", "Star"],
+    "training.objectives": ["Loss"],
+    "training.staging": ["Clock", "Revisit", "Staging", "Threshold"],
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}", name=name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,1 @@
+"""What is supervised: a task and a stage become tokens and targets."""

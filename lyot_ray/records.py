@@ -1,0 +1,141 @@
+"""Value types that every layer shares, and the strict base of all configs."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from enum import StrEnum
+from typing import Any, ClassVar, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    ModelWrapValidatorHandler,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+
+class InputError(ValueError):
+    """The user asked for something that can't be done. The message names the cause."""
+
+
+def unknown(kind: str, given: str, known: Iterable[str]) -> InputError:
+    """The error for a name that doesn't exist, with the nearest one that does."""
+    names = sorted(known)
+    if nearest := get_close_matches(given, names, n=1):
+        return InputError(f"unknown {kind} {given!r}; did you mean {nearest[0]!r}?")
+    return InputError(f"unknown {kind} {given!r}; choose from: {', '.join(names) or '(none)'}")
+
+
+class Config(BaseModel):
+    """Frozen settings that refuse unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise unknown("key", str(key), cls.model_fields)
+        return values
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_booleans_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        field = cls.model_fields[str(info.field_name)]
+        if isinstance(value, bool) and field.annotation in (int, float):
+            raise ValueError("expected a number")
+        return value
+
+    def is_built_in(self) -> bool:
+        """Whether this package defines the config and all of its parts."""
+        parts = [value for _, value in self if isinstance(value, Config)]
+        return _is_ours(type(self)) and all(part.is_built_in() for part in parts)
+
+    def settings(self) -> dict[str, Any]:
+        """Plain data from which `model_validate` rebuilds this config."""
+        return {key: _plain(value) for key, value in self}
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] == __package__
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Config):
+        return value.settings()
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+class Variant(Config):
+    """One way to do a job, such as a loss or a staging rule.
+
+    A direct subclass names the job. Its subclasses set `name`, and a config can then hold one as
+    an instance, as that name, or as `{"name": ..., **options}`.
+    """
+
+    name: ClassVar[str]
+    choices: ClassVar[dict[str, type["Variant"]]]
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if Variant in cls.__bases__:
+            cls.choices = {}
+        elif "name" in vars(cls):
+            taken = cls.choices.get(cls.name)
+            if taken is not None and _is_ours(taken):
+                raise InputError(f"{cls.__name__} can't take the built-in name {cls.name!r}")
+            cls.choices[cls.name] = cls
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _choose_by_name(cls, value: Any, build: ModelWrapValidatorHandler[Self]) -> Any:
+        if Variant not in cls.__bases__ or not isinstance(value, str | dict):
+            return build(value)
+        options = {"name": value} if isinstance(value, str) else dict(value)
+        name = str(options.pop("name", ""))
+        if name not in cls.choices:
+            raise unknown(cls.__name__.lower(), name, cls.choices)
+        return cls.choices[name].model_validate(options)
+
+    def settings(self) -> dict[str, Any]:
+        return {"name": self.name, **super().settings()}
+
+
+class Status(StrEnum):
+    RUNNING = "running"
+    SOLVED = "solved"
+    EXHAUSTED = "exhausted"
+    STALLED = "stalled"
+    PRUNED = "pruned"
+    SKIPPED = "skipped"
+    INTERRUPTED = "interrupted"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    reason: str
+
+
+@dataclass(frozen=True)
+class Score:
+    """A metric's value over `n` tasks, between what guessing and a perfect model would score."""
+
+    value: float
+    n: int | None = None
+    chance: float | None = None
+    ceiling: float | None = None
+
+
+@dataclass(frozen=True)
+class EpochRecord:
+    """What one epoch did: `stage` is the one it trained, and `step` counts all steps so far."""
+
+    epoch: int
+    step: int
+    stage: int
+    scores: dict[str, Score]

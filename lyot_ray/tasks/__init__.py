@@ -1,0 +1,1 @@
+"""Graph families, the tasks drawn from them, and the vocabulary that spells them."""

@@ -1,0 +1,73 @@
+"""Graph families: each draws rooted components, and a task pairs one with its twin."""
+
+from abc import abstractmethod
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from lyot_ray.records import Variant
+from lyot_ray.tasks.graphs import ABSENT, Ints, Tasks, distances, pick
+
+
+class Size(NamedTuple):
+    """The most nodes, edges and hops that a task can have, its twin included."""
+
+    nodes: int
+    edges: int
+    depth: int
+
+
+class Family(Variant):
+    @abstractmethod
+    def size(self) -> Size: ...
+
+    @abstractmethod
+    def components(self, count: int, rng: np.random.Generator) -> Ints:
+        """Edges [graph, edge, (from, to)], with node 0 as the root. One graph stands for all."""
+
+    def draw(self, count: int, rng: np.random.Generator, node_ids: int) -> Tasks:
+        """Tasks before their ids and edges are shuffled. The target is a deepest node."""
+        half = self.size().nodes // 2
+        component = self.components(count, rng)
+        twin = np.where(component == ABSENT, ABSENT, component + half)
+        edges = np.concatenate([component, twin], axis=1)
+        distance = distances(component, np.zeros(len(component), np.int64), half)
+        deepest = np.broadcast_to(distance == distance.max(axis=1, keepdims=True), (count, half))
+        target = pick(deepest, rng)
+        # A family of one shape has a handful of tasks: search each once, and repeat the result.
+        repeats: Ints | slice = slice(None)
+        if len(component) == 1:
+            target, repeats = np.unique(target, return_inverse=True)
+            edges = edges.repeat(len(target), axis=0)
+        tasks = Tasks.from_edges(edges, np.zeros_like(target), target, target + half, node_ids)
+        return tasks[repeats]
+
+
+class Star(Family):
+    """A root with `arms` paths of `length` edges each."""
+
+    name: ClassVar[str] = "star"
+    arms: int = Field(2, ge=1)
+    length: int = Field(5, ge=1)
+
+    def size(self) -> Size:
+        edges = self.arms * self.length
+        return Size(nodes=2 * (edges + 1), edges=2 * edges, depth=self.length)
+
+    def components(self, count: int, rng: np.random.Generator) -> Ints:
+        child = np.arange(1, self.arms * self.length + 1)
+        return np.stack([np.maximum(child - self.arms, 0), child], axis=1)[None]
+
+
+class Chain(Family):
+    """One path of `length` edges."""
+
+    name: ClassVar[str] = "chain"
+    length: int = Field(10, ge=1)
+
+    def size(self) -> Size:
+        return Star(arms=1, length=self.length).size()
+
+    def components(self, count: int, rng: np.random.Generator) -> Ints:
+        return Star(arms=1, length=self.length).components(count, rng)
