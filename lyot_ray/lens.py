@@ -1,0 +1,53 @@
+"""The logit lens: where each thought puts its probability, task by task.
+
+Thought k is the hidden state that stage k-1 is read from, so it should hold the ring at k hops.
+"""
+
+import numpy as np
+
+from lyot_ray.records import Score
+from lyot_ray.tasks.graphs import Bools, Floats, Ints, Tasks
+
+ONE_ARM_RATIO = 4.0
+"""A thought follows one arm when its top token is in the ring, this far above the rest of it."""
+
+
+def regions(tasks: Tasks, hops: int) -> dict[str, Bools]:
+    """[task, node id] for each part of the graph, as the thought at `hops` sees it."""
+    ring = tasks.distance == hops
+    return {
+        "frontier": ring,
+        "target_arm": ring & tasks.on_path,
+        "other_arms": ring & ~tasks.on_path,
+        "earlier_rings": (tasks.distance >= 0) & (tasks.distance < hops),
+        "twin": tasks.nodes & (tasks.distance < 0),
+    }
+
+
+def lens_scores(tasks: Tasks, probabilities: Floats, final_stages: Ints) -> dict[str, Score]:
+    """`thoughtK/*`, and `thoughts/one_arm`: the share of tasks where most thoughts follow one arm.
+
+    A model that picks an arm at random averages 0.5 on each, as one that holds both does. So
+    `strongest` and `weakest` rank the ring's members within each task, before the mean.
+    """
+    scores: dict[str, Score] = {}
+    votes = np.zeros((2, len(tasks)))
+    for stage in range(int(final_stages.max())):
+        asked = final_stages > stage
+        spread = probabilities[asked, stage]
+        on_nodes = spread[:, : tasks.distance.shape[1]]
+        parts = regions(tasks[asked], stage + 1)
+        values = {name: (on_nodes * part).sum(axis=1) for name, part in parts.items()}
+        ring, branches = parts["frontier"], parts["frontier"].sum(axis=1) > 1
+        second, first = np.sort(on_nodes * ring, axis=1)[:, -2:].T
+        one_arm = branches & (first == spread.max(axis=1)) & (first > ONE_ARM_RATIO * second)
+        values.update(strongest=first, weakest=np.where(ring, on_nodes, 1).min(axis=1))
+        values.update(one_arm=one_arm[branches])
+        for name, each in values.items():
+            if len(each):
+                scores[f"thought{stage + 1}/{name}"] = Score(float(each.mean()), len(each))
+        votes[:, asked] += one_arm, branches
+    if (judged := votes[1] > 0).any():
+        most = 2 * votes[0, judged] > votes[1, judged]
+        scores["thoughts/one_arm"] = Score(float(most.mean()), len(most))
+    return scores

@@ -1,0 +1,96 @@
+"""The tuned pass over the context: all that the tail will read from it, and no more."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from transformers import GPT2Model
+
+from lyot_ray.model.kernels import gelu
+
+CHUNK_VALUES = 1 << 21
+"""A CPU takes rows in chunks whose widest activation has this many values, to stay in cache."""
+
+
+def context_memories(body: GPT2Model, tokens: Tensor, positions: Tensor) -> list[Tensor]:
+    """Each layer's normed input, [row, token, width]. Its keys and values are linear in that.
+
+    Nothing reads the last layer's output at these tokens, so that layer isn't run.
+    """
+    project = _first_projection(body, tokens.shape[1])
+    rows = max(1, CHUNK_VALUES // (tokens.shape[1] * 4 * body.config.n_embd))
+    if rows >= len(tokens) or tokens.device.type != "cpu" or torch.compiler.is_compiling():
+        return _memories(body, tokens, positions, project)
+    chunks = [
+        _memories(body, tokens[part], positions[part] if len(positions) > 1 else positions, project)
+        for part in (slice(start, start + rows) for start in range(0, len(tokens), rows))
+    ]
+    return [torch.cat(layer) for layer in zip(*chunks, strict=True)]
+
+
+Projection = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+def _memories(
+    body: GPT2Model, tokens: Tensor, positions: Tensor, project: Projection | None
+) -> list[Tensor]:
+    mask = _padding_mask(positions)
+    positions = positions.clamp(min=0)
+    hidden = body.drop(body.wte(tokens) + body.wpe(positions))
+    memories = [body.h[0].ln_1(hidden)]
+    for index in range(len(body.h) - 1):
+        block: Any = body.h[index]
+        if index == 0 and project is not None:
+            projected = project(hidden, tokens, positions)
+        else:
+            projected = block.attn.c_attn(memories[-1])
+        hidden = hidden + _self_attention(block.attn, projected, mask)
+        mlp = block.mlp
+        hidden = hidden + mlp.dropout(mlp.c_proj(gelu(mlp.c_fc(block.ln_2(hidden)))))
+        memories.append(body.h[index + 1].ln_1(hidden))
+    return memories
+
+
+def _padding_mask(positions: Tensor) -> Tensor | None:
+    """Who may see whom, or None where that is plainly causal. Padding sees only itself."""
+    if len(positions) == 1:
+        return None
+    query, key = positions[:, None, :, None], positions[:, None, None, :]
+    return (key == query) | ((key < query) & (key >= 0))
+
+
+def _self_attention(attention: Any, projected: Tensor, mask: Tensor | None) -> Tensor:
+    heads = projected.unflatten(2, (3, attention.num_heads, -1))
+    query, key, value = (part.transpose(1, 2) for part in heads.unbind(2))
+    dropout = attention.attn_dropout.p if attention.training else 0.0
+    mixed = functional.scaled_dot_product_attention(
+        query, key, value, attn_mask=mask, dropout_p=dropout, is_causal=mask is None
+    )
+    output: Tensor = attention.resid_dropout(attention.c_proj(mixed.transpose(1, 2).flatten(2)))
+    return output
+
+
+def _first_projection(body: GPT2Model, length: int) -> Projection | None:
+    """The first layer's queries, keys and values from a table, where that is cheaper.
+
+    A normed sum of two embeddings is the sum of the centred embeddings, times a scale. So each
+    embedding is projected once, and a token takes a scaled sum of two rows of that table.
+    """
+    vocabulary, block = body.config.vocab_size, body.h[0]
+    dropped = body.training and body.drop.p > 0
+    if dropped or len(body.h) == 1 or 2 * (vocabulary + length) > body.config.n_embd:
+        return None
+    norm, linear = block.ln_1, block.attn.c_attn
+    embeddings = torch.cat([body.wte.weight, body.wpe.weight[:length]])
+    table = ((embeddings - embeddings.mean(dim=1, keepdim=True)) * norm.weight) @ linear.weight
+    offset = norm.bias @ linear.weight + linear.bias
+
+    def project(hidden: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:
+        scale = (hidden.var(dim=-1, correction=0, keepdim=True) + norm.eps).rsqrt()
+        rows = torch.stack([tokens, (positions + vocabulary).expand_as(tokens)], dim=-1)
+        chosen = scale.new_zeros(*tokens.shape, len(table)).scatter_(-1, rows, 1.0)
+        return functional.linear(chosen * scale, table.T, offset)
+
+    return project

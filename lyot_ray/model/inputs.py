@@ -1,0 +1,55 @@
+"""A batch as tensors on the model's device."""
+
+from dataclasses import dataclass, fields, replace
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lyot_ray.curricula.batch import Batch
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The fields of a `Batch`, and the facts about it that would take a host sync to look up."""
+
+    context: Tensor
+    padding: Tensor
+    tail: Tensor
+    is_thought: Tensor
+    readout: Tensor
+    label: Tensor
+    valid: Tensor
+    padded: bool
+    passes: tuple[tuple[int, int], ...]
+    """Slot ranges of the tail. Each thought starts one, as it needs the output before it."""
+
+    @classmethod
+    def of(cls, batch: Batch, device: torch.device | str = "cpu") -> Self:
+        tensors = {
+            field.name: torch.from_numpy(np.ascontiguousarray(getattr(batch, field.name))).to(
+                device
+            )
+            for field in fields(batch)
+        }
+        starts = np.flatnonzero(batch.is_thought.any(axis=0)).tolist()
+        passes = tuple(pairwise([0, *starts, batch.tail.shape[1]]))
+        return cls(**tensors, padded=bool(batch.padding.any()), passes=passes)
+
+    def __len__(self) -> int:
+        return len(self.tail)
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(Batch)})
+
+    def positions(self) -> Tensor:
+        """[row, token] over context and tail, or one row for all. Padding counts as negative."""
+        length = self.context.shape[1] + self.tail.shape[1]
+        index = torch.arange(length, device=self.tail.device)[None]
+        return index - self.padding[:, None] if self.padded else index
+
+    def read(self, states: Tensor) -> Tensor:
+        """[row, stage, ...] from [row, slot, ...]."""
+        return states.take_along_dim(self.readout[..., None], dim=1)

@@ -1,0 +1,122 @@
+"""The tuned latent loop. It computes what `plain.py` does, with less arithmetic and copying."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from transformers import GPT2LMHeadModel
+
+from lyot_ray.model.context import context_memories
+from lyot_ray.model.inputs import Inputs
+from lyot_ray.model.kernels import Reused, gelu
+
+REUSE_FROM_VALUES = 1 << 17
+"""Below this size, a weight's gradient costs less than the Python that would defer it."""
+
+
+def tuned_states(
+    gpt2: GPT2LMHeadModel, inputs: Inputs, backprop_passes: int | None = None
+) -> Tensor:
+    """[row, slot, width]: the final hidden state of each slot of the tail.
+
+    With `backprop_passes`, only that many passes at the end of the tail keep a graph.
+    """
+    body, context_length = gpt2.transformer, inputs.context.shape[1]
+    positions = inputs.positions()
+    memories = context_memories(body, inputs.context, positions[:, :context_length])
+    layers = [_Layer(block, memory) for block, memory in zip(body.h, memories, strict=True)]
+    embedded, placed = body.wte(inputs.tail), body.wpe(positions[:, context_length:])
+    first_tracked = len(inputs.passes) - (backprop_passes or len(inputs.passes))
+
+    states: list[Tensor] = []
+    for index, (start, stop) in enumerate(inputs.passes):
+        with torch.set_grad_enabled(torch.is_grad_enabled() and index >= first_tracked):
+            hidden = embedded[:, start:stop]
+            if start > 0:
+                is_thought = inputs.is_thought[:, start:stop, None]
+                hidden = torch.where(is_thought, states[-1][:, -1:], hidden)
+            hidden = body.drop(hidden + placed[:, start:stop]).flatten(0, 1)
+            blocked = _blocked(positions[:, : context_length + stop], stop - start)
+            for layer in layers:
+                hidden = layer(hidden, blocked)
+            states.append(body.ln_f(hidden).unflatten(0, (len(inputs), -1)))
+    return torch.cat(states, dim=1)
+
+
+def _blocked(positions: Tensor, slots: int) -> Tensor | None:
+    """[row, slot, 1, key]: what each of the newest slots may not see, or None if it sees all."""
+    if slots == 1 and len(positions) == 1:
+        return None
+    key = positions[:, None, None, :]
+    return (key < 0) | (key > positions[:, -slots:, None, None])
+
+
+class _Linear:
+    """A GPT-2 projection that every pass applies to a few rows."""
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        self.weight, self.bias = weight, bias
+        self.reused = Reused(weight) if weight.numel() >= REUSE_FROM_VALUES else None
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        if self.reused is None:
+            return torch.addmm(self.bias, rows, self.weight)
+        return self.reused.times(rows) + self.bias
+
+
+class _Layer:
+    """One GPT-2 block as the tail sees it.
+
+    The tail has few queries and the context many keys, so no key or value is ever built: the key
+    weights are folded into each query, and the value weights applied after the mixing. The key
+    bias moves all of a query's scores alike, so the softmax drops it.
+    """
+
+    def __init__(self, block: Any, memory: Tensor) -> None:
+        attention, mlp = block.attn, block.mlp
+        self.block, self.heads = block, attention.num_heads
+        self.rows, self.context_length, self.width = memory.shape
+        self.context = Reused(memory)
+        self.earlier: list[Tensor] = []
+
+        query, key, value = attention.c_attn.weight.split(self.width, dim=1)
+        query_bias, _, self.value_bias = attention.c_attn.bias.split(self.width)
+        self.query = _Linear(query, query_bias)
+        self.key = Reused(key.T.unflatten(0, (self.heads, -1)) * attention.head_dim**-0.5)
+        self.value = Reused(value.unflatten(1, (self.heads, -1)).transpose(0, 1).contiguous())
+        self.output = _Linear(attention.c_proj.weight, attention.c_proj.bias)
+        self.widen = _Linear(mlp.c_fc.weight, mlp.c_fc.bias)
+        self.narrow = _Linear(mlp.c_proj.weight, mlp.c_proj.bias)
+
+    def __call__(self, hidden: Tensor, blocked: Tensor | None) -> Tensor:
+        """Takes and returns [row and slot, width]."""
+        block = self.block
+        attended = self.output(self._attend(block.ln_1(hidden), blocked))
+        hidden = hidden + block.attn.resid_dropout(attended)
+        widened = gelu(self.widen(block.ln_2(hidden)))
+        return hidden + block.mlp.dropout(self.narrow(widened))  # type: ignore[no-any-return]
+
+    def _attend(self, normed: Tensor, blocked: Tensor | None) -> Tensor:
+        rows, heads, width = self.rows, self.heads, self.width
+        self.earlier.append(normed.view(rows, -1, width))
+        tail = torch.cat(self.earlier, dim=1)
+
+        query = self.query(normed).unflatten(1, (heads, -1)).transpose(0, 1)
+        folded = self.key.times(query).transpose(0, 1).reshape(rows, -1, width)
+        scores = torch.cat(
+            [self.context.times(folded, transposed=True), torch.bmm(folded, tail.mT)], dim=2
+        )
+        if blocked is not None:
+            by_slot = scores.unflatten(1, (-1, heads))
+            scores = by_slot.masked_fill(blocked, -torch.inf).flatten(1, 2)
+        shares, bias = scores.softmax(dim=2), self.value_bias.view(heads, -1)
+        dropout = self.block.attn.attn_dropout
+        if dropout.training and dropout.p > 0:
+            shares = functional.dropout(shares, dropout.p)
+            bias = bias * shares.sum(dim=2).view(-1, heads, 1)  # they no longer sum to one
+
+        on_context, on_tail = shares.split([self.context_length, tail.shape[1]], dim=2)
+        mixed = torch.baddbmm(self.context.times(on_context), on_tail, tail)
+        values = self.value.times(mixed.view(-1, heads, width).transpose(0, 1))
+        return (values.transpose(0, 1) + bias).flatten(1)
