@@ -1,0 +1,135 @@
+"""One driver to a sweep: an OS lock on a disk, and a heartbeat lease on S3."""
+
+import fcntl
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+from lyot_ray.records import InputError
+from lyot_ray.store.folder import SweepFolder
+
+LOCK_NAME = ".lock"
+LEASE_NAME = ".lease"
+
+Notify = Callable[[str], None]
+
+
+def claim(folder: SweepFolder, notify: Notify) -> AbstractContextManager[threading.Event]:
+    """Hold the sweep. The event is set if another driver takes it over, which only S3 allows."""
+    return Lease(folder).held(notify) if folder.results.on_s3 else _locked(folder)
+
+
+def _holder() -> str:
+    return f"process {os.getpid()} on {socket.gethostname()}"
+
+
+def _taken(folder: SweepFolder, holder: str) -> InputError:
+    return InputError(
+        f"another driver ({holder or 'just starting'}) is running the sweep {folder.name!r}; "
+        "wait for it, or choose another --name"
+    )
+
+
+def _try_lock(file: IO[str], mode: int) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def _locked(folder: SweepFolder) -> Iterator[threading.Event]:
+    path = Path(folder.root.path, LOCK_NAME)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+") as file:
+        deadline = time.monotonic() + 1  # a reader may be holding it for an instant
+        while not _try_lock(file, fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise _taken(folder, path.read_text())
+            time.sleep(0.05)
+        file.truncate(0)
+        file.write(_holder())
+        file.flush()
+        try:
+            yield threading.Event()
+        finally:
+            file.truncate(0)
+
+
+def driver_died(folder: SweepFolder) -> bool:
+    """Whether the lock proves that the last driver, on this machine, ended without letting go."""
+    if folder.results.on_s3:
+        return False
+    with suppress(OSError), Path(folder.root.path, LOCK_NAME).open() as file:
+        return file.read().endswith(f" on {socket.gethostname()}") and _try_lock(
+            file, fcntl.LOCK_SH
+        )
+    return False
+
+
+@dataclass(frozen=True)
+class Lease:
+    """An object that its holder keeps rewriting. Others watch it change, so no clocks must agree."""
+
+    folder: SweepFolder
+    beat_seconds: float = 5.0
+    lapse_seconds: float = 40.0
+
+    @contextmanager
+    def held(self, notify: Notify) -> Iterator[threading.Event]:
+        self._wait_out(notify)
+        token = f"{_holder()}\n{uuid.uuid4().hex}\n"
+        self._write(token)
+        time.sleep(self.beat_seconds / 2)  # of two that start together, the later write wins
+        if not (current := self._read()).startswith(token):
+            raise _taken(self.folder, current.partition("\n")[0])
+        lost, done = threading.Event(), threading.Event()
+        renewal = threading.Thread(target=self._renew, args=(token, lost, done), daemon=True)
+        renewal.start()
+        try:
+            yield lost
+        finally:
+            done.set()
+            renewal.join()
+            with suppress(OSError):
+                if self._read().startswith(token):
+                    (self.folder.root / LEASE_NAME).delete()
+
+    def _wait_out(self, notify: Notify) -> None:
+        seen = self._read()
+        if seen:
+            notify(
+                f"The sweep has a lease. Waiting up to {self.lapse_seconds:.0f} s for it to lapse."
+            )
+        deadline = time.monotonic() + self.lapse_seconds
+        while seen and time.monotonic() < deadline:
+            time.sleep(self.beat_seconds / 5)
+            if (current := self._read()) not in (seen, ""):
+                raise _taken(self.folder, current.partition("\n")[0])
+            seen = current
+
+    def _renew(self, token: str, lost: threading.Event, done: threading.Event) -> None:
+        impatient = replace(self.folder.results, patience=0.0)
+        lease = replace(self, folder=replace(self.folder, results=impatient))
+        while not done.wait(self.beat_seconds):
+            with suppress(OSError):  # in an outage, nobody else can take the lease either
+                if (current := lease._read()) and not current.startswith(token):
+                    return lost.set()
+                lease._write(token)
+
+    def _read(self) -> str:
+        try:
+            return (self.folder.root / LEASE_NAME).read().decode()
+        except FileNotFoundError:
+            return ""
+
+    def _write(self, token: str) -> None:
+        self.folder.put(self.folder.root / LEASE_NAME, f"{token}{uuid.uuid4().hex}".encode())

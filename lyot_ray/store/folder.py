@@ -1,0 +1,85 @@
+"""One sweep's folder, and the writing of its tables: a file per run and table, replaced whole."""
+
+import errno
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lyot_ray.records import EpochRecord, InputError
+from lyot_ray.store.location import Location
+from lyot_ray.store.schema import SCHEMAS, RunRow
+
+RESERVE_BYTES = 1 << 20
+LONGEST_NAME_BYTES = 200
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    results: Location
+    name: str
+
+    def __post_init__(self) -> None:
+        name = self.name
+        unsafe = name[:1] in ("", ".") or any(c in "/\\" or not c.isprintable() for c in name)
+        if unsafe or len(name.encode()) > LONGEST_NAME_BYTES:
+            raise InputError(
+                f"{name!r} can't name a sweep: it becomes a folder, so it must be short, "
+                "hold no slash and not start with a dot"
+            )
+
+    @property
+    def root(self) -> Location:
+        return self.results / self.name
+
+    @property
+    def staging(self) -> Location:
+        return self.root / ".staging"
+
+    def file(self, table: str, run_id: str) -> Location:
+        return self.root / table / f"{run_id}.parquet"
+
+    def checkpoints(self, run_id: str) -> Location:
+        return self.root / "checkpoints" / run_id
+
+    def put(self, location: Location, content: bytes) -> None:
+        location.write(content, self.staging)
+
+    def write_run(self, row: RunRow) -> None:
+        stamped = asdict(replace(row, heartbeat=datetime.now(UTC)))
+        columns = {name: [value] for name, value in stamped.items()}
+        try:
+            self._write("runs", row.run_id, columns)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            (self.staging / "reserve").delete()
+            self._write("runs", row.run_id, columns)
+
+    def write_metrics(self, run_id: str, records: Sequence[EpochRecord]) -> None:
+        rows = [(record, *item) for record in records for item in record.scores.items()]
+        columns: dict[str, list[Any]] = {"metric": [metric for _, metric, _ in rows]}
+        for name in ("epoch", "step", "stage"):
+            columns[name] = [getattr(record, name) for record, _, _ in rows]
+        for name in ("value", "n", "chance", "ceiling"):
+            columns[name] = [getattr(score, name) for _, _, score in rows]
+        self._write("metrics", run_id, columns)
+
+    def write_predictions(self, run_id: str, columns: Mapping[str, Sequence[Any]]) -> None:
+        self._write("predictions", run_id, columns)
+
+    def set_aside_space(self) -> None:
+        """Keep back enough of a disk that runs can still record their failure when it fills."""
+        if not self.results.on_s3:
+            self.put(self.staging / "reserve", os.urandom(RESERVE_BYTES))
+
+    def _write(self, table: str, run_id: str, columns: Mapping[str, Sequence[Any]]) -> None:
+        count = len(next(iter(columns.values())))
+        keyed = {**columns, "sweep": [self.name] * count, "run_id": [run_id] * count}
+        buffer = pa.BufferOutputStream()
+        pq.write_table(pa.table(keyed, schema=SCHEMAS[table]), buffer, compression="zstd")
+        self.put(self.file(table, run_id), buffer.getvalue().to_pybytes())

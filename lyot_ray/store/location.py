@@ -1,0 +1,147 @@
+"""A path on a disk or on S3, whose files appear whole or not at all."""
+
+import os
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Self, TypeVar
+from urllib.parse import parse_qs, urlsplit
+
+import pyarrow as pa
+from pyarrow import fs
+
+from lyot_ray.records import InputError
+
+T = TypeVar("T")
+
+RETRY_PAUSE_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Location:
+    """`path` is absolute, or `bucket/key` on S3. An outage is retried for `patience` seconds."""
+
+    path: str
+    on_s3: bool = False
+    endpoint: str | None = None
+    region: str | None = None
+    patience: float = 0.0
+
+    @classmethod
+    def parse(cls, text: str | os.PathLike[str], endpoint: str | None = None) -> Self:
+        text = os.fspath(text)
+        scheme, separator, rest = text.partition("://")
+        if not separator or scheme == "file":
+            return cls(str(Path(rest if separator else text).expanduser().absolute()))
+        if scheme != "s3":
+            raise InputError(f"{text}: results go to a folder or to s3://BUCKET/PREFIX")
+        parts = urlsplit(text)
+        if not parts.netloc or "@" in parts.netloc:
+            raise InputError("an S3 path is s3://BUCKET/PREFIX, with keys in the environment")
+        options = {key: values[-1] for key, values in parse_qs(parts.query).items()}
+        if host := options.get("endpoint_override"):
+            endpoint = host if "://" in host else f"{options.get('scheme', 'https')}://{host}"
+        endpoint = endpoint or os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL")
+        region = options.get("region") or os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION")
+        return cls((parts.netloc + parts.path).rstrip("/"), True, endpoint, region)
+
+    def __str__(self) -> str:
+        return f"s3://{self.path}" if self.on_s3 else self.path
+
+    def __truediv__(self, name: str) -> Self:
+        return replace(self, path=f"{self.path.rstrip('/')}/{name}")
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        if self.on_s3:
+            return _s3(self.path.partition("/")[0], self.endpoint, self.region)
+        return fs.LocalFileSystem()
+
+    def exists(self) -> bool:
+        info = self._retried(lambda: self.filesystem.get_file_info(self.path))
+        return bool(info.type != fs.FileType.NotFound)
+
+    def check_usable(self) -> None:
+        """Refuse a place that could never hold results, before any work is done."""
+        if self.on_s3:
+            bucket = replace(self, path=self.path.partition("/")[0])
+            if not bucket.exists():
+                raise InputError(f"the bucket {bucket} doesn't exist")
+        else:
+            nearest = next(p for p in (Path(self.path), *Path(self.path).parents) if p.exists())
+            if not nearest.is_dir():
+                raise InputError(f"{nearest} is a file, so it can't hold results")
+
+    def children(self) -> list[Self]:
+        """What a folder holds, in order of name, less hidden files."""
+        selector = fs.FileSelector(self.path, allow_not_found=True)
+        entries = self._retried(lambda: self.filesystem.get_file_info(selector))
+        names = sorted(entry.base_name for entry in entries)
+        return [self / name for name in names if not name.startswith(".")]
+
+    def read(self) -> bytes:
+        def attempt() -> bytes:
+            with self.filesystem.open_input_stream(self.path, compression=None) as file:
+                return bytes(file.read())
+
+        return self._retried(attempt)
+
+    def write(self, content: bytes, staging: "Location") -> None:
+        """Replace the file in one PUT, or by a rename from `staging`, which no reader lists."""
+        if self.on_s3:
+            return self._retried(lambda: self._put(content))
+        target, draft = Path(self.path), Path(staging.path, uuid.uuid4().hex)
+        try:
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def delete(self) -> None:
+        """Remove a file or a whole folder, if it is there."""
+
+        def attempt() -> None:
+            kind = self.filesystem.get_file_info(self.path).type
+            if kind == fs.FileType.Directory:
+                self.filesystem.delete_dir(self.path)
+            elif kind == fs.FileType.File:
+                self.filesystem.delete_file(self.path)
+
+        self._retried(attempt)
+
+    def _put(self, content: bytes) -> None:
+        with self.filesystem.open_output_stream(self.path, compression=None) as file:
+            file.write(pa.py_buffer(content))
+
+    def _retried(self, action: Callable[[], T]) -> T:
+        deadline = time.monotonic() + (self.patience if self.on_s3 else 0)
+        while True:
+            try:
+                return action()
+            except OSError as error:
+                if isinstance(error, FileNotFoundError) or time.monotonic() >= deadline:
+                    raise
+                time.sleep(RETRY_PAUSE_SECONDS)
+
+
+@cache
+def _s3(bucket: str, endpoint: str | None, region: str | None) -> fs.FileSystem:
+    return fs.S3FileSystem(
+        endpoint_override=endpoint,
+        region=(region or "us-east-1") if endpoint else fs.resolve_s3_region(bucket),
+        connect_timeout=5,
+        request_timeout=60,
+        allow_delayed_open=True,  # a small file then takes one PUT, not a multipart upload
+    )

@@ -1,0 +1,63 @@
+"""SQL over `runs`, `metrics` and `predictions`, through DuckDB."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import duckdb
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from lyot_ray.records import InputError
+from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.reading import current_runs, read_files, table_files
+from lyot_ray.store.schema import SCHEMAS
+
+QUERY_ATTEMPTS = 3
+
+
+def runs_table(folders: Sequence[SweepFolder]) -> pa.Table:
+    rows = [asdict(row) for folder in folders for row in current_runs(folder)]
+    return pa.Table.from_pylist(rows, SCHEMAS["runs"])
+
+
+def query(folders: Sequence[SweepFolder], sql: str) -> pa.Table:
+    """The result of one SELECT. It can read the three tables, and touch nothing else."""
+    config: dict[str, str | bool | int | float | list[str]] = {
+        "enable_external_access": False,
+        "autoinstall_known_extensions": False,
+    }
+    with duckdb.connect(config=config) as database:
+        try:
+            _refuse_all_but_one_select(database, sql)
+            return _run(database, folders, sql)
+        except duckdb.Error as error:
+            cause = " ".join(str(error).split("\n\n")[0].split())
+            raise InputError(f"bad SQL: {cause}") from None
+
+
+def _refuse_all_but_one_select(database: duckdb.DuckDBPyConnection, sql: str) -> None:
+    kinds = [statement.type for statement in database.extract_statements(sql)]
+    if kinds not in ([duckdb.StatementType.SELECT], [duckdb.StatementType.EXPLAIN]):
+        raise InputError("a query is one SELECT over runs, metrics or predictions")
+
+
+def _run(database: duckdb.DuckDBPyConnection, folders: Sequence[SweepFolder], sql: str) -> pa.Table:
+    database.register("runs", runs_table(folders))
+    for attempt in reversed(range(QUERY_ATTEMPTS)):
+        files = {
+            table: [file for folder in folders for file in table_files(folder, table)]
+            for table in ("metrics", "predictions")
+        }
+        for table, found in files.items():
+            paths, filesystem = [file.path for file in found], folders[0].results.filesystem
+            database.register(table, ds.dataset(paths, SCHEMAS[table], "parquet", filesystem))
+        try:
+            return database.execute(sql).to_arrow_table()
+        except (duckdb.InvalidInputException, duckdb.IOException, pa.ArrowException, OSError):
+            # Either a live run replaced a file during the scan, or one is damaged: name it.
+            for table, found in files.items():
+                for _ in read_files(found, table):
+                    pass
+            if attempt == 0:
+                raise
+    raise AssertionError("the last attempt returns or raises")

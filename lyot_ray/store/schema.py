@@ -1,0 +1,83 @@
+"""The three tables. `docs/results.md` explains each column."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import pyarrow as pa
+
+FORMAT_VERSION = 1
+FORMAT_KEY = b"lyot_ray.format"
+
+
+@dataclass(frozen=True)
+class RunRow:
+    sweep: str
+    run_id: str
+    config_id: str
+    arm: str
+    varied: str
+    seed: int
+    profile: str
+    curriculum: str
+    loss: str
+    staging: str
+    gate: str | None
+    threshold: float | None
+    config: str
+    max_epochs: int
+    status: str
+    reason: str | None = None
+    epochs: int = 0
+    steps: int = 0
+    stage: int = 0
+    warmup_steps: int = 0
+    eval_acc: float | None = None
+    test_acc: float | None = None
+    test_n: int | None = None
+    test_no_candidate: float | None = None
+    train_seconds: float = 0.0
+    parameters: int | None = None
+    checkpoint: str | None = None
+    best_checkpoint: str | None = None
+    wandb_run_id: str | None = None
+    code_version: str | None = None
+    library_versions: str | None = None
+    hardware: str | None = None
+    heartbeat: datetime | None = None
+
+
+def _schema(**columns: pa.DataType) -> pa.Schema:
+    return pa.schema(columns, metadata={FORMAT_KEY: str(FORMAT_VERSION)})
+
+
+def _arrow_type(annotation: object) -> pa.DataType:
+    types = {str: pa.string(), int: pa.int64(), float: pa.float64()}
+    python_type = getattr(annotation, "__args__", (annotation,))[0]
+    return pa.timestamp("us", "UTC") if python_type is datetime else types[python_type]  # type: ignore[index]
+
+
+SCHEMAS = {
+    "runs": _schema(**{name: _arrow_type(kind) for name, kind in RunRow.__annotations__.items()}),
+    "metrics": _schema(
+        sweep=pa.string(),
+        run_id=pa.string(),
+        epoch=pa.int64(),
+        step=pa.int64(),
+        stage=pa.int64(),
+        metric=pa.string(),
+        value=pa.float64(),
+        n=pa.int64(),
+        chance=pa.float64(),
+        ceiling=pa.float64(),
+    ),
+    "predictions": _schema(
+        sweep=pa.string(),
+        run_id=pa.string(),
+        task=pa.int64(),
+        prompt=pa.string(),
+        answer=pa.string(),
+        distractor=pa.string(),
+        prediction=pa.string(),
+        probability=pa.float64(),
+    ),
+}

@@ -1,0 +1,1 @@
+"""One run from config to test score. Nothing here knows of Ray."""

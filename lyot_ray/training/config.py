@@ -1,0 +1,160 @@
+"""Everything that defines a run. The defaults are the model card's. Importing loads no torch."""
+
+import hashlib
+import json
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from lyot_ray.curricula.batch import prompt_length
+from lyot_ray.curricula.curriculum import Curriculum, Layout, Ring
+from lyot_ray.model.config import ModelConfig
+from lyot_ray.records import Config
+from lyot_ray.tasks.families import Family, Star
+from lyot_ray.tasks.vocabulary import Vocabulary
+from lyot_ray.training.objectives import CrossEntropy, Loss
+from lyot_ray.training.optimizers import AdamW, Muon, Optimizer
+from lyot_ray.training.staging import Revisit, Staging
+
+NOT_IDENTITY = frozenset({"max_epochs", "stall", "logging", "hardware", "workers"})
+"""Keys that decide how long and where a run trains, but not what it computes."""
+
+
+class DataConfig(Config):
+    node_ids: int = Field(31, ge=4, le=4096)
+    train_graphs: int | None = Field(10_000, ge=1, le=1_000_000)
+    validation_graphs: int = Field(1000, ge=10, le=100_000)
+    test_graphs: int = Field(1000, ge=10, le=100_000)
+
+
+class WarmupConfig(Config):
+    """Learning to copy before any graph is seen."""
+
+    length: int = Field(72, ge=8)
+    batch_size: int = Field(16, ge=1)
+    optimizer: Optimizer = Muon(lr=1e-3, matrix_lr=4e-3, weight_decay=0)
+    accuracy: float = Field(0.9, gt=0, le=1)
+    max_steps: int = Field(1500, ge=1)
+
+
+class StallConfig(Config):
+    """A run has stalled when its progress has set no record by `gain` for a long time."""
+
+    gain: float = Field(0.02, gt=0, le=1)
+    epochs: int = Field(12, ge=1)
+
+
+class HardwareConfig(Config):
+    """What each worker takes, and how it runs a step."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    threads: int = Field(1, ge=1)
+    gpu_share: float = Field(1.0, gt=0, le=1)
+    compile: bool = False
+
+
+class LoggingConfig(Config):
+    wandb: Literal["auto", "offline", "off"] = "auto"
+    wandb_project: str = Field("lyot-ray", min_length=1)
+    checkpoint_every: int = Field(1, ge=1)
+
+
+class RunConfig(Config):
+    profile: Literal["card", "laptop"] = "card"
+    seed: int = Field(0, ge=0, lt=2**32)
+
+    task: Family = Star()
+    data: DataConfig = DataConfig()
+    shuffle_nodes: bool = False
+    model: ModelConfig = ModelConfig()
+
+    curriculum: Curriculum = Ring()
+    loss: Loss = CrossEntropy()
+    staging: Staging = Revisit(metric="acc", threshold=0.45)
+    c_thought: int = Field(1, ge=1)
+    max_latent_stage: int | None = Field(None, ge=0)
+    uniform_prob: float = Field(0.5, ge=0, le=1)
+    stage_mixing: Literal["sampled", "expected"] = "sampled"
+
+    warmup: WarmupConfig | None = None
+    optimizer: Optimizer = AdamW()
+    reset_optimizer: Literal["never", "stage", "epoch"] = "epoch"
+    weight_average: float | None = Field(None, gt=0, lt=1)
+    backprop_passes: int | None = Field(None, ge=1)
+    precision: Literal["float32", "tf32", "bf16"] = "float32"
+    batch_size: int = Field(128, ge=1, le=65_536)
+    steps_per_epoch: int | None = Field(None, ge=1)
+    solved_at: float = Field(0.99, gt=0.5, le=1)
+
+    max_epochs: int = Field(500, ge=1)
+    stall: StallConfig | None = StallConfig()
+    workers: int = Field(1, ge=1)
+    hardware: HardwareConfig = HardwareConfig()
+    logging: LoggingConfig = LoggingConfig()
+
+    @field_validator("reset_optimizer", mode="before")
+    @classmethod
+    def _read_the_cards_boolean(cls, value: Any) -> Any:
+        return ("epoch" if value else "never") if isinstance(value, bool) else value
+
+    @model_validator(mode="after")
+    def _parts_fit_together(self) -> Self:
+        size, positions = self.task.size(), self.model.n_positions
+        if size.nodes > self.data.node_ids:
+            raise ValueError(
+                f"the task has {size.nodes} nodes, more than data.node_ids={self.data.node_ids}"
+            )
+        needed = prompt_length(size.edges) - 1 + self.layout.slots(self.layout.last_stage)
+        if needed > positions:
+            raise ValueError(
+                f"the prompt with its thoughts takes {needed} positions, "
+                f"more than model.n_positions={positions}"
+            )
+        if self.warmup and self.warmup.length > positions:
+            raise ValueError(
+                f"warmup.length={self.warmup.length} is more than model.n_positions={positions}"
+            )
+        if self.batch_size % self.workers:
+            raise ValueError(f"workers={self.workers} doesn't divide batch_size={self.batch_size}")
+        if self.steps_per_epoch is None and self.data.train_graphs is None:
+            raise ValueError("fresh graphs (data.train_graphs=None) need steps_per_epoch")
+        return self
+
+    @property
+    def layout(self) -> Layout:
+        depth, cap = self.task.size().depth, self.max_latent_stage
+        last_stage = depth if cap is None else min(depth, cap)
+        return Layout(Vocabulary(self.data.node_ids), last_stage, self.c_thought)
+
+    @property
+    def epoch_steps(self) -> int:
+        """`steps_per_epoch`, or else the whole batches in one pass over the training graphs."""
+        return self.steps_per_epoch or max(1, (self.data.train_graphs or 0) // self.batch_size)
+
+    @property
+    def run_id(self) -> str:
+        return self._digest(NOT_IDENTITY)
+
+    @property
+    def config_id(self) -> str:
+        """What the seeds of one config have in common."""
+        return self._digest(NOT_IDENTITY | {"seed"})
+
+    @property
+    def warmup_id(self) -> str:
+        """Runs with the same id here have the same weights after the warm-up."""
+        shared = {"seed", "model", "warmup", "precision"}
+        others = frozenset(type(self).model_fields) - shared
+        return f"{self._digest(others)}-{self.task.size().nodes}-{self.data.node_ids}"
+
+    def _digest(self, ignored: frozenset[str]) -> str:
+        identity = {key: value for key, value in self.settings().items() if key not in ignored}
+        text = json.dumps(_without_none(identity), sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _without_none(settings: Any) -> Any:
+    """So a new option whose default is None leaves the ids of existing runs as they are."""
+    if not isinstance(settings, dict):
+        return settings
+    return {key: _without_none(value) for key, value in settings.items() if value is not None}

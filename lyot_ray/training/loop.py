@@ -1,0 +1,118 @@
+"""The training loop: a generator of epoch records."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from lyot_ray.evaluation import Exam
+from lyot_ray.lens import lens_scores
+from lyot_ray.model.inputs import Inputs
+from lyot_ray.records import EpochRecord, Score
+from lyot_ray.tasks.graphs import Floats, Ints, Tasks
+from lyot_ray.tasks.splits import Split
+from lyot_ray.training.data import RunData, Stream
+from lyot_ray.training.state import RunState
+from lyot_ray.training.step import Objective, Stepper
+from lyot_ray.training.team import Team
+from lyot_ray.training.warmup import copying_warmup
+
+
+class DivergedError(ArithmeticError):
+    """The loss stopped being a number."""
+
+
+@dataclass(frozen=True)
+class TestResult:
+    """The test tasks, their scores, and the top token of each with its probability."""
+
+    tasks: Tasks
+    scores: dict[str, Score]
+    token: Ints
+    probability: Floats
+
+
+class Trainer:
+    """Advances a `RunState`. `on_step` runs after every step, and may raise to abandon an epoch."""
+
+    def __init__(
+        self, state: RunState, team: Team | None = None, on_step: Callable[[], None] = lambda: None
+    ) -> None:
+        self.state, self.config = state, state.config
+        self.team, self.on_step = team or Team(), on_step
+        self.data = RunData(state.config)
+
+    def warm_up(self) -> None:
+        """Do the warm-up, unless the config has none or the state is past it."""
+        state = self.state
+        if self.config.warmup and not state.warmup:
+            with self._timed():
+                state.warmup = copying_warmup(state.gpt2, self.config, self.on_step)
+            state.scored.load_state_dict(state.gpt2.state_dict())
+
+    def epochs(self) -> Iterator[EpochRecord]:
+        """Train for as long as the caller keeps asking. The state is whole at each yield."""
+        state, config = self.state, self.config
+        self.warm_up()
+        with self._timed():
+            validation = self.exam(Split.VALIDATION)
+            step = Stepper(Objective(state.gpt2, config), state.updater, config)
+        while True:
+            with self._timed():
+                epoch, stage = len(state.history) + 1, state.next_stage()
+                scores = self._train_epoch(step, epoch, stage)
+                if self.team.leads:
+                    scores |= validation.scores(validation.probabilities(state.scored))
+                scores = self.team.from_leader(scores)
+            state.history.append(EpochRecord(epoch, epoch * config.epoch_steps, stage, scores))
+            yield state.history[-1]
+
+    def test(self) -> TestResult:
+        """Score the current weights on the test graphs."""
+        with self._timed():
+            exam = self.exam(Split.TEST)
+            probabilities = exam.probabilities(self.state.scored)
+            scores, answers = exam.answer_scores(probabilities, "test"), probabilities[:, -1]
+            scores |= lens_scores(exam.tasks, probabilities, exam.layout.final_stages(exam.tasks))
+            return TestResult(exam.tasks, scores, answers.argmax(axis=1), answers.max(axis=1))
+
+    def exam(self, split: Split) -> Exam:
+        config, rng = self.config, Stream.EXAM.rng(self.config.seed, split)
+        tasks = self.data.split(split)
+        return Exam(tasks, config.curriculum, config.layout, rng, self.state.gpt2.device)
+
+    def _train_epoch(self, step: Stepper, epoch: int, stage: int) -> dict[str, Score]:
+        state, config, device = self.state, self.config, self.state.gpt2.device
+        moved = bool(state.history) and state.history[-1].stage != stage
+        if config.reset_optimizer == "epoch" or (config.reset_optimizer == "stage" and moved):
+            state.updater.reset()
+        dropout = Stream.DROPOUT.rng(config.seed, epoch, self.team.rank)
+        torch.manual_seed(int(dropout.integers(1 << 62)))
+
+        decayed_steps, total = state.steps_at_last_stage(), torch.zeros((), device=device)
+        for batch, stage_weights in self.data.blocks(epoch, stage):
+            inputs, weights = Inputs.of(batch, device), torch.from_numpy(stage_weights).to(device)
+            for start in range(0, len(batch), config.batch_size):
+                rows = self.team.share(start, config.batch_size)
+                factor = config.optimizer.rate_factor(decayed_steps)
+                total += step(inputs[rows], weights[rows], factor)
+                state.update_average()
+                decayed_steps += stage == config.layout.last_stage
+                self.on_step()
+
+        loss = self.team.mean(total) / config.epoch_steps
+        if not math.isfinite(loss):
+            raise DivergedError(f"the loss became {loss} in epoch {epoch}")
+        return {
+            "train/loss": Score(loss, config.epoch_steps * config.batch_size),
+            "train/lr": Score(config.optimizer.lr * factor),
+        }
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.state.train_seconds += time.perf_counter() - started

@@ -1,0 +1,59 @@
+"""All that a run has learned and recorded so far."""
+
+import copy
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+from transformers import GPT2LMHeadModel
+
+from lyot_ray.model.backbone import build_gpt2
+from lyot_ray.records import EpochRecord, Score
+from lyot_ray.training.config import RunConfig
+from lyot_ray.training.step import Updater
+
+
+@dataclass
+class RunState:
+    """`gpt2` takes the steps. `scored` is its running average, or else the same model."""
+
+    config: RunConfig
+    gpt2: GPT2LMHeadModel
+    scored: GPT2LMHeadModel
+    updater: Updater
+    warmup: dict[str, Score] = field(default_factory=dict)
+    history: list[EpochRecord] = field(default_factory=list)
+    train_seconds: float = 0.0
+
+    @classmethod
+    def initial(cls, config: RunConfig, device: torch.device | str = "cpu") -> Self:
+        gpt2 = build_gpt2(config.model, config.layout.vocabulary, config.seed)
+        torch.nn.Module.to(gpt2, device).train()
+        scored = gpt2 if config.weight_average is None else copy.deepcopy(gpt2)
+        return cls(config, gpt2, scored, Updater(gpt2, config.optimizer))
+
+    def update_average(self) -> None:
+        if self.config.weight_average is not None:
+            average = get_ema_multi_avg_fn(self.config.weight_average)
+            average(self._averaged, self.updater.parameters, None)
+
+    @cached_property
+    def _averaged(self) -> list[torch.nn.Parameter]:
+        return list(self.scored.parameters())
+
+    @property
+    def steps(self) -> int:
+        return self.history[-1].step if self.history else 0
+
+    def next_stage(self) -> int:
+        last_stage = self.config.layout.last_stage
+        stage = self.config.staging.next_stage(self.history, last_stage) if self.history else 0
+        if not 0 <= stage <= last_stage:
+            raise ValueError(f"the staging rule chose stage {stage}, outside 0 to {last_stage}")
+        return stage
+
+    def steps_at_last_stage(self) -> int:
+        last_stage = self.config.layout.last_stage
+        return self.config.epoch_steps * sum(r.stage == last_stage for r in self.history)

@@ -1,0 +1,125 @@
+"""One optimizer step on one batch, with no host sync."""
+
+import warnings
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from transformers import GPT2LMHeadModel
+
+from lyot_ray.model.inputs import Inputs
+from lyot_ray.model.tuned import tuned_states
+from lyot_ray.training.config import RunConfig
+from lyot_ray.training.optimizers import Optimizer
+
+LatentLoop = Callable[[GPT2LMHeadModel, Inputs], Tensor]
+
+
+class Objective(nn.Module):
+    """The model and its loss as one module, which is what DDP and the compiler wrap."""
+
+    def __init__(
+        self, gpt2: GPT2LMHeadModel, config: RunConfig, loop: LatentLoop | None = None
+    ) -> None:
+        super().__init__()
+        self.gpt2, self.loss, self.loop = gpt2, config.loss, loop
+        self.backprop_passes, self.bf16 = config.backprop_passes, config.precision == "bf16"
+
+    def forward(self, inputs: Inputs, weights: Tensor) -> Tensor:
+        if self.bf16:
+            with torch.autocast(weights.device.type, torch.bfloat16):
+                states = self._states(inputs)
+        else:
+            states = self._states(inputs)
+        logits = self.gpt2.lm_head(inputs.read(states).to(self.gpt2.lm_head.weight.dtype))
+        losses = self.loss(logits.log_softmax(dim=-1), inputs.label, inputs.valid)
+        return (losses * weights).sum() / len(inputs)
+
+    def _states(self, inputs: Inputs) -> Tensor:
+        if self.loop is not None:
+            return self.loop(self.gpt2, inputs)
+        return tuned_states(self.gpt2, inputs, self.backprop_passes)
+
+
+class Updater:
+    """A model's optimizers, driven as one."""
+
+    def __init__(self, gpt2: GPT2LMHeadModel, settings: Optimizer) -> None:
+        self.parameters, self.clip = list(gpt2.parameters()), settings.clip
+        self.optimizers = settings.build(gpt2)
+        self._groups = [
+            (group, group["lr"]) for each in self.optimizers for group in each.param_groups
+        ]
+
+    def apply(self, rate_factor: float = 1.0) -> None:
+        """Step on the gradients that are there, and clear them."""
+        if self.clip is not None:
+            nn.utils.clip_grad_norm_(self.parameters, self.clip, foreach=True)
+        for group, rate in self._groups:
+            group["lr"] = rate * rate_factor
+        for optimizer in self.optimizers:
+            optimizer.step()
+        self.clear_gradients()
+
+    def clear_gradients(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    def reset(self) -> None:
+        for optimizer in self.optimizers:
+            optimizer.state.clear()
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The optimizers' state, keyed `optimizer.parameter.name`."""
+        return {
+            f"{index}.{parameter}.{name}": value
+            for index, optimizer in enumerate(self.optimizers)
+            for parameter, state in optimizer.state_dict()["state"].items()
+            for name, value in state.items()
+        }
+
+    def load(self, tensors: dict[str, Tensor]) -> None:
+        states: list[dict[int, dict[str, Tensor]]] = [{} for _ in self.optimizers]
+        for key, value in tensors.items():
+            index, parameter, name = key.split(".")
+            states[int(index)].setdefault(int(parameter), {})[name] = value
+        for optimizer, state in zip(self.optimizers, states, strict=True):
+            groups = optimizer.param_groups
+            optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+            optimizer.param_groups = groups  # loading copies them, and `_groups` holds these
+
+
+class Stepper:
+    def __init__(self, objective: Objective, updater: Updater, config: RunConfig) -> None:
+        self.updater = updater
+        self.eager: Callable[[Inputs, Tensor], Tensor] = objective
+        if config.workers > 1:
+            self.eager = DistributedDataParallel(objective, broadcast_buffers=False)
+        self.compiled = self._compile(objective, config) if config.hardware.compile else None
+
+    def _compile(self, objective: Objective, config: RunConfig) -> Callable[..., Tensor]:
+        # Each stage has its own shapes, so it gets its own graph.
+        needed = 2 * (config.layout.last_stage + 1)
+        torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, needed)
+        mode = "reduce-overhead" if objective.gpt2.device.type == "cuda" else None
+        return torch.compile(self.eager, mode=mode, dynamic=False)
+
+    def __call__(self, inputs: Inputs, weights: Tensor, rate_factor: float = 1.0) -> Tensor:
+        loss = self._backpropagate(inputs, weights)
+        self.updater.apply(rate_factor)
+        return loss.detach()
+
+    def _backpropagate(self, inputs: Inputs, weights: Tensor) -> Tensor:
+        if self.compiled is not None:
+            try:
+                loss = self.compiled(inputs, weights)
+                loss.backward()
+                return loss.clone()  # a CUDA graph writes its next result over this one
+            except torch._dynamo.exc.TorchDynamoException as error:
+                warnings.warn(f"compiling failed, so steps run eagerly: {error}", stacklevel=1)
+                self.compiled = None
+                self.updater.clear_gradients()
+        loss = self.eager(inputs, weights)
+        loss.backward()
+        return loss

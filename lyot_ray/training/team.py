@@ -1,0 +1,44 @@
+"""The ranks that train one run together. With one worker, none of this touches the network."""
+
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def of_process_group(cls) -> Self:
+        if not distributed.is_initialized():
+            return cls()
+        return cls(distributed.get_rank(), distributed.get_world_size())
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share(self, start: int, rows: int) -> slice:
+        """This rank's part of a global batch."""
+        each = rows // self.size
+        return slice(start + self.rank * each, start + (self.rank + 1) * each)
+
+    def mean(self, value: Tensor) -> float:
+        if self.size > 1:
+            distributed.all_reduce(value)
+        return float(value) / self.size
+
+    def from_leader(self, value: T) -> T:
+        """Rank 0's value on every rank, so that all decide alike."""
+        box: list[Any] = [value]
+        if self.size > 1:
+            with torch.no_grad():
+                distributed.broadcast_object_list(box, src=0)
+        agreed: T = box[0]
+        return agreed

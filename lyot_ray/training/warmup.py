@@ -1,0 +1,36 @@
+"""The copying warm-up, which grows the lookup circuit that graphs alone give too little signal."""
+
+from collections.abc import Callable
+
+import torch
+from torch.nn import functional
+from transformers import GPT2LMHeadModel
+
+from lyot_ray.curricula.copying import copying_rows
+from lyot_ray.records import Score
+from lyot_ray.training.config import RunConfig
+from lyot_ray.training.data import Stream
+from lyot_ray.training.step import Updater
+
+
+def copying_warmup(
+    gpt2: GPT2LMHeadModel, config: RunConfig, on_step: Callable[[], None]
+) -> dict[str, Score]:
+    """Train until a batch is copied well enough. The result is the same for all arms of a seed."""
+    settings, ids = config.warmup, config.task.size().nodes
+    assert settings is not None
+    rng, updater = Stream.WARMUP.rng(config.seed), Updater(gpt2, settings.optimizer)
+    torch.manual_seed(int(rng.integers(1 << 62)))
+    shape, steps, accuracy = (settings.batch_size, settings.length), 0, 0.0
+    while accuracy < settings.accuracy and steps < settings.max_steps:
+        rows = copying_rows(shape, ids, config.layout.vocabulary, rng)
+        tokens, counts = (torch.from_numpy(array).to(gpt2.device) for array in rows)
+        seen_before = counts.any(dim=-1)
+        logits = gpt2(tokens, use_cache=False).logits[seen_before]
+        shares = functional.normalize(counts[seen_before], p=1, dim=-1)
+        functional.cross_entropy(logits, shares).backward()
+        updater.apply()
+        overlap = torch.minimum(logits.detach().softmax(dim=-1), shares).sum(dim=-1)
+        steps, accuracy = steps + 1, float(overlap.mean())
+        on_step()
+    return {"warmup/steps": Score(steps), "warmup/acc": Score(accuracy, ceiling=1.0)}
