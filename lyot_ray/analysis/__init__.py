@@ -1,0 +1,1 @@
+"""From the store to answers: statistics, tables, figures and the report. No torch, no Ray."""

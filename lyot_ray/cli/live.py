@@ -1,0 +1,97 @@
+"""A sweep's progress: a line per run on a terminal, and plain lines when piped."""
+
+import time
+from typing import Any, Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from lyot_ray.cli.output import printable, say
+from lyot_ray.records import Status
+from lyot_ray.store.schema import RunRow
+from lyot_ray.sweep.plan import run_label
+
+PLAIN_LINE_SECONDS = 20.0
+STYLES = {"solved": "green", "failed": "red", "queued": "dim", "starting": "dim"}
+COLUMNS = ("run", "status", "epoch", "stage", "gate", "acc", "left")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def _cells(report: dict[str, Any]) -> dict[str, str]:
+    pace = report["train_seconds"] / report["epoch"]
+    gate = "clock"
+    if "gate" in report:
+        gate = f"{report['gate']} {report['gate_value']:.2f}/{report['gate_threshold']:.2f}"
+    return {
+        "status": Status.RUNNING,
+        "epoch": f"{report['epoch']}/{report['max_epochs']}",
+        "stage": f"{report['stage']}/{report['last_stage']}",
+        "gate": gate,
+        "acc": f"{report['eval/acc']:.3f}",
+        "left": f"≤{duration(pace * (report['max_epochs'] - report['epoch']))}",
+    }
+
+
+class ProgressView:
+    def __init__(self) -> None:
+        self.console = Console(stderr=True)
+        self.lines: dict[str, dict[str, str]] = {}
+        self.printed: dict[str, tuple[float, int]] = {}
+        self.live = Live(
+            self, console=self.console, transient=True, redirect_stdout=False, refresh_per_second=2
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.live.stop()
+
+    def note(self, message: str) -> None:
+        if self.live.is_started:
+            self.console.print(Text(printable(message)))
+        else:
+            say(message)
+
+    def queued(self, row: RunRow) -> None:
+        self.lines[row.run_id] = {"run": run_label(row), "status": "queued"}
+        if self.console.is_terminal:
+            self.live.start()
+
+    def started(self, row: RunRow) -> None:
+        self.lines[row.run_id]["status"] = "starting"
+
+    def reported(self, row: RunRow, report: dict[str, Any]) -> None:
+        line = self.lines[row.run_id]
+        line.update(_cells(report))
+        when, stage = self.printed.get(row.run_id, (0.0, None))
+        is_news = stage != report["stage"] or time.monotonic() - when > PLAIN_LINE_SECONDS
+        if is_news and not self.console.is_terminal:
+            self.printed[row.run_id] = (time.monotonic(), report["stage"])
+            say(f"{line['run']}: " + ", ".join(f"{name} {line[name]}" for name in COLUMNS[2:]))
+
+    def ended(self, row: RunRow) -> None:
+        self.lines[row.run_id].update(status=row.status, gate="", left="")
+        if not self.console.is_terminal or row.status == Status.FAILED:
+            test = "" if row.test_acc is None else f"; test accuracy {row.test_acc:.3f}"
+            self.note(f"{run_label(row)}: {row.status} at step {row.steps:,} ({row.reason}){test}")
+
+    def __rich__(self) -> Table:
+        lines, room = list(self.lines.values()), max(self.console.height - 4, 3)
+        hidden = max(len(lines) - room, 0)
+        if hidden:  # keep the runs that are working in sight
+            lines = sorted(lines, key=lambda line: line["status"] not in ("running", "starting"))
+        table = Table(box=None, pad_edge=False, caption=f"and {hidden} more" if hidden else None)
+        for name in COLUMNS:
+            table.add_column(name, no_wrap=name != "run")
+        for line in lines[:room]:
+            cells = (Text(line.get(name, "")) for name in COLUMNS)
+            table.add_row(*cells, style=STYLES.get(line["status"]))
+        return table

@@ -1,0 +1,43 @@
+"""Options that several commands share."""
+
+import ast
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from lyot_ray.cli.output import Format
+from lyot_ray.records import InputError
+
+DEFAULT_RESULTS = "results"
+
+Results = Annotated[
+    str,
+    typer.Option(
+        metavar="DIR_OR_URI", envvar="LYOT_RESULTS", help="A folder, or s3://BUCKET/PREFIX."
+    ),
+]
+Endpoint = Annotated[
+    str | None, typer.Option("--s3-endpoint", metavar="URL", help="An S3 server other than AWS's.")
+]
+Form = Annotated[Format, typer.Option("--format", help="How to print the result.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Set a config key, by its dotted path."),
+]
+
+WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def parse_overrides(texts: Sequence[str] | None) -> dict[str, Any]:
+    """A value is a Python literal, or one of `WORDS`, or else plain text."""
+    overrides: dict[str, Any] = {}
+    for text in texts or ():
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not equals or not key:
+            raise InputError(f"--set takes KEY=VALUE, not {text!r}")
+        try:
+            overrides[key] = ast.literal_eval(value)
+        except (ValueError, SyntaxError):
+            overrides[key] = WORDS.get(value.lower(), value)
+    return overrides

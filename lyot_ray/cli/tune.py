@@ -1,0 +1,109 @@
+"""`lyot tune`."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lyot_ray.cli.options import (
+    DEFAULT_RESULTS,
+    Endpoint,
+    Form,
+    Overrides,
+    Results,
+    parse_overrides,
+)
+from lyot_ray.cli.output import Format, Table, say, show
+from lyot_ray.records import InputError
+
+if TYPE_CHECKING:
+    from lyot_ray.sweep.plan import PlannedRun
+
+S3_PATIENCE_SECONDS = 600.0
+
+
+class Profile(StrEnum):
+    AUTO = "auto"
+    CARD = "card"
+    LAPTOP = "laptop"
+
+
+def tune(
+    space: Annotated[str, typer.Argument(help="A search-space file, or a bundled one's name.")],
+    profile: Annotated[
+        Profile, typer.Option(help="auto: card where there are GPUs.")
+    ] = Profile.AUTO,
+    arm: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these arms.")] = None,
+    seeds: Annotated[int | None, typer.Option(min=1, metavar="N", help="Seeds 0 to N-1.")] = None,
+    overrides: Overrides = None,
+    name: Annotated[str | None, typer.Option(help="The sweep's name, if not the file's.")] = None,
+    results: Results = DEFAULT_RESULTS,
+    endpoint: Endpoint = None,
+    address: Annotated[str | None, typer.Option(metavar="RAY", help="A cluster to join.")] = None,
+    wait: Annotated[float, typer.Option(min=1, help="Seconds to wait for a node.")] = 900,
+    no_early_stop: Annotated[
+        bool, typer.Option("--no-early-stop", help="Prune nothing; continue what was stopped.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List and check the runs.")] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Show Ray's logs.")] = False,
+    form: Form = Format.TABLE,
+) -> None:
+    """Run or continue a sweep, then print its table."""
+    from dataclasses import replace
+
+    from lyot_ray.cli.live import ProgressView
+    from lyot_ray.cli.results import show_comparison
+    from lyot_ray.store.folder import SweepFolder
+    from lyot_ray.store.location import Location
+    from lyot_ray.sweep.plan import Choices, run_label
+    from lyot_ray.sweep.runtime import Runtime, choose_address
+    from lyot_ray.sweep.space import find_space, load_space
+    from lyot_ray.sweep.sweep import Sweep
+
+    file, location = find_space(space), Location.parse(results, endpoint)
+    runtime = Runtime(file, choose_address(address), wait, verbose)
+    choices = Choices(arm or (), seeds, parse_overrides(overrides), early_stop=not no_early_stop)
+    location.check_usable()
+    patient = replace(location, patience=S3_PATIENCE_SECONDS)
+    folder = SweepFolder(patient, file.stem if name is None else name)
+    with ProgressView() as view:
+        sweep = Sweep(load_space(file), folder, profile, choices, runtime, view)
+        if dry_run:
+            return _show_preview(sweep.preview(), folder.name, form)
+        ending = sweep.run()
+    if (folder.root / "runs").exists():
+        show_comparison([folder], form)
+    if ending.interrupted:
+        raise typer.Exit(130)
+    if ending.failed:
+        names = ", ".join(run_label(row) for row in ending.failed)
+        say(f"Failed: {names}. Any tracebacks are in {folder.root / 'errors'}.")
+        raise typer.Exit(1)
+
+
+def _show_preview(runs: Sequence[tuple["PlannedRun", str]], sweep: str, form: Format) -> None:
+    from lyot_ray.analysis.labels import config_label, staging_label
+
+    records = [
+        {
+            **{key: getattr(run.row, key) for key in ("run_id", "arm", "seed", "profile")},
+            **{
+                key: getattr(run.row, key) for key in ("curriculum", "loss", "staging", "threshold")
+            },
+            "action": action,
+            "reason": run.gate.skip or run.gate.warning,
+            "config": run.config.settings(),
+        }
+        for run, action in runs
+    ]
+    lines = [
+        (r.run_id, config_label(r), r.seed, f"{r.curriculum} {r.loss}", staging_label(r), action)
+        for r, action in ((run.row, action) for run, action in runs)
+    ]
+    profiles = ", ".join({run.row.profile: None for run, _ in runs})
+    title = f"{sweep}: {len(runs)} run(s)" + (f", {profiles} profile" if runs else "")
+    readable = Table(("run", "arm", "seed", "method", "staging", "action"), lines, title)
+    show(Table.of(records), form, [readable])
+    if runs and all(run.gate.skip for run, _ in runs):
+        raise InputError(f"no run is left to train: {runs[0][0].gate.skip}")

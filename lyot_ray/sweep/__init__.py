@@ -1,0 +1,1 @@
+"""Sweeps: search spaces, the Tune driver and the Train worker. Only here are Ray and W&B used."""

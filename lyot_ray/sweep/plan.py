@@ -1,0 +1,109 @@
+"""From a search space to a checked list of runs, without Ray."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from lyot_ray.records import InputError, Status
+from lyot_ray.store.schema import RunRow
+from lyot_ray.sweep import variants
+from lyot_ray.sweep.space import SearchSpace
+from lyot_ray.tasks.graphs import Tasks
+from lyot_ray.training.checks import GateCheck, check_gate, checked_validation_tasks
+from lyot_ray.training.config import RunConfig
+from lyot_ray.training.profiles import Settings, resolve
+from lyot_ray.training.rows import new_row
+
+MOST_RUNS = 100_000
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the command line says about a space."""
+
+    arms: Sequence[str] = ()
+    seeds: int | None = None
+    overrides: Settings = field(default_factory=dict)
+    early_stop: bool = True
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    config: RunConfig
+    row: RunRow
+    gate: GateCheck
+
+    @property
+    def label(self) -> str:
+        return run_label(self.row)
+
+    def is_due(self, stored: RunRow | None, early_stop: bool) -> bool:
+        """Whether the run has training left to do, given its row in the store."""
+        if self.gate.skip or (stored and stored.status == Status.SOLVED):
+            return False
+        if stored is None:
+            return True
+        has_budget = stored.epochs < self.config.max_epochs
+        if stored.status in (Status.PRUNED, Status.STALLED):
+            return has_budget and not early_stop
+        return has_budget or stored.status != Status.EXHAUSTED
+
+
+def run_label(row: RunRow) -> str:
+    values = json.loads(row.varied).items()
+    varied = [f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in values]
+    return " ".join([row.arm, *varied, f"seed {row.seed}"])
+
+
+class Planner:
+    def __init__(self, space: SearchSpace, choices: Choices, profile: str, sweep: str) -> None:
+        self.space, self.choices, self.profile, self.sweep = space, choices, profile, sweep
+        self.arms = space.chosen_arms(choices.arms)
+        self.seeds = space.seed_list if choices.seeds is None else range(choices.seeds)
+        self.notes: list[str] = []
+        self._tasks: dict[str, Tasks] = {}
+        if any("seed" in layer for layer in (space.base, *self.arms.values(), choices.overrides)):
+            raise InputError("seeds are an axis of their own: use --seeds, or the space's `seeds`")
+
+    def variables(self, arm: str) -> dict[str, object]:
+        return self._layers(arm)[1]
+
+    def plan(self, points: Sequence[Settings] | None = None) -> list[PlannedRun]:
+        """All runs, seed by seed. `points` stands in for the space's own grids and samplers."""
+        configs: dict[str, list[PlannedRun]] = {}
+        for arm in self.arms:
+            own = variants.points(self.variables(arm), self.space.samples) if points is None else []
+            if len(own) * len(self.arms) * len(self.seeds) > MOST_RUNS:
+                raise InputError(f"a sweep can have at most {MOST_RUNS:,} runs")
+            for point in own if points is None else points:
+                runs = self.runs_at(arm, point)
+                twin = configs.setdefault(runs[0].row.config_id, runs)[0].row.arm
+                if twin != arm:
+                    self.notes.append(f"{arm} has the same config as {twin}, so it trains once")
+        return [run for seed_runs in zip(*configs.values(), strict=True) for run in seed_runs]
+
+    def runs_at(self, arm: str, point: Settings) -> list[PlannedRun]:
+        """One config of an arm, at every seed."""
+        layers = variants.at_point(*self._layers(arm), point)
+        if not self.choices.early_stop:
+            layers.append({"stall": None})
+        try:
+            configs = [
+                resolve(self.profile, *layers, {"seed": s}) for s in dict.fromkeys(self.seeds)
+            ]
+            gate = check_gate(configs[0], self._validation_tasks(configs[0]))
+        except InputError as error:
+            raise InputError(f"{error} (arm {arm})") from None
+        if gate.warning and (note := f"{arm}: {gate.warning}") not in self.notes:
+            self.notes.append(note)
+        varied = variants.as_data(point)
+        return [PlannedRun(c, new_row(c, self.sweep, arm, varied), gate) for c in configs]
+
+    def _layers(self, arm: str) -> tuple[list[dict[str, object]], dict[str, object]]:
+        return variants.separate(self.space.base, self.arms[arm], self.choices.overrides)
+
+    def _validation_tasks(self, config: RunConfig) -> Tasks:
+        key = json.dumps([config.task.settings(), config.data.settings()])
+        if key not in self._tasks:
+            self._tasks[key] = checked_validation_tasks(config)
+        return self._tasks[key]

@@ -1,0 +1,111 @@
+"""Search spaces, and the Python files that define them."""
+
+import sys
+import traceback
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pydantic import ValidationError
+
+from lyot_ray.analysis.questions import Comparison
+from lyot_ray.provenance import PACKAGE
+from lyot_ray.records import InputError, unknown
+from lyot_ray.training.profiles import Settings, explain
+
+# A wheel carries the bundled spaces inside the package; a checkout has them beside it.
+BUNDLED = (PACKAGE if (PACKAGE / "search_spaces").is_dir() else PACKAGE.parent) / "search_spaces"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchSpace:
+    """Named arms over shared settings. Any value may be one of Ray Tune's grids or samplers.
+
+    `seeds` is a count or a list. `samples` is how often samplers are drawn, or how many points a
+    `searcher` proposes. `scheduler` replaces the default pruning rule with another of Tune's.
+    `comparisons` are the verdicts that the sweep's table gives.
+    """
+
+    base: Settings = field(default_factory=dict)
+    arms: Mapping[str, Settings] = field(default_factory=lambda: {"default": {}})
+    seeds: int | Sequence[int] = 1
+    samples: int = 1
+    scheduler: Any = None
+    searcher: Any = None
+    comparisons: Sequence[Comparison] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.arms, Mapping) or not self.arms:
+            raise InputError("arms must be a dict of settings by name, with at least one arm")
+        for name in self.arms:
+            if not isinstance(name, str) or not name.strip() or not name.isprintable():
+                raise InputError(f"an arm's name must be a line of text, not {name!r}")
+        for name, settings in (("base", self.base), *self.arms.items()):
+            if not isinstance(settings, Mapping):
+                raise InputError(f"{name} must be a dict of settings, not {settings!r}")
+        if not isinstance(self.samples, int) or self.samples < 1:
+            raise InputError(f"samples must be 1 or more, not {self.samples!r}")
+        seeds = self.seed_list if isinstance(self.seeds, int | Sequence) else []
+        if not seeds or not all(isinstance(seed, int) for seed in seeds):
+            raise InputError(f"seeds must be a count or a list of seeds, not {self.seeds!r}")
+        for comparison in self.comparisons:
+            if not isinstance(comparison, Comparison):
+                raise InputError(f"comparisons must be Comparison objects, not {comparison!r}")
+            self.chosen_arms([comparison.a, comparison.b])
+
+    @property
+    def seed_list(self) -> list[int]:
+        return list(range(self.seeds) if isinstance(self.seeds, int) else self.seeds)
+
+    def chosen_arms(self, names: Sequence[str]) -> dict[str, Settings]:
+        for name in names:
+            if name not in self.arms:
+                raise unknown("arm", name, self.arms)
+        return {name: arm for name, arm in self.arms.items() if name in names or not names}
+
+
+def find_space(name: str) -> Path:
+    """The file at that path, or the bundled space of that name."""
+    if Path(name).is_file():
+        return Path(name).absolute()
+    bundled = {file.stem: file for file in BUNDLED.glob("*.py")}
+    if name in bundled:
+        return bundled[name]
+    if Path(name).is_dir():
+        raise InputError(f"{name} is a folder, not a search-space file")
+    if name.endswith(".py") or "/" in name:
+        raise InputError(f"there is no file {name}; bundled spaces: {', '.join(sorted(bundled))}")
+    raise unknown("search space", name, bundled)
+
+
+def load_space(file: Path) -> SearchSpace:
+    """Run the file as Python would, with the modules beside it importable."""
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))
+    module = sys.modules["__space__"] = ModuleType("__space__")
+    module.__file__, names = str(file), vars(module)
+    try:
+        exec(compile(file.read_bytes(), file, "exec"), names)
+    except (Exception, SystemExit) as error:
+        raise InputError(_describe(error, file)) from None
+    spaces = {name: value for name, value in names.items() if isinstance(value, SearchSpace)}
+    if "space" in spaces:
+        return spaces["space"]
+    if len(spaces) == 1:
+        return spaces.popitem()[1]
+    raise InputError(f"{file.name} must define `space = SearchSpace(...)`")
+
+
+def _describe(error: BaseException, file: Path) -> str:
+    if isinstance(error, SyntaxError):
+        name = Path(error.filename or file).name
+        return f"{name}, line {error.lineno}: SyntaxError: {error.msg}"
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if Path(frame.filename).parent == file.parent]
+    place = f"{Path(own[-1].filename).name}, line {own[-1].lineno}" if own else file.name
+    if isinstance(error, ValidationError):
+        return f"{place}: {error.title}: {explain(error)}"
+    kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+    return f"{place}: {kind}{error}"

@@ -1,0 +1,176 @@
+"""One `tune` command: choose the profile, plan the runs, claim the sweep and run what is due."""
+
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from lyot_ray.analysis.questions import save_comparisons
+from lyot_ray.records import InputError, Outcome, Status
+from lyot_ray.store.claim import claim
+from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.reading import abandoned, read_runs
+from lyot_ray.store.schema import RunRow
+from lyot_ray.sweep.capacity import Capacity
+from lyot_ray.sweep.interrupts import Interruption
+from lyot_ray.sweep.plan import Choices, PlannedRun, Planner
+from lyot_ray.sweep.runtime import Runtime
+from lyot_ray.sweep.space import SearchSpace
+from lyot_ray.sweep.steering import Steering, steering_for
+from lyot_ray.sweep.view import View
+
+
+@dataclass(frozen=True)
+class Ending:
+    failed: Sequence[RunRow] = ()
+    interrupted: bool = False
+
+
+@dataclass(frozen=True)
+class _Plan:
+    runs: list[PlannedRun]
+    steering: Steering
+
+
+@dataclass
+class Sweep:
+    space: SearchSpace
+    folder: SweepFolder
+    profile: str
+    choices: Choices
+    runtime: Runtime
+    view: View
+    _dry: bool = field(default=False, init=False)
+
+    def preview(self) -> list[tuple[PlannedRun, str]]:
+        """Each run, with what the command would do to it. Starts no Ray and writes nothing."""
+        self._dry = True
+        stored = self._stored()
+        runs = self._plan(stored).runs
+        if self.runtime.address is None:
+            self._check_placement(runs)
+        return [(run, self._action(run, stored.get(run.row.run_id))) for run in runs]
+
+    def run(self) -> Ending:
+        with ExitStack() as stack:
+            stack.enter_context(self.runtime)
+            stored = self._stored()
+            plan = self._plan(stored)
+            if plan.runs and all(run.gate.skip for run in plan.runs) and not plan.steering.left:
+                raise InputError(f"no run is left to train: {plan.runs[0].gate.skip}")
+            self._check_placement(self._due(plan, stored))
+
+            claim_lost = stack.enter_context(claim(self.folder, self.view.note))
+            stack.callback(self.folder.staging.delete)
+            stack.callback(self.runtime.close)  # the claim must outlast the workers
+            stored = self._tidied(plan.runs)
+            if self.space.comparisons:
+                save_comparisons(self.folder, self.space.comparisons)
+            due = self._due(plan, stored)
+            if not due and not plan.steering.left:
+                self.view.note("Nothing is left to train.")
+                return Ending()
+            self.folder.set_aside_space()
+            return self._train(due, plan.steering, stored, Interruption(claim_lost))
+
+    def _train(
+        self,
+        due: list[PlannedRun],
+        steering: Steering,
+        stored: dict[str, RunRow],
+        interruption: Interruption,
+    ) -> Ending:
+        sample = [run.config for run in due] or [steering.example]
+        at_once = min(self._capacity.runs_at_once(config) for config in sample)
+        where = self.runtime.address or "this machine"
+        self.view.note(
+            f"Training {len(due) + steering.left} run(s) on {where}, {at_once} at a time."
+        )
+        on_gpu = any("GPU" in self._capacity.worker_resources(config) for config in sample)
+        self.runtime.prepare(on_gpu=on_gpu)
+        from lyot_ray.sweep.driver import Driver
+
+        driver = Driver(
+            self.folder, self.runtime, self._capacity, self.view, interruption, steering
+        )
+        try:
+            driver.run(due, stored, at_once, sample)
+        except KeyboardInterrupt:
+            interruption.force()
+        finally:
+            self.runtime.close()
+            driver.settle_all(
+                Outcome(Status.INTERRUPTED, interruption.reason or "its driver failed")
+            )
+        failed = [row for row in driver.ended if row.status == Status.FAILED]
+        return Ending(failed, interrupted=interruption.reason is not None)
+
+    def _stored(self) -> dict[str, RunRow]:
+        return {row.run_id: row for row in read_runs(self.folder)}
+
+    def _plan(self, stored: dict[str, RunRow]) -> _Plan:
+        profile = self._choose_profile({row.profile for row in stored.values()})
+        planner = Planner(self.space, self.choices, profile, self.folder.name)
+        if self.space.searcher is None:
+            runs = planner.plan()
+        else:  # the points that a searcher proposed before are continued like those of a grid
+            keys = {key for arm in planner.arms for key in planner.variables(arm)}
+            points = [json.loads(varied) for varied in {r.varied: 0 for r in stored.values()}]
+            runs = planner.plan([point for point in points if point.keys() == keys])
+        steering = steering_for(planner, runs, self.folder)
+        skips = {f"{r.row.arm} is skipped: {r.gate.skip}": 0 for r in runs if r.gate.skip}
+        for note in (*planner.notes, *skips):
+            self.view.note(f"warning: {note}")
+        return _Plan(runs, steering)
+
+    def _choose_profile(self, existing: set[str]) -> str:
+        profile, why = self.profile, "as asked"
+        if profile == "auto" and existing:
+            profile, why = min(existing), f"as the sweep {self.folder.name!r} has it already"
+        elif profile == "auto":
+            gpus, owner = self._capacity.gpus, self._capacity.owner
+            profile, why = "card" if gpus else "laptop", f"as {owner} has {gpus or 'no'} GPU(s)"
+            why += "; a dry run goes by this machine" if self._dry else ""
+        elif existing - {profile}:
+            problem = (
+                f"the sweep {self.folder.name!r} has the {min(existing)} profile, and a sweep "
+                f"never mixes two: give the {profile} runs another --name"
+            )
+            if not self._dry:
+                raise InputError(problem)
+            self.view.note(f"warning: {problem}")
+        self.view.note(f"Profile: {profile}, {why}.")
+        return profile
+
+    @cached_property
+    def _capacity(self) -> Capacity:
+        return Capacity.of_this_machine() if self._dry else self.runtime.capacity()
+
+    def _check_placement(self, runs: Sequence[PlannedRun]) -> None:
+        for run in runs:
+            self._capacity.runs_at_once(run.config)
+
+    def _due(self, plan: _Plan, stored: dict[str, RunRow]) -> list[PlannedRun]:
+        early_stop = self.choices.early_stop
+        return [run for run in plan.runs if run.is_due(stored.get(run.row.run_id), early_stop)]
+
+    def _action(self, run: PlannedRun, stored: RunRow | None) -> str:
+        if run.gate.skip:
+            return "skip"
+        if stored and not run.is_due(stored, self.choices.early_stop):
+            return f"keep ({stored.status})"
+        return f"continue from epoch {stored.epochs}" if stored and stored.epochs else "train"
+
+    def _tidied(self, runs: Sequence[PlannedRun]) -> dict[str, RunRow]:
+        """The stored rows, once those that a dead driver left and the skipped ones are written."""
+        self.folder.staging.delete()
+        stored = self._stored()
+        changed = [abandoned(row) for row in stored.values() if row.status == Status.RUNNING]
+        for run in runs:
+            if run.gate.skip and run.row.run_id not in stored:
+                changed.append(replace(run.row, status=Status.SKIPPED, reason=run.gate.skip))
+        for row in changed:
+            self.folder.write_run(row)
+        return self._stored() if changed else stored
