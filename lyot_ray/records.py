@@ -15,6 +15,9 @@ from pydantic import (
     model_validator,
 )
 
+NOT_IDENTITY = frozenset({"max_epochs", "stall", "logging", "hardware", "workers"})
+"""Config keys that decide how long and where a run trains, but not what it computes."""
+
 
 class InputError(ValueError):
     """The user asked for something that can't be done. The message names the cause."""

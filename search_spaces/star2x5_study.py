@@ -13,6 +13,7 @@ constant_rate = {"optimizer.decay_steps": None}  # a fast clock would start the 
 ring_by_clock = {"curriculum": "ring", "loss": "ce", "staging": Clock(epochs_per_stage=2)}
 
 space = SearchSpace(
+    name="star2x5-study",
     base={**card_arms.base, "max_epochs": 20},  # 2,000 steps for every arm
     seeds=6,
     arms={

@@ -14,7 +14,7 @@ from lyot_ray.cli.output import say
 from lyot_ray.records import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (tune.tune, results.compare, results.query):
+for command in (tune.tune, results.compare, results.query, results.report):
     app.command()(command)
 
 

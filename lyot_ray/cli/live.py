@@ -8,10 +8,11 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from lyot_ray.cli.output import printable, say
+from lyot_ray.analysis.labels import run_label
+from lyot_ray.analysis.tables import printable
+from lyot_ray.cli.output import say
 from lyot_ray.records import Status
 from lyot_ray.store.schema import RunRow
-from lyot_ray.sweep.plan import run_label
 
 PLAIN_LINE_SECONDS = 20.0
 STYLES = {"solved": "green", "failed": "red", "queued": "dim", "starting": "dim"}

@@ -3,10 +3,10 @@
 import csv
 import json
 import math
+import os
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
@@ -15,7 +15,9 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-PIPED_WIDTH = 1000
+from lyot_ray.analysis.tables import Table, printable
+
+PAGE_WIDTH, UNBOUNDED_WIDTH = 80, 10_000
 
 
 class Format(StrEnum):
@@ -23,28 +25,11 @@ class Format(StrEnum):
     MARKDOWN = "markdown"
     CSV = "csv"
     JSON = "json"
-
-
-@dataclass(frozen=True)
-class Table:
-    columns: Sequence[str]
-    rows: Sequence[Sequence[Any]]
-    title: str | None = None
-    notes: Sequence[str] = ()
-
-    @classmethod
-    def of(cls, records: Sequence[dict[str, Any]], title: str | None = None) -> "Table":
-        columns = list(records[0]) if records else []
-        return cls(columns, [list(record.values()) for record in records], title)
+    LATEX = "latex"
 
 
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
-
-
-def printable(text: str) -> str:
-    """Control characters in users' text would move a terminal's cursor."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
 
 
 def show(data: Table, form: Format, readable: Sequence[Table] | None = None) -> None:
@@ -53,12 +38,14 @@ def show(data: Table, form: Format, readable: Sequence[Table] | None = None) -> 
         show_json([dict(zip(data.columns, row, strict=True)) for row in data.rows])
     elif form is Format.CSV:
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(map(_csv_cell, data.columns))
-        writer.writerows(map(_csv_cell, row) for row in data.rows)
+        writer.writerows(map(_csv_cell, row) for row in (data.columns, *data.rows))
     else:
         for index, table in enumerate([data] if readable is None else readable):
             print(end="\n" if index else "")
-            (_print_markdown if form is Format.MARKDOWN else _print_plain)(table)
+            if form is Format.TABLE:
+                _print_plain(table, piped_width=PAGE_WIDTH if readable else UNBOUNDED_WIDTH)
+            else:
+                print(table.markdown() if form is Format.MARKDOWN else table.latex())
 
 
 def show_json(value: Any) -> None:
@@ -74,7 +61,9 @@ def _finite(value: Any) -> Any:
 
 
 def _json_default(value: Any) -> Any:
-    return float(value) if hasattr(value, "__float__") else str(value)
+    if hasattr(value, "__float__"):  # SQL sums integers into decimals
+        return int(value) if value == int(value) else float(value)
+    return str(value)
 
 
 def _csv_cell(value: Any) -> Any:
@@ -84,44 +73,20 @@ def _csv_cell(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and re.match(r"[=+\-@\t\r]", value) else value
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
-    return "" if value is None else printable(str(value))
-
-
-def _is_numeric(table: Table, column: int) -> bool:
-    cells = [text for row in table.rows if (text := _cell(row[column]))]
-    return bool(cells) and all(re.fullmatch(r"[-+>]?[\d.,/e+-]+%?", text) for text in cells)
-
-
-def _print_plain(table: Table) -> None:
-    console = Console(width=None if sys.stdout.isatty() else PIPED_WIDTH)
-    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, name in enumerate(table.columns):
-        numeric = _is_numeric(table, index)
-        grid.add_column(
-            Text(printable(name)), justify="right" if numeric else "left", overflow="fold"
-        )
-    for row in table.rows:
-        grid.add_row(*(Text(_cell(value)) for value in row))
-    if table.title:
-        console.print(Text(printable(table.title), style="bold"))
-    console.print(grid)
-    for note in table.notes:
-        console.print(Text(printable(note), style="dim"))
-
-
-def _markdown(text: str) -> str:
-    return re.sub(r"([\\|*`<\[]|(?<!\w)_|_(?!\w)|&(?=#?\w+;))", r"\\\1", text).replace("\n", "<br>")
-
-
-def _print_markdown(table: Table) -> None:
-    if table.title:
-        print(f"**{_markdown(table.title)}**\n")
-    rule = ["--:" if _is_numeric(table, index) else "---" for index in range(len(table.columns))]
-    lines = [[_markdown(_cell(value)) for value in row] for row in (table.columns, *table.rows)]
-    for line in (lines[0], rule, *lines[1:]):
-        print(f"| {' | '.join(line)} |")
-    if table.notes:
-        print("", *(f"- {_markdown(note)}" for note in table.notes), sep="\n")
+def _print_plain(table: Table, piped_width: int) -> None:
+    sized = sys.stdout.isatty() or "COLUMNS" in os.environ
+    console = Console(width=None if sized else piped_width)
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
+    header, *rows = table.text_rows()
+    for name, numeric in zip(header, table.numeric_columns(), strict=True):
+        grid.add_column(Text(name), justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*map(Text, row))
+    with console.capture() as capture:
+        if table.title:
+            console.print(Text(printable(table.title), style="bold"))
+        console.print(grid)
+        for note in table.notes:
+            console.print(Text(printable(note), style="dim"))
+    text = "\n".join(line.rstrip() for line in capture.get().splitlines())
+    print(text.encode(console.encoding, "replace").decode(console.encoding))

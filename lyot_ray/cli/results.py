@@ -1,13 +1,113 @@
-def compare():
-    pass
+"""`lyot compare`, `lyot query` and `lyot report`: the commands that only read the store."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lyot_ray.analysis.tables import Table
+from lyot_ray.cli.options import DEFAULT_RESULTS, Endpoint, Form, Results
+from lyot_ray.cli.output import Format, show
+from lyot_ray.records import InputError
+
+if TYPE_CHECKING:
+    from lyot_ray.analysis.compare import Question
+    from lyot_ray.store.folder import SweepFolder
+
+OneSweep = Annotated[str | None, typer.Option(metavar="NAME", help="One sweep, and not all.")]
 
 
-def query():
-    pass
+class Measure(StrEnum):
+    TEST_ACC = "test_acc"
+    STEPS = "steps"
 
 
-def show_comparison(folders, form):
-    from lyot_ray.store.reading import read_runs
+def compare(
+    sweep: OneSweep = None,
+    at_step: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Compare on validation at this step.")
+    ] = None,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="KEY", help="A row per value of a config key.")
+    ] = None,
+    versus: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ARM", help="Give twice or more: the first arm against the others."),
+    ] = None,
+    on: Annotated[Measure, typer.Option(help="What --versus judges.")] = Measure.TEST_ACC,
+    paired: Annotated[bool, typer.Option("--paired", help="Pair --versus by seed.")] = False,
+    results: Results = DEFAULT_RESULTS,
+    endpoint: Endpoint = None,
+    form: Form = Format.TABLE,
+) -> None:
+    """Print the comparison table."""
+    from lyot_ray.analysis.compare import Question
+    from lyot_ray.analysis.questions import Comparison
 
-    for r in read_runs(folders[0]):
-        print(r.arm, r.seed, r.status, r.reason, r.steps, r.test_acc, r.train_seconds)
+    folders = _sweeps(results, endpoint, sweep)
+    first, *others = list(dict.fromkeys(versus or ())) or [""]
+    if versus and not others:
+        raise InputError("--versus needs two different arms: --versus A --versus B")
+    if not versus and (paired or on is not Measure.TEST_ACC):
+        raise InputError("--on and --paired go with --versus")
+    if versus and len(folders) > 1:
+        raise InputError("--versus judges the arms of one sweep: name it with --sweep")
+    pairs = [
+        Comparison(a=first, b=other, on=on.value, test="paired" if paired else "unpaired")
+        for other in others
+    ]
+    show_comparison(folders, form, Question(at_step, by or (), pairs))
+
+
+def show_comparison(
+    folders: Sequence["SweepFolder"], form: Format, question: "Question | None" = None
+) -> None:
+    from lyot_ray.analysis.compare import Question, SweepComparison
+
+    found = [each for folder in folders for each in SweepComparison.of(folder, question or Question())]
+    if form in (Format.JSON, Format.CSV):
+        show(Table.of([record for each in found for record in each.records()]), form)
+    else:
+        show(Table((), ()), form, [table for each in found for table in each.tables().values()])
+
+
+def query(
+    sql: Annotated[str, typer.Argument(help="One SELECT over runs, metrics and predictions.")],
+    sweep: OneSweep = None,
+    results: Results = DEFAULT_RESULTS,
+    endpoint: Endpoint = None,
+    form: Form = Format.TABLE,
+) -> None:
+    """Run SQL on the store."""
+    from lyot_ray.store import query as store
+
+    found = store.query(_sweeps(results, endpoint, sweep), sql)
+    names: list[str] = []
+    for name in found.column_names:  # a join repeats names, and JSON would keep only one
+        while name in names:
+            name += "_"
+        names.append(name)
+    rows = list(zip(*(column.to_pylist() for column in found.columns), strict=True))
+    show(Table(names, rows), form)
+
+
+def report(
+    sweep: Annotated[str, typer.Option(metavar="NAME", help="The sweep to report on.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files go.")],
+    results: Results = DEFAULT_RESULTS,
+    endpoint: Endpoint = None,
+) -> None:
+    """Write an HTML page, PDF figures and LaTeX tables."""
+    (folder,) = _sweeps(results, endpoint, sweep)
+    from lyot_ray.analysis.report import write_report
+
+    print(write_report(folder, out))
+
+
+def _sweeps(results: str, endpoint: str | None, name: str | None) -> list["SweepFolder"]:
+    from lyot_ray.store.location import Location
+    from lyot_ray.store.reading import find_sweeps
+
+    return find_sweeps(Location.parse(results, endpoint), name)

@@ -14,7 +14,8 @@ from lyot_ray.cli.options import (
     Results,
     parse_overrides,
 )
-from lyot_ray.cli.output import Format, Table, say, show
+from lyot_ray.cli.output import Format, say, show
+from lyot_ray.analysis.tables import Table
 from lyot_ray.records import InputError
 
 if TYPE_CHECKING:
@@ -52,11 +53,12 @@ def tune(
     """Run or continue a sweep, then print its table."""
     from dataclasses import replace
 
+    from lyot_ray.analysis.labels import run_label
     from lyot_ray.cli.live import ProgressView
     from lyot_ray.cli.results import show_comparison
     from lyot_ray.store.folder import SweepFolder
     from lyot_ray.store.location import Location
-    from lyot_ray.sweep.plan import Choices, run_label
+    from lyot_ray.sweep.plan import Choices
     from lyot_ray.sweep.runtime import Runtime, choose_address
     from lyot_ray.sweep.space import find_space, load_space
     from lyot_ray.sweep.sweep import Sweep
@@ -66,9 +68,10 @@ def tune(
     choices = Choices(arm or (), seeds, parse_overrides(overrides), early_stop=not no_early_stop)
     location.check_usable()
     patient = replace(location, patience=S3_PATIENCE_SECONDS)
-    folder = SweepFolder(patient, file.stem if name is None else name)
+    loaded = load_space(file)
+    folder = SweepFolder(patient, (loaded.name or file.stem) if name is None else name)
     with ProgressView() as view:
-        sweep = Sweep(load_space(file), folder, profile, choices, runtime, view)
+        sweep = Sweep(loaded, folder, profile, choices, runtime, view)
         if dry_run:
             return _show_preview(sweep.preview(), folder.name, form)
         ending = sweep.run()
@@ -98,12 +101,12 @@ def _show_preview(runs: Sequence[tuple["PlannedRun", str]], sweep: str, form: Fo
         for run, action in runs
     ]
     lines = [
-        (r.run_id, config_label(r), r.seed, f"{r.curriculum} {r.loss}", staging_label(r), action)
+        (config_label(r), r.seed, f"{r.curriculum} {r.loss}", staging_label(r), action)
         for r, action in ((run.row, action) for run, action in runs)
     ]
     profiles = ", ".join({run.row.profile: None for run, _ in runs})
     title = f"{sweep}: {len(runs)} run(s)" + (f", {profiles} profile" if runs else "")
-    readable = Table(("run", "arm", "seed", "method", "staging", "action"), lines, title)
+    readable = Table(("arm", "seed", "method", "staging", "action"), lines, title)
     show(Table.of(records), form, [readable])
     if runs and all(run.gate.skip for run, _ in runs):
         raise InputError(f"no run is left to train: {runs[0][0].gate.skip}")

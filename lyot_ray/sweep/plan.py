@@ -33,10 +33,6 @@ class PlannedRun:
     row: RunRow
     gate: GateCheck
 
-    @property
-    def label(self) -> str:
-        return run_label(self.row)
-
     def is_due(self, stored: RunRow | None, early_stop: bool) -> bool:
         """Whether the run has training left to do, given its row in the store."""
         if self.gate.skip or (stored and stored.status == Status.SOLVED):
@@ -47,12 +43,6 @@ class PlannedRun:
         if stored.status in (Status.PRUNED, Status.STALLED):
             return has_budget and not early_stop
         return has_budget or stored.status != Status.EXHAUSTED
-
-
-def run_label(row: RunRow) -> str:
-    values = json.loads(row.varied).items()
-    varied = [f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in values]
-    return " ".join([row.arm, *varied, f"seed {row.seed}"])
 
 
 class Planner:

@@ -23,11 +23,13 @@ BUNDLED = (PACKAGE if (PACKAGE / "search_spaces").is_dir() else PACKAGE.parent) 
 class SearchSpace:
     """Named arms over shared settings. Any value may be one of Ray Tune's grids or samplers.
 
+    `name` is the sweep's, where the file's won't do.
     `seeds` is a count or a list. `samples` is how often samplers are drawn, or how many points a
     `searcher` proposes. `scheduler` replaces the default pruning rule with another of Tune's.
     `comparisons` are the verdicts that the sweep's table gives.
     """
 
+    name: str | None = None
     base: Settings = field(default_factory=dict)
     arms: Mapping[str, Settings] = field(default_factory=lambda: {"default": {}})
     seeds: int | Sequence[int] = 1

@@ -9,15 +9,12 @@ from pydantic import Field, field_validator, model_validator
 from lyot_ray.curricula.batch import prompt_length
 from lyot_ray.curricula.curriculum import Curriculum, Layout, Ring
 from lyot_ray.model.config import ModelConfig
-from lyot_ray.records import Config
+from lyot_ray.records import NOT_IDENTITY, Config
 from lyot_ray.tasks.families import Family, Star
 from lyot_ray.tasks.vocabulary import Vocabulary
 from lyot_ray.training.objectives import CrossEntropy, Loss
 from lyot_ray.training.optimizers import AdamW, Muon, Optimizer
 from lyot_ray.training.staging import Revisit, Staging
-
-NOT_IDENTITY = frozenset({"max_epochs", "stall", "logging", "hardware", "workers"})
-"""Keys that decide how long and where a run trains, but not what it computes."""
 
 
 class DataConfig(Config):

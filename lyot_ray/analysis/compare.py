@@ -1,0 +1,209 @@
+"""The comparison of a sweep's arms: as records for programs, and as tables for people."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from lyot_ray.analysis import card
+from lyot_ray.analysis.groups import Group, final_readings, group_runs, readings_at
+from lyot_ray.analysis.labels import is_identity, setting_text, staging_label
+from lyot_ray.analysis.levels import level_warning
+from lyot_ray.analysis.questions import Comparison, load_comparisons
+from lyot_ray.analysis.tables import Table
+from lyot_ray.analysis.verdicts import Verdict, judge
+from lyot_ray.records import InputError, Status
+from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.reading import current_runs
+
+SEEDS_A_TABLE = 9
+PLAIN_ENDINGS = (Status.SOLVED, Status.EXHAUSTED, Status.RUNNING)
+SHOWN_APART = {"curriculum", "loss", "staging", "staging.metric", "staging.threshold"}
+
+
+@dataclass(frozen=True)
+class Question:
+    """`at_step` reads validation at equal steps. `versus` replaces the sweep's own comparisons."""
+
+    at_step: int | None = None
+    by: Sequence[str] = ()
+    versus: Sequence[Comparison] = ()
+
+
+@dataclass(frozen=True)
+class SweepComparison:
+    sweep: str
+    profile: str
+    question: Question
+    groups: Sequence[Group]
+    verdicts: Sequence[Verdict]
+
+    @classmethod
+    def of(cls, folder: SweepFolder, question: Question) -> list[Self]:
+        """One for each profile in the sweep, since no table mixes two."""
+        runs = current_runs(folder)
+        if not runs:
+            raise InputError(f"the sweep {folder.name!r} has no runs yet")
+        step = question.at_step
+        readings = final_readings(runs) if step is None else readings_at(folder, runs, step)
+        planned = list(question.versus) or ([] if question.by else load_comparisons(folder))
+        found = []
+        for profile in sorted({run.profile for run in runs}):
+            groups = group_runs([r for r in runs if r.profile == profile], readings, question.by)
+            labels = {group.label for group in groups}
+            ready = [c for c in planned if question.versus or {c.a, c.b} <= labels]
+            found.append(cls(folder.name, profile, question, groups, judge(groups, ready, len(planned))))
+        return found
+
+    def records(self) -> list[dict[str, Any]]:
+        return [self._record(group) for group in self.groups]
+
+    def tables(self) -> dict[str, Table]:
+        tables = {"results": self._results()}
+        seeds = sorted({run.seed for group in self.groups for run in group.runs})
+        for start in range(0, len(seeds) if len(seeds) > 1 else 0, SEEDS_A_TABLE):
+            tables[f"seeds{start or ''}"] = self._seeds(seeds[start : start + SEEDS_A_TABLE])
+        if not self.question.by:
+            tables["settings"] = self._settings()
+        tables |= {"verdicts": self._verdicts(), "stops": self._stops()}
+        return {name: table.without_empty_columns() for name, table in tables.items() if table.rows}
+
+    @property
+    def _measure(self) -> str:
+        return "test_acc" if self.question.at_step is None else "eval_acc"
+
+    @property
+    def _row_name(self) -> str:
+        return ", ".join(self.question.by) or "arm"
+
+    def _title(self, subject: str) -> str:
+        return f"{subject}: {self.sweep}, {self.profile} profile"
+
+    def _card(self, group: Group) -> float | None:
+        return None if self.question.by else card.published_accuracy(group.runs[0].arm, group.settings)
+
+    def _record(self, group: Group) -> dict[str, Any]:
+        pooled, (low, high) = bool(self.question.by), group.interval or (None, None)
+        return {
+            "sweep": self.sweep,
+            "profile": self.profile,
+            "arm": group.label if pooled else group.runs[0].arm,
+            "config_id": None if pooled else group.runs[0].config_id,
+            **{key: group.settings.get(key) for key in ("curriculum", "loss", "staging")},
+            "gate": group.settings.get("staging.metric"),
+            "threshold": group.settings.get("staging.threshold"),
+            "seeds": len({run.seed for run in group.runs}),
+            "solved": group.endings[Status.SOLVED] / len(group.runs),
+            "at_step": self.question.at_step,
+            self._measure: group.accuracy,
+            "low": low,
+            "high": high,
+            "interval_covers": "seeds" if len(group.by_seed) > 1 else "graphs",
+            "by_seed": group.by_seed,
+            "steps_to_solve": group.median_steps,
+            "card_acc": self._card(group),
+            "endings": dict(group.endings),
+            "stops": [
+                {"seed": run.seed, "status": run.status, "step": run.steps, "reason": run.reason}
+                for run in group.runs
+            ],
+            "warning": level_warning(group),
+            "verdicts": [asdict(v) for v in self.verdicts if v.a == group.label],
+        }
+
+    def _results(self) -> Table:
+        lines = []
+        for group in self.groups:
+            longest, endings = max(run.steps for run in group.runs), group.endings
+            unsolved = f">{longest:,}" if longest else None
+            others = (f"{n} {status}" for status, n in endings.items() if status != Status.SOLVED)
+            lines.append(
+                {
+                    self._row_name: group.label,
+                    "solved": f"{endings[Status.SOLVED]}/{len(group.runs)}",
+                    self._measure.replace("_", " "): _share(group.accuracy),
+                    "95% interval": "-".join(f"{end:.3f}" for end in group.interval or ()),
+                    "steps": f"{group.median_steps:,}" if group.median_steps else unsolved,
+                    "card": _share(self._card(group)),
+                    "other runs": ", ".join(others),
+                }
+            )
+        step = self.question.at_step
+        subject = "Test accuracy" if step is None else f"Validation accuracy at step {step:,}"
+        return Table.of(lines, self._title(subject), self._notes())
+
+    def _notes(self) -> list[str]:
+        notes = ["Chance is 0.5. steps: the median to solve, with unsolved runs censored."]
+        notes += self._model_note()
+        if any(self._card(group) is not None for group in self.groups):
+            notes.append(card.NOTE)
+        if any(len(group.by_seed) == 1 for group in self.groups):
+            graphs = "test" if self.question.at_step is None else "validation"
+            notes.append(f"With one seed, an interval covers only the {graphs} graphs, not seeds.")
+        if self.question.at_step is not None:
+            notes.append("A solved run keeps its last value. Others that ended sooner have none.")
+        if self.question.by:
+            notes.append("A row pools every config with its values, so other settings vary too.")
+        if len(budgets := {b for group in self.groups for b in group.budgets}) > 1:
+            notes.append(f"Budgets differ: {min(budgets):,} to {max(budgets):,} steps.")
+        levels = defaultdict(list)
+        for group in self.groups:
+            levels[level_warning(group)].append(group.label)
+        return notes + [f"{level}: {', '.join(arms)}." for level, arms in levels.items() if level]
+
+    def _model_note(self) -> list[str]:
+        trained = [run for group in self.groups for run in group.runs if run.parameters]
+        if not trained:
+            return []
+        warmups = [run.warmup_steps for run in trained]
+        warmup = f", after a copying warm-up of {_span(warmups)} steps" if any(warmups) else ""
+        return [f"{_span([run.parameters or 0 for run in trained])} parameters{warmup}."]
+
+    def _seeds(self, seeds: Sequence[int]) -> Table:
+        rows = [[g.label, *(_share(g.by_seed.get(seed)) for seed in seeds)] for g in self.groups]
+        return Table([self._row_name, *map(str, seeds)], rows, self._title("By seed"))
+
+    def _settings(self) -> Table:
+        uses: dict[str, Counter[str]] = defaultdict(Counter)
+        for group in self.groups:
+            for key, value in group.settings.items():
+                if key not in SHOWN_APART and key != "staging.epochs_per_stage" and is_identity(key):
+                    uses[key][setting_text(value)] += 1
+        # A value that most rows have goes without saying.
+        unusual = {k: {v for v, n in c.items() if 2 * n <= c.total()} for k, c in uses.items()}
+        rows = []
+        for group in self.groups:
+            run, texts = group.runs[0], ((k, setting_text(v)) for k, v in group.settings.items())
+            own = " ".join(f"{key}={text}" for key, text in texts if text in unusual.get(key, ()))
+            rows.append((group.label, f"{run.curriculum} {run.loss}", staging_label(run), own))
+        return Table(("arm", "method", "staging", "unlike the rest"), rows, self._title("Settings"))
+
+    def _verdicts(self) -> Table:
+        rows = []
+        for v in self.verdicts:
+            on_steps = v.on == "steps"
+            gap = None if v.difference is None else f"{v.difference:+.{0 if on_steps else 3}f}"
+            rows.append((v.a, v.b, "steps" if on_steps else "acc", gap, f"{v.p:.3f}", v.verdict))
+        tests = " and ".join(sorted({v.test for v in self.verdicts}))
+        notes = [f"p: {tests} permutation test across seeds, after Holm's correction."]
+        if any(v.on == "steps" for v in self.verdicts):
+            notes.append("On steps, fewer is better, and an unsolved run counts as the budget.")
+        notes += dict.fromkeys(warning for v in self.verdicts for warning in v.warnings)
+        return Table(("a", "b", "on", "a - b", "p", "a is"), rows, self._title("Verdicts"), notes)
+
+    def _stops(self) -> Table:
+        rows = [
+            (group.label, run.seed, run.status, f"{run.steps:,}", run.reason)
+            for group in self.groups
+            for run in group.runs
+            if run.status not in PLAIN_ENDINGS
+        ]
+        return Table((self._row_name, "seed", "status", "step", "why"), rows, self._title("Stopped"))
+
+
+def _share(value: float | None) -> str | None:
+    return None if value is None else f"{value:.3f}"
+
+
+def _span(values: Sequence[int]) -> str:
+    return f"{min(values):,}" + (f" to {max(values):,}" if max(values) > min(values) else "")

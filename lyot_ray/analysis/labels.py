@@ -1,0 +1,48 @@
+"""Short names for runs and their settings."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from lyot_ray.records import NOT_IDENTITY
+from lyot_ray.store.schema import RunRow
+
+
+def setting_text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        options = ", ".join(f"{k}={setting_text(v)}" for k, v in value.items() if k != "name")
+        return f"{value.get('name', '')}({options})" if options else str(value.get("name", ""))
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def config_label(row: RunRow) -> str:
+    """The arm, with whatever a grid or a sampler chose."""
+    varied = (f"{key}={setting_text(value)}" for key, value in json.loads(row.varied).items())
+    return " ".join([row.arm, *varied])
+
+
+def run_label(row: RunRow) -> str:
+    return f"{config_label(row)} seed {row.seed}"
+
+
+def staging_label(row: RunRow) -> str:
+    if row.gate:
+        return f"{row.staging} {row.gate} {row.threshold:g}"
+    pace = json.loads(row.config)["staging"].get("epochs_per_stage")
+    return f"{row.staging} {pace}" if pace else row.staging
+
+
+def flat_settings(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Values by dotted key. A variant's name stands under the key that chooses it."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            flat |= flat_settings(value, f"{prefix}{key}.")
+        else:
+            flat[prefix[:-1] if key == "name" else f"{prefix}{key}"] = value
+    return flat
+
+
+def is_identity(key: str) -> bool:
+    """Whether a dotted key tells one config from another."""
+    return key != "seed" and key.partition(".")[0] not in NOT_IDENTITY

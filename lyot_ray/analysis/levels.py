@@ -1,0 +1,36 @@
+"""Accuracies that are easy to misread, since a model can sit at them without doing the task."""
+
+import math
+
+from lyot_ray.analysis.groups import Group
+
+CHANCE, CEILING = 0.5, 1.0
+NEAR_CEILING = 0.005
+STANDARD_ERRORS = 2.5
+
+
+def one_arm_level(group: Group) -> float | None:
+    """A model that follows one arm finds the target on it, or else guesses."""
+    arms = group.settings.get("task.arms") if group.settings.get("task") == "star" else None
+    return 0.5 + 0.5 / arms if arms and arms > 1 else None
+
+
+def level_warning(group: Group) -> str | None:
+    """What the group's accuracy sits at, within the noise of one run's graphs."""
+    accuracy = group.accuracy
+    if accuracy is None:
+        return None
+    noise = min(STANDARD_ERRORS * 0.5 / math.sqrt(max(group.scored[0].tasks, 1)), 0.08)
+
+    def all_near(level: float) -> bool:
+        return all(abs(value - level) <= 1.5 * noise for value in group.by_seed.values())
+
+    if accuracy >= CEILING - NEAR_CEILING:
+        return "At the ceiling of 1, where accuracy can't rank arms"
+    if all_near(CHANCE):
+        return "At chance, 0.5"
+    if accuracy < CHANCE and min(reading.no_candidate for reading in group.scored) > noise:
+        return "Below chance, as the model often names neither candidate"
+    if (level := one_arm_level(group)) and all_near(level):
+        return f"At {level:.3g}, which following a single arm scores"
+    return None
