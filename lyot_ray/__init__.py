@@ -10,6 +10,8 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from lyot_ray.analysis.questions import Comparison as Comparison
+    from lyot_ray.api import load as load
+    from lyot_ray.api import train as train
     from lyot_ray.curricula.curriculum import Curriculum as Curriculum
     from lyot_ray.records import InputError as InputError
     from lyot_ray.sweep.space import SearchSpace as SearchSpace
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
     from lyot_ray.tasks.families import Family as Family
     from lyot_ray.tasks.families import Size as Size
     from lyot_ray.tasks.families import Star as Star
+    from lyot_ray.tasks.from_files import Files as Files
+    from lyot_ray.tasks.random_graphs import Dag as Dag
+    from lyot_ray.tasks.random_graphs import Tree as Tree
     from lyot_ray.training.objectives import Loss as Loss
     from lyot_ray.training.staging import Clock as Clock
     from lyot_ray.training.staging import Revisit as Revisit
@@ -25,10 +30,13 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "analysis.questions": ["Comparison"],
+    "api": ["load", "train"],
     "curricula.curriculum": ["Curriculum"],
     "records": ["InputError"],
     "sweep.space": ["SearchSpace"],
     "tasks.families": ["Chain", "Family", "Size", "Star"],
+    "tasks.from_files": ["Files"],
+    "tasks.random_graphs": ["Dag", "Tree"],
     "training.objectives": ["Loss"],
     "training.staging": ["Clock", "Revisit", "Staging", "Threshold"],
 }

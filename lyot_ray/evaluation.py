@@ -1,5 +1,8 @@
-"""Scores a model on held-out tasks: every stage and the answer, from one pass."""
+"""Scores a model on held-out tasks: every stage and the answer, from one pass where it can."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -20,6 +23,48 @@ COVERAGE_SHARE = 0.4
 ROWS_AT_ONCE = 256
 
 
+@contextmanager
+def scoring(gpt2: GPT2LMHeadModel) -> Iterator[None]:
+    """No dropout and no gradients."""
+    was_training = gpt2.training
+    try:
+        with torch.inference_mode():
+            gpt2.eval()
+            yield
+    finally:
+        gpt2.train(was_training)
+
+
+def in_parts(inputs: Inputs, compute: Callable[[Inputs], Tensor]) -> Tensor:
+    starts = range(0, len(inputs), ROWS_AT_ONCE)
+    return torch.cat([compute(inputs[start : start + ROWS_AT_ONCE]) for start in starts])
+
+
+def readout_probabilities(gpt2: GPT2LMHeadModel, inputs: Inputs) -> Tensor:
+    """[row, readout, token]"""
+    states = in_parts(inputs, lambda part: part.read(tuned_states(gpt2, part)))
+    probabilities: Tensor = gpt2.lm_head(states).softmax(dim=-1)
+    return probabilities
+
+
+def decoded_answers(gpt2: GPT2LMHeadModel, inputs: Inputs, marker: int, most_steps: int) -> Tensor:
+    """[row, token]: what follows the model's own greedy steps and its own `marker`.
+
+    A row that hasn't written the marker after `most_steps` steps is given it.
+    """
+    tail = inputs.tail[:, :1]
+    for slot in range(most_steps + 2):
+        ended = (tail == marker).cumsum(dim=1) > 0
+        readout = (~ended).sum(dim=1, keepdim=True).clamp(max=slot)
+        so_far = replace(inputs, tail=tail, readout=readout, passes=((0, slot + 1),))
+        probabilities = readout_probabilities(gpt2, so_far)[:, 0]
+        if ended[:, -1].all():
+            break
+        written = probabilities.argmax(dim=1, keepdim=True)
+        tail = torch.cat([tail, written.fill_(marker) if slot == most_steps else written], dim=1)
+    return probabilities
+
+
 class Exam:
     """A fixed set of tasks, encoded once and kept on the model's device."""
 
@@ -31,23 +76,21 @@ class Exam:
         rng: np.random.Generator,
         device: torch.device | str = "cpu",
     ) -> None:
-        self.tasks, self.layout = tasks, layout
-        self.batch = curriculum.encode(tasks, layout.last_stage, layout, rng)
-        self.inputs = Inputs.of(self.batch, device)
+        self.tasks, self.curriculum, self.layout = tasks, curriculum, layout
+        batches = curriculum.exam(tasks, layout, rng)
+        self.inputs = [Inputs.of(batch, device) for batch in batches]
+        self.labels = np.concatenate([batch.label for batch in batches], axis=1)
         deepest = int(layout.final_stages(tasks).max())
         self.bounds = [stage_bounds(tasks, stage, curriculum, layout) for stage in range(deepest)]
 
     def probabilities(self, gpt2: GPT2LMHeadModel) -> Floats:
-        """[task, stage, token], without dropout."""
-        was_training = gpt2.training
-        gpt2.eval()
-        parts: list[Tensor] = []
-        with torch.inference_mode():
-            for start in range(0, len(self.inputs), ROWS_AT_ONCE):
-                inputs = self.inputs[start : start + ROWS_AT_ONCE]
-                parts.append(gpt2.lm_head(inputs.read(tuned_states(gpt2, inputs))).softmax(dim=-1))
-        gpt2.train(was_training)
-        return torch.cat(parts).cpu().numpy()
+        """[task, stage, token]"""
+        with scoring(gpt2):
+            found = torch.cat([readout_probabilities(gpt2, each) for each in self.inputs], dim=1)
+            if self.curriculum.decodes_freely:
+                marker, most_steps = self.layout.vocabulary["[A]"], self.layout.last_stage
+                found[:, -1] = decoded_answers(gpt2, self.inputs[0], marker, most_steps)
+        return found.cpu().numpy()
 
     def answer_scores(self, probabilities: Floats, split: str) -> dict[str, Score]:
         top = probabilities[:, -1].argmax(axis=1)
@@ -57,7 +100,20 @@ class Exam:
             f"{split}/no_candidate": Score(float((~right & ~wrong).mean()), len(top)),
         }
 
-    def stage_hits(self, probabilities: Floats, stage: int) -> dict[str, Bools]:
+    def scores(self, probabilities: Floats) -> dict[str, Score]:
+        """`eval/*` for the full task, and `stageN/*` for each stage before the last."""
+        scores = self.answer_scores(probabilities, "eval")
+        for stage, bounds in enumerate(self.bounds):
+            for metric, hits in self._stage_hits(probabilities, stage).items():
+                bound = bounds[metric]
+                score = Score(float(hits.mean()), len(hits), bound.chance, bound.ceiling)
+                scores[f"stage{stage}/{metric}"] = score
+        if self.bounds:
+            covered = fmean(scores[f"stage{s}/coverage"].value for s in range(len(self.bounds)))
+            scores["eval/coverage"] = Score(covered, len(self.tasks), 0.0, 1.0)
+        return scores
+
+    def _stage_hits(self, probabilities: Floats, stage: int) -> dict[str, Bools]:
         """Which tasks count under each gate metric, among those deep enough to have the stage."""
         asked = self.layout.final_stages(self.tasks) > stage
         spread = probabilities[asked, stage]
@@ -66,20 +122,7 @@ class Exam:
         top = spread.argmax(axis=1)
         enough = spread >= COVERAGE_SHARE / ring.sum(axis=1, keepdims=True)
         return {
-            "acc": top == self.batch.label[asked, stage],
+            "acc": top == self.labels[asked, stage],
             "set_acc": ring[np.arange(len(top)), top],
             "coverage": np.asarray((enough | ~ring).all(axis=1)),
         }
-
-    def scores(self, probabilities: Floats) -> dict[str, Score]:
-        """`eval/*` for the full task, and `stageN/*` for each stage before the last."""
-        scores = self.answer_scores(probabilities, "eval")
-        for stage, bounds in enumerate(self.bounds):
-            for metric, hits in self.stage_hits(probabilities, stage).items():
-                bound = bounds[metric]
-                score = Score(float(hits.mean()), len(hits), bound.chance, bound.ceiling)
-                scores[f"stage{stage}/{metric}"] = score
-        if self.bounds:
-            covered = fmean(scores[f"stage{s}/coverage"].value for s in range(len(self.bounds)))
-            scores["eval/coverage"] = Score(covered, len(self.tasks), 0.0, 1.0)
-        return scores

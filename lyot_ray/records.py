@@ -15,8 +15,13 @@ from pydantic import (
     model_validator,
 )
 
+from lyot_ray.fingerprint import source_fingerprint
+
 NOT_IDENTITY = frozenset({"max_epochs", "stall", "logging", "hardware", "workers"})
 """Config keys that decide how long and where a run trains, but not what it computes."""
+
+SOURCE = "source"
+"""Where settings show the hash of a user's code or files. It is worked out, never given."""
 
 
 class InputError(ValueError):
@@ -36,10 +41,16 @@ class Config(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    paths: ClassVar[tuple[str, ...]] = ()
+    """The options that name files. What they hold identifies a run, and not where they are."""
+
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
+        if not isinstance(values, dict):
+            return values
+        values = {key: value for key, value in values.items() if key != SOURCE}
+        for key in values:
             if key not in cls.model_fields:
                 raise unknown("key", str(key), cls.model_fields)
         return values
@@ -52,14 +63,32 @@ class Config(BaseModel):
             raise ValueError("expected a number")
         return value
 
+    def parts(self) -> list["Config"]:
+        """This config, and all those within it."""
+        inner = (value for _, value in self if isinstance(value, Config))
+        return [self, *(part for each in inner for part in each.parts())]
+
     def is_built_in(self) -> bool:
-        """Whether this package defines the config and all of its parts."""
-        parts = [value for _, value in self if isinstance(value, Config)]
-        return _is_ours(type(self)) and all(part.is_built_in() for part in parts)
+        return all(_is_ours(type(part)) for part in self.parts())
+
+    def files(self) -> list[str]:
+        named = (getattr(part, option) for part in self.parts() for option in part.paths)
+        return [path for path in named if path]
+
+    def source(self) -> str | None:
+        """A hash of the user's code or files behind this config, if there are any."""
+        return None if _is_ours(type(self)) else source_fingerprint(type(self))
 
     def settings(self) -> dict[str, Any]:
         """Plain data from which `model_validate` rebuilds this config."""
-        return {key: _plain(value) for key, value in self}
+        source = self.source()
+        return {key: _plain(value) for key, value in self} | ({SOURCE: source} if source else {})
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that a run's id hashes. A new option that defaults to None renames no run."""
+        inner = {key: value.identity() for key, value in self if isinstance(value, Config)}
+        settings = self.settings() | inner
+        return {k: v for k, v in settings.items() if v is not None and k not in self.paths}
 
 
 def _is_ours(kind: type) -> bool:
@@ -86,11 +115,19 @@ class Variant(Config):
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         if Variant in cls.__bases__:
             cls.choices = {}
+        elif "name" in cls.model_fields:
+            raise InputError(f'in {cls.__name__}, write `name = "..."` with no annotation')
         elif "name" in vars(cls):
             taken = cls.choices.get(cls.name)
             if taken is not None and _is_ours(taken):
                 raise InputError(f"{cls.__name__} can't take the built-in name {cls.name!r}")
             cls.choices[cls.name] = cls
+
+    @model_validator(mode="after")
+    def _has_its_own_name(self) -> Self:
+        if "name" not in vars(type(self)):
+            raise ValueError('its class needs a `name = "..."` of its own')
+        return self
 
     @model_validator(mode="wrap")
     @classmethod

@@ -52,7 +52,9 @@ class SweepComparison:
             groups = group_runs([r for r in runs if r.profile == profile], readings, question.by)
             labels = {group.label for group in groups}
             ready = [c for c in planned if question.versus or {c.a, c.b} <= labels]
-            found.append(cls(folder.name, profile, question, groups, judge(groups, ready, len(planned))))
+            found.append(
+                cls(folder.name, profile, question, groups, judge(groups, ready, len(planned)))
+            )
         return found
 
     def records(self) -> list[dict[str, Any]]:
@@ -80,7 +82,9 @@ class SweepComparison:
         return f"{subject}: {self.sweep}, {self.profile} profile"
 
     def _card(self, group: Group) -> float | None:
-        return None if self.question.by else card.published_accuracy(group.runs[0].arm, group.settings)
+        return (
+            None if self.question.by else card.published_accuracy(group.runs[0].arm, group.settings)
+        )
 
     def _record(self, group: Group) -> dict[str, Any]:
         pooled, (low, high) = bool(self.question.by), group.interval or (None, None)
@@ -167,7 +171,11 @@ class SweepComparison:
         uses: dict[str, Counter[str]] = defaultdict(Counter)
         for group in self.groups:
             for key, value in group.settings.items():
-                if key not in SHOWN_APART and key != "staging.epochs_per_stage" and is_identity(key):
+                if (
+                    key not in SHOWN_APART
+                    and key != "staging.epochs_per_stage"
+                    and is_identity(key)
+                ):
                     uses[key][setting_text(value)] += 1
         # A value that most rows have goes without saying.
         unusual = {k: {v for v, n in c.items() if 2 * n <= c.total()} for k, c in uses.items()}
@@ -198,7 +206,9 @@ class SweepComparison:
             for run in group.runs
             if run.status not in PLAIN_ENDINGS
         ]
-        return Table((self._row_name, "seed", "status", "step", "why"), rows, self._title("Stopped"))
+        return Table(
+            (self._row_name, "seed", "status", "step", "why"), rows, self._title("Stopped")
+        )
 
 
 def _share(value: float | None) -> str | None:

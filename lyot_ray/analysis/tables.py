@@ -41,7 +41,9 @@ class Table:
         cls, records: Sequence[dict[str, Any]], title: str | None = None, notes: Sequence[str] = ()
     ) -> Self:
         columns = list(dict.fromkeys(key for record in records for key in record))
-        return cls(columns, [[record.get(key) for key in columns] for record in records], title, notes)
+        return cls(
+            columns, [[record.get(key) for key in columns] for record in records], title, notes
+        )
 
     def without_empty_columns(self) -> Self:
         kept = [i for i in range(len(self.columns)) if any(cell_text(r[i]) for r in self.rows)]

@@ -58,7 +58,9 @@ def judge(groups: Sequence[Group], comparisons: Sequence[Comparison], family: in
             word = "too few seeds"
         else:
             word = "unresolved"
-        verdicts.append(Verdict(a.label, b.label, c.on, c.test, seeds, difference, p, word, _doubts(a, b)))
+        verdicts.append(
+            Verdict(a.label, b.label, c.on, c.test, seeds, difference, p, word, _doubts(a, b))
+        )
     return verdicts
 
 
@@ -78,7 +80,9 @@ def _steps_by_seed(group: Group, horizon: int) -> dict[int, float]:
     steps = defaultdict(list)
     for run in group.runs:
         if run.status in FINISHED:
-            steps[run.seed].append(min(run.steps, horizon) if run.status == Status.SOLVED else horizon)
+            steps[run.seed].append(
+                min(run.steps, horizon) if run.status == Status.SOLVED else horizon
+            )
     return {seed: fmean(each) for seed, each in steps.items()}
 
 
@@ -92,5 +96,7 @@ def _doubts(a: Group, b: Group) -> list[str]:
     if len(budgets := a.budgets | b.budgets) > 1:
         doubts.append(f"{pair} differ in budget: {min(budgets):,} to {max(budgets):,} steps.")
     if any(run.status in (Status.PRUNED, Status.STALLED) for run in (*a.runs, *b.runs)):
-        doubts.append(f"{pair} have runs that were stopped early; --at-step compares like with like.")
+        doubts.append(
+            f"{pair} have runs that were stopped early; --at-step compares like with like."
+        )
     return doubts

@@ -66,7 +66,9 @@ def show_comparison(
 ) -> None:
     from lyot_ray.analysis.compare import Question, SweepComparison
 
-    found = [each for folder in folders for each in SweepComparison.of(folder, question or Question())]
+    found = [
+        each for folder in folders for each in SweepComparison.of(folder, question or Question())
+    ]
     if form in (Format.JSON, Format.CSV):
         show(Table.of([record for each in found for record in each.records()]), form)
     else:

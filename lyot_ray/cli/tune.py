@@ -1,11 +1,14 @@
 """`lyot tune`."""
 
+import time
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lyot_ray.analysis.tables import Table
 from lyot_ray.cli.options import (
     DEFAULT_RESULTS,
     Endpoint,
@@ -15,7 +18,6 @@ from lyot_ray.cli.options import (
     parse_overrides,
 )
 from lyot_ray.cli.output import Format, say, show
-from lyot_ray.analysis.tables import Table
 from lyot_ray.records import InputError
 
 if TYPE_CHECKING:
@@ -51,10 +53,9 @@ def tune(
     form: Form = Format.TABLE,
 ) -> None:
     """Run or continue a sweep, then print its table."""
-    from dataclasses import replace
-
+    started = time.monotonic()
     from lyot_ray.analysis.labels import run_label
-    from lyot_ray.cli.live import ProgressView
+    from lyot_ray.cli.live import ProgressView, duration
     from lyot_ray.cli.results import show_comparison
     from lyot_ray.store.folder import SweepFolder
     from lyot_ray.store.location import Location
@@ -77,6 +78,11 @@ def tune(
         ending = sweep.run()
     if (folder.root / "runs").exists():
         show_comparison([folder], form)
+    if ending.busy_seconds > 0:
+        wall = time.monotonic() - started
+        say(
+            f"It took {duration(wall)}, with workers training {ending.busy_seconds / wall:.0%} of the time."
+        )
     if ending.interrupted:
         raise typer.Exit(130)
     if ending.failed:

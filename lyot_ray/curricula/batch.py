@@ -52,6 +52,29 @@ def prompts(tasks: Tasks, vocabulary: Vocabulary) -> tuple[Ints, Ints]:
     return tokens, padding
 
 
+def thinking_tokens(
+    tasks: Tasks, thoughts: Ints, slots: int, vocabulary: Vocabulary, feeds_back: bool = True
+) -> tuple[Ints, Ints, Ints, Bools]:
+    """A batch's first four fields: each prompt, that many thoughts, and `[A]` in the other slots."""
+    prompt, padding = prompts(tasks, vocabulary)
+    slot = np.arange(slots)
+    is_thought = (slot > 0) & (slot <= thoughts[:, None])
+    tail = np.where(is_thought, vocabulary["<|latent|>"], vocabulary["[A]"])
+    tail[:, 0] = prompt[:, -1]
+    return prompt[:, :-1], padding, tail, is_thought & feeds_back
+
+
+def answer_batch(
+    tasks: Tasks, thoughts: Ints, vocabulary: Vocabulary, feeds_back: bool = True
+) -> Batch:
+    """Asks only for the answer, after any number of thoughts."""
+    tokens = thinking_tokens(tasks, thoughts, thoughts.max() + 2, vocabulary, feeds_back)
+    label = tasks.target[:, None]
+    return Batch(
+        *tokens, thoughts[:, None] + 1, label, label[..., None] == np.arange(len(vocabulary))
+    )
+
+
 def spell_prompts(tasks: Tasks, vocabulary: Vocabulary) -> list[str]:
     """Each task's prompt as text, in the model card's notation."""
     words = np.array([vocabulary.spell(token) for token in range(len(vocabulary))])

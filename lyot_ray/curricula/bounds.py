@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from lyot_ray.curricula.curriculum import Curriculum, Layout
+from lyot_ray.records import InputError
 from lyot_ray.tasks.graphs import Tasks
 
 
@@ -21,16 +24,26 @@ def stage_bounds(
     tasks: Tasks, stage: int, curriculum: Curriculum, layout: Layout
 ) -> dict[str, Bounds]:
     """The bounds of the gate metrics at a stage before the last."""
+    if curriculum.shows_label:
+        return {"acc": ANSWER, "set_acc": ANSWER, "coverage": Bounds(0.0, 1.0)}
     tasks = tasks[layout.final_stages(tasks) > stage]
     nodes = tasks.nodes.sum(axis=1)
     ring = (tasks.distance == stage + 1).sum(axis=1)
-    valid = curriculum.valid_nodes(tasks, stage + 1).sum(axis=1)
+    allowed = np.asarray(curriculum.valid_nodes(tasks, stage + 1))
+    if allowed.shape != tasks.distance.shape or not allowed.any(axis=1).all():
+        raise InputError(
+            f"valid_nodes of the {curriculum.name} curriculum must return [task, node id] booleans "
+            f"with at least one node for each task, and at {stage + 1} hop(s) it doesn't"
+        )
+    valid = allowed.sum(axis=1)
     # Where only the target is right, copying one of the two candidates scores.
-    shown = (tasks.depth == stage + 1) & (valid == 1)
+    shown = (valid == 1) & allowed[np.arange(len(tasks)), tasks.target]
     guess = shown / 2 + ~shown / nodes
     forward = shown + ~shown / ring.clip(min=valid)
+    # A written step follows from the one before it, which narrows the choice beyond `valid`.
+    ceiling = 1.0 if curriculum.decodes_freely else float((1 / valid).mean())
     return {
-        "acc": Bounds(float(guess.mean()), float((1 / valid).mean()), float(forward.mean())),
+        "acc": Bounds(float(guess.mean()), ceiling, float(forward.mean())),
         "set_acc": Bounds(float((ring / nodes).mean()), 1.0),
         "coverage": Bounds(0.0, 1.0),
     }

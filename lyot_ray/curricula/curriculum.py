@@ -6,9 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from lyot_ray.curricula.batch import Batch, prompts
+from lyot_ray.curricula.batch import Batch, thinking_tokens
 from lyot_ray.records import Variant
-from lyot_ray.tasks.graphs import Bools, Ints, Tasks, pick
+from lyot_ray.tasks.graphs import Bools, Floats, Ints, Tasks, pick
 from lyot_ray.tasks.vocabulary import Vocabulary
 
 
@@ -29,10 +29,53 @@ class Layout:
         return stage * self.c_thought + 2
 
 
+@dataclass(frozen=True)
+class StageMix:
+    """A row trains at `stage`, or with probability `uniform_prob` at any stage up to it."""
+
+    stage: int
+    uniform_prob: float
+    in_expectation: bool
+
+    @property
+    def shares(self) -> Floats:
+        shares = np.full(self.stage + 1, self.uniform_prob / (self.stage + 1))
+        shares[self.stage] += 1 - self.uniform_prob
+        return shares
+
+    def draw(self, rows: int, rng: np.random.Generator) -> Ints:
+        return rng.choice(self.stage + 1, size=rows, p=self.shares)
+
+    def weights(self, rows: int, rng: np.random.Generator) -> Floats:
+        """[row, stage]"""
+        if self.in_expectation:
+            return np.tile(self.shares.astype(np.float32), (rows, 1))
+        return np.eye(self.stage + 1, dtype=np.float32)[self.draw(rows, rng)]
+
+
 class Curriculum(Variant):
+    """A new one needs only `valid_nodes`. The rest is for those that change the tokens too."""
+
+    shows_label: ClassVar[bool] = False
+    """Whether every stage has its label among the two candidates."""
+    decodes_freely: ClassVar[bool] = False
+    """Whether the model writes its own steps, as text, before it answers."""
+    feeds_back: ClassVar[bool] = True
+    """Whether a thought's input is a hidden state, and not just the token `<|latent|>`."""
+
     @abstractmethod
     def valid_nodes(self, tasks: Tasks, hops: int) -> Bools:
         """[task, node id]: the right answers at `hops` from the root."""
+
+    def lesson(
+        self, tasks: Tasks, mix: StageMix, layout: Layout, rng: np.random.Generator
+    ) -> tuple[Batch, Floats]:
+        """Rows to train on, and the weight of each readout."""
+        return self.encode(tasks, mix.stage, layout, rng), mix.weights(len(tasks), rng)
+
+    def exam(self, tasks: Tasks, layout: Layout, rng: np.random.Generator) -> list[Batch]:
+        """Batches whose readouts, side by side, are all the stages."""
+        return [self.encode(tasks, layout.last_stage, layout, rng)]
 
     def encode(self, tasks: Tasks, stage: int, layout: Layout, rng: np.random.Generator) -> Batch:
         """One batch for all stages up to `stage`. A row repeats its final stage beyond that."""
@@ -48,12 +91,9 @@ class Curriculum(Variant):
         valid[answers] = False
         valid[rows, :, tasks.target] |= answers
 
-        prompt, padding = prompts(tasks, vocabulary)
-        slot = np.arange(readout.max() + 1)
-        is_thought = (slot > 0) & (slot <= stages[:, -1:] * layout.c_thought)
-        tail = np.where(is_thought, vocabulary["<|latent|>"], vocabulary["[A]"])
-        tail[:, 0] = prompt[:, -1]
-        return Batch(prompt[:, :-1], padding, tail, is_thought, readout, pick(valid, rng), valid)
+        thoughts, slots = stages[:, -1] * layout.c_thought, readout.max() + 1
+        tokens = thinking_tokens(tasks, thoughts, slots, vocabulary, self.feeds_back)
+        return Batch(*tokens, readout, pick(valid, rng), valid)
 
 
 class Ring(Curriculum):

@@ -7,8 +7,11 @@ from transformers import DynamicCache, GPT2LMHeadModel
 from lyot_ray.model.inputs import Inputs
 
 
-def plain_states(gpt2: GPT2LMHeadModel, inputs: Inputs) -> Tensor:
-    """[row, slot, width]: the final hidden state of each slot of the tail."""
+def plain_states(gpt2: GPT2LMHeadModel, inputs: Inputs, thoughts: Tensor | None = None) -> Tensor:
+    """[row, slot, width]: the final hidden state of each slot of the tail.
+
+    Given `thoughts` of that shape, it feeds those back in place of its own states.
+    """
     body, context_length = gpt2.transformer, inputs.context.shape[1]
     positions, cache = inputs.positions(), DynamicCache(config=gpt2.config)
     states: list[Tensor] = []
@@ -18,7 +21,8 @@ def plain_states(gpt2: GPT2LMHeadModel, inputs: Inputs) -> Tensor:
             embedded = torch.cat([body.wte(inputs.context), embedded], dim=1)
         else:
             is_thought = inputs.is_thought[:, start:stop, None]
-            embedded = torch.where(is_thought, states[-1][:, -1:], embedded)
+            before = states[-1][:, -1:] if thoughts is None else thoughts[:, start - 1 : start]
+            embedded = torch.where(is_thought, before, embedded)
         seen = positions[:, : context_length + stop]
         output = body(
             inputs_embeds=embedded,

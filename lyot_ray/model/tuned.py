@@ -26,7 +26,9 @@ def tuned_states(
     positions = inputs.positions()
     memories = context_memories(body, inputs.context, positions[:, :context_length])
     layers = [_Layer(block, memory) for block, memory in zip(body.h, memories, strict=True)]
-    embedded, placed = body.wte(inputs.tail), body.wpe(positions[:, context_length:])
+    # A long but shallow row's filler may lie beyond the last position. Nothing reads it.
+    in_range = positions[:, context_length:].clamp(max=body.config.n_positions - 1)
+    embedded, placed = body.wte(inputs.tail), body.wpe(in_range)
     first_tracked = len(inputs.passes) - (backprop_passes or len(inputs.passes))
 
     states: list[Tensor] = []

@@ -161,6 +161,7 @@ class Driver(tune.Callback):
             folder=self.folder,
             row=run.row,
             space_file=None if run.config.is_built_in() else self.runtime.space_file.name,
+            shipped_files=self.runtime.shipped,
             workers=run.config.workers,
             resources=self.capacity.worker_resources(run.config),
             board_name=self.board_name,

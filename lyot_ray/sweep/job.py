@@ -18,6 +18,7 @@ class Job:
     folder: SweepFolder
     row: RunRow
     space_file: str | None
+    shipped_files: dict[str, str]
     workers: int
     resources: dict[str, float]
     board_name: str

@@ -1,6 +1,5 @@
 """From a search space to a checked list of runs, without Ray."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -8,8 +7,7 @@ from lyot_ray.records import InputError, Status
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep import variants
 from lyot_ray.sweep.space import SearchSpace
-from lyot_ray.tasks.graphs import Tasks
-from lyot_ray.training.checks import GateCheck, check_gate, checked_validation_tasks
+from lyot_ray.training.checks import Checker, GateCheck
 from lyot_ray.training.config import RunConfig
 from lyot_ray.training.profiles import Settings, resolve
 from lyot_ray.training.rows import new_row
@@ -51,7 +49,7 @@ class Planner:
         self.arms = space.chosen_arms(choices.arms)
         self.seeds = space.seed_list if choices.seeds is None else range(choices.seeds)
         self.notes: list[str] = []
-        self._tasks: dict[str, Tasks] = {}
+        self._checker = Checker()
         if any("seed" in layer for layer in (space.base, *self.arms.values(), choices.overrides)):
             raise InputError("seeds are an axis of their own: use --seeds, or the space's `seeds`")
 
@@ -81,7 +79,7 @@ class Planner:
             configs = [
                 resolve(self.profile, *layers, {"seed": s}) for s in dict.fromkeys(self.seeds)
             ]
-            gate = check_gate(configs[0], self._validation_tasks(configs[0]))
+            gate = self._checker.check(configs[0])
         except InputError as error:
             raise InputError(f"{error} (arm {arm})") from None
         if gate.warning and (note := f"{arm}: {gate.warning}") not in self.notes:
@@ -91,9 +89,3 @@ class Planner:
 
     def _layers(self, arm: str) -> tuple[list[dict[str, object]], dict[str, object]]:
         return variants.separate(self.space.base, self.arms[arm], self.choices.overrides)
-
-    def _validation_tasks(self, config: RunConfig) -> Tasks:
-        key = json.dumps([config.task.settings(), config.data.settings()])
-        if key not in self._tasks:
-            self._tasks[key] = checked_validation_tasks(config)
-        return self._tasks[key]

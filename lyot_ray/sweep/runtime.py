@@ -11,7 +11,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -24,7 +24,7 @@ from lyot_ray.records import InputError
 from lyot_ray.sweep import forkserver
 from lyot_ray.sweep.capacity import Capacity, Node
 from lyot_ray.sweep.mirror import worker_environment
-from lyot_ray.sweep.shipping import snapshot
+from lyot_ray.sweep.shipping import shipped_name, snapshot
 
 BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
 
@@ -81,6 +81,7 @@ class Runtime:
     address: str | None = None
     wait_seconds: float = 900.0
     verbose: bool = False
+    shipped: dict[str, str] = field(default_factory=dict, init=False)
     _python: str | None = field(default=None, init=False)
     _stack: ExitStack = field(default_factory=ExitStack, init=False)
 
@@ -99,8 +100,11 @@ class Runtime:
         live = [_node(node["Resources"]) for node in ray.nodes() if node["Alive"]]
         return capacity_with_autoscaler(live, cluster_file())
 
-    def prepare(self, *, on_gpu: bool) -> None:
-        """Start what can load while the driver does its own imports."""
+    def prepare(self, files: Collection[str], *, on_gpu: bool) -> None:
+        """Note the files that the runs read, and start what can load during the driver's imports."""
+        if self.address is not None and files:
+            self.close()  # a driver ships its files as it connects
+            self.shipped = {path: shipped_name(path) for path in files}
         # CUDA doesn't survive a fork, and a GPU run is long enough not to care.
         if self.address is None and not on_gpu and sys.platform == "linux":
             self._python = self._stack.enter_context(_fork_server(self._scratch, self._variables))
@@ -113,7 +117,7 @@ class Runtime:
             return self._scratch
         if not self.verbose:
             _silence_ray()
-        snapshot(code := self._scratch / "code", self.space_file)
+        snapshot(code := self._scratch / "code", self.space_file, self.shipped)
         environment = {"working_dir": str(code), "env_vars": self._variables}
         options: dict[str, Any] = {
             "runtime_env": environment | ({"py_executable": self._python} if self._python else {}),
@@ -132,6 +136,7 @@ class Runtime:
 
     def close(self) -> None:
         self._stack.close()
+        vars(self).pop("_scratch", None)
 
     @cached_property
     def _scratch(self) -> Path:

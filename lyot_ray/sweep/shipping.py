@@ -1,17 +1,43 @@
 """The code that workers run: a snapshot, so edits during a sweep don't reach it."""
 
+import json
 import shutil
 import sys
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
+from lyot_ray.fingerprint import file_fingerprint
 from lyot_ray.provenance import PACKAGE
+from lyot_ray.records import InputError
+
+MOST_SHIPPED_BYTES = 480 << 20
 
 SHIPPED_SPACE = PACKAGE.parent / "space"
 """Where a worker finds the search-space file and the modules beside it."""
 
 
-def snapshot(destination: Path, space_file: Path) -> None:
-    """Copy this package and the space's modules into what becomes Ray's working directory."""
+def shipped_name(path: str) -> str:
+    return f"files/{file_fingerprint(Path(path))}"
+
+
+def with_shipped_paths(config: str, shipped: Mapping[str, str]) -> Any:
+    """A config's settings, with each file that was shipped read from its copy on this node."""
+
+    def moved(value: Any) -> Any:
+        is_shipped = isinstance(value, str) and value in shipped
+        return str(PACKAGE.parent / shipped[value]) if is_shipped else value
+
+    return json.loads(config, object_hook=lambda part: {k: moved(v) for k, v in part.items()})
+
+
+def snapshot(destination: Path, space_file: Path, files: Collection[str]) -> None:
+    """Fill what becomes Ray's working directory: this package, the space's modules, and `files`."""
+    if sum(Path(path).stat().st_size for path in files) > MOST_SHIPPED_BYTES:
+        raise InputError(f"at most {MOST_SHIPPED_BYTES >> 20} MB of files can go to a cluster")
+    (destination / "files").mkdir(parents=True)
+    for path in files:
+        shutil.copyfile(path, destination / shipped_name(path))
     shutil.copytree(
         PACKAGE, destination / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__")
     )

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 
 from lyot_ray.analysis.questions import save_comparisons
 from lyot_ray.records import InputError, Outcome, Status
@@ -26,6 +25,8 @@ from lyot_ray.sweep.view import View
 class Ending:
     failed: Sequence[RunRow] = ()
     interrupted: bool = False
+    busy_seconds: float = 0.0
+    """The time that this command spent training, per run that can train at once."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Sweep:
             f"Training {len(due) + steering.left} run(s) on {where}, {at_once} at a time."
         )
         on_gpu = any("GPU" in self._capacity.worker_resources(config) for config in sample)
-        self.runtime.prepare(on_gpu=on_gpu)
+        self.runtime.prepare({file for config in sample for file in config.files()}, on_gpu=on_gpu)
         from lyot_ray.sweep.driver import Driver
 
         driver = Driver(
@@ -105,7 +106,9 @@ class Sweep:
                 Outcome(Status.INTERRUPTED, interruption.reason or "its driver failed")
             )
         failed = [row for row in driver.ended if row.status == Status.FAILED]
-        return Ending(failed, interrupted=interruption.reason is not None)
+        before = sum(stored[r.run_id].train_seconds for r in driver.ended if r.run_id in stored)
+        trained = sum(row.train_seconds for row in driver.ended) - before
+        return Ending(failed, interruption.reason is not None, trained / at_once)
 
     def _stored(self) -> dict[str, RunRow]:
         return {row.run_id: row for row in read_runs(self.folder)}

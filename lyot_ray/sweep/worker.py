@@ -1,6 +1,5 @@
 """A Ray Train worker: the trainer, with reports to Tune, a W&B mirror and an ear on the board."""
 
-import json
 import threading
 import traceback
 from contextlib import suppress
@@ -10,11 +9,11 @@ import ray
 import ray.train.torch
 import torch
 
-from lyot_ray.records import Outcome, Score, Status
+from lyot_ray.records import InputError, Outcome, Score, Status
 from lyot_ray.sweep.job import Job
 from lyot_ray.sweep.mirror import Mirror
 from lyot_ray.sweep.reports import epoch_report
-from lyot_ray.sweep.shipping import SHIPPED_SPACE
+from lyot_ray.sweep.shipping import SHIPPED_SPACE, with_shipped_paths
 from lyot_ray.sweep.space import load_space
 from lyot_ray.training.config import RunConfig
 from lyot_ray.training.run import Observer, ending_of, execute
@@ -43,7 +42,9 @@ def work(job: Job) -> None:
 def _work(job: Job, team: Team) -> None:
     if job.space_file:
         load_space(SHIPPED_SPACE / job.space_file)
-    config = RunConfig.model_validate(json.loads(job.row.config))
+    config = RunConfig.model_validate(with_shipped_paths(job.row.config, job.shipped_files))
+    if config.run_id != job.row.run_id:
+        raise InputError("a file that this run reads has changed since the sweep was planned")
     mirror = Mirror(config, job.folder, job.row, enabled=team.leads)
     with _Link(job, mirror, listens=team.leads) as link:
         if team.from_leader(link.wait_for_turn()):

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from lyot_ray.records import Variant
+from lyot_ray.records import InputError, Variant
 from lyot_ray.tasks.graphs import ABSENT, Ints, Tasks, distances, pick
 
 
@@ -24,15 +24,23 @@ class Family(Variant):
 
     @abstractmethod
     def components(self, count: int, rng: np.random.Generator) -> Ints:
-        """Edges [graph, edge, (from, to)], with node 0 as the root. One graph stands for all."""
+        """Edges [graph, edge, (from, to)], with node 0 as the root. One graph stands for all.
+
+        A graph with fewer edges fills up with (-1, -1).
+        """
 
     def draw(self, count: int, rng: np.random.Generator, node_ids: int) -> Tasks:
         """Tasks before their ids and edges are shuffled. The target is a deepest node."""
         half = self.size().nodes // 2
-        component = self.components(count, rng)
+        component = np.asarray(self.components(count, rng))
+        self._check_components(component, count)
         twin = np.where(component == ABSENT, ABSENT, component + half)
         edges = np.concatenate([component, twin], axis=1)
         distance = distances(component, np.zeros(len(component), np.int64), half)
+        if not 1 <= distance.max(axis=1).min() <= distance.max() <= self.size().depth:
+            raise InputError(
+                f"the {self.name} family drew a graph whose depth isn't 1 to size().depth"
+            )
         deepest = np.broadcast_to(distance == distance.max(axis=1, keepdims=True), (count, half))
         target = pick(deepest, rng)
         # A family of one shape has a handful of tasks: search each once, and repeat the result.
@@ -41,7 +49,17 @@ class Family(Variant):
             target, repeats = np.unique(target, return_inverse=True)
             edges = edges.repeat(len(target), axis=0)
         tasks = Tasks.from_edges(edges, np.zeros_like(target), target, target + half, node_ids)
+        tasks.twin[:, :half] = np.arange(half, 2 * half)
         return tasks[repeats]
+
+    def _check_components(self, edges: Ints, count: int) -> None:
+        size = self.size()
+        shapes = [(graphs, size.edges // 2, 2) for graphs in (1, count)]
+        if edges.shape not in shapes or edges.dtype.kind != "i" or edges.max() >= size.nodes // 2:
+            raise InputError(
+                f"the {self.name} family's components must be integers below {size.nodes // 2} in "
+                f"the shape {shapes[1]}, which is half of its size(), and not {edges.shape}"
+            )
 
 
 class Star(Family):

@@ -26,6 +26,7 @@ class Tasks:
     target_first: Bools  # the order in which the candidates are shown
     distance: Ints  # [task, node id]: hops from the root
     on_path: Bools  # [task, node id]: on some shortest path to the target
+    twin: Ints  # [task, node id]: a reachable node's image in the twin, if there is a twin
 
     @classmethod
     def from_edges(
@@ -35,7 +36,8 @@ class Tasks:
         remaining = distances(edges[..., ::-1], target, node_ids)
         depth = np.take_along_axis(distance, target[:, None], axis=1)
         on_path = (distance >= 0) & (remaining >= 0) & (distance + remaining == depth)
-        return cls(edges, root, target, distractor, np.ones(len(root), bool), distance, on_path)
+        target_first, twin = np.ones(len(root), bool), np.full_like(distance, ABSENT)
+        return cls(edges, root, target, distractor, target_first, distance, on_path, twin)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -75,17 +77,27 @@ class Tasks:
         rows = np.arange(len(self))
         new_id = np.tile(np.arange(self.distance.shape[1]), (len(self), 1))
         new_id[:, :pool] = rng.permuted(new_id[:, :pool], axis=1)
-        distance, on_path = np.empty_like(self.distance), np.empty_like(self.on_path)
-        np.put_along_axis(distance, new_id, self.distance, axis=1)
-        np.put_along_axis(on_path, new_id, self.on_path, axis=1)
+        first_cell = rows * new_id.shape[1]
+        cells = (new_id + first_cell[:, None]).ravel()
+
+        def moved(by_node: NDArray[Any]) -> NDArray[Any]:
+            result = np.empty(by_node.size, by_node.dtype)
+            result[cells] = by_node.ravel()
+            return result.reshape(by_node.shape)
+
+        def mapped(ids: Ints) -> Ints:
+            offset = first_cell.reshape(-1, *[1] * (ids.ndim - 1))
+            return np.where(ids == ABSENT, ABSENT, new_id.take(ids + offset))
+
         return replace(
             self,
-            edges=np.where(self.edges == ABSENT, ABSENT, new_id[rows[:, None, None], self.edges]),
-            root=new_id[rows, self.root],
-            target=new_id[rows, self.target],
-            distractor=new_id[rows, self.distractor],
-            distance=distance,
-            on_path=on_path,
+            edges=mapped(self.edges),
+            root=mapped(self.root),
+            target=mapped(self.target),
+            distractor=mapped(self.distractor),
+            distance=moved(self.distance),
+            on_path=moved(self.on_path),
+            twin=moved(mapped(self.twin)),
         )
 
     def fingerprints(self) -> NDArray[np.uint64]:

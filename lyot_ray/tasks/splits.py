@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
 
 import numpy as np
 
@@ -35,11 +34,8 @@ class Split(IntEnum):
 class Sampler:
     family: Family
     node_ids: int
-
-    @cached_property
-    def pool(self) -> int:
-        """Tasks use the ids below this."""
-        return self.family.size().nodes
+    pool: int
+    """Tasks use the ids below this."""
 
     def distinct(self, split: Split, count: int, rng: np.random.Generator) -> Tasks:
         """`count` tasks of a split, each on a graph of its own."""
@@ -66,10 +62,13 @@ class Sampler:
         parts = []
         while len(tasks):
             tasks = tasks.renamed(rng, self.pool)
-            kept = Split.TRAIN.holds(tasks)
+            kept = self.is_for_training(tasks)
             parts.append(tasks[kept])
             tasks = tasks[~kept]
         return Tasks.join(parts)
+
+    def is_for_training(self, tasks: Tasks) -> Bools:
+        return Split.TRAIN.holds(tasks)
 
     def _candidates(self, split: Split, count: int, rng: np.random.Generator) -> Tasks:
         drawn = min(int(1.2 * count / split.share) + 1000, MOST_DRAWN_AT_ONCE)

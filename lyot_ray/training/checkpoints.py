@@ -9,13 +9,9 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from lyot_ray.records import EpochRecord, InputError, Score
-from lyot_ray.store.folder import SweepFolder
-from lyot_ray.store.location import Location
-from lyot_ray.training.state import RunState
 
 FORMAT_VERSION = 1
 METADATA_KEY = "lyot_ray"
-KEEP_NEWEST = 2
 
 
 class DamagedCheckpointError(InputError):
@@ -36,25 +32,6 @@ class Checkpoint:
     warmup: dict[str, Score]
     history: list[EpochRecord]
     train_seconds: float
-
-    @classmethod
-    def of(cls, state: RunState) -> Self:
-        return cls(
-            state.scored.transformer.state_dict(),
-            {} if state.gpt2 is state.scored else state.gpt2.transformer.state_dict(),
-            state.updater.tensors(),
-            state.config.settings(),
-            state.warmup,
-            state.history,
-            state.train_seconds,
-        )
-
-    def restore(self, state: RunState) -> None:
-        state.scored.transformer.load_state_dict(self.weights)
-        state.gpt2.transformer.load_state_dict(self.stepped or self.weights)
-        state.updater.load(self.optimizer)
-        state.warmup, state.history = self.warmup, self.history
-        state.train_seconds = self.train_seconds
 
     def to_bytes(self) -> bytes:
         parts = {"transformer": self.weights, "stepped": self.stepped, "optimizer": self.optimizer}
@@ -101,51 +78,3 @@ def _part(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
 
 def _scores(plain: dict[str, dict[str, Any]]) -> dict[str, Score]:
     return {name: Score(**score) for name, score in plain.items()}
-
-
-class Shelf:
-    """A run's checkpoints: the newest two, and the one with the best validation accuracy."""
-
-    def __init__(self, folder: SweepFolder, run_id: str) -> None:
-        self.folder, self.location = folder, folder.checkpoints(run_id)
-        self.newest: Location | None = None
-        self.best: Location | None = None
-
-    def restore(self, state: RunState) -> list[str]:
-        """Load the newest checkpoint that is whole, if any. Returns what was wrong with others."""
-        problems = []
-        for _, file in sorted(self._files().items(), reverse=True):
-            try:
-                Checkpoint.from_bytes(file.read(), str(file)).restore(state)
-            except DamagedCheckpointError as error:
-                problems.append(str(error))
-            else:
-                break
-        return problems
-
-    def save(self, state: RunState) -> None:
-        file = self.location / f"epoch-{len(state.history):04d}.safetensors"
-        self.folder.put(file, Checkpoint.of(state).to_bytes())
-        self.tidy(state)
-
-    def tidy(self, state: RunState) -> None:
-        """Delete all others, with any that claim an epoch which the state hasn't reached."""
-        files = self._files()
-        reached = sorted(epoch for epoch in files if epoch <= len(state.history))
-        kept = reached[-KEEP_NEWEST:]
-        self.newest = self.best = None
-        if reached:
-            best = max(
-                reversed(reached), key=lambda e: state.history[e - 1].scores["eval/acc"].value
-            )
-            self.newest, self.best = files[reached[-1]], files[best]
-            kept.append(best)
-        for epoch in files.keys() - kept:
-            files[epoch].delete()
-
-    def _files(self) -> dict[int, Location]:
-        numbers = {
-            file.name.removeprefix("epoch-").removesuffix(".safetensors"): file
-            for file in self.location.children()
-        }
-        return {int(number): file for number, file in numbers.items() if number.isdecimal()}

@@ -1,8 +1,12 @@
-"""Checks that need a config's tasks, made before anything trains."""
+"""Checks that need a config's tasks or files, made before anything trains."""
 
+import json
+import traceback
 from dataclasses import dataclass
+from pathlib import Path
 
 from lyot_ray.curricula.bounds import stage_bounds
+from lyot_ray.records import InputError
 from lyot_ray.tasks.graphs import Tasks
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.config import RunConfig
@@ -18,31 +22,53 @@ class GateCheck:
     warning: str | None = None
 
 
-def checked_validation_tasks(config: RunConfig) -> Tasks:
-    """Draws every split, which refuses a family too small to fill one."""
-    data = RunData(config)
-    tasks = data.split(Split.VALIDATION)
-    data.split(Split.TEST)
-    if config.data.train_graphs is not None:
-        data.split(Split.TRAIN)
-    return tasks
+class Checker:
+    """Raises for a config that can't run. It draws the tasks once for all configs that share them."""
+
+    def __init__(self) -> None:
+        self._validation: dict[str, Tasks] = {}
+
+    def check(self, config: RunConfig) -> GateCheck:
+        if config.init is not None:
+            from lyot_ray.training.trained import initial_weights
+
+            initial_weights(config)
+        try:
+            return _check_gate(config, self._tasks(config))
+        except Exception as error:
+            if isinstance(error, InputError) or config.is_built_in():
+                raise
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{Path(frame.filename).name}, line {frame.lineno}"
+            raise InputError(f"{place}: {type(error).__name__}: {error}") from None
+
+    def _tasks(self, config: RunConfig) -> Tasks:
+        key = json.dumps([config.task.settings(), config.data.settings()])
+        if key not in self._validation:
+            # Drawing every split is what refuses a family too small to fill one.
+            data = RunData(config)
+            self._validation[key] = data.split(Split.VALIDATION)
+            data.split(Split.TEST)
+            if config.train_graphs is not None:
+                data.split(Split.TRAIN)
+        return self._validation[key]
 
 
-def check_gate(config: RunConfig, tasks: Tasks) -> GateCheck:
+def _check_gate(config: RunConfig, tasks: Tasks) -> GateCheck:
     """Whether a perfect model could pass the gate at every stage."""
     gate, layout = config.staging, config.layout
+    stages = range(int(layout.final_stages(tasks).max()))
+    bounds = [stage_bounds(tasks, stage, config.curriculum, layout) for stage in stages]
     if not isinstance(gate, Gated):
         return GateCheck()
-    stages = range(int(layout.final_stages(tasks).max()))
-    bounds = [stage_bounds(tasks, s, config.curriculum, layout)[gate.metric] for s in stages]
     asked = f"the gate asks for {gate.metric} {gate.threshold:g}"
-    for stage, bound in enumerate(bounds):
+    for stage, bound in enumerate(each[gate.metric] for each in bounds):
         if gate.threshold > bound.ceiling + ROUNDING:
             return GateCheck(
                 skip=f"{asked}, above its ceiling of {bound.ceiling:.3g} "
                 f"at stage {stage} of the {config.curriculum.name} curriculum"
             )
-    for stage, bound in enumerate(bounds):
+    for stage, bound in enumerate(each[gate.metric] for each in bounds):
         if gate.threshold > bound.forward_ceiling + ROUNDING:
             return GateCheck(
                 warning=f"{asked}, but a model that only searches forward from the root "

@@ -2,15 +2,23 @@
 
 import hashlib
 import json
-from typing import Any, Literal, Self
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+# Importing a variant is what lets a config name it.
+from lyot_ray.curricula import controls  # noqa: F401
 from lyot_ray.curricula.batch import prompt_length
 from lyot_ray.curricula.curriculum import Curriculum, Layout, Ring
+from lyot_ray.fingerprint import file_fingerprint
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.records import NOT_IDENTITY, Config
+from lyot_ray.store.fetch import local_file
+from lyot_ray.tasks import random_graphs  # noqa: F401
 from lyot_ray.tasks.families import Family, Star
+from lyot_ray.tasks.from_files import Files
+from lyot_ray.tasks.splits import Split
 from lyot_ray.tasks.vocabulary import Vocabulary
 from lyot_ray.training.objectives import CrossEntropy, Loss
 from lyot_ray.training.optimizers import AdamW, Muon, Optimizer
@@ -19,9 +27,25 @@ from lyot_ray.training.staging import Revisit, Staging
 
 class DataConfig(Config):
     node_ids: int = Field(31, ge=4, le=4096)
+    id_pool: int | None = Field(None, ge=4)
     train_graphs: int | None = Field(10_000, ge=1, le=1_000_000)
     validation_graphs: int = Field(1000, ge=10, le=100_000)
     test_graphs: int = Field(1000, ge=10, le=100_000)
+
+
+class InitialWeights(Config):
+    """Start from a checkpoint's weights. Any source that `lyot predict` takes will do."""
+
+    paths: ClassVar[tuple[str, ...]] = ("checkpoint",)
+    checkpoint: str
+
+    @field_validator("checkpoint", mode="before")
+    @classmethod
+    def _on_this_machine(cls, source: Any) -> Any:
+        return str(local_file(str(source))) if isinstance(source, str | Path) else source
+
+    def source(self) -> str:
+        return file_fingerprint(Path(self.checkpoint))
 
 
 class WarmupConfig(Config):
@@ -64,6 +88,7 @@ class RunConfig(Config):
     data: DataConfig = DataConfig()
     shuffle_nodes: bool = False
     model: ModelConfig = ModelConfig()
+    init: InitialWeights | None = None
 
     curriculum: Curriculum = Ring()
     loss: Loss = CrossEntropy()
@@ -101,6 +126,12 @@ class RunConfig(Config):
             raise ValueError(
                 f"the task has {size.nodes} nodes, more than data.node_ids={self.data.node_ids}"
             )
+        if not size.nodes <= self.id_pool <= self.data.node_ids:
+            raise ValueError(f"data.id_pool must be from {size.nodes} to data.node_ids")
+        if self.curriculum.decodes_freely and (
+            self.c_thought > 1 or self.layout.last_stage < size.depth
+        ):
+            raise ValueError("a text chain of thought takes neither c_thought nor max_latent_stage")
         needed = prompt_length(size.edges) - 1 + self.layout.slots(self.layout.last_stage)
         if needed > positions:
             raise ValueError(
@@ -113,7 +144,7 @@ class RunConfig(Config):
             )
         if self.batch_size % self.workers:
             raise ValueError(f"workers={self.workers} doesn't divide batch_size={self.batch_size}")
-        if self.steps_per_epoch is None and self.data.train_graphs is None:
+        if self.steps_per_epoch is None and self.train_graphs is None:
             raise ValueError("fresh graphs (data.train_graphs=None) need steps_per_epoch")
         return self
 
@@ -124,9 +155,21 @@ class RunConfig(Config):
         return Layout(Vocabulary(self.data.node_ids), last_stage, self.c_thought)
 
     @property
+    def id_pool(self) -> int:
+        """Training uses the node ids below this."""
+        return self.data.id_pool or self.task.size().nodes
+
+    @property
+    def train_graphs(self) -> int | None:
+        """The size of the training set, or None where every step draws fresh graphs."""
+        if isinstance(self.task, Files):
+            return len(self.task.splits(self.data.node_ids)[Split.TRAIN])
+        return self.data.train_graphs
+
+    @property
     def epoch_steps(self) -> int:
         """`steps_per_epoch`, or else the whole batches in one pass over the training graphs."""
-        return self.steps_per_epoch or max(1, (self.data.train_graphs or 0) // self.batch_size)
+        return self.steps_per_epoch or max(1, (self.train_graphs or 0) // self.batch_size)
 
     @property
     def run_id(self) -> str:
@@ -140,18 +183,11 @@ class RunConfig(Config):
     @property
     def warmup_id(self) -> str:
         """Runs with the same id here have the same weights after the warm-up."""
-        shared = {"seed", "model", "warmup", "precision"}
+        shared = {"seed", "model", "init", "warmup", "precision"}
         others = frozenset(type(self).model_fields) - shared
-        return f"{self._digest(others)}-{self.task.size().nodes}-{self.data.node_ids}"
+        return f"{self._digest(others)}-{self.id_pool}-{self.data.node_ids}"
 
     def _digest(self, ignored: frozenset[str]) -> str:
-        identity = {key: value for key, value in self.settings().items() if key not in ignored}
-        text = json.dumps(_without_none(identity), sort_keys=True)
+        identity = {key: value for key, value in self.identity().items() if key not in ignored}
+        text = json.dumps(identity, sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
-
-
-def _without_none(settings: Any) -> Any:
-    """So a new option whose default is None leaves the ids of existing runs as they are."""
-    if not isinstance(settings, dict):
-        return settings
-    return {key: _without_none(value) for key, value in settings.items() if value is not None}

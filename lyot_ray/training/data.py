@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from lyot_ray.curricula.batch import Batch
+from lyot_ray.curricula.curriculum import StageMix
+from lyot_ray.tasks.from_files import Files, FileSampler
 from lyot_ray.tasks.graphs import Floats, Tasks
 from lyot_ray.tasks.splits import Sampler, Split
 from lyot_ray.training.config import RunConfig
@@ -30,12 +32,13 @@ class Stream(IntEnum):
 class RunData:
     def __init__(self, config: RunConfig) -> None:
         self.config = config
-        self.sampler = Sampler(config.task, config.data.node_ids)
+        task, ids = config.task, (config.data.node_ids, config.id_pool)
+        self.sampler = FileSampler(task, *ids) if isinstance(task, Files) else Sampler(task, *ids)
 
     def split(self, split: Split) -> Tasks:
         """A fixed set of tasks, which depends on the seed and the data settings alone."""
         data = self.config.data
-        count = (data.validation_graphs, data.test_graphs, data.train_graphs)[split]
+        count = (data.validation_graphs, data.test_graphs, self.config.train_graphs)[split]
         assert count is not None, "fresh training graphs have no fixed set"
         return self.sampler.distinct(split, count, Stream.SPLIT.rng(self.config.seed, split))
 
@@ -48,15 +51,15 @@ class RunData:
         config = self.config
         # Labels have their own stream, so the arms of one seed train on the same graphs.
         rng, labels = (stream.rng(config.seed, epoch) for stream in (Stream.EPOCH, Stream.LABELS))
+        mix = StageMix(stage, config.uniform_prob, config.stage_mixing == "expected")
         for tasks in self._task_blocks(rng):
-            batch = config.curriculum.encode(tasks.reordered(rng), stage, config.layout, labels)
-            yield batch, stage_weights(config, len(batch), stage, labels)
+            yield config.curriculum.lesson(tasks.reordered(rng), mix, config.layout, labels)
 
     def _task_blocks(self, rng: np.random.Generator) -> Iterator[Tasks]:
         config = self.config
         rows = config.epoch_steps * config.batch_size
         block = max(1, BLOCK_ROWS // config.batch_size) * config.batch_size
-        if config.data.train_graphs is None:
+        if config.train_graphs is None:
             for start in range(0, rows, block):
                 yield self.sampler.fresh(min(block, rows - start), rng)
             return
@@ -65,12 +68,3 @@ class RunData:
         for start in range(0, rows, block):
             tasks = self._training_set[order[start : start + block]]
             yield self.sampler.renamed(tasks, rng) if config.shuffle_nodes else tasks
-
-
-def stage_weights(config: RunConfig, rows: int, stage: int, rng: np.random.Generator) -> Floats:
-    """[row, stage]: with probability `uniform_prob`, a row trains at an evenly drawn stage."""
-    shares = np.full(stage + 1, config.uniform_prob / (stage + 1))
-    shares[stage] += 1 - config.uniform_prob
-    if config.stage_mixing == "expected":
-        return np.tile(shares.astype(np.float32), (rows, 1))
-    return np.eye(stage + 1, dtype=np.float32)[rng.choice(stage + 1, size=rows, p=shares)]

@@ -59,7 +59,8 @@ class Trainer:
         self.warm_up()
         with self._timed():
             validation = self.exam(Split.VALIDATION)
-            step = Stepper(Objective(state.gpt2, config), state.updater, config)
+            objective = self.team.in_step(Objective(state.gpt2, config))
+            step = Stepper(objective, state.updater, config.hardware.compile)
         while True:
             with self._timed():
                 epoch, stage = len(state.history) + 1, state.next_stage()

@@ -34,7 +34,7 @@ PROFILES: dict[str, Settings] = {
         "weight_average": 0.95,
         "batch_size": 32,
         "steps_per_epoch": 100,
-        "max_epochs": 30,
+        "max_epochs": 40,
     },
 }
 CLOCK_EPOCHS = {"card": 5, "laptop": 2}
@@ -78,6 +78,8 @@ def _assign(
         prefix = key[: len(key) - len(".".join(path))]
         raise unknown("key", key, (prefix + known for known in _keys(owner)))
     part = _part_type(owner, field)
+    if value is None and not rest and part and "none" in getattr(part, "choices", ()):
+        value = "none"  # --set reads that word as None
     if part is None or (value is None and not rest):
         if rest:
             raise InputError(f"unknown key {key!r}: {field!r} has no parts")

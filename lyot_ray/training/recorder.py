@@ -15,8 +15,8 @@ from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.store.reading import HEARTBEAT_SECONDS
 from lyot_ray.store.schema import RunRow
-from lyot_ray.training.checkpoints import Shelf
 from lyot_ray.training.loop import TestResult
+from lyot_ray.training.shelf import Shelf
 from lyot_ray.training.state import RunState
 
 

@@ -10,12 +10,13 @@ import torch
 from lyot_ray.records import Outcome, Score, Status
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.schema import RunRow
-from lyot_ray.training.checkpoints import Checkpoint, Shelf
+from lyot_ray.training.checkpoints import Checkpoint
 from lyot_ray.training.config import RunConfig
 from lyot_ray.training.endings import own_ending
 from lyot_ray.training.loop import Trainer
 from lyot_ray.training.process import prepare_process
 from lyot_ray.training.recorder import Recorder
+from lyot_ray.training.shelf import Shelf
 from lyot_ray.training.state import RunState
 from lyot_ray.training.team import Team
 
@@ -108,11 +109,11 @@ def _warm_up_once_a_seed(trainer: Trainer, folder: SweepFolder) -> None:
     file = folder.staging / f"warmup-{state.config.warmup_id}.safetensors"
     if team.from_leader(file.exists()):
         shared = Checkpoint.from_bytes(file.read(), str(file))
-        replace(shared, train_seconds=0.0).restore(state)
+        state.restore(replace(shared, train_seconds=0.0))
     else:
         trainer.warm_up()
         if team.leads:
-            folder.put(file, Checkpoint.of(state).to_bytes())
+            folder.put(file, state.checkpoint().to_bytes())
 
 
 def _interrupter(observer: Observer, team: Team) -> Callable[[], None]:

@@ -10,9 +10,24 @@ from lyot_ray.records import EpochRecord, Variant
 
 
 class Staging(Variant):
+    def first_stage(self, last_stage: int) -> int:
+        return 0
+
     @abstractmethod
     def next_stage(self, history: Sequence[EpochRecord], last_stage: int) -> int:
         """The stage to train after these epochs, of which there is at least one."""
+
+
+class NoStaging(Staging):
+    """The last stage from the start. With `uniform_prob=0` there is no curriculum at all."""
+
+    name: ClassVar[str] = "none"
+
+    def first_stage(self, last_stage: int) -> int:
+        return last_stage
+
+    def next_stage(self, history: Sequence[EpochRecord], last_stage: int) -> int:
+        return last_stage
 
 
 class Clock(Staging):

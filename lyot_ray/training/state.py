@@ -11,8 +11,10 @@ from transformers import GPT2LMHeadModel
 
 from lyot_ray.model.backbone import build_gpt2
 from lyot_ray.records import EpochRecord, Score
+from lyot_ray.training.checkpoints import Checkpoint
 from lyot_ray.training.config import RunConfig
 from lyot_ray.training.step import Updater
+from lyot_ray.training.trained import initial_weights
 
 
 @dataclass
@@ -30,9 +32,29 @@ class RunState:
     @classmethod
     def initial(cls, config: RunConfig, device: torch.device | str = "cpu") -> Self:
         gpt2 = build_gpt2(config.model, config.layout.vocabulary, config.seed)
+        if config.init is not None:
+            gpt2.transformer.load_state_dict(initial_weights(config))
         torch.nn.Module.to(gpt2, device).train()
         scored = gpt2 if config.weight_average is None else copy.deepcopy(gpt2)
         return cls(config, gpt2, scored, Updater(gpt2, config.optimizer))
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(
+            self.scored.transformer.state_dict(),
+            {} if self.gpt2 is self.scored else self.gpt2.transformer.state_dict(),
+            self.updater.tensors(),
+            self.config.settings(),
+            self.warmup,
+            self.history,
+            self.train_seconds,
+        )
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self.scored.transformer.load_state_dict(checkpoint.weights)
+        self.gpt2.transformer.load_state_dict(checkpoint.stepped or checkpoint.weights)
+        self.updater.load(checkpoint.optimizer)
+        self.warmup, self.history = checkpoint.warmup, checkpoint.history
+        self.train_seconds = checkpoint.train_seconds
 
     def update_average(self) -> None:
         if self.config.weight_average is not None:
@@ -48,8 +70,11 @@ class RunState:
         return self.history[-1].step if self.history else 0
 
     def next_stage(self) -> int:
-        last_stage = self.config.layout.last_stage
-        stage = self.config.staging.next_stage(self.history, last_stage) if self.history else 0
+        staging, last_stage = self.config.staging, self.config.layout.last_stage
+        if self.history:
+            stage = int(staging.next_stage(self.history, last_stage))
+        else:
+            stage = staging.first_stage(last_stage)
         if not 0 <= stage <= last_stage:
             raise ValueError(f"the staging rule chose stage {stage}, outside 0 to {last_stage}")
         return stage

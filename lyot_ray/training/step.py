@@ -5,13 +5,14 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 from transformers import GPT2LMHeadModel
 
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.tuned import tuned_states
 from lyot_ray.training.config import RunConfig
 from lyot_ray.training.optimizers import Optimizer
+
+MOST_GRAPHS = 64
 
 LatentLoop = Callable[[GPT2LMHeadModel, Inputs], Tensor]
 
@@ -91,19 +92,15 @@ class Updater:
 
 
 class Stepper:
-    def __init__(self, objective: Objective, updater: Updater, config: RunConfig) -> None:
-        self.updater = updater
-        self.eager: Callable[[Inputs, Tensor], Tensor] = objective
-        if config.workers > 1:
-            self.eager = DistributedDataParallel(objective, broadcast_buffers=False)
-        self.compiled = self._compile(objective, config) if config.hardware.compile else None
+    """With `compile`, each stage's shapes get a graph of their own: on a GPU, a CUDA graph."""
 
-    def _compile(self, objective: Objective, config: RunConfig) -> Callable[..., Tensor]:
-        # Each stage has its own shapes, so it gets its own graph.
-        needed = 2 * (config.layout.last_stage + 1)
-        torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, needed)
-        mode = "reduce-overhead" if objective.gpt2.device.type == "cuda" else None
-        return torch.compile(self.eager, mode=mode, dynamic=False)
+    def __init__(self, objective: nn.Module, updater: Updater, compile: bool = False) -> None:
+        self.eager, self.updater = objective, updater
+        self.compiled: Callable[[Inputs, Tensor], Tensor] | None = None
+        if compile:
+            torch._dynamo.config.recompile_limit = MOST_GRAPHS
+            mode = "reduce-overhead" if updater.parameters[0].is_cuda else None
+            self.compiled = torch.compile(objective, mode=mode, dynamic=False)
 
     def __call__(self, inputs: Inputs, weights: Tensor, rate_factor: float = 1.0) -> Tensor:
         loss = self._backpropagate(inputs, weights)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import torch
-from torch import Tensor, distributed
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
 
 T = TypeVar("T")
 
@@ -28,6 +29,10 @@ class Team:
         """This rank's part of a global batch."""
         each = rows // self.size
         return slice(start + self.rank * each, start + (self.rank + 1) * each)
+
+    def in_step(self, module: nn.Module) -> nn.Module:
+        """The module, with its gradients averaged across the ranks."""
+        return DistributedDataParallel(module) if self.size > 1 else module
 
     def mean(self, value: Tensor) -> float:
         if self.size > 1:

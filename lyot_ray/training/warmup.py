@@ -17,7 +17,7 @@ def copying_warmup(
     gpt2: GPT2LMHeadModel, config: RunConfig, on_step: Callable[[], None]
 ) -> dict[str, Score]:
     """Train until a batch is copied well enough. The result is the same for all arms of a seed."""
-    settings, ids = config.warmup, config.task.size().nodes
+    settings, ids = config.warmup, config.id_pool
     assert settings is not None
     rng, updater = Stream.WARMUP.rng(config.seed), Updater(gpt2, settings.optimizer)
     torch.manual_seed(int(rng.integers(1 << 62)))

@@ -1,0 +1,150 @@
+"""The report's figures: a panel per config, drawn from the metrics table."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from lyot_ray.analysis.groups import Group
+from lyot_ray.analysis.levels import CEILING, CHANCE, one_arm_level
+from lyot_ray.records import EpochRecord, Status
+
+BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "0.45"
+COLUMNS = 4
+STYLE: dict[Any, Any] = {
+    "font.size": 8,
+    "axes.titlesize": 8.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,  # an arm's name is text, whatever it holds
+}
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A config, and the epochs of each of its runs that has any."""
+
+    group: Group
+    histories: Sequence[Sequence[EpochRecord]]
+
+
+def learning_curves(panels: Sequence[Panel]) -> Figure:
+    def draw(axes: Axes, panel: Panel) -> None:
+        axes.axhline(CHANCE, color=GREY, linestyle=":", linewidth=0.8)
+        axes.axhline(CEILING, color=GREY, linestyle="--", linewidth=0.8)
+        if level := one_arm_level(panel.group):
+            axes.axhline(level, color=ORANGE, linestyle=":", linewidth=0.8)
+        for history in panel.histories:
+            steps, stages = np.array([(r.step, r.stage) for r in history]).T
+            accuracy = np.array([r.scores["eval/acc"].value for r in history])
+            changed = np.append(np.diff(stages) != 0, False)
+            axes.plot(steps, accuracy, color=BLUE, linewidth=1, alpha=0.7)
+            axes.plot(steps[changed], accuracy[changed], "^", color=GREEN, markersize=3)
+            axes.plot(steps[-1], accuracy[-1], "o", color=BLUE, markersize=2.5)
+        axes.set_ylim(-0.04, 1.04)
+
+    figure = _grid(panels, draw, "step", "validation accuracy", share_x=True)
+    _legend(
+        figure,
+        Line2D([], [], color=BLUE, label="a seed"),
+        Line2D([], [], color=GREEN, marker="^", linestyle="", markersize=4, label="stage change"),
+        Line2D([], [], color=GREY, linestyle=":", label="chance"),
+        Line2D([], [], color=ORANGE, linestyle=":", label="following one arm"),
+        Line2D([], [], color=GREY, linestyle="--", label="ceiling"),
+    )
+    return figure
+
+
+def stage_maps(panels: Sequence[Panel]) -> Figure:
+    def draw(axes: Axes, panel: Panel) -> None:
+        epochs = max(len(history) for history in panel.histories)
+        first = panel.histories[0][0].scores
+        names = [name for name in first if name.startswith("stage") and name.endswith("coverage")]
+        values = [
+            [
+                [h[min(e, len(h) - 1)].scores[name].value for e in range(epochs)]
+                for name in [*names, "eval/acc"]
+            ]
+            for h in panel.histories
+            if all(name in h[0].scores for name in names)
+        ]
+        extent = (0.5, epochs + 0.5, -0.5, len(names) + 0.5)
+        mean = np.mean(values, axis=0)
+        axes.imshow(
+            mean,
+            "viridis",
+            aspect="auto",
+            origin="lower",
+            vmin=0,
+            vmax=1,
+            extent=extent,
+            interpolation="nearest",
+        )
+        axes.set_yticks(range(len(names) + 1), [*map(str, range(len(names))), "answer"])
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+
+    figure = _grid(panels, draw, "epoch", "stage", share_y=False)
+    label = "coverage (top row: accuracy)"
+    figure.colorbar(figure.axes[0].images[0], ax=figure.axes, label=label, aspect=35)
+    return figure
+
+
+def frontier(panels: Sequence[Panel]) -> Figure:
+    colors = {"frontier": GREY, "strongest": BLUE, "weakest": ORANGE}
+
+    def draw(axes: Axes, panel: Panel) -> None:
+        for history in panel.histories:
+            lines = defaultdict(list)
+            for name, score in history[-1].scores.items():
+                if name.startswith("thought"):
+                    lines[name.partition("/")[2]].append(score.value)
+            for part, color in colors.items():
+                thoughts = range(1, len(lines[part]) + 1)
+                axes.plot(
+                    thoughts, lines[part], "o-", color=color, linewidth=1, markersize=2, alpha=0.7
+                )
+        axes.set_ylim(-0.04, 1.04)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+
+    figure = _grid(panels, draw, "thought", "probability")
+    labels = ("the whole frontier", "its likeliest node in each task", "its least likely node")
+    _legend(
+        figure,
+        *(Line2D([], [], color=c, label=t) for c, t in zip(colors.values(), labels, strict=True)),
+    )
+    return figure
+
+
+def _grid(
+    panels: Sequence[Panel],
+    draw: Callable[[Axes, Panel], None],
+    x_label: str,
+    y_label: str,
+    share_x: bool = False,
+    share_y: bool = True,
+) -> Figure:
+    columns = min(COLUMNS, len(panels))
+    rows = -(-len(panels) // columns)
+    figure = Figure(figsize=(max(2.2 * columns, 6), 1.6 * rows + 0.8), layout="constrained")
+    grid = figure.subplots(rows, columns, sharex=share_x, sharey=share_y, squeeze=False).ravel()
+    for axes in grid[len(panels) :]:
+        axes.remove()
+    for axes, panel in zip(grid, panels, strict=False):
+        draw(axes, panel)
+        group = panel.group
+        axes.set_title(f"{group.label} ({group.endings[Status.SOLVED]}/{len(group.runs)} solved)")
+        axes.tick_params(labelbottom=True)
+    figure.supxlabel(x_label, fontsize=9)
+    figure.supylabel(y_label, fontsize=9)
+    return figure
+
+
+def _legend(figure: Figure, *lines: Line2D) -> None:
+    figure.legend(handles=lines, loc="outside upper center", ncols=len(lines), frameon=False)

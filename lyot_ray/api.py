@@ -1,0 +1,67 @@
+"""The Python API: train one config without Ray, and load a store as a data frame."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from lyot_ray.records import InputError, unknown
+from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.location import Location
+from lyot_ray.store.reading import find_sweeps, read_runs
+from lyot_ray.store.schema import SCHEMAS, RunRow
+
+if TYPE_CHECKING:
+    import pandas
+
+
+def train(
+    settings: Mapping[str, Any] | None = None,
+    *,
+    profile: str = "laptop",
+    results: str | os.PathLike[str] = "results",
+    sweep: str = "python",
+    arm: str = "default",
+) -> RunRow:
+    """Train one config in this process, and return its row of the `runs` table.
+
+    `settings` are those of an arm, and may include `seed`. The run is recorded in the store as
+    `lyot tune` would record it, so the same call continues it, or returns at once if it is done.
+    """
+    from lyot_ray.store.claim import claim
+    from lyot_ray.sweep.capacity import Capacity
+    from lyot_ray.sweep.plan import PlannedRun
+    from lyot_ray.training.checks import Checker
+    from lyot_ray.training.profiles import resolve
+    from lyot_ray.training.rows import new_row
+    from lyot_ray.training.run import Observer, execute
+
+    config = resolve(profile, settings or {})
+    folder = SweepFolder(Location.parse(results), sweep)
+    folder.results.check_usable()
+    run = PlannedRun(config, new_row(config, sweep, arm, {}), Checker().check(config))
+    if run.gate.skip or config.workers > 1:
+        raise InputError(run.gate.skip or "more than one worker takes Ray: use `lyot tune`")
+    device = "cuda" if "GPU" in Capacity.of_this_machine().worker_resources(config) else "cpu"
+    with claim(folder, notify=print):
+        stored = {row.run_id: row for row in read_runs(folder)}
+        if other := {row.profile for row in stored.values()} - {profile}:
+            raise InputError(f"the sweep {sweep!r} has the {other.pop()} profile: name another")
+        if run.is_due(stored.get(config.run_id), early_stop=config.stall is not None):
+            try:
+                execute(config, folder, run.row, Observer(), device)
+            finally:
+                folder.staging.delete()
+    return read_runs(folder, config.run_id)[0]
+
+
+def load(
+    table: str = "runs", *, results: str | os.PathLike[str] = "results", sweep: str | None = None
+) -> pandas.DataFrame:
+    """`runs`, `metrics` or `predictions`, of one sweep or of all."""
+    from lyot_ray.store.query import query
+
+    if table not in SCHEMAS:
+        raise unknown("table", table, SCHEMAS)
+    return query(find_sweeps(Location.parse(results), sweep), f"FROM {table}").to_pandas()

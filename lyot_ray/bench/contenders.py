@@ -1,0 +1,57 @@
+"""The same training step three ways, on the same weights and the same batch."""
+
+from dataclasses import dataclass
+
+import torch
+
+from lyot_ray.bench.measure import Work, peak_bytes
+from lyot_ray.model.inputs import Inputs
+from lyot_ray.model.plain import plain_states
+from lyot_ray.training.config import RunConfig
+from lyot_ray.training.data import RunData
+from lyot_ray.training.process import prepare_process
+from lyot_ray.training.state import RunState
+from lyot_ray.training.step import Objective, Stepper
+
+TUNED, BASELINE, FUSED = "tuned", "baseline", "fused"
+"""`fused` is the baseline with torch's one-kernel GELU in place of GPT-2's stock `gelu_new`."""
+
+
+def initial_state(name: str, config: RunConfig, device: str) -> RunState:
+    prepare_process(config)
+    state = RunState.initial(config, device)
+    if name == FUSED:
+        for block in state.gpt2.transformer.h:
+            block.mlp.act = torch.nn.GELU(approximate="tanh")
+    return state
+
+
+@dataclass(frozen=True)
+class Step:
+    """A whole step at the last stage: forward, backward and the optimizer."""
+
+    state: RunState
+    run: Work
+
+    @classmethod
+    def of(cls, name: str, config: RunConfig, device: str = "cpu") -> "Step":
+        state = initial_state(name, config, device)
+        one_batch = config.model_copy(update={"steps_per_epoch": 1})
+        batch, shares = next(RunData(one_batch).blocks(1, config.layout.last_stage))
+        inputs, weights = Inputs.of(batch, device), torch.from_numpy(shares).to(device)
+        objective = Objective(state.gpt2, config, None if name == TUNED else plain_states)
+        stepper = Stepper(
+            objective, state.updater, compile=config.hardware.compile and name == TUNED
+        )
+
+        def run() -> None:
+            stepper(inputs, weights)
+            state.update_average()
+
+        return cls(state, run)
+
+    def peak_bytes(self) -> int:
+        """With the weights and the optimizer's state. It also serves as a first, untimed step."""
+        peak = peak_bytes(self.run)
+        held = [*self.state.gpt2.parameters(), *self.state.updater.tensors().values()]
+        return peak + sum(tensor.nbytes for tensor in held)

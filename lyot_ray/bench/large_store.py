@@ -1,0 +1,61 @@
+"""`lyot compare` on a generated store, as a process of its own."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lyot_ray.records import EpochRecord, Score, Status
+from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.location import Location
+from lyot_ray.training.config import RunConfig
+from lyot_ray.training.rows import new_row
+
+EPOCHS, SEEDS = 500, 10
+
+# A child's rusage starts at its parent's size, so the process reports its own high-water mark.
+MEASURED_COMPARE = """
+import atexit, pathlib, sys
+from lyot_ray.cli.app import main
+atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text(), file=sys.stderr))
+main(["compare", "--results", sys.argv[1]])
+"""
+
+
+def time_compare(config: RunConfig, runs: int) -> tuple[float, int]:
+    """Seconds, and peak bytes. It needs Linux."""
+    with tempfile.TemporaryDirectory() as results:
+        _generate(SweepFolder(Location(results), "generated"), config, runs)
+        started = time.perf_counter()
+        command = [sys.executable, "-c", MEASURED_COMPARE, results]
+        status = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        return time.perf_counter() - started, 1024 * int(status.split("VmHWM:")[1].split()[0])
+
+
+def _generate(folder: SweepFolder, config: RunConfig, runs: int) -> None:
+    rng, steps = np.random.default_rng(0), config.epoch_steps
+    names = ["train/loss", "eval/acc", "eval/no_candidate", "eval/coverage"]
+    names += [f"stage{s}/{m}" for s in range(5) for m in ("acc", "set_acc", "coverage")]
+    curve = [
+        EpochRecord(e, e * steps, 5, {name: Score(round(rng.random(), 3), 1000) for name in names})
+        for e in range(1, EPOCHS + 1)
+    ]
+    folder.write_metrics("template", curve)
+    template = Path(folder.file("metrics", "template").path)
+    metrics = pq.read_table(template)
+    template.unlink()
+    for index in range(runs):
+        arm, seed = divmod(index, SEEDS)
+        own = config.model_copy(update={"seed": seed, "uniform_prob": arm / runs})
+        status = Status.SOLVED if rng.random() < 0.5 else Status.EXHAUSTED
+        row = new_row(own, folder.name, f"arm{arm}", {})
+        row = replace(row, status=status, epochs=EPOCHS, max_epochs=EPOCHS, steps=EPOCHS * steps)
+        folder.write_run(replace(row, test_acc=rng.random(), test_n=1000))
+        keyed = metrics.set_column(1, "run_id", pa.repeat(row.run_id, len(metrics)))
+        pq.write_table(keyed, folder.file("metrics", row.run_id).path)

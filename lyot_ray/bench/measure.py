@@ -1,0 +1,94 @@
+"""Time, memory and arithmetic of a piece of work."""
+
+import math
+import time
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode
+
+Work = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """`spread` is half the range, as a share of the median."""
+
+    seconds: float
+    spread: float
+
+
+def seconds(work: Work) -> float:
+    wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
+    wait()
+    started = time.perf_counter()
+    work()
+    wait()
+    return time.perf_counter() - started
+
+
+def interleaved(works: Mapping[str, Work], repeats: int) -> dict[str, Timing]:
+    """Each takes its turn in every round, so that a drifting machine slows all alike."""
+    rounds = [{name: seconds(work) for name, work in works.items()} for _ in range(repeats)]
+    times = {name: [each[name] for each in rounds] for name in works}
+    return {n: Timing(median(t), (max(t) - min(t)) / 2 / median(t)) for n, t in times.items()}
+
+
+def matrix_rate(device: str) -> float:
+    """The best float32 FLOP/s of a large matrix product, at the current number of threads."""
+    size = 8192 if device == "cuda" else 1536
+    matrix = torch.randn(size, size, device=device)
+    return 2 * size**3 / min(seconds(lambda: matrix @ matrix) for _ in range(6))
+
+
+def flops(work: Work) -> int:
+    """Those of matrix products, with the CPU's fused attention, which torch doesn't count."""
+
+    def attention(products: int, query: int) -> Callable[..., int]:
+        return lambda *shapes, **_: 2 * products * math.prod(shapes[query]) * shapes[query + 1][2]
+
+    aten = torch.ops.aten
+    fused = {
+        aten._scaled_dot_product_flash_attention_for_cpu: attention(2, query=0),
+        aten._scaled_dot_product_flash_attention_for_cpu_backward: attention(5, query=1),
+    }
+    with FlopCounterMode(display=False, custom_mapping=fused) as counter:
+        work()
+    return counter.get_total_flops()
+
+
+def peak_bytes(work: Work) -> int:
+    """The most memory that tensors made by the work hold at any one time."""
+    with _Allocations() as allocations:
+        work()
+    return allocations.peak
+
+
+class _Allocations(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.held = self.peak = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        given = _storages((args, kwargs))
+        for address, storage in _storages(result).items():
+            if address not in given:
+                self._add(storage.nbytes())
+                weakref.finalize(storage, self._add, -storage.nbytes())
+        return result
+
+    def _add(self, size: int) -> None:
+        self.held += size
+        self.peak = max(self.peak, self.held)
+
+
+def _storages(values: Any) -> dict[int, torch.UntypedStorage]:
+    tensors = (leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor))
+    return {t.untyped_storage().data_ptr(): t.untyped_storage() for t in tensors}

@@ -1,0 +1,187 @@
+"""The benchmark's parts. Each yields figures, with the target beside those that have one."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from statistics import median
+
+import numpy as np
+import torch
+from transformers import GPT2LMHeadModel
+
+from lyot_ray.bench import measure
+from lyot_ray.bench.contenders import BASELINE, FUSED, TUNED, Step, initial_state
+from lyot_ray.bench.large_store import time_compare
+from lyot_ray.evaluation import in_parts, scoring
+from lyot_ray.model.inputs import Inputs
+from lyot_ray.model.plain import plain_states
+from lyot_ray.provenance import usable_cores
+from lyot_ray.records import Status
+from lyot_ray.tasks.splits import Split
+from lyot_ray.training.config import RunConfig
+from lyot_ray.training.data import RunData
+from lyot_ray.training.endings import own_ending
+from lyot_ray.training.loop import Trainer
+from lyot_ray.training.profiles import Settings, resolve
+
+NAMES = (TUNED, BASELINE, FUSED)
+COVERAGE_ARM = {
+    "loss": "uniform",
+    "staging": {"name": "threshold", "metric": "coverage", "threshold": 0.8},
+}
+
+
+@dataclass(frozen=True)
+class Figure:
+    what: str
+    value: float
+    unit: str
+    spread: float | None = None
+    target: str | None = None
+
+
+@dataclass(frozen=True)
+class Bench:
+    """`overrides` apply to every config, on both sides."""
+
+    repeats: int
+    device: str
+    overrides: Settings
+
+    def config(self, profile: str, *layers: Settings) -> RunConfig:
+        threads = usable_cores() if profile == "card" else 1
+        return resolve(profile, {"hardware.threads": threads}, *layers, self.overrides)
+
+    def card(self) -> Iterator[Figure]:
+        yield from self._step(self.config("card", {"model.dropout": 0}), self.repeats, 2.3, 0.5)
+
+    def dropout(self) -> Iterator[Figure]:
+        yield from self._step(self.config("card"), self.repeats, 2)
+
+    def laptop(self) -> Iterator[Figure]:
+        config = self.config("laptop")
+        figures = list(self._step(config, 10 * self.repeats, 2))
+        data, stage = RunData(config), config.layout.last_stage
+
+        def build_an_epoch() -> None:
+            for batch, _ in data.blocks(1, stage):
+                inputs = Inputs.of(batch)
+                for start in range(0, len(batch), config.batch_size):
+                    inputs[start : start + config.batch_size]
+
+        building = measure.interleaved({TUNED: build_an_epoch}, self.repeats)[TUNED]
+        share = 1000 * building.seconds / config.epoch_steps / figures[0].value
+        yield from figures
+        yield Figure("building batches", 100 * share, "% of a step", building.spread, "< 3")
+
+    def scoring(self) -> Iterator[Figure]:
+        config = self.config("laptop")
+        states = {name: initial_state(name, config, self.device) for name in NAMES}
+        exam, rng = Trainer(states[TUNED]).exam(Split.VALIDATION), np.random.default_rng(0)
+        stages = range(config.layout.last_stage + 1)
+        batches = (config.curriculum.encode(exam.tasks, s, config.layout, rng) for s in stages)
+        per_stage = [Inputs.of(batch, self.device) for batch in batches]
+
+        def a_pass_a_stage(gpt2: GPT2LMHeadModel) -> None:
+            with scoring(gpt2):
+                for inputs in per_stage:
+                    last = in_parts(inputs, lambda part: plain_states(gpt2, part)[:, -1])
+                    gpt2.lm_head(last).softmax(dim=-1).cpu()
+
+        works: dict[str, measure.Work] = {n: partial(a_pass_a_stage, states[n].gpt2) for n in NAMES}
+        works[TUNED] = lambda: exam.scores(exam.probabilities(states[TUNED].gpt2))
+        works[TUNED]()
+        yield from _race(measure.interleaved(works, self.repeats), 10)
+
+    def scaling(self) -> Iterator[Figure]:
+        roomy = {"data.node_ids": 202, "model.n_positions": 1024}
+        base = self.config("laptop", roomy)
+        changes: dict[str, Settings] = {
+            "10x the batch": {"batch_size": 10 * base.batch_size},
+            "10x the edges": {"task.arms": 20},
+            "backprop_passes=2": {"backprop_passes": 2},
+        }
+        configs = {"": base} | {k: self.config("laptop", roomy, v) for k, v in changes.items()}
+        steps = {name: Step.of(TUNED, config, self.device) for name, config in configs.items()}
+        costs = {
+            "memory": {name: float(step.peak_bytes()) for name, step in steps.items()},
+            "arithmetic": {name: measure.flops(step.run) for name, step in steps.items()},
+        }
+        times = measure.interleaved({name: step.run for name, step in steps.items()}, self.repeats)
+        costs["time"] = {name: timing.seconds for name, timing in times.items()}
+        for name in changes:
+            for kind in ("arithmetic", "time", "memory"):
+                spread = times[name].spread if kind == "time" else None
+                yield Figure(f"{name}: {kind}", costs[kind][name] / costs[kind][""], "x", spread)
+
+    def learning(self) -> Iterator[Figure]:
+        reference = {
+            "model.n_head": 4,
+            "batch_size": 64,
+            "optimizer": "adamw",
+            "weight_average": None,
+        }
+        config = resolve("laptop", reference)
+        steps = {name: Step.of(name, config).run for name in (BASELINE, FUSED)}
+        timings, times = [], []
+        for seed in range(5):
+            timings.append(measure.interleaved(steps, 2 * self.repeats))
+            state = initial_state(TUNED, self.config("laptop", COVERAGE_ARM, {"seed": seed}), "cpu")
+            endings = (own_ending(state.config, state.history) for _ in Trainer(state).epochs())
+            solved = next(filter(None, endings)).status is Status.SOLVED
+            times.append(state.train_seconds if solved else float("inf"))
+            yield Figure(f"seed {seed}: solved at step {state.steps:,}", times[-1], "s")
+        for name in steps:
+            step = median(each[name].seconds for each in timings)
+            yield Figure(f"{name} step at batch 64", 1000 * step, "ms")
+            target = "<= 700" if name == BASELINE else None
+            yield Figure(
+                "median time to solve", median(times) / step, f"{name} steps", None, target
+            )
+
+    def store(self) -> Iterator[Figure]:
+        config = self.config("laptop")
+        (small, _), (large, peak) = (time_compare(config, runs) for runs in (1000, 10_000))
+        yield Figure("compare on 1,000 runs", small, "s")
+        yield Figure("compare on 10,000 runs", large, "s")
+        yield Figure("their ratio", large / small, "x", None, "<= 12")
+        yield Figure("peak memory on 10,000 runs", peak / 1e6, "MB", None, "< 1000")
+
+    def _step(
+        self, config: RunConfig, repeats: int, speedup: float, memory: float | None = None
+    ) -> Iterator[Figure]:
+        # The compiler can't be watched op by op, so memory and arithmetic are the eager step's.
+        eager = config.hardware.model_copy(update={"compile": False})
+        watched = Step.of(TUNED, config.model_copy(update={"hardware": eager}), self.device)
+        steps = {name: Step.of(name, config, self.device) for name in NAMES}
+        peaks = {name: (watched if name == TUNED else steps[name]).peak_bytes() for name in NAMES}
+        arithmetic, first_step = measure.flops(watched.run), measure.seconds(steps[TUNED].run)
+        times = measure.interleaved({name: step.run for name, step in steps.items()}, repeats)
+        yield from _race(times, speedup)
+        if config.hardware.compile:
+            yield Figure("first step, with compiling", first_step, "s")
+        for name in NAMES:
+            yield Figure(f"peak memory, {name}", peaks[name] / 1e6, "MB")
+        target = f"<= {memory}" if memory else None
+        yield Figure("memory, tuned / baseline", peaks[TUNED] / peaks[BASELINE], "x", None, target)
+        rate = measure.matrix_rate(self.device)
+        yield Figure(f"matrix rate, {torch.get_num_threads()} thread(s)", rate / 1e9, "GFLOP/s")
+        yield Figure("tuned, of that rate", 100 * arithmetic / times[TUNED].seconds / rate, "%")
+
+
+def _race(times: dict[str, measure.Timing], target: float) -> Iterator[Figure]:
+    for name, timing in times.items():
+        yield Figure(f"time, {name}", 1000 * timing.seconds, "ms", timing.spread)
+    for name in (BASELINE, FUSED):
+        ratio, goal = times[name].seconds / times[TUNED].seconds, f">= {target}"
+        yield Figure(f"speed-up over {name}", ratio, "x", None, goal if name == BASELINE else None)
+
+
+PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
+    part.__name__: part
+    for part in (
+        *(Bench.card, Bench.dropout, Bench.laptop, Bench.scoring, Bench.scaling),
+        *(Bench.learning, Bench.store),
+    )
+}
+SLOW_PARTS = ("learning", "store")

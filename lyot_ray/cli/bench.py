@@ -1,0 +1,62 @@
+"""`lyot bench`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from lyot_ray.analysis.tables import Table
+from lyot_ray.cli.options import Form, Overrides, parse_overrides
+from lyot_ray.cli.output import Format, say, show
+from lyot_ray.records import InputError, unknown
+
+PART_HELP = "card, dropout, laptop, scoring and scaling by default; also learning, store, or all."
+
+
+def bench(
+    part: Annotated[list[str] | None, typer.Option(metavar="NAME", help=PART_HELP)] = None,
+    repeats: Annotated[int, typer.Option(min=1, help="Timed rounds of the slowest parts.")] = 3,
+    cuda: Annotated[bool, typer.Option("--cuda", help="Run the steps on the GPU.")] = False,
+    overrides: Overrides = None,
+    form: Form = Format.TABLE,
+) -> None:
+    """Time the tuned path beside plain transformers."""
+    import torch
+
+    from lyot_ray.bench.parts import PARTS, SLOW_PARTS, Bench
+    from lyot_ray.provenance import processor, usable_cores
+
+    names = list(PARTS) if part == ["all"] else part or [n for n in PARTS if n not in SLOW_PARTS]
+    for name in names:
+        if name not in PARTS:
+            raise unknown("part", name, PARTS)
+    if cuda and not torch.cuda.is_available():
+        raise InputError("--cuda needs a GPU, and torch finds none")
+    runner = Bench(repeats, "cuda" if cuda else "cpu", parse_overrides(overrides))
+    records = []
+    for name in names:
+        say(f"Measuring {name}...")
+        records += [{"part": name, **asdict(figure)} for figure in PARTS[name](runner)]
+    rows = [
+        (
+            r["part"],
+            r["what"],
+            r["value"],
+            r["unit"],
+            r["spread"] and f"{r['spread']:.0%}",
+            r["target"],
+        )
+        for r in records
+    ]
+    machine = torch.cuda.get_device_name() if cuda else f"{processor()}, {usable_cores()} cores"
+    notes = [
+        "baseline: transformers' GPT-2 with its cache and SDPA, and logits only where needed.",
+        "fused: the same, with torch's one-kernel GELU in place of GPT-2's stock one.",
+        "Times are medians, and the spread is half their range.",
+    ]
+    columns = ("part", "what", "value", "unit", "spread", "target")
+    show(
+        Table.of(records),
+        form,
+        [Table(columns, rows, f"{machine}, torch {torch.__version__}", notes)],
+    )

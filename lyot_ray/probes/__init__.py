@@ -1,0 +1,1 @@
+"""Looking inside a trained model: predictions, the logit lens and ablations."""

@@ -1,0 +1,90 @@
+"""One task's graph, thought by thought, with each node shaded by its probability."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from lyot_ray.records import InputError
+from lyot_ray.tasks.graphs import ABSENT, Floats, Tasks
+
+SHADES = "·░▒▓█"
+SHADE_FROM = (0.02, 0.15, 0.35, 0.7)
+
+
+def grid_places(task: Tasks) -> dict[int, tuple[int, int]]:
+    """(hops, lane) of each node, so that an arm is a lane. Unreachable nodes lie below the rest."""
+    edges = [(u, v) for u, v in task.edges[0].tolist() if u != ABSENT]
+    ends = {v for _, v in edges}
+    starts = [int(task.root[0]), *sorted({u for u, _ in edges} - ends), *(u for u, _ in edges)]
+    places: dict[int, tuple[int, int]] = {}
+    for start in [*starts, int(task.distractor[0])]:
+        top = max((lane + 1 for _, lane in places.values()), default=0)
+        ring, hops, used = [] if start in places else [start], 0, Counter[int]()
+        while ring:
+            for node in ring:
+                places[node] = (hops, top + used[hops])
+                used[hops] += 1
+            reached = (
+                v for node in ring for u, v in sorted(edges) if u == node and v not in places
+            )
+            ring, hops = list(dict.fromkeys(reached)), hops + 1
+    return places
+
+
+def titles(task: Tasks, probabilities: Floats) -> list[str]:
+    return [*(f"thought {k}" for k in range(1, len(probabilities))), "answer"]
+
+
+def text_picture(task: Tasks, probabilities: Floats) -> str:
+    """`probabilities` is [thought, token], with the answer last."""
+    places = grid_places(task)
+    columns, lanes = (max(place[axis] for place in places.values()) + 1 for axis in (0, 1))
+    panels = []
+    for title, spread in zip(titles(task, probabilities), probabilities, strict=True):
+        cells = [["    "] * columns for _ in range(lanes)]
+        for node, (hops, lane) in places.items():
+            cells[lane][hops] = f"{node:>3}{SHADES[np.searchsorted(SHADE_FROM, spread[node])]}"
+        panels.append([f" {title}".ljust(4 * columns), *map("".join, cells)])
+    across = max(1, 82 // (4 * columns + 2))
+    bands = (zip(*panels[i : i + across], strict=True) for i in range(0, len(panels), across))
+    return "\n\n".join("\n".join("  ".join(parts).rstrip() for parts in band) for band in bands)
+
+
+def save_picture(task: Tasks, probabilities: Floats, out: Path) -> None:
+    from matplotlib.figure import Figure
+
+    places = {node: (hops, -lane) for node, (hops, lane) in grid_places(task).items()}
+    nodes, (x, y) = list(places), np.array(list(places.values())).T
+    rows = -(-len(probabilities) // 3)
+    size = (3 * (0.5 * x.max() + 1), rows * (0.9 - 0.45 * y.min()) + 0.4)
+    figure = Figure(figsize=size, layout="constrained")
+    marks = {int(task.target[0]): "#009E73", int(task.distractor[0]): "#D55E00"}
+    for index, title in enumerate(titles(task, probabilities)):
+        axes, spread = figure.add_subplot(rows, 3, index + 1), probabilities[index]
+        arrow = {"arrowstyle": "->", "color": "0.6", "shrinkA": 10, "shrinkB": 10}
+        for u, v in task.edges[0][task.edges[0, :, 0] != ABSENT]:
+            axes.annotate("", places[v], places[u], arrowprops=arrow)
+        rims = [marks.get(node, "0.5") for node in nodes]
+        widths = [2.5 if node in marks else 0.8 for node in nodes]
+        dots = axes.scatter(
+            x,
+            y,
+            330,
+            spread[nodes],
+            cmap="Blues",
+            vmin=0,
+            vmax=1,
+            edgecolors=rims,
+            linewidths=widths,
+        )
+        for node, place in places.items():
+            ink = "white" if spread[node] > 0.6 else "black"
+            axes.text(*place, str(node), ha="center", va="center", fontsize=8, color=ink)
+        axes.set(title=title, xlim=(-0.6, x.max() + 0.6), ylim=(y.min() - 0.6, 0.6))
+        axes.set_axis_off()
+    figure.colorbar(dots, ax=figure.axes, label="probability", shrink=0.7)
+    figure.supxlabel("Green rim: the target. Orange rim: the distractor.", fontsize=9)
+    if out.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+        raise InputError(f"{out}: a picture's name ends in .png, .pdf or .svg")
+    figure.savefig(out, dpi=130)

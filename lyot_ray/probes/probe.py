@@ -1,0 +1,144 @@
+"""The four views of a trained model that `lyot probe` prints."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from lyot_ray.analysis.statistics import interval_across_tasks
+from lyot_ray.curricula.batch import prompt_length
+from lyot_ray.evaluation import Exam
+from lyot_ray.lens import lens_scores
+from lyot_ray.probes import answers
+from lyot_ray.records import InputError, Score
+from lyot_ray.tasks.families import Chain, Family, Star
+from lyot_ray.tasks.graphs import Floats, Ints, Tasks
+from lyot_ray.tasks.splits import Sampler, Split
+from lyot_ray.training.trained import Trained
+
+Record = dict[str, Any]
+SEED = 0
+
+
+def held_out_tasks(model: Trained, family: Family, count: int) -> Tasks:
+    """Test graphs, which no run trains on whatever its seed."""
+    node_ids, nodes = model.vocabulary.node_ids, family.size().nodes
+    if nodes > node_ids:
+        raise InputError(f"the task has {nodes} nodes, and the model {node_ids} ids: pass --tasks")
+    pool = max(nodes, model.settings.get("data", {}).get("id_pool") or 0)
+    return Sampler(family, node_ids, pool).distinct(Split.TEST, count, np.random.default_rng(SEED))
+
+
+@dataclass(frozen=True)
+class Probe:
+    """`family` is the one that trained the model, or the one assumed to have."""
+
+    model: Trained
+    tasks: Tasks
+    family: Family
+
+    @cached_property
+    def exam(self) -> Exam:
+        model, tasks = self.model, self.tasks
+        answers.check_fits(model, tasks, answers.usual_thoughts(model, tasks))
+        layout = model.layout(int(tasks.depth.max()))
+        return Exam(tasks, model.curriculum, layout, np.random.default_rng(SEED))
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        return self.exam.probabilities(self.model.gpt2)
+
+    @cached_property
+    def lens(self) -> dict[str, Score]:
+        return lens_scores(
+            self.tasks, self.probabilities, self.exam.layout.final_stages(self.tasks)
+        )
+
+    def stages(self) -> list[Record]:
+        scores = self.exam.scores(self.probabilities)
+        names = [name for name in scores if name.startswith("stage")] + ["eval/acc"]
+        return [
+            {
+                "stage": name.partition("/")[0].removeprefix("stage").replace("eval", "answer"),
+                "metric": name.partition("/")[2],
+                **_with_interval("value", scores[name].value, scores[name].n or 1),
+                "chance": scores[name].chance,
+                "ceiling": scores[name].ceiling,
+            }
+            for name in names
+        ]
+
+    def thoughts(self) -> list[Record]:
+        rows: dict[int, Record] = {}
+        for name, score in self.lens.items():
+            thought, _, part = name.removeprefix("thought").partition("/")
+            if thought.isdecimal():
+                rows.setdefault(int(thought), {"thought": int(thought)})[part] = score.value
+        return list(rows.values())
+
+    def ablations(self) -> list[Record]:
+        model, tasks = self.model, self.tasks
+        usual = answers.usual_thoughts(model, tasks)
+        tops = {"all": self.probabilities[:, -1].argmax(axis=1)}
+        if not model.curriculum.decodes_freely:
+            for fewer in range(1, int(usual.max()) + 1):
+                tops[f"{fewer} fewer"] = self._tops(tasks, (usual - fewer).clip(min=0))
+        if model.curriculum.feeds_back and usual.any():
+            tops["zeroed"] = answers.answers_with_edit(model, tasks, torch.zeros_like)
+            tops["another task's"] = answers.answers_with_edit(model, tasks, lambda t: t.roll(1, 0))
+        return [{"thoughts": name, **_scored(tasks, top)} for name, top in tops.items()]
+
+    def harder_graphs(self, count: int) -> list[Record]:
+        model, rows, size = self.model, [], self.family.size()
+        warmup = model.settings.get("warmup") or {}
+        known_ids = model.settings.get("data", {}).get("id_pool") or size.nodes
+        layout = model.layout(size.depth)
+        trained_slots = layout.slots(layout.last_stage)
+        known_positions = max(
+            prompt_length(size.edges) - 1 + trained_slots, warmup.get("length", 0)
+        )
+        for star in self._harder_stars():
+            if star.size().nodes > model.vocabulary.node_ids:
+                continue
+            tasks = star.draw(count, rng := np.random.default_rng(SEED), model.vocabulary.node_ids)
+            tasks = tasks.renamed(rng, max(star.size().nodes, known_ids)).reordered(rng)
+            thoughts = answers.usual_thoughts(model, tasks)
+            positions = int(answers.positions_needed(tasks, thoughts).max())
+            if positions <= model.shape.n_positions:
+                rows.append(
+                    {
+                        "arms": star.arms,
+                        "length": star.length,
+                        **_scored(tasks, self._tops(tasks, thoughts)),
+                        "untrained_ids": max(star.size().nodes - known_ids, 0),
+                        "untrained_positions": max(positions - known_positions, 0),
+                    }
+                )
+        return rows
+
+    def _harder_stars(self) -> Iterator[Star]:
+        """Longer arms, then more of them at the greatest length that the ids allow."""
+        family, depth = self.family, self.family.size().depth
+        arms = family.arms if isinstance(family, Star) else 1 if isinstance(family, Chain) else 2
+        for extra in (1, 2, 4):
+            yield Star(arms=arms, length=depth + extra)
+        for wider in (arms + 1, arms + 2, arms + 4):
+            if length := min(depth, (self.model.vocabulary.node_ids // 2 - 1) // wider):
+                yield Star(arms=wider, length=length)
+
+    def _tops(self, tasks: Tasks, thoughts: Ints) -> Ints:
+        return np.asarray(answers.answer_probabilities(self.model, tasks, thoughts).argmax(axis=1))
+
+
+def _with_interval(name: str, share: float, tasks: int) -> Record:
+    low, high = interval_across_tasks(share, tasks)
+    return {name: share, "low": low, "high": high}
+
+
+def _scored(tasks: Tasks, top: Ints) -> Record:
+    right, wrong = top == tasks.target, top == tasks.distractor
+    accuracy = _with_interval("acc", float(right.mean()), len(tasks))
+    return {**accuracy, "no_candidate": float((~right & ~wrong).mean())}

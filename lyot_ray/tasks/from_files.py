@@ -1,0 +1,98 @@
+"""A family whose tasks come from the user's files."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import field_validator
+
+from lyot_ray.fingerprint import file_fingerprint
+from lyot_ray.records import InputError
+from lyot_ray.tasks.families import Family, Size
+from lyot_ray.tasks.files import read_tasks
+from lyot_ray.tasks.graphs import Bools, Ints, Tasks
+from lyot_ray.tasks.splits import Sampler, Split
+
+MOST_NODE_IDS = 250
+
+
+class Files(Family):
+    """Without a `validation` or a `test` file, that split is cut from `train` by each graph's hash."""
+
+    name: ClassVar[str] = "files"
+    paths: ClassVar[tuple[str, ...]] = ("train", "validation", "test")
+    train: str
+    validation: str | None = None
+    test: str | None = None
+
+    @field_validator(*paths, mode="before")
+    @classmethod
+    def _absolute(cls, path: Any) -> Any:
+        if not isinstance(path, str | Path):
+            return path
+        if not Path(path).expanduser().is_file():
+            raise InputError(f"there is no file {path}")
+        return str(Path(path).expanduser().absolute())
+
+    def source(self) -> str:
+        return "-".join(file_fingerprint(Path(p)) if p else "" for p in self._by_split())
+
+    def size(self) -> Size:
+        return _size(self._by_split(), self.source())
+
+    def components(self, count: int, rng: np.random.Generator) -> Ints:
+        raise TypeError("tasks from files aren't drawn")
+
+    def splits(self, node_ids: int) -> dict[Split, Tasks]:
+        return _splits(self._by_split(), self.source(), node_ids)
+
+    def _by_split(self) -> tuple[str | None, ...]:
+        return self.validation, self.test, self.train
+
+
+@cache
+def _size(paths: tuple[str | None, ...], source: str) -> Size:
+    parts = [read_tasks(Path(path), MOST_NODE_IDS).tasks for path in paths if path]
+    return Size(
+        nodes=1 + max(int(max(t.edges.max(), t.distractor.max())) for t in parts),
+        edges=max(tasks.edges.shape[1] for tasks in parts),
+        depth=max(int(tasks.depth.max()) for tasks in parts),
+    )
+
+
+@cache
+def _splits(paths: tuple[str | None, ...], source: str, node_ids: int) -> dict[Split, Tasks]:
+    splits = {s: read_tasks(Path(path), node_ids).tasks for s in Split if (path := paths[s])}
+    for split in (Split.VALIDATION, Split.TEST):
+        if split not in splits:
+            held = split.holds(splits[Split.TRAIN])
+            splits[split], splits[Split.TRAIN] = (
+                splits[Split.TRAIN][held],
+                splits[Split.TRAIN][~held],
+            )
+    for split, tasks in splits.items():
+        if not len(tasks):
+            raise InputError(f"{paths[-1]} is too small to give a {split.name.lower()} split")
+        for other in (other for other in splits if other > split):
+            if shared := int(np.isin(tasks.fingerprints(), splits[other].fingerprints()).sum()):
+                raise InputError(
+                    f"{shared} {split.name.lower()} task(s) have a graph that is also in the "
+                    f"{other.name.lower()} split; `lyot audit` shows the overlap of files"
+                )
+    return splits
+
+
+@dataclass(frozen=True)
+class FileSampler(Sampler):
+    """A split is all that its file holds, whatever count is asked for."""
+
+    family: Files
+
+    def distinct(self, split: Split, count: int, rng: np.random.Generator) -> Tasks:
+        return self.family.splits(self.node_ids)[split]
+
+    def is_for_training(self, tasks: Tasks) -> Bools:
+        held_out = (self.family.splits(self.node_ids)[s] for s in (Split.VALIDATION, Split.TEST))
+        return ~np.isin(tasks.fingerprints(), np.concatenate([t.fingerprints() for t in held_out]))

@@ -1,0 +1,107 @@
+"""Families whose graphs differ in shape and depth from task to task."""
+
+from typing import ClassVar, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from lyot_ray.records import InputError
+from lyot_ray.tasks.families import Family, Size
+from lyot_ray.tasks.graphs import ABSENT, Bools, Ints, Tasks, distances, pick
+
+MOST_EMPTY_DRAWS = 5
+
+
+class _MixedDepth(Family):
+    nodes: int
+    min_depth: int = Field(2, ge=1)
+    max_depth: int = Field(4, ge=1)
+
+    @model_validator(mode="after")
+    def _depths_fit(self) -> Self:
+        if not self.min_depth <= self.max_depth < self.nodes // 2:
+            raise ValueError("it needs min_depth <= max_depth < nodes / 2")
+        return self
+
+
+class Tree(_MixedDepth):
+    """A random tree and its twin, of `nodes` in all. Depths are drawn evenly."""
+
+    name: ClassVar[str] = "tree"
+    nodes: int = Field(20, ge=4, multiple_of=2)
+
+    def size(self) -> Size:
+        return Size(self.nodes, self.nodes - 2, self.max_depth)
+
+    def components(self, count: int, rng: np.random.Generator) -> Ints:
+        half, rows = self.nodes // 2, np.arange(count)
+        depth = rng.integers(self.min_depth, self.max_depth + 1, size=count)
+        level, parent = np.zeros((2, count, half), np.int64)
+        for child in range(1, half):  # a path of that depth first, then nodes that stay within it
+            anywhere = pick(level[:, :child] < depth[:, None], rng)
+            parent[:, child] = np.where(child <= depth, child - 1, anywhere)
+            level[:, child] = level[rows, parent[:, child]] + 1
+        return np.stack([parent, np.broadcast_to(np.arange(half), parent.shape)], axis=2)[:, 1:]
+
+
+class Dag(_MixedDepth):
+    """Random DAGs of ProsQA's size, grown node by node from two sources, with no twin.
+
+    The target is a leaf that only the root reaches, and the distractor one that only the other
+    source reaches. The construction follows ProsQA's (Hao et al., arXiv 2412.06769).
+    """
+
+    name: ClassVar[str] = "dag"
+    nodes: int = Field(28, ge=8, le=256)
+    max_edges: int = Field(54, ge=4)
+    min_depth: int = Field(3, ge=1)
+    max_depth: int = Field(6, ge=1)
+
+    def size(self) -> Size:
+        return Size(self.nodes, self.max_edges, self.max_depth)
+
+    def components(self, count: int, rng: np.random.Generator) -> Ints:
+        raise TypeError("a DAG has no twin, so its tasks are drawn whole")
+
+    def draw(self, count: int, rng: np.random.Generator, node_ids: int) -> Tasks:
+        parts: list[Tasks] = []
+        while sum(map(len, parts)) < count:
+            parts.append(self._usable(min(2 * count + 500, 8000), rng, node_ids))
+            if len(parts) == MOST_EMPTY_DRAWS and not any(map(len, parts)):
+                raise InputError(f"hardly any DAG fits {self.settings()}: loosen its limits")
+        return Tasks.join(parts)[:count]
+
+    def _usable(self, count: int, rng: np.random.Generator, node_ids: int) -> Tasks:
+        linked, sources = self._grow(count, rng)
+        fits = linked.sum(axis=(1, 2)) <= self.max_edges
+        linked, sources = linked[fits], sources[fits]
+        graph, start, end = np.nonzero(linked)
+        edges = np.full((len(linked), self.max_edges, 2), ABSENT)
+        after = np.searchsorted(graph, graph, side="right") - np.arange(len(graph))
+        edges[graph, -after] = np.stack([start, end], axis=1)
+
+        root, leaf = np.zeros(len(edges), np.int64), ~linked.any(axis=2) & linked.any(axis=1)
+        hops = distances(edges, root, self.nodes)
+        targets = leaf & (sources == 1) & (hops >= self.min_depth) & (hops <= self.max_depth)
+        distractors = leaf & (sources == 2)
+        kept = targets.any(axis=1) & distractors.any(axis=1)
+        target, distractor = pick(targets[kept], rng), pick(distractors[kept], rng)
+        return Tasks.from_edges(edges[kept], root[kept], target, distractor, node_ids)
+
+    def _grow(self, count: int, rng: np.random.Generator) -> tuple[Bools, Ints]:
+        """[graph, from, to] links, and for each node a bit for each source that reaches it."""
+        linked = np.zeros((count, self.nodes, self.nodes), bool)
+        sources, level = np.zeros((2, count, self.nodes), np.int64)
+        sources[:, :2] = 1, 2
+        size = rng.integers(self.nodes * 2 // 3, self.nodes + 1, size=(count, 1))
+        for node in range(2, self.nodes):
+            # Most nodes keep clear of one source's side, or soon both would reach everything.
+            avoided = rng.choice([1, 2, 0], p=[0.35, 0.35, 0.3], size=(count, 1))
+            allowed = (sources[:, :node] & avoided == 0) & (node < size)
+            # Deeper nodes are likelier parents, which makes the paths long.
+            arrival = rng.exponential(size=(count, node)) / (1 + 1.5 * level[:, :node])
+            rank = np.where(allowed, arrival, np.inf).argsort(axis=1).argsort(axis=1)
+            parents = linked[:, :node, node] = allowed & (rank < rng.poisson(1.5, (count, 1)))
+            sources[:, node] = np.bitwise_or.reduce(sources[:, :node] * parents, axis=1)
+            level[:, node] = ((level[:, :node] + 1) * parents).max(axis=1)
+        return linked, sources

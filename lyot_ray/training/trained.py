@@ -1,0 +1,163 @@
+"""A trained model from any checkpoint, ours or not, and its export."""
+
+import io
+import json
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import safetensors
+import torch
+from torch import Tensor
+from transformers import GPT2LMHeadModel
+
+from lyot_ray.curricula.curriculum import Curriculum, Layout, Ring
+from lyot_ray.model.backbone import build_gpt2
+from lyot_ray.model.config import ModelConfig
+from lyot_ray.model.weights import body_weights, card_state, read_torch_file
+from lyot_ray.records import InputError
+from lyot_ray.store.fetch import local_file
+from lyot_ray.store.location import Location
+from lyot_ray.tasks.families import Family
+from lyot_ray.tasks.vocabulary import SYMBOLS, Vocabulary
+from lyot_ray.training.checkpoints import METADATA_KEY, Checkpoint
+from lyot_ray.training.config import RunConfig
+
+CARD_HEADS = 8
+MOST_NODE_IDS = 4096
+
+
+@dataclass(frozen=True)
+class Trained:
+    """`settings` is the config that trained the weights, which only our own files record."""
+
+    name: str
+    weights: dict[str, Tensor]
+    heads: int = CARD_HEADS
+    settings: dict[str, Any] = field(default_factory=dict)
+    epoch: int = 0
+    stage: int = 0
+    metrics: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, source: str, heads: int | None = None) -> Self:
+        path = local_file(source)
+        with path.open("rb") as file:
+            is_safetensors = file.read(9)[8:] == b"{"
+        found = cls._from_safetensors(path) if is_safetensors else cls._from_torch(path)
+        recorded = found.settings.get("model", {}).get("n_head")
+        if heads and recorded and heads != recorded:
+            raise InputError(f"{source} was trained with {recorded} heads, not {heads}")
+        return replace(found, name=source, heads=recorded or heads or CARD_HEADS)
+
+    @classmethod
+    def _from_safetensors(cls, path: Path) -> Self:
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                if METADATA_KEY not in (file.metadata() or {}):
+                    keys = file.keys()
+                    return cls("", body_weights({key: file.get_tensor(key) for key in keys}, path))
+        except safetensors.SafetensorError as error:
+            raise InputError(f"{path} is truncated or damaged ({error})") from None
+        ours = Checkpoint.from_bytes(path.read_bytes(), str(path))
+        found = cls("", ours.weights, settings=ours.config)
+        for last in ours.history[-1:]:
+            metrics = {name: score.value for name, score in last.scores.items()}
+            found = replace(found, epoch=last.epoch, stage=last.stage, metrics=metrics)
+        return found
+
+    @classmethod
+    def _from_torch(cls, path: Path) -> Self:
+        content = read_torch_file(path)
+        if not isinstance(content.get("model"), dict):
+            return cls("", body_weights(content, path))
+        facts = {key: content[key] for key in ("epoch", "stage", "metrics") if key in content}
+        settings = json.loads(content.get(METADATA_KEY, "{}"))
+        return cls("", body_weights(content["model"], path), settings=settings, **facts)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        tokens = len(self.weights["wte.weight"])
+        if not 0 < tokens - len(SYMBOLS) <= MOST_NODE_IDS:
+            raise InputError(
+                f"{self.name} has {tokens:,} tokens, which aren't node ids and symbols"
+            )
+        return Vocabulary(tokens - len(SYMBOLS))
+
+    @cached_property
+    def shape(self) -> ModelConfig:
+        positions, width = self.weights["wpe.weight"].shape
+        layers = len({key.split(".")[1] for key in self.weights if key.startswith("h.")})
+        if width % self.heads or not layers:
+            raise InputError(
+                f"{self.name} has {layers} layers of width {width}, which can't have "
+                f"{self.heads} heads; pass its own number as --heads"
+            )
+        dropout = self.settings.get("model", {}).get("dropout", 0.1)
+        return ModelConfig(
+            n_layer=layers, n_head=self.heads, n_embd=width, n_positions=positions, dropout=dropout
+        )
+
+    @cached_property
+    def gpt2(self) -> GPT2LMHeadModel:
+        gpt2 = build_gpt2(self.shape, self.vocabulary)
+        try:
+            gpt2.transformer.load_state_dict(self.weights)
+        except RuntimeError as error:
+            cause = str(error).splitlines()[1].strip()[:200]
+            raise InputError(f"{self.name} isn't a whole GPT-2: {cause}") from None
+        return gpt2.eval()
+
+    @property
+    def curriculum(self) -> Curriculum:
+        """The one that trained it if that is known here, and otherwise the card's."""
+        recorded = self.settings.get("curriculum", {})
+        known = recorded.get("name") in Curriculum.choices
+        return Curriculum.model_validate(recorded) if known else Ring()
+
+    @cached_property
+    def family(self) -> Family | None:
+        """The one that trained it, if that is recorded and can be rebuilt here."""
+        try:
+            return Family.model_validate(self.settings["task"])
+        except (KeyError, ValueError):
+            return None
+
+    def layout(self, depth: int) -> Layout:
+        cap = self.settings.get("max_latent_stage")
+        last_stage = depth if cap is None else min(depth, cap)
+        return Layout(self.vocabulary, last_stage, self.settings.get("c_thought", 1))
+
+    def export(self, out: Path) -> None:
+        """The model card's file where `out` ends in `.pt`, and otherwise a transformers folder."""
+        gpt2 = self.gpt2
+        if out.exists() and not (out.is_dir() and out.suffix != ".pt" and not any(out.iterdir())):
+            raise InputError(f"{out} already exists")
+        if out.suffix != ".pt":
+            gpt2.save_pretrained(out)
+            return
+        content = {
+            "model": card_state(gpt2),
+            "optimizer": torch.optim.AdamW(gpt2.parameters(), lr=1e-4).state_dict(),
+            "epoch": self.epoch,
+            "stage": self.stage,
+            "metrics": self.metrics,
+            METADATA_KEY: json.dumps(self.settings or {"model": {"n_head": self.heads}}),
+        }
+        torch.save(content, buffer := io.BytesIO())
+        Location.parse(out).write(buffer.getvalue(), staging=Location.parse(out.parent))
+
+
+def initial_weights(config: RunConfig) -> dict[str, Tensor]:
+    """The weights that `config.init` names, if they fit the config's model."""
+    assert config.init is not None
+    found = Trained.load(config.init.checkpoint, config.model.n_head)
+    sizes = {
+        f"model.{key}": (getattr(found.shape, key), getattr(config.model, key))
+        for key in ("n_layer", "n_embd", "n_positions")
+    } | {"data.node_ids": (found.vocabulary.node_ids, config.data.node_ids)}
+    if needed := [f"{key}={theirs}" for key, (theirs, ours) in sizes.items() if theirs != ours]:
+        raise InputError(f"to start from {config.init.checkpoint}, set {' and '.join(needed)}")
+    weights: dict[str, Tensor] = found.gpt2.transformer.state_dict()
+    return weights

@@ -1,0 +1,15 @@
+"""Do the thoughts matter? Coconut beside the usual controls, on a small star."""
+
+from lyot_ray import Clock, SearchSpace, Star, Threshold
+
+space = SearchSpace(
+    base={"task": Star(arms=2, length=3), "max_epochs": 15},
+    arms={
+        "coconut": {"loss": "uniform", "staging": Clock()},
+        "pause-tokens": {"loss": "uniform", "staging": Clock(), "curriculum": "pause"},
+        "no-thoughts": {"max_latent_stage": 0, "staging": "none"},
+        "no-curriculum": {"staging": "none", "uniform_prob": 0},
+        "text-chain": {"curriculum": "text", "staging": "none"},
+        "answer-only": {"curriculum": "answer-only", "staging": Threshold(threshold=0.9)},
+    },
+)

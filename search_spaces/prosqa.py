@@ -1,0 +1,17 @@
+"""Random DAGs of ProsQA's size. Score the result on the real file with `lyot probe --tasks`."""
+
+from lyot_ray import Dag, SearchSpace, Threshold
+
+space = SearchSpace(
+    base={
+        "task": Dag(nodes=28, max_edges=54, min_depth=3, max_depth=6),
+        # 54 edges take 167 tokens, and the warm-up has to visit all of those positions.
+        "model.n_positions": 176,
+        "warmup.length": 176,
+        "warmup.batch_size": 8,
+        "optimizer.decay_steps": 3000,
+        "steps_per_epoch": 200,
+        "max_epochs": 25,
+    },
+    arms={"dag-ring": {"loss": "uniform", "staging": Threshold(metric="set_acc", threshold=0.9)}},
+)

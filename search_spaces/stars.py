@@ -1,0 +1,14 @@
+"""Wider stars. A grid gives each its own row."""
+
+from ray import tune
+
+from lyot_ray import SearchSpace, Star, Threshold
+
+space = SearchSpace(
+    base={
+        "task": Star(length=3),
+        "task.arms": tune.grid_search([3, 4]),  # four arms take 26 ids and 81 positions
+        "warmup.length": 84,
+    },
+    arms={"star-ring": {"loss": "uniform", "staging": Threshold(metric="coverage", threshold=0.8)}},
+)

@@ -1,0 +1,8 @@
+"""Twin random trees of 20 nodes and mixed depth."""
+
+from lyot_ray import SearchSpace, Threshold, Tree
+
+space = SearchSpace(
+    base={"task": Tree(nodes=20, min_depth=2, max_depth=4)},
+    arms={"tree-ring": {"loss": "uniform", "staging": Threshold(metric="coverage", threshold=0.8)}},
+)
