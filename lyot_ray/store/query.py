@@ -52,7 +52,7 @@ def _run(database: duckdb.DuckDBPyConnection, folders: Sequence[SweepFolder], sq
             paths, filesystem = [file.path for file in found], folders[0].results.filesystem
             database.register(table, ds.dataset(paths, SCHEMAS[table], "parquet", filesystem))
         try:
-            return database.execute(sql).to_arrow_table()
+            return database.sql(sql).to_arrow_table()
         except (duckdb.InvalidInputException, duckdb.IOException, pa.ArrowException, OSError):
             # Either a live run replaced a file during the scan, or one is damaged: name it.
             for table, found in files.items():
