@@ -40,7 +40,8 @@ def source_fingerprint(kind: type) -> str:
         _collect(module, kind.__qualname__.partition(".")[0], pieces)
     # A class typed at a prompt has no file, but its methods have code.
     code = (m.__code__ for m in vars(kind).values() if inspect.isfunction(m))
-    text = sorted(pieces.values()) or [(c.co_code, c.co_names, _constants(c)) for c in code]
+    compiled = [(c.co_code, c.co_names, _constants(c)) for c in code]
+    text = sorted(pieces.values()) if pieces else compiled
     return hashlib.sha256(repr(text).encode()).hexdigest()[:DIGITS]
 
 

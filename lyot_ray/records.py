@@ -85,7 +85,7 @@ class Config(BaseModel):
         return {key: _plain(value) for key, value in self} | ({SOURCE: source} if source else {})
 
     def identity(self) -> dict[str, Any]:
-        """The settings that a run's id hashes. A new option that defaults to None renames no run."""
+        """What a run's id hashes. A new option that defaults to None renames no run."""
         inner = {key: value.identity() for key, value in self if isinstance(value, Config)}
         settings = self.settings() | inner
         return {k: v for k, v in settings.items() if v is not None and k not in self.paths}

@@ -1,4 +1,4 @@
-"""The figures that the lyot-star2x5 model card publishes (Hugging Face: seyedparsa/lyot-star2x5)."""
+"""The figures on the lyot-star2x5 model card (Hugging Face: seyedparsa/lyot-star2x5)."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -156,7 +156,7 @@ class SweepComparison:
         return notes + [f"{level}: {', '.join(arms)}." for level, arms in levels.items() if level]
 
     def _model_note(self) -> list[str]:
-        trained = [run for group in self.groups for run in group.runs if run.parameters]
+        trained = [run for group in self.groups for run in group.runs if run.epochs]
         if not trained:
             return []
         warmups = [run.warmup_steps for run in trained]

@@ -95,7 +95,8 @@ def _runs(comparison: SweepComparison) -> Iterator[str]:
     yield "<h2>Each run's config, code and hardware</h2>"
     columns = ("seed", "run", "status", "steps", "code", "libraries", "hardware")
     for group in comparison.groups:
-        rows, settings = [], {}
+        rows = []
+        settings: dict[str, dict[int, str]] = {}
         for run in group.runs:
             libraries = json.loads(run.library_versions or "{}").items()
             versions = ", ".join(f"{name} {version}" for name, version in libraries)

@@ -103,7 +103,7 @@ class Bench:
         }
         configs = {"": base} | {k: self.config("laptop", roomy, v) for k, v in changes.items()}
         steps = {name: Step.of(TUNED, config, self.device) for name, config in configs.items()}
-        costs = {
+        costs: dict[str, dict[str, float]] = {
             "memory": {name: float(step.peak_bytes()) for name, step in steps.items()},
             "arithmetic": {name: measure.flops(step.run) for name, step in steps.items()},
         }

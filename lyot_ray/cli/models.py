@@ -107,9 +107,8 @@ def probe(
     if one_arm and form in (Format.TABLE, Format.MARKDOWN):
         print(f"\nIn {one_arm.value:.1%} of tasks, most thoughts follow a single arm.")
     if form is Format.TABLE:
-        print(
-            f"\nTask {task}: root {one.root[0]}, target {one.target[0]}, distractor {one.distractor[0]}."
-        )
+        candidates = f"target {one.target[0]}, distractor {one.distractor[0]}"
+        print(f"\nTask {task}: root {one.root[0]}, {candidates}.")
         print("A column is a hop. Probability: · under 0.02, ░ 0.15, ▒ 0.35, ▓ 0.7, █ more.\n")
         print(text_picture(one, thoughts))
 

@@ -80,9 +80,8 @@ def tune(
         show_comparison([folder], form)
     if ending.busy_seconds > 0:
         wall = time.monotonic() - started
-        say(
-            f"It took {duration(wall)}, with workers training {ending.busy_seconds / wall:.0%} of the time."
-        )
+        share = ending.busy_seconds / wall
+        say(f"It took {duration(wall)}, with workers training {share:.0%} of the time.")
     if ending.interrupted:
         raise typer.Exit(130)
     if ending.failed:

@@ -55,7 +55,7 @@ def prompts(tasks: Tasks, vocabulary: Vocabulary) -> tuple[Ints, Ints]:
 def thinking_tokens(
     tasks: Tasks, thoughts: Ints, slots: int, vocabulary: Vocabulary, feeds_back: bool = True
 ) -> tuple[Ints, Ints, Ints, Bools]:
-    """A batch's first four fields: each prompt, that many thoughts, and `[A]` in the other slots."""
+    """A batch's first four fields: each prompt, that many thoughts, then `[A]` in each slot."""
     prompt, padding = prompts(tasks, vocabulary)
     slot = np.arange(slots)
     is_thought = (slot > 0) & (slot <= thoughts[:, None])

@@ -19,7 +19,7 @@ class Pause(Ring):
 
 
 class Text(Path):
-    """A chain of thought in tokens: a shortest path, `[A]`, the answer. All of it trains at once."""
+    """A chain of thought in tokens: a shortest path, `[A]`, the answer. It all trains at once."""
 
     name: ClassVar[str] = "text"
     decodes_freely: ClassVar[bool] = True

@@ -97,7 +97,7 @@ class _Layer:
         attended = self.output(self._attend(block.ln_1(hidden), blocked))
         hidden = hidden + block.attn.resid_dropout(attended)
         widened = gelu(self.widen(block.ln_2(hidden)))
-        return hidden + block.mlp.dropout(self.narrow(widened))  # type: ignore[no-any-return]
+        return hidden + block.mlp.dropout(self.narrow(widened))
 
     def _attend(self, normed: Tensor, blocked: Tensor | None) -> Tensor:
         rows, heads, width = self.rows, self.heads, self.width

@@ -77,7 +77,7 @@ def driver_died(folder: SweepFolder) -> bool:
 
 @dataclass(frozen=True)
 class Lease:
-    """An object that its holder keeps rewriting. Others watch it change, so no clocks must agree."""
+    """An object that its holder keeps rewriting. Others watch it change, and trust no clock."""
 
     folder: SweepFolder
     beat_seconds: float = 5.0

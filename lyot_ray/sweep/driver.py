@@ -217,8 +217,9 @@ class Driver(tune.Callback):
             self._next_wait_note = now + WAIT_NOTE_SECONDS
             asked = describe(self.active[next(iter(late))].resources)
             self.view.note(
-                f"{len(late)} run(s) have waited {max(late.values()):.0f} s for a node with {asked} "
-                f"free. If the autoscaler adds none, they fail after {self.runtime.wait_seconds:g} s."
+                f"{len(late)} run(s) have waited {max(late.values()):.0f} s for a node with "
+                f"{asked} free. If the autoscaler adds none, they fail after "
+                f"{self.runtime.wait_seconds:g} s."
             )
 
 

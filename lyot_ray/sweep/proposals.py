@@ -1,4 +1,4 @@
-"""Feeds Tune its trials: the planned runs first, then whatever the space's own searcher proposes."""
+"""Feeds Tune its trials: the planned runs first, then what the space's own searcher proposes."""
 
 import json
 import uuid

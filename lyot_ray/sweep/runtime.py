@@ -101,7 +101,7 @@ class Runtime:
         return capacity_with_autoscaler(live, cluster_file())
 
     def prepare(self, files: Collection[str], *, on_gpu: bool) -> None:
-        """Note the files that the runs read, and start what can load during the driver's imports."""
+        """Note the files that the runs read, and start what can load while the driver does."""
         if self.address is not None and files:
             self.close()  # a driver ships its files as it connects
             self.shipped = {path: shipped_name(path) for path in files}

@@ -50,7 +50,7 @@ def read_tasks(path: Path, node_ids: int) -> TaskFile:
     """All of a file's tasks in its own order, or an error that names the first bad record."""
     try:
         is_text, found = _find_records(path)
-        records = []
+        records: list[_Record] = []
         for place, value in found:
             if len(records) == MOST_TASKS:
                 raise InputError(f"it has more than the limit of {MOST_TASKS:,} tasks")

@@ -19,7 +19,7 @@ MOST_NODE_IDS = 250
 
 
 class Files(Family):
-    """Without a `validation` or a `test` file, that split is cut from `train` by each graph's hash."""
+    """Without a `validation` or a `test` file, that split is cut from `train` by graph hash."""
 
     name: ClassVar[str] = "files"
     paths: ClassVar[tuple[str, ...]] = ("train", "validation", "test")

@@ -23,7 +23,7 @@ class GateCheck:
 
 
 class Checker:
-    """Raises for a config that can't run. It draws the tasks once for all configs that share them."""
+    """Raises for a config that can't run. It draws tasks once for all configs that share them."""
 
     def __init__(self) -> None:
         self._validation: dict[str, Tasks] = {}

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class Loss(Variant):
     @abstractmethod
     def __call__(self, log_probs: Tensor, label: Tensor, valid: Tensor) -> Tensor:
-        """[row, stage] from `log_probs` and `valid` [row, stage, token] and `label` [row, stage]."""
+        """[row, stage], like `label`. `log_probs` and `valid` are [row, stage, token]."""
 
 
 class CrossEntropy(Loss):

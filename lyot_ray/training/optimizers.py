@@ -58,7 +58,8 @@ class Muon(Optimizer):
     def build(self, model: torch.nn.Module) -> list[torch.optim.Optimizer]:
         from lyot_ray.training.muon import Float32Muon
 
-        matrices, others = [], []
+        matrices: list[torch.nn.Parameter] = []
+        others: list[torch.nn.Parameter] = []
         for name, parameter in model.named_parameters():
             (matrices if ".h." in name and parameter.ndim == 2 else others).append(parameter)
         muon = Float32Muon(matrices, self.matrix_lr, self.momentum, self.weight_decay)

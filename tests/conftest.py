@@ -1,0 +1,51 @@
+import os
+import signal
+import sys
+
+import pytest
+from helpers import TINY, Result
+from hypothesis import settings
+
+import lyot_ray
+from lyot_ray.cli.app import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+pytest_plugins = ["drivers", "s3_server"]
+
+
+@pytest.fixture(autouse=True)
+def _own_surroundings(tmp_path, monkeypatch):
+    """No test sees the user's folder, keys or cluster, and none leaves settings behind."""
+    environment, path = dict(os.environ), list(sys.path)
+    for name in environment:
+        if name.startswith(("WANDB_", "AWS_", "LYOT_", "RAY_ADDRESS")):
+            del os.environ[name]
+    os.environ.update(HOME=str(tmp_path), COLUMNS="80", AWS_EC2_METADATA_DISABLED="true")
+    monkeypatch.chdir(tmp_path)
+    yield
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.path[:] = path
+
+
+@pytest.fixture
+def lyot(capsys):
+    """The command line, in this process. It isn't for commands that start Ray."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        handler = signal.getsignal(signal.SIGTERM)
+        with pytest.raises(SystemExit) as ending:
+            main([str(argument) for argument in arguments])
+        signal.signal(signal.SIGTERM, handler)
+        return Result(ending.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def barely_trained(tmp_path_factory):
+    """The row of a real run of a few steps, whose store is `results` above its checkpoints."""
+    return lyot_ray.train(TINY, results=tmp_path_factory.mktemp("results"))

@@ -1,0 +1,49 @@
+"""The benchmark's plumbing, at a toy size. Its timings are never asserted."""
+
+import json
+import subprocess
+import sys
+
+import torch
+from helpers import tiny
+
+from lyot_ray.bench import measure
+from lyot_ray.bench.contenders import BASELINE, FUSED, TUNED, Step
+from lyot_ray.bench.large_store import time_compare
+
+
+def test_it_runs_without_ray_or_wandb():
+    code = "import sys; sys.modules.update(ray=None, wandb=None)\n"
+    code += "from lyot_ray.cli.app import main; main(sys.argv[1:])"
+    toy = ("model.n_embd=16", "batch_size=2", "data.validation_graphs=10", "steps_per_epoch=2")
+    options = ["--repeats=1", "--format=json", *(f"--set={setting}" for setting in toy)]
+    result = subprocess.run([sys.executable, "-c", code, "bench", *options], capture_output=True)
+    assert result.returncode == 0, result.stderr
+    figures = json.loads(result.stdout)
+    assert {f["part"] for f in figures} == {"card", "dropout", "laptop", "scoring", "scaling"}
+    assert all(figure["value"] > 0 for figure in figures)
+
+
+def test_the_contenders_take_the_same_step():
+    config = tiny({"optimizer": "adamw", "optimizer.lr": 1e-6})
+    moments = []
+    for name in (TUNED, BASELINE, FUSED):
+        step = Step.of(name, config)
+        step.run()
+        moments.append(step.state.updater.tensors())
+    for other in moments[1:]:
+        torch.testing.assert_close(other, moments[0], rtol=1e-3, atol=1e-7)
+
+
+def test_peak_memory_counts_what_is_held_at_once():
+    def work():
+        for _ in range(3):
+            torch.ones(1000).add(1).view(10, 100)
+
+    assert measure.peak_bytes(work) == 8000
+
+
+def test_the_generated_store_is_one_that_compare_reads():
+    seconds, peak_bytes = time_compare(tiny(), runs=20)
+    assert seconds > 0
+    assert 10**7 < peak_bytes < 10**9

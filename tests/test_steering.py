@@ -1,0 +1,45 @@
+"""Sweeps that grow, and Tune's own schedulers and searchers, through real Ray."""
+
+import json
+from pathlib import Path
+
+import pytest
+from drivers import write_space
+from helpers import read_table
+
+pytestmark = pytest.mark.slow
+
+QUIET = ("--profile", "laptop", "--set", "logging.wandb=off")
+STORE = Path("results/space")
+
+
+def runs():
+    return read_table(STORE, "runs").set_index("run_id")
+
+
+def test_asha_prunes_and_the_sweep_then_grows(tune, tmp_path):
+    rates = "{'optimizer.lr': tune.grid_search([1e-2, 1e-7, 1e-8]), 'max_epochs': 40}"
+    asha = "ASHAScheduler(metric='train/loss', mode='min', grace_period=5, reduction_factor=2)"
+    arguments = f"base={{**TINY, 'stall': None}}, arms={{'rate': {rates}}}"
+    write_space(tmp_path, f"{arguments}, scheduler=tune.schedulers.{asha}", "from ray import tune")
+    assert tune(*QUIET).finish().code == 0
+    first = runs()
+    assert set(first.status) == {"exhausted", "pruned"}
+    assert not (STORE / "wandb").exists()
+
+    assert tune(*QUIET, "--no-early-stop", "--seeds", 2).finish().code == 0
+    assert (len(runs()), set(runs().epochs)) == (6, {40})
+    finished = first.index[first.status == "exhausted"]
+    assert runs().heartbeat[finished].equals(first.heartbeat[finished])
+
+
+def test_optuna_proposes_points_and_more_samples_add_to_them(tune, tmp_path):
+    imports = "from ray import tune\nfrom ray.tune.search.optuna import OptunaSearch"
+    base = "{**TINY, 'optimizer.lr': tune.loguniform(1e-4, 1e-2)}"
+    for samples in (2, 3):
+        searcher = f"searcher=OptunaSearch(seed=0), samples={samples}, scheduler='median_stopping_rule'"
+        write_space(tmp_path, f"base={base}, {searcher}", imports)
+        result = tune(*QUIET).finish()
+        assert result.code == 0, result.err
+        rates = {json.loads(config)["optimizer"]["lr"] for config in runs().config}
+        assert len(rates) == len(runs()) == samples

@@ -1,0 +1,45 @@
+"""A user's own variants, which let a test choose the moment and the kind of a fault."""
+
+import os
+import time
+from pathlib import Path
+
+from ray.tune.schedulers import FIFOScheduler
+
+from lyot_ray import Loss, Staging
+
+
+class Pausing(Staging):
+    """A stage an epoch. The first worker to finish `after` epochs waits until it is released."""
+
+    name = "pausing"
+    after: int = 2
+
+    def next_stage(self, history, last_stage):
+        folder = Path(os.getenv("TRIPWIRES", "."))
+        if "TRIPWIRES" in os.environ and len(history) == self.after:
+            if not (folder / "held").exists():
+                (draft := folder / f"held-{os.getpid()}").write_text(str(os.getpid()))
+                draft.replace(folder / "held")
+            while not (folder / "released").exists():
+                time.sleep(0.05)
+        return min(len(history), last_stage)
+
+
+class Raising(Staging):
+    name = "raising"
+
+    def next_stage(self, history, last_stage):
+        raise KeyError("a bug in one arm")
+
+
+class NotANumber(Loss):
+    name = "not-a-number"
+
+    def __call__(self, log_probs, label, valid):
+        return log_probs[..., 0].log()
+
+
+class PrunesLongRuns(FIFOScheduler):
+    def on_trial_result(self, tune_controller, trial, result):
+        return self.STOP if result["max_epochs"] > 100 else self.CONTINUE
