@@ -20,8 +20,9 @@ test: install
 test-slow: install
 	$(BIN)/python -m pytest -m slow $(ARGS)
 
+# Needs root, OpenSSH's server and client, and rsync.
 test-cluster: install
-	$(BIN)/python -m pytest -m cluster $(ARGS)
+	.ci/offline $(BIN)/python -m pytest -m cluster $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -39,9 +39,9 @@ class Relay(socketserver.ThreadingTCPServer):
 
     daemon_threads, is_down, dropped, request_queue_size = True, False, 0, 128
 
-    def __init__(self, port):
-        super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
-        self.port, self.url = port, f"http://127.0.0.1:{self.server_address[1]}"
+    def __init__(self, port, host="127.0.0.1"):
+        super().__init__((host, 0), socketserver.BaseRequestHandler)
+        self.port, self.url = port, f"http://{host}:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def finish_request(self, client, _):
