@@ -20,7 +20,7 @@ until ip link show eth0 >/dev/null 2>&1; do sleep 0.1; done
 ip link set lo up; ip address add {address}/24 dev eth0; ip link set eth0 up
 hostname {name}
 mkdir -p /tmp/ray
-for private in {folder}/home /tmp/ray /run {checkout}/lyot_ray; do mount -t tmpfs none $private; done
+for own in {folder}/home /tmp/ray /run {checkout}/lyot_ray; do mount -t tmpfs none $own; done
 mkdir /run/sshd
 mount --bind {folder}/passwd /etc/passwd
 mount --bind {folder}/hosts /etc/hosts
@@ -40,7 +40,9 @@ def make_network(folder, names):
     run("ip link add lab type bridge")
     run(f"ip address add {GATEWAY}/24 dev lab")
     run("ip link set lab up")
-    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key"], check=True)
+    subprocess.run(
+        ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key"], check=True
+    )
     (folder / "home").mkdir()
     users = f"root:*:0:0::{folder}/home:/bin/bash\nsshd:*:100:65534::/run/sshd:/usr/sbin/nologin\n"
     (folder / "passwd").write_text(users)
@@ -69,7 +71,9 @@ class Host:
             return True
 
     def ray_processes(self):
-        return [p for p in self.init.children(recursive=True) if p.name() == "raylet" and is_live(p)]
+        return [
+            p for p in self.init.children(recursive=True) if p.name() == "raylet" and is_live(p)
+        ]
 
     def power_off(self):
         self.process.kill()

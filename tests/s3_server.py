@@ -68,7 +68,15 @@ def s3_port(tmp_path_factory):
         server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
     settings = botocore.config.Config(retries={"max_attempts": 0}, proxies={})
     client = boto3.client(
-        "s3", "us-east-1", None, False, None, f"http://127.0.0.1:{port}", *KEYS.values(), None, settings
+        "s3",
+        "us-east-1",
+        None,
+        False,
+        None,
+        f"http://127.0.0.1:{port}",
+        *KEYS.values(),
+        None,
+        settings,
     )
 
     def is_ready():

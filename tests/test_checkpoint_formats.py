@@ -30,7 +30,9 @@ def predict(lyot):
 
 def test_the_cards_file_and_metas_state_answer_alike(ours, predict):
     state, metrics = card_state(ours.gpt2), {"eval/acc": np.float64(0.99)}
-    torch.save({"model": state, "optimizer": {}, "epoch": 1, "stage": 5, "metrics": metrics}, "c.pt")
+    torch.save(
+        {"model": state, "optimizer": {}, "epoch": 1, "stage": 5, "metrics": metrics}, "c.pt"
+    )
     torch.save(state, "checkpoint_7")
     expected = predict(ours.name).json()
     assert predict("c.pt", "--heads", 2).json() == expected

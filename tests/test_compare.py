@@ -91,7 +91,9 @@ def test_equal_steps_carry_only_solved_runs_forward(folder, rows, lyot):
         settings, steps = {"uniform_prob": share / 10}, 100 * epochs
         row = stored_run(folder, status, 0, 1.0, settings, status=status, steps=steps)
         curve = [
-            EpochRecord(e, 100 * e, 0, {"eval/acc": Score(e / 10, 9), "eval/no_candidate": Score(0)})
+            EpochRecord(
+                e, 100 * e, 0, {"eval/acc": Score(e / 10, 9), "eval/no_candidate": Score(0)}
+            )
             for e in range(1, epochs + 1)
         ]
         folder.write_metrics(row.run_id, curve)

@@ -32,7 +32,9 @@ def test_a_bundled_sweep_runs(source):
 
     short = {key: value for key, value in TINY.items() if key not in ("task", "staging")}
     settings = (f"--set={k}={v}" for k, v in short.items() if k != "model.n_positions")
-    table = run("venv/bin/lyot", "tune", "star2x5", "--profile=laptop", "--arm=s2x5r-clock", *settings)
+    table = run(
+        "venv/bin/lyot", "tune", "star2x5", "--profile=laptop", "--arm=s2x5r-clock", *settings
+    )
     assert "s2x5r-clock" in table
     row = runs_by_arm(Path("results/star2x5")).loc["s2x5r-clock"]
     assert row.status == "exhausted"

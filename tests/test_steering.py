@@ -37,7 +37,9 @@ def test_optuna_proposes_points_and_more_samples_add_to_them(tune, tmp_path):
     imports = "from ray import tune\nfrom ray.tune.search.optuna import OptunaSearch"
     base = "{**TINY, 'optimizer.lr': tune.loguniform(1e-4, 1e-2)}"
     for samples in (2, 3):
-        searcher = f"searcher=OptunaSearch(seed=0), samples={samples}, scheduler='median_stopping_rule'"
+        searcher = (
+            f"searcher=OptunaSearch(seed=0), samples={samples}, scheduler='median_stopping_rule'"
+        )
         write_space(tmp_path, f"base={base}, {searcher}", imports)
         result = tune(*QUIET).finish()
         assert result.code == 0, result.err

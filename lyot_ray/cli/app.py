@@ -9,13 +9,13 @@ from typing import Annotated
 import typer
 
 from lyot_ray import __version__
-from lyot_ray.cli import audit, bench, models, results, tune
+from lyot_ray.cli import audit, bench, models, replay, results, tune
 from lyot_ray.cli.output import say
 from lyot_ray.records import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (
-    *(tune.tune, results.compare, results.query, results.report),
+    *(tune.tune, results.compare, results.query, results.report, replay.replay),
     *(models.predict, models.probe, models.export, audit.audit, bench.bench),
 ):
     app.command()(command)

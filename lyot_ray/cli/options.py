@@ -2,12 +2,15 @@
 
 import ast
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from lyot_ray.cli.output import Format
 from lyot_ray.records import InputError
+
+if TYPE_CHECKING:
+    from lyot_ray.store.folder import SweepFolder
 
 DEFAULT_RESULTS = "results"
 
@@ -41,3 +44,10 @@ def parse_overrides(texts: Sequence[str] | None) -> dict[str, Any]:
         except (ValueError, SyntaxError):
             overrides[key] = WORDS.get(value.lower(), value)
     return overrides
+
+
+def sweeps_at(results: str, endpoint: str | None, name: str | None) -> list["SweepFolder"]:
+    from lyot_ray.store.location import Location
+    from lyot_ray.store.reading import find_sweeps
+
+    return find_sweeps(Location.parse(results, endpoint), name)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lyot_ray.analysis.tables import Table
-from lyot_ray.cli.options import DEFAULT_RESULTS, Endpoint, Form, Results
+from lyot_ray.cli.options import DEFAULT_RESULTS, Endpoint, Form, Results, sweeps_at
 from lyot_ray.cli.output import Format, show
 from lyot_ray.records import InputError
 
@@ -46,7 +46,7 @@ def compare(
     from lyot_ray.analysis.compare import Question
     from lyot_ray.analysis.questions import Comparison
 
-    folders = _sweeps(results, endpoint, sweep)
+    folders = sweeps_at(results, endpoint, sweep)
     first, *others = list(dict.fromkeys(versus or ())) or [""]
     if versus and not others:
         raise InputError("--versus needs two different arms: --versus A --versus B")
@@ -85,7 +85,7 @@ def query(
     """Run SQL on the store."""
     from lyot_ray.store import query as store
 
-    found = store.query(_sweeps(results, endpoint, sweep), sql)
+    found = store.query(sweeps_at(results, endpoint, sweep), sql)
     names: list[str] = []
     for name in found.column_names:  # a join repeats names, and JSON would keep only one
         while name in names:
@@ -102,14 +102,7 @@ def report(
     endpoint: Endpoint = None,
 ) -> None:
     """Write an HTML page, PDF figures and LaTeX tables."""
-    (folder,) = _sweeps(results, endpoint, sweep)
+    (folder,) = sweeps_at(results, endpoint, sweep)
     from lyot_ray.analysis.report import write_report
 
     print(write_report(folder, out))
-
-
-def _sweeps(results: str, endpoint: str | None, name: str | None) -> list["SweepFolder"]:
-    from lyot_ray.store.location import Location
-    from lyot_ray.store.reading import find_sweeps
-
-    return find_sweeps(Location.parse(results, endpoint), name)

@@ -22,7 +22,7 @@ from lyot_ray.sweep.interrupts import Interruption
 from lyot_ray.sweep.job import Job
 from lyot_ray.sweep.plan import PlannedRun
 from lyot_ray.sweep.proposals import PointSearch, Proposals
-from lyot_ray.sweep.pruning import ProgressScheduler
+from lyot_ray.sweep.pruning import ProgressScheduler, task_key
 from lyot_ray.sweep.runtime import Runtime
 from lyot_ray.sweep.schedulers import Cooperative
 from lyot_ray.sweep.sharing import check_nodes_share
@@ -152,7 +152,8 @@ class Driver(tune.Callback):
     def _scheduler(self) -> TrialScheduler:
         if not self.steering.planner.choices.early_stop:
             return FIFOScheduler()
-        return self.steering.scheduler or ProgressScheduler.remembering(self.folder, self._stored)
+        stored = self._stored.values()
+        return self.steering.scheduler or ProgressScheduler.remembering(self.folder, stored)
 
     def _admit(self, run: PlannedRun) -> dict[str, Any] | None:
         if self.interruption.reason:
@@ -169,7 +170,7 @@ class Driver(tune.Callback):
             wait_seconds=self.runtime.wait_seconds,
         )
         self.view.queued(run.row)
-        return {"run_id": run.row.run_id, "job": job.packed()}
+        return {"run_id": run.row.run_id, "task": task_key(run.row), "job": job.packed()}
 
     def _prune(self, run_id: str, reason: str) -> None:
         self.board.stop.remote(run_id, Outcome(Status.PRUNED, reason))

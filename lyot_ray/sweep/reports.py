@@ -7,18 +7,16 @@ from lyot_ray.training.config import RunConfig
 from lyot_ray.training.staging import Gated
 
 
+def record_report(record: EpochRecord) -> dict[str, Any]:
+    scores = {name: score.value for name, score in record.scores.items()}
+    return {**scores, "epoch": record.epoch, "step": record.step, "stage": record.stage}
+
+
 def epoch_report(config: RunConfig, record: EpochRecord, train_seconds: float) -> dict[str, Any]:
     """Every metric under its own name, with the run's clocks and the state of its gate."""
     last_stage, staging = config.layout.last_stage, config.staging
-    report: dict[str, Any] = {name: score.value for name, score in record.scores.items()}
-    report.update(
-        epoch=record.epoch,
-        step=record.step,
-        stage=record.stage,
-        last_stage=last_stage,
-        max_epochs=config.max_epochs,
-        train_seconds=train_seconds,
-    )
+    report = record_report(record)
+    report.update(last_stage=last_stage, max_epochs=config.max_epochs, train_seconds=train_seconds)
     if record.stage == last_stage:
         report.update(gate="acc", gate_value=report["eval/acc"], gate_threshold=config.solved_at)
     elif isinstance(staging, Gated):

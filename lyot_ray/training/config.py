@@ -22,6 +22,7 @@ from lyot_ray.tasks.splits import Split
 from lyot_ray.tasks.vocabulary import Vocabulary
 from lyot_ray.training.objectives import CrossEntropy, Loss
 from lyot_ray.training.optimizers import AdamW, Muon, Optimizer
+from lyot_ray.training.progress import GAIN
 from lyot_ray.training.staging import Revisit, Staging
 
 
@@ -59,9 +60,10 @@ class WarmupConfig(Config):
 
 
 class StallConfig(Config):
-    """A run has stalled when its progress has set no record by `gain` for a long time."""
+    """A run stalls at `factor` times the steps of its last news, and `epochs` or more after it."""
 
-    gain: float = Field(0.02, gt=0, le=1)
+    gain: float = Field(GAIN, gt=0, le=1)
+    factor: float = Field(3.0, ge=1)
     epochs: int = Field(12, ge=1)
 
 

@@ -1,0 +1,86 @@
+"""The docs' examples run, and their reference tables are whole."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, TINY, code_blocks
+
+import lyot_ray
+from lyot_ray.analysis.labels import flat_settings
+from lyot_ray.store.schema import SCHEMAS
+from lyot_ray.sweep.space import load_space
+from lyot_ray.training.profiles import resolve
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+*EXTENSIONS, API_EXAMPLE = code_blocks("docs/extending.md", "python")
+FRAMES, *PANDAS_QUERIES = code_blocks("docs/results.md", "python")
+SPACES = code_blocks("docs/sweeps.md", "python") + code_blocks("docs/early-stopping.md", "python")
+
+
+@pytest.fixture
+def published():
+    Path("results").mkdir()
+    for name in ("star2x5-study", "star2x5-unpruned"):
+        Path("results", name).symlink_to(ROOT / "results" / name)
+
+
+@pytest.mark.parametrize("code", EXTENSIONS, ids=lambda code: re.search(r"class (\w+)", code)[1])
+def test_an_extension_trains(code, tmp_path):
+    (file := tmp_path / "space.py").write_text(code)
+    name, arm = next(iter(load_space(file).arms.items()))
+    row = lyot_ray.train({**TINY, **arm})
+    assert row.status == "exhausted"
+    assert f'"name": "{name}"' in row.config
+
+
+def test_the_api_example(capsys):
+    exec(API_EXAMPLE, {})
+    assert capsys.readouterr().out.startswith("exhausted")
+
+
+@pytest.mark.parametrize("index", range(len(SPACES)))
+def test_an_example_space_passes_a_dry_run(index, lyot):
+    Path("space.py").write_text(SPACES[index])
+    assert lyot("tune", "space.py", "--dry-run").code == 0
+
+
+@pytest.mark.parametrize("index", range(10))
+def test_a_query_agrees_in_sql_and_pandas(index, lyot, published):
+    *steps, last = (FRAMES + PANDAS_QUERIES[index]).splitlines()
+    exec("\n".join(steps), names := {})
+    sql = code_blocks("docs/results.md", "sql")[index]
+    rows = lyot("query", sql, "--sweep", "star2x5-study", "--format", "json").json()
+    assert rows
+    assert dict(row.values() for row in rows) == pytest.approx(eval(last, names).to_dict())
+
+
+def test_the_commands_on_the_published_study_run(lyot, published):
+    blocks = (block for page in PAGES for block in code_blocks(page, "sh"))
+    lines = [line for block in blocks for line in block.replace("\\\n", "").splitlines()]
+    commands = {line for line in lines if re.match(r"\S*lyot (compare|query).*star2x5-study", line)}
+    assert len(commands) > 5
+    for command in commands:
+        assert lyot(*shlex.split(command, comments=True)[1:]).code == 0, command
+
+
+def test_every_setting_and_column_is_documented():
+    def named_on(page):
+        return set(re.findall(r"`([\w.]+)`", (ROOT / page).read_text()))
+
+    settings = flat_settings(resolve("laptop").settings())
+    elsewhere = ("profile", "seed", "init", "task.", "staging.", "warmup.optimizer.")
+    assert {key for key in settings if not key.startswith(elsewhere)} <= named_on("docs/config.md")
+    columns = {name for schema in SCHEMAS.values() for name in schema.names}
+    assert columns <= named_on("docs/results.md")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
