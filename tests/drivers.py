@@ -71,11 +71,11 @@ class Driver:
     def release(self):
         (self.folder / "released").touch()
 
-    def finish(self, linger_seconds=20):
+    def finish(self):
         """Wait for the command, and check that it leaves no process behind."""
         code = self.process.wait(PATIENCE_SECONDS)
         with suppress(AssertionError):
-            wait_until(lambda: not self._own_processes(), linger_seconds)
+            wait_until(lambda: not self._own_processes(), 20)
         assert not [process.cmdline() for process in self._own_processes()]
         return Result(code, self.out.read_text(), self.err.read_text())
 

@@ -79,7 +79,7 @@ def test_a_killed_driver_leaves_neither_processes_nor_its_lock(start):
     driver = start()
     driver.held_worker()
     driver.process.kill()
-    driver.finish(linger_seconds=90)
+    driver.finish()
     assert status() == "interrupted"
     driver.release()
     assert_ends_unharmed(start())

@@ -21,7 +21,7 @@ from typing import Any, Self
 import yaml
 
 from lyot_ray.records import InputError
-from lyot_ray.sweep import forkserver
+from lyot_ray.sweep import forkserver, janitor
 from lyot_ray.sweep.capacity import Capacity, Node
 from lyot_ray.sweep.mirror import worker_environment
 from lyot_ray.sweep.shipping import shipped_name, snapshot
@@ -39,7 +39,9 @@ DRIVER_ENVIRONMENT = {
 LOCAL_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this keeps Ray on loopback
     "RAY_AUTH_MODE": "token",
-    "RAY_enable_worker_prestart": "0",  # workers with a runtime env can't use prestarted ones
+    # Workers with a runtime env can't use prestarted ones.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
 }
 WORKER_ENVIRONMENT = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # a report waits for this poll
@@ -127,6 +129,8 @@ class Runtime:
         }
         # Ray and Tune print notices, and standard output is for results.
         self._stack.enter_context(redirect_stdout(sys.stderr if self.verbose else io.StringIO()))
+        if self.address is None:
+            self._stack.enter_context(janitor.watching(self._scratch))
         self._stack.callback(ray.shutdown)
         if self.address is not None:
             _join(self.address, options)
