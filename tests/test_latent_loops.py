@@ -1,12 +1,14 @@
 """Both latent loops against an oracle that has no cache, no padding and no batch."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 from helpers import tiny
 from scipy import stats
 
-from lyot_ray.model import context, tuned
+from lyot_ray.model import context, narrow, tuned
 from lyot_ray.model.backbone import build_gpt2
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.kernels import gelu
@@ -59,9 +61,14 @@ def with_gradients(gpt2, logits):
     return {"logits": logits, **dict(zip(names, gradients, strict=True))}
 
 
+def tuned_as_if_wide(*arguments):
+    with mock.patch.object(narrow, "MOST_MERGED_VALUES", 0):
+        return tuned_states(*arguments)
+
+
 def assert_loops_match_oracle(gpt2, batch):
     expected = with_gradients(gpt2, oracle_logits(gpt2, batch))
-    for loop in (tuned_states, plain_states):
+    for loop in (tuned_states, tuned_as_if_wide, plain_states):
         found = with_gradients(gpt2, loop_logits(loop, gpt2, batch))
         torch.testing.assert_close(found, expected, **EXACT)
 
@@ -118,7 +125,8 @@ def test_truncated_backpropagation_changes_gradients_and_not_logits():
         with_gradients(gpt2, loop_logits(tuned_states, gpt2, batch, passes))
         for passes in (None, 3, 1)
     )
-    torch.testing.assert_close(roomy, full, **EXACT)
+    cut_if_wide = with_gradients(gpt2, loop_logits(tuned_as_if_wide, gpt2, batch, 1))
+    torch.testing.assert_close((roomy, cut), (full, cut_if_wide), **EXACT)
     torch.testing.assert_close(cut["logits"], full["logits"], **EXACT)
     # Only the first passes see these two positions, so no gradient may reach them.
     early = slice(batch.context.shape[1], batch.context.shape[1] + 2)
@@ -126,22 +134,26 @@ def test_truncated_backpropagation_changes_gradients_and_not_logits():
     assert not cut["transformer.wpe.weight"][early].any()
 
 
-def test_dropout_keeps_gpt2s_distribution():
-    gpt2, batch = model_and_batch({"model.dropout": 0.3}, stage=2, rows=1)
-    copies = batch[np.zeros(4000, np.int64)]
+@pytest.mark.parametrize(
+    "kind", ["transformer.drop", "attn_dropout", "resid_dropout", "mlp.dropout"]
+)
+def test_each_dropout_keeps_gpt2s_distribution(kind):
+    gpt2, batch = model_and_batch({}, stage=2, rows=1)
+    copies = batch[np.zeros(2000, np.int64)]
 
-    def samples(loop):
+    def samples(loop, rate):
+        for name, module in gpt2.named_modules():
+            if name.endswith(kind):
+                module.p = rate
         with torch.no_grad():
             return loop_logits(loop, gpt2.train(), copies).flatten(1).numpy()
 
     def smallest_corrected_p(a, b):
         return stats.ks_2samp(a, b, method="asymp").pvalue.min() * a.shape[1]
 
-    stock = samples(plain_states)
-    assert smallest_corrected_p(samples(tuned_states), stock) > 0.001
-    for block in gpt2.transformer.h:  # the test would notice one kind of dropout going missing
-        block.attn.attn_dropout.p = 0.0
-    assert smallest_corrected_p(samples(tuned_states), stock) < 1e-6
+    stock = samples(plain_states, 0.3)
+    assert smallest_corrected_p(samples(tuned_states, 0.3), stock) > 0.001
+    assert smallest_corrected_p(samples(tuned_states, 0.15), stock) < 0.001  # the test has power
 
 
 def test_the_card_profile_has_the_cards_size():

@@ -12,6 +12,12 @@ LINEAR = 2 * math.sqrt(2 / math.pi)
 CUBIC = 0.044715 * LINEAR
 
 
+def is_eager(tensor: Tensor) -> bool:
+    """The compiler and autocast each need the stock operations."""
+    device = tensor.device.type.replace("meta", "cpu")
+    return not torch.compiler.is_compiling() and not torch.is_autocast_enabled(device)
+
+
 def gelu(x: Tensor) -> Tensor:
     """GPT-2's GELU. On a CPU a sigmoid costs a quarter of a tanh, so large inputs use that."""
     small = x.numel() < 1 << 14
@@ -49,12 +55,7 @@ class Reused:
 
     def __init__(self, matrix: Tensor) -> None:
         self._factors: list[tuple[Tensor, Tensor]] = []
-        self._deferred = (
-            matrix.requires_grad
-            and torch.is_grad_enabled()
-            and not torch.compiler.is_compiling()
-            and not torch.is_autocast_enabled(matrix.device.type.replace("meta", "cpu"))
-        )
+        self._deferred = matrix.requires_grad and torch.is_grad_enabled() and is_eager(matrix)
         self._matrix = _SumFactors.apply(matrix, self._factors) if self._deferred else matrix
 
     def times(self, thin: Tensor, *, transposed: bool = False) -> Tensor:

@@ -10,6 +10,7 @@ from transformers import GPT2LMHeadModel
 from lyot_ray.model.context import context_memories
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.kernels import Reused, gelu
+from lyot_ray.model.narrow import NarrowLayer, is_narrow
 
 REUSE_FROM_VALUES = 1 << 17
 """Below this size, a weight's gradient costs less than the Python that would defer it."""
@@ -25,7 +26,10 @@ def tuned_states(
     body, context_length = gpt2.transformer, inputs.context.shape[1]
     positions = inputs.positions()
     memories = context_memories(body, inputs.context, positions[:, :context_length])
-    layers = [_Layer(block, memory) for block, memory in zip(body.h, memories, strict=True)]
+    layers = [
+        NarrowLayer(block, memory) if is_narrow(block, memory) else _Layer(block, memory)
+        for block, memory in zip(body.h, memories, strict=True)
+    ]
     # A long but shallow row's filler may lie beyond the last position. Nothing reads it.
     in_range = positions[:, context_length:].clamp(max=body.config.n_positions - 1)
     embedded, placed = body.wte(inputs.tail), body.wpe(in_range)
