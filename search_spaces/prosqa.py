@@ -1,6 +1,6 @@
-"""Random DAGs of ProsQA's size. Score the result on the real file with `lyot probe --tasks`."""
+"""Random DAGs of ProsQA's size. Score the result on the real file with `lyot predict`."""
 
-from lyot_ray import Dag, SearchSpace, Threshold
+from lyot_ray import Clock, Dag, SearchSpace
 
 space = SearchSpace(
     base={
@@ -11,7 +11,8 @@ space = SearchSpace(
         "warmup.batch_size": 8,
         "optimizer.decay_steps": 3000,
         "steps_per_epoch": 200,
-        "max_epochs": 25,
+        "max_epochs": 22,
     },
-    arms={"dag-ring": {"loss": "uniform", "staging": Threshold(metric="set_acc", threshold=0.9)}},
+    # Few graphs are five or six hops deep, so a gate on those stages would read noise.
+    arms={"dag-ring": {"loss": "uniform", "staging": Clock(epochs_per_stage=1)}},
 )
