@@ -3,7 +3,8 @@
 from lyot_ray import Clock, SearchSpace, Star, Threshold
 
 space = SearchSpace(
-    base={"task": Star(arms=2, length=3), "max_epochs": 15},
+    base={"task": Star(arms=2, length=3), "max_epochs": 15, "stall": None},
+    scheduler="fifo",  # a control is only fair with the whole budget
     arms={
         "coconut": {"loss": "uniform", "staging": Clock()},
         "pause-tokens": {"loss": "uniform", "staging": Clock(), "curriculum": "pause"},

@@ -3,6 +3,6 @@
 from lyot_ray import SearchSpace, Threshold, Tree
 
 space = SearchSpace(
-    base={"task": Tree(nodes=20, min_depth=2, max_depth=4)},
+    base={"task": Tree(nodes=20, min_depth=2, max_depth=4), "max_epochs": 20},
     arms={"tree-ring": {"loss": "uniform", "staging": Threshold(metric="coverage", threshold=0.8)}},
 )

@@ -13,6 +13,9 @@ from lyot_ray.store.schema import RunRow
 from lyot_ray.training.progress import NEAR_CHANCE, Progress
 
 LEAD = 0.25
+LEAST_LEVEL = 0.5
+"""A peer below this may owe its level to the warm-up, and so says nothing about pace."""
+
 PATIENCE = 2
 PATIENCE_AT_CHANCE = 4
 """When a run leaves chance varies far more between seeds than how it climbs afterwards."""
@@ -27,7 +30,7 @@ class ProgressScheduler(FIFOScheduler):
     """Prunes a run that is both flat and behind.
 
     That is one with `PATIENCE` times the steps at which it last made news, and as many times
-    the steps that some peer took to get `LEAD` above its level.
+    the steps that some peer took to get both `LEAD` above its level and to `LEAST_LEVEL`.
     """
 
     def __init__(self) -> None:
@@ -48,10 +51,9 @@ class ProgressScheduler(FIFOScheduler):
         run_id, peers = trial.config["run_id"], self.runs[trial.config["task"]]
         own = peers.setdefault(run_id, Progress())
         own.add(result["step"], result["stage"], result)
-        ahead = min(
-            (step for peer in peers.values() if (step := peer.step_reaching(own.level + LEAD))),
-            default=None,
-        )
+        far_ahead = max(own.level + LEAD, LEAST_LEVEL)
+        steps = (peer.step_reaching(far_ahead) for peer in peers.values())
+        ahead = min(filter(None, steps), default=None)
         patience = PATIENCE if own.level > NEAR_CHANCE else PATIENCE_AT_CHANCE
         if ahead is None or own.step < patience * max(own.last_news, ahead):
             return str(self.CONTINUE)
