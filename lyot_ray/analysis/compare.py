@@ -182,7 +182,7 @@ class SweepComparison:
         rows = []
         for group in self.groups:
             run, texts = group.runs[0], ((k, setting_text(v)) for k, v in group.settings.items())
-            own = " ".join(f"{key}={text}" for key, text in texts if text in unusual.get(key, ()))
+            own = ", ".join(f"{key}: {text}" for key, text in texts if text in unusual.get(key, ()))
             rows.append((group.label, f"{run.curriculum} {run.loss}", staging_label(run), own))
         return Table(("arm", "method", "staging", "unlike the rest"), rows, self._title("Settings"))
 

@@ -80,6 +80,8 @@ def _print_plain(table: Table, piped_width: int) -> None:
     header, *rows = table.text_rows()
     for name, numeric in zip(header, table.numeric_columns(), strict=True):
         grid.add_column(Text(name), justify="right" if numeric else "left", overflow="fold")
+    if not any(" " in row[0] or len(row[0]) > console.width // 3 for row in rows):
+        grid.columns[0].no_wrap = True  # a name should stay whole, so other columns give way
     for row in rows:
         grid.add_row(*map(Text, row))
     with console.capture() as capture:
