@@ -163,7 +163,8 @@ def _from_fields(place: str, record: Any, node_ids: int) -> _Record:
 def _from_prompt(place: str, line: str, node_ids: int) -> _Record:
     parts = PROMPT.fullmatch(line.lstrip("\ufeff"))
     if parts is None or len(parts["candidates"].split()) != 2:
-        raise InputError("expected `<eos> u v | u v [Q] c1 c2 [R] root <L> [A] -> answer`")
+        form = "<eos> u v | u v [Q] c1 c2 [R] root <L> [A] -> answer"
+        raise InputError(f"expected a prompt like `{form}`, as the file doesn't start as JSON")
     edges = _edges([pair.split() for pair in parts["edges"].split("|")], node_ids)
     first, second = (_node(c, "a candidate", node_ids) for c in parts["candidates"].split())
     target = _node(parts["answer"], "the answer", node_ids) if parts["answer"] else ABSENT
