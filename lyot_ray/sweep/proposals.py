@@ -31,6 +31,9 @@ class Proposals(Searcher):
         super().__init__()
         self.waiting, self.admit, self.search = deque(due), admit, search
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its searcher for a restore that we never ask for
+
     def suggest(self, trial_id: str) -> Any:
         if not self.waiting and self.search:
             self.waiting.extend(self.search.next_runs())

@@ -43,7 +43,7 @@ class Rule:
 _asha = partial(ASHAScheduler, metric="eval/acc", mode="max", max_t=10**9)
 RULES = {
     "default": Rule(ProgressScheduler, StallConfig()),
-    "default, less stalling": Rule(ProgressScheduler),
+    "pruning alone": Rule(ProgressScheduler),
     "ASHA": Rule(_asha),
     "ASHA, grace 5, halving": Rule(partial(_asha, grace_period=5, reduction_factor=2)),
 }
