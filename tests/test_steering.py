@@ -17,18 +17,18 @@ def runs():
     return read_table(STORE, "runs").set_index("run_id")
 
 
-def test_asha_prunes_and_the_sweep_then_grows(tune, tmp_path):
-    rates = "{'optimizer.lr': tune.grid_search([1e-2, 1e-7, 1e-8]), 'max_epochs': 40}"
-    asha = "ASHAScheduler(metric='train/loss', mode='min', grace_period=5, reduction_factor=2)"
-    arguments = f"base={{**TINY, 'stall': None}}, arms={{'rate': {rates}}}"
-    write_space(tmp_path, f"{arguments}, scheduler=tune.schedulers.{asha}", "from ray import tune")
+def test_asha_stops_a_run_and_the_sweep_then_grows(tune, tmp_path):
+    # Whom ASHA ranks out depends on who arrives first, but its own limit always stops a run.
+    arms = "{'short': {}, 'long': {'loss': 'set', 'max_epochs': 40, 'stall': None}}"
+    asha = "tune.schedulers.ASHAScheduler(max_t=10, grace_period=8)"
+    write_space(tmp_path, f"base=TINY, arms={arms}, scheduler={asha}", "from ray import tune")
     assert tune(*QUIET).finish().code == 0
     first = runs()
     assert set(first.status) == {"exhausted", "pruned"}
     assert not (STORE / "wandb").exists()
 
     assert tune(*QUIET, "--no-early-stop", "--seeds", 2).finish().code == 0
-    assert (len(runs()), set(runs().epochs)) == (6, {40})
+    assert sorted(runs().epochs) == [4, 4, 40, 40]
     finished = first.index[first.status == "exhausted"]
     assert runs().heartbeat[finished].equals(first.heartbeat[finished])
 
