@@ -21,7 +21,9 @@ def holds_both(results):
 @pytest.fixture(scope="module")
 def follows_one(results):
     gate = lyot_ray.Threshold(metric="set_acc", threshold=0.9)
-    settings = {**SMALL_STAR, "loss": "set", "staging": gate, "max_epochs": 8}
+    # On arms of two, even the set loss finds its way to holding both.
+    longer = {"task.length": 3, "warmup.length": 48}
+    settings = {**SMALL_STAR, **longer, "loss": "set", "staging": gate, "max_epochs": 6}
     return lyot_ray.train(settings, results=results)
 
 
@@ -40,7 +42,7 @@ def test_the_probe_tells_both_arms_from_one(holds_both, follows_one, lyot):
     assert first_thought["target_arm"] == pytest.approx(0.5, abs=0.1)
     assert first_thought["other_arms"] == pytest.approx(0.5, abs=0.1)
     assert both["one_arm_share"] < 0.1
-    assert one["one_arm_share"] > 0.5
+    assert one["one_arm_share"] > 0.8
 
 
 def test_the_thoughts_matter(holds_both, lyot):
