@@ -3,11 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Self
 
 from lyot_ray.analysis import card
-from lyot_ray.analysis.groups import Group, final_readings, group_runs, readings_at
-from lyot_ray.analysis.labels import is_identity, setting_text, staging_label
+from lyot_ray.analysis.gates import UNGATED, read_traces
+from lyot_ray.analysis.groups import Group, final_readings, group_runs, identical_seeds, readings_at
+from lyot_ray.analysis.labels import is_identity, seeds_text, setting_text, staging_label
 from lyot_ray.analysis.levels import level_warning
 from lyot_ray.analysis.questions import Comparison, load_comparisons
 from lyot_ray.analysis.tables import Table
@@ -46,10 +48,12 @@ class SweepComparison:
             raise InputError(f"the sweep {folder.name!r} has no runs yet")
         step = question.at_step
         readings = final_readings(runs) if step is None else readings_at(folder, runs, step)
+        traces = read_traces(folder, runs, step)
         planned = list(question.versus) or ([] if question.by else load_comparisons(folder))
         found = []
         for profile in sorted({run.profile for run in runs}):
-            groups = group_runs([r for r in runs if r.profile == profile], readings, question.by)
+            own = [run for run in runs if run.profile == profile]
+            groups = group_runs(own, readings, traces, question.by)
             labels = {group.label for group in groups}
             ready = [c for c in planned if question.versus or {c.a, c.b} <= labels]
             found.append(
@@ -66,9 +70,13 @@ class SweepComparison:
         for start in range(0, len(seeds) if len(seeds) > 1 else 0, SEEDS_A_TABLE):
             tables[f"seeds{start or ''}"] = self._seeds(seeds[start : start + SEEDS_A_TABLE])
         if not self.question.by:
-            tables["settings"] = self._settings()
+            tables |= {"settings": self._settings(), "gates": self._gates()}
         tables |= {"verdicts": self._verdicts(), "stops": self._stops()}
         return {name: table.without_empty_columns() for name, table in tables.items() if table.rows}
+
+    @cached_property
+    def _identical(self) -> dict[tuple[str, ...], list[int]]:
+        return identical_seeds(self.groups)
 
     @property
     def _measure(self) -> str:
@@ -105,6 +113,12 @@ class SweepComparison:
             "interval_covers": "seeds" if len(group.by_seed) > 1 else "graphs",
             "by_seed": group.by_seed,
             "steps_to_solve": group.median_steps,
+            "held_epochs": group.held_epochs,
+            "identical": [
+                {"arms": labels, "seeds": seeds}
+                for labels, seeds in self._identical.items()
+                if group.label in labels
+            ],
             "card_acc": self._card(group),
             "endings": dict(group.endings),
             "stops": [
@@ -153,7 +167,13 @@ class SweepComparison:
         levels = defaultdict(list)
         for group in self.groups:
             levels[level_warning(group)].append(group.label)
-        return notes + [f"{level}: {', '.join(arms)}." for level, arms in levels.items() if level]
+        notes += [f"{level}: {', '.join(arms)}." for level, arms in levels.items() if level]
+        if idle := [group.label for group in self.groups if group.has_idle_gate]:
+            notes.append(f"The gate never held a run back: {', '.join(idle)}.")
+        return notes + [
+            f"Trained identically on {seeds_text(seeds)}: {', '.join(labels)}."
+            for labels, seeds in self._identical.items()
+        ]
 
     def _model_note(self) -> list[str]:
         trained = [run for group in self.groups for run in group.runs if run.epochs]
@@ -185,6 +205,20 @@ class SweepComparison:
             own = ", ".join(f"{key}: {text}" for key, text in texts if text in unusual.get(key, ()))
             rows.append((group.label, f"{run.curriculum} {run.loss}", staging_label(run), own))
         return Table(("arm", "method", "staging", "unlike the rest"), rows, self._title("Settings"))
+
+    def _gates(self) -> Table:
+        rows = [
+            (
+                group.label,
+                None if group.runs[0].staging in UNGATED else f"{group.held_epochs:.1f}",
+                " ".join(f"{epochs:4.1f}" for epochs in group.epochs_by_stage),
+            )
+            for group in self.groups
+            if group.traced
+        ]
+        note = "Means over seeds. held: epochs that a gate kept a run at a stage, or sent it back."
+        columns = ("arm", "held", "epochs at stage 0, 1, ...")
+        return Table(columns, rows, self._title("Gates"), [note])
 
     def _verdicts(self) -> Table:
         rows = []

@@ -1,5 +1,6 @@
 """The report's figures: a panel per config, drawn from the metrics table."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -64,22 +65,21 @@ def learning_curves(panels: Sequence[Panel]) -> Figure:
 
 def stage_maps(panels: Sequence[Panel]) -> Figure:
     def draw(axes: Axes, panel: Panel) -> None:
-        epochs = max(len(history) for history in panel.histories)
-        first = panel.histories[0][0].scores
-        names = [name for name in first if name.startswith("stage") and name.endswith("coverage")]
+        longest = max(panel.histories, key=len)
+        names = [name for name in longest[0].scores if re.fullmatch(r"stage\d+/coverage", name)]
         values = [
             [
-                [h[min(e, len(h) - 1)].scores[name].value for e in range(epochs)]
+                [h[min(epoch, len(h) - 1)].scores[name].value for epoch in range(len(longest))]
                 for name in [*names, "eval/acc"]
             ]
             for h in panel.histories
             if all(name in h[0].scores for name in names)
         ]
-        extent = (0.5, epochs + 0.5, -0.5, len(names) + 0.5)
+        extent = (0, longest[-1].step, -0.5, len(names) + 0.5)
         mean = np.mean(values, axis=0)
         axes.imshow(
             mean,
-            "viridis",
+            "Blues",
             aspect="auto",
             origin="lower",
             vmin=0,
@@ -87,12 +87,23 @@ def stage_maps(panels: Sequence[Panel]) -> Figure:
             extent=extent,
             interpolation="nearest",
         )
+        for history in panel.histories:
+            stages = [min(record.stage, len(names)) for record in history]
+            edges = [0, *(record.step for record in history)]
+            axes.stairs(stages, edges, baseline=None, color=ORANGE, linewidth=1, alpha=0.8)
+        axes.set_facecolor("0.88")
+        axes.set_xlim(0, last_step)
         axes.set_yticks(range(len(names) + 1), [*map(str, range(len(names))), "answer"])
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
 
-    figure = _grid(panels, draw, "epoch", "stage", share_y=False)
+    last_step = max(history[-1].step for panel in panels for history in panel.histories)
+    figure = _grid(panels, draw, "step", "stage", share_x=True, share_y=False)
     label = "coverage (top row: accuracy)"
     figure.colorbar(figure.axes[0].images[0], ax=figure.axes, label=label, aspect=35)
+    _legend(
+        figure,
+        Line2D([], [], color=ORANGE, label="the stage that a seed is training"),
+        Line2D([], [], color="0.88", linewidth=6, label="all seeds have ended"),
+    )
     return figure
 
 

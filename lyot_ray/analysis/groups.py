@@ -8,7 +8,9 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from lyot_ray.analysis import statistics
+import numpy as np
+
+from lyot_ray.analysis import gates, statistics
 from lyot_ray.analysis.labels import flat_settings, setting_text
 from lyot_ray.records import Status, unknown
 from lyot_ray.store.folder import SweepFolder
@@ -30,6 +32,7 @@ class Group:
     label: str
     runs: Sequence[RunRow]
     readings: Mapping[str, Reading]
+    traces: Mapping[str, gates.Trace]
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -80,6 +83,42 @@ class Group:
         bound = [run for run in trained if run.status != Status.SOLVED] or trained
         return {run.max_epochs * run.steps // run.epochs for run in bound}
 
+    @cached_property
+    def traced(self) -> list[tuple[RunRow, gates.Trace]]:
+        return [(run, self.traces[run.run_id]) for run in self.runs if run.run_id in self.traces]
+
+    @cached_property
+    def held_epochs(self) -> float | None:
+        return fmean(gates.held_epochs(*each) for each in self.traced) if self.traced else None
+
+    @property
+    def epochs_by_stage(self) -> list[float]:
+        """A mean over the runs."""
+        stages = [stage for _, trace in self.traced for stage in trace.stages]
+        return [count / len(self.traced) for count in np.bincount(stages).tolist()]
+
+    @property
+    def has_idle_gate(self) -> bool:
+        """Whether a gate let each run go on at every check, of which there was one or more."""
+        was_checked = any(
+            run.gate and trace.last_stage and len(trace.stages) > 1 for run, trace in self.traced
+        )
+        return was_checked and self.held_epochs == 0
+
+
+def identical_seeds(groups: Sequence[Group]) -> dict[tuple[str, ...], list[int]]:
+    """Labels of groups, with the seeds on which they trained identically."""
+    owners = {}
+    for group in groups:
+        runs_a_seed = Counter(run.seed for run in group.runs)
+        for run in group.runs:
+            if runs_a_seed[run.seed] == 1 and run.run_id in group.readings:
+                owners[run.run_id] = run, group.label
+    seeds = defaultdict(list)
+    for ids in gates.identical_runs((run for run, _ in owners.values()), groups[0].traces):
+        seeds[tuple(sorted(owners[each][1] for each in ids))].append(owners[min(ids)][0].seed)
+    return {labels: sorted(each) for labels, each in sorted(seeds.items())}
+
 
 def final_readings(runs: Sequence[RunRow]) -> dict[str, Reading]:
     return {
@@ -106,7 +145,10 @@ def readings_at(folder: SweepFolder, runs: Sequence[RunRow], step: int) -> dict[
 
 
 def group_runs(
-    runs: Sequence[RunRow], readings: Mapping[str, Reading], by: Sequence[str] = ()
+    runs: Sequence[RunRow],
+    readings: Mapping[str, Reading],
+    traces: Mapping[str, gates.Trace],
+    by: Sequence[str] = (),
 ) -> list[Group]:
     """A group per config, or per value of the config keys in `by`. The best comes first."""
     configs: dict[str, list[RunRow]] = defaultdict(list)
@@ -115,7 +157,7 @@ def group_runs(
     members: dict[str, list[RunRow]] = defaultdict(list)
     for config_id, label in (_labels_by(configs, by) if by else _arm_labels(configs)).items():
         members[label] += configs[config_id]
-    groups = [Group(label, each, readings) for label, each in members.items()]
+    groups = [Group(label, each, readings, traces) for label, each in members.items()]
     return sorted(groups, key=lambda g: (g.accuracy is None, -(g.accuracy or 0), g.label))
 
 

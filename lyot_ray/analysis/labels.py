@@ -1,7 +1,7 @@
 """Short names for runs and their settings."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from lyot_ray.records import NOT_IDENTITY
@@ -23,6 +23,10 @@ def config_label(row: RunRow) -> str:
 
 def run_label(row: RunRow) -> str:
     return f"{config_label(row)} seed {row.seed}"
+
+
+def seeds_text(seeds: Collection[int]) -> str:
+    return f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, sorted(seeds)))}"
 
 
 def staging_label(row: RunRow) -> str:

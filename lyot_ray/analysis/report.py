@@ -20,7 +20,7 @@ FIGURES = {
     "curves": (figures.learning_curves, "Learning curves", "Accuracy on the full task, by seed."),
     "stages": (
         figures.stage_maps,
-        "Stages by epoch",
+        "Stages by step",
         "The share of validation graphs whose whole ring the model holds, as a mean over seeds. "
         "A run that has ended keeps its last value.",
     ),

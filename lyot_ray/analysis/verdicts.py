@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from lyot_ray.analysis import statistics
-from lyot_ray.analysis.groups import Group
-from lyot_ray.analysis.labels import is_identity
+from lyot_ray.analysis.groups import Group, identical_seeds
+from lyot_ray.analysis.labels import is_identity, seeds_text
 from lyot_ray.analysis.questions import Comparison
 from lyot_ray.records import InputError, Status, unknown
 
@@ -52,15 +52,18 @@ def judge(groups: Sequence[Group], comparisons: Sequence[Comparison], family: in
     for c, (a, b), (ours, theirs), p in zip(comparisons, pairs, samples, adjusted, strict=False):
         difference = fmean(ours) - fmean(theirs) if ours and theirs else None
         seeds = (len(ours), len(theirs))
-        if difference and p <= statistics.ALPHA:
+        identical = identical_seeds([a, b]).get(tuple(sorted([a.label, b.label])), [])
+        telling = (count - len(identical) for count in seeds)
+        if identical and set(identical) == a.by_seed.keys() & b.by_seed.keys():
+            word = "tested nothing"
+        elif difference and p <= statistics.ALPHA:
             word = "better" if (difference < 0) == (c.on == "steps") else "worse"
-        elif family * statistics.smallest_p(*seeds, paired=c.test == "paired") > statistics.ALPHA:
+        elif family * statistics.smallest_p(*telling, paired=c.test == "paired") > statistics.ALPHA:
             word = "too few seeds"
         else:
             word = "unresolved"
-        verdicts.append(
-            Verdict(a.label, b.label, c.on, c.test, seeds, difference, p, word, _doubts(a, b))
-        )
+        doubts = _doubts(a, b, identical)
+        verdicts.append(Verdict(a.label, b.label, c.on, c.test, seeds, difference, p, word, doubts))
     return verdicts
 
 
@@ -86,11 +89,16 @@ def _steps_by_seed(group: Group, horizon: int) -> dict[int, float]:
     return {seed: fmean(each) for seed, each in steps.items()}
 
 
-def _doubts(a: Group, b: Group) -> list[str]:
+def _doubts(a: Group, b: Group, identical: Sequence[int]) -> list[str]:
     # An option that only one side's variant has comes with the choice of that variant.
     shared = [key for key in a.settings if key in b.settings and is_identity(key)]
     differing = [key for key in shared if a.settings[key] != b.settings[key]]
     pair, doubts = f"{a.label} and {b.label}", []
+    if identical:
+        doubts.append(
+            f"{pair} trained identically on {seeds_text(identical)}, "
+            "where the comparison tested nothing."
+        )
     if len(differing) > 1:
         doubts.append(f"{pair} differ in {len(differing)} settings: {', '.join(differing)}.")
     if len(budgets := a.budgets | b.budgets) > 1:
