@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +44,8 @@ def train(
     run = PlannedRun(config, new_row(config, sweep, arm, {}), Checker().check(config))
     if run.gate.skip or config.workers > 1:
         raise InputError(run.gate.skip or "more than one worker takes Ray: use `lyot tune`")
+    if run.gate.warning:
+        warnings.warn(run.gate.warning, stacklevel=2)
     device = "cuda" if "GPU" in Capacity.of_this_machine().worker_resources(config) else "cpu"
     with claim(folder, notify=print):
         stored = {row.run_id: row for row in read_runs(folder)}

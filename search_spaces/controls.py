@@ -4,6 +4,7 @@ from lyot_ray import Clock, SearchSpace, Star, Threshold
 
 space = SearchSpace(
     base={"task": Star(arms=2, length=3), "max_epochs": 15, "stall": None},
+    profiles=["laptop"],  # 15 epochs are too few without the warm-up
     scheduler="fifo",  # a control is only fair with the whole budget
     arms={
         "coconut": {"loss": "uniform", "staging": Clock()},

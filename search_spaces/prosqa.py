@@ -13,6 +13,7 @@ space = SearchSpace(
         "steps_per_epoch": 200,
         "max_epochs": 22,
     },
+    profiles=["laptop"],  # the budget and the clock count on the warm-up
     # Few graphs are five or six hops deep, so a gate on those stages would read noise.
     arms={"dag-ring": {"loss": "uniform", "staging": Clock(epochs_per_stage=1)}},
 )

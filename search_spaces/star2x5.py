@@ -9,7 +9,10 @@ coverage_gate = Threshold(metric="coverage", threshold=0.8)
 
 space = SearchSpace(
     base={"task": Star(arms=2, length=5)},
+    profiles=("card", "scratch"),
     arms={
+        # Advance only when the model holds the whole frontier.
+        "s2x5r-coverage": {"curriculum": "ring", "loss": "uniform", "staging": coverage_gate},
         # The card's.
         "s2x5r-adaptive": {"curriculum": "ring", "loss": "ce", "staging": exact_gate},
         "s2x5rset-adaptive": {"curriculum": "ring", "loss": "set", "staging": frontier_gate},
@@ -19,7 +22,5 @@ space = SearchSpace(
         "s2x5-adaptive": {"curriculum": "path", "loss": "ce", "staging": strict_gate},
         # The card's best arm, with only the curriculum changed.
         "s2x5-matched": {"curriculum": "path", "loss": "ce", "staging": exact_gate},
-        # Advance only when the model holds the whole frontier.
-        "s2x5r-coverage": {"curriculum": "ring", "loss": "uniform", "staging": coverage_gate},
     },
 )

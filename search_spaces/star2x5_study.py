@@ -1,4 +1,4 @@
-"""The study behind docs/findings.md. Run it with `--profile laptop --no-early-stop`.
+"""The study behind docs/findings.md. Run it with `--no-early-stop`.
 
 The comparisons and their test were fixed before it ran. Six seeds an arm give an exact unpaired
 test a smallest p of 2/924, which passes Holm's correction for all seven comparisons.
@@ -15,6 +15,7 @@ ring_by_clock = {"curriculum": "ring", "loss": "ce", "staging": Clock(epochs_per
 space = SearchSpace(
     name="star2x5-study",
     base={**card_arms.base, "max_epochs": 20},  # 2,000 steps for every arm
+    profiles=["laptop"],
     seeds=6,
     arms={
         **card_arms.arms,

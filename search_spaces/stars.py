@@ -10,5 +10,6 @@ space = SearchSpace(
         "task.arms": tune.grid_search([3, 4]),  # four arms take 26 ids and 81 positions
         "warmup.length": 84,
     },
+    profiles=["laptop"],  # it sizes the warm-up, which only this profile has
     arms={"star-ring": {"loss": "uniform", "staging": Threshold(metric="coverage", threshold=0.8)}},
 )

@@ -4,5 +4,6 @@ from lyot_ray import SearchSpace, Threshold, Tree
 
 space = SearchSpace(
     base={"task": Tree(nodes=20, min_depth=2, max_depth=4), "max_epochs": 20},
+    profiles=["laptop"],  # 20 epochs are too few without the warm-up
     arms={"tree-ring": {"loss": "uniform", "staging": Threshold(metric="coverage", threshold=0.8)}},
 )

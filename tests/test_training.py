@@ -25,6 +25,7 @@ CARD_LIKE = {
     "shuffle_nodes": True,
     "reset_optimizer": "stage",
     "weight_average": None,
+    "lr_schedule": {"name": "cosine", "warmup_steps": 4, "steps": 9},
 }
 
 

@@ -29,13 +29,14 @@ S3_PATIENCE_SECONDS = 600.0
 class Profile(StrEnum):
     AUTO = "auto"
     CARD = "card"
+    SCRATCH = "scratch"
     LAPTOP = "laptop"
 
 
 def tune(
     space: Annotated[str, typer.Argument(help="A search-space file, or a bundled one's name.")],
     profile: Annotated[
-        Profile, typer.Option(help="auto: card where there are GPUs.")
+        Profile, typer.Option(help="auto: the first of the space's that the hardware suits.")
     ] = Profile.AUTO,
     arm: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these arms.")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, metavar="N", help="Seeds 0 to N-1.")] = None,

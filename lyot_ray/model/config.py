@@ -1,6 +1,6 @@
 """The model's shape, under transformers' names. Importing this loads no torch."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -20,6 +20,10 @@ class ModelConfig(Config):
     """The embeddings' deviations, where they differ from `init_std`."""
     final_gain: float = Field(1.0, gt=0)
     """The last norm's starting gain, which sets a thought's size beside a token's."""
+    position_init: Literal["sinusoids"] | None = None
+    """Position embeddings are trained either way. They start as noise, or as sinusoids."""
+    mimetic_gain: float | None = Field(None, gt=0)
+    """Attention starts orthogonal, with value times output at minus this times the identity."""
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:

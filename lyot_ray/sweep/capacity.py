@@ -8,6 +8,7 @@ from typing import Self
 from lyot_ray.provenance import usable_cores
 from lyot_ray.records import InputError
 from lyot_ray.training.config import RunConfig
+from lyot_ray.training.profiles import GPU_PROFILE
 
 TRIAL_BYTES = 3 << 29
 """The memory of one trial's processes, with a narrow model."""
@@ -37,7 +38,7 @@ class Capacity:
     def worker_resources(self, config: RunConfig) -> dict[str, float]:
         """What one worker asks Ray for."""
         hardware = config.hardware
-        by_choice = hardware.device == "auto" and config.profile == "card" and self.gpus > 0
+        by_choice = hardware.device == "auto" and config.profile == GPU_PROFILE and self.gpus > 0
         on_gpu = hardware.device == "cuda" or by_choice
         return {"CPU": hardware.threads, **({"GPU": hardware.gpu_share} if on_gpu else {})}
 

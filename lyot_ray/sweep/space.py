@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from lyot_ray.analysis.questions import Comparison
 from lyot_ray.provenance import PACKAGE
 from lyot_ray.records import InputError, unknown
-from lyot_ray.training.profiles import Settings, explain
+from lyot_ray.training.profiles import PROFILES, Settings, explain
 
 # A wheel carries the bundled spaces inside the package; a checkout has them beside it.
 BUNDLED = (PACKAGE if (PACKAGE / "search_spaces").is_dir() else PACKAGE.parent) / "search_spaces"
@@ -26,7 +26,8 @@ class SearchSpace:
     `name` is the sweep's, where the file's won't do.
     `seeds` is a count or a list. `samples` is how often samplers are drawn, or how many points a
     `searcher` proposes. `scheduler` replaces the default pruning rule with another of Tune's.
-    `comparisons` are the verdicts that the sweep's table gives.
+    `comparisons` are the verdicts that the sweep's table gives. `profiles` are those that the
+    space suits: `--profile auto` takes the first that the hardware suits too.
     """
 
     name: str | None = None
@@ -37,6 +38,7 @@ class SearchSpace:
     scheduler: Any = None
     searcher: Any = None
     comparisons: Sequence[Comparison] = ()
+    profiles: Sequence[str] = ("card", "laptop")
 
     def __post_init__(self) -> None:
         if not isinstance(self.arms, Mapping) or not self.arms:
@@ -52,6 +54,11 @@ class SearchSpace:
         seeds = self.seed_list if isinstance(self.seeds, int | Sequence) else []
         if not seeds or not all(isinstance(seed, int) for seed in seeds):
             raise InputError(f"seeds must be a count or a list of seeds, not {self.seeds!r}")
+        if not isinstance(self.profiles, list | tuple) or not self.profiles:
+            raise InputError(f'profiles must be a list, such as ["scratch"], not {self.profiles!r}')
+        for profile in map(str, self.profiles):
+            if profile not in PROFILES:
+                raise unknown("profile", profile, PROFILES)
         for comparison in self.comparisons:
             if not isinstance(comparison, Comparison):
                 raise InputError(f"comparisons must be Comparison objects, not {comparison!r}")

@@ -19,6 +19,7 @@ from lyot_ray.sweep.runtime import Runtime
 from lyot_ray.sweep.space import SearchSpace
 from lyot_ray.sweep.steering import Steering, steering_for
 from lyot_ray.sweep.view import View
+from lyot_ray.training.profiles import GPU_PROFILE
 
 
 @dataclass(frozen=True)
@@ -133,9 +134,7 @@ class Sweep:
         if profile == "auto" and existing:
             profile, why = min(existing), f"as the sweep {self.folder.name!r} has it already"
         elif profile == "auto":
-            gpus, owner = self._capacity.gpus, self._capacity.owner
-            profile, why = "card" if gpus else "laptop", f"as {owner} has {gpus or 'no'} GPU(s)"
-            why += "; a dry run goes by this machine" if self._dry else ""
+            profile, why = self._suited_profile()
         elif existing - {profile}:
             problem = (
                 f"the sweep {self.folder.name!r} has the {min(existing)} profile, and a sweep "
@@ -146,6 +145,21 @@ class Sweep:
             self.view.note(f"warning: {problem}")
         self.view.note(f"Profile: {profile}, {why}.")
         return profile
+
+    def _suited_profile(self) -> tuple[str, str]:
+        """The first of the space's profiles that the hardware suits, and why."""
+        first, *others = profiles = self.space.profiles
+        if first != GPU_PROFILE:
+            return first, "as the space names it first" if others else "as the space names no other"
+        hardware = f"{self._capacity.owner} has {self._capacity.gpus or 'no'} GPU(s)"
+        hardware += "; a dry run goes by this machine" if self._dry else ""
+        for profile in profiles:
+            if profile != GPU_PROFILE or self._capacity.gpus:
+                return profile, f"as {hardware}"
+        raise InputError(
+            f"the space names only the {first} profile, which needs a GPU, and {hardware}: "
+            "choose one with --profile"
+        )
 
     @cached_property
     def _capacity(self) -> Capacity:

@@ -11,7 +11,7 @@ from lyot_ray.tasks.graphs import Tasks
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.config import RunConfig
 from lyot_ray.training.data import RunData
-from lyot_ray.training.staging import Gated
+from lyot_ray.training.staging import Clock, Gated
 
 ROUNDING = 1e-9
 
@@ -59,6 +59,8 @@ def _check_gate(config: RunConfig, tasks: Tasks) -> GateCheck:
     gate, layout = config.staging, config.layout
     stages = range(int(layout.final_stages(tasks).max()))
     bounds = [stage_bounds(tasks, stage, config.curriculum, layout) for stage in stages]
+    if isinstance(gate, Clock):
+        return GateCheck(warning=_slow_clock(gate, config))
     if not isinstance(gate, Gated):
         return GateCheck()
     asked = f"the gate asks for {gate.metric} {gate.threshold:g}"
@@ -75,3 +77,15 @@ def _check_gate(config: RunConfig, tasks: Tasks) -> GateCheck:
                 f"can't score above {bound.forward_ceiling:.3g} at stage {stage}"
             )
     return GateCheck()
+
+
+def _slow_clock(clock: Clock, config: RunConfig) -> str | None:
+    last_stage = config.layout.last_stage
+    needed = clock.epochs_per_stage * last_stage + 1
+    if needed <= config.max_epochs:
+        return None
+    return (
+        f"at {clock.epochs_per_stage} epoch(s) a stage, the clock reaches the last stage, "
+        f"{last_stage}, in epoch {needed}, but max_epochs={config.max_epochs}: "
+        "the run will never train on [A]"
+    )

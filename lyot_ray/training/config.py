@@ -20,6 +20,7 @@ from lyot_ray.tasks.families import Family, Star
 from lyot_ray.tasks.from_files import Files
 from lyot_ray.tasks.splits import Split
 from lyot_ray.tasks.vocabulary import Vocabulary
+from lyot_ray.training.lr_schedules import LRSchedule
 from lyot_ray.training.objectives import CrossEntropy, Loss
 from lyot_ray.training.optimizers import AdamW, Muon, Optimizer
 from lyot_ray.training.progress import GAIN
@@ -83,7 +84,7 @@ class LoggingConfig(Config):
 
 
 class RunConfig(Config):
-    profile: Literal["card", "laptop"] = "card"
+    profile: Literal["card", "scratch", "laptop"] = "card"
     seed: int = Field(0, ge=0, lt=2**32)
 
     task: Family = Star()
@@ -102,6 +103,7 @@ class RunConfig(Config):
 
     warmup: WarmupConfig | None = None
     optimizer: Optimizer = AdamW()
+    lr_schedule: LRSchedule | None = None
     reset_optimizer: Literal["never", "stage", "epoch"] = "epoch"
     weight_average: float | None = Field(None, gt=0, lt=1)
     backprop_passes: int | None = Field(None, ge=1)

@@ -15,6 +15,7 @@ from lyot_ray.records import EpochRecord, Score
 from lyot_ray.tasks.graphs import Floats, Ints, Tasks
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData, Stream
+from lyot_ray.training.lr_schedules import Constant
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Objective, Stepper
 from lyot_ray.training.team import Team
@@ -61,10 +62,11 @@ class Trainer:
             validation = self.exam(Split.VALIDATION)
             objective = self.team.in_step(Objective(state.gpt2, config))
             step = Stepper(objective, state.updater, config.hardware.compile)
+            schedule = (config.lr_schedule or Constant()).factors(state.steps)
         while True:
             with self._timed():
                 epoch, stage = len(state.history) + 1, state.next_stage()
-                scores = self._train_epoch(step, epoch, stage)
+                scores = self._train_epoch(step, schedule, epoch, stage)
                 if self.team.leads:
                     scores |= validation.scores(validation.probabilities(state.scored))
                 scores = self.team.from_leader(scores)
@@ -85,7 +87,9 @@ class Trainer:
         tasks = self.data.split(split)
         return Exam(tasks, config.curriculum, config.layout, rng, self.state.gpt2.device)
 
-    def _train_epoch(self, step: Stepper, epoch: int, stage: int) -> dict[str, Score]:
+    def _train_epoch(
+        self, step: Stepper, schedule: Iterator[float], epoch: int, stage: int
+    ) -> dict[str, Score]:
         state, config, device = self.state, self.config, self.state.gpt2.device
         moved = bool(state.history) and state.history[-1].stage != stage
         if config.reset_optimizer == "epoch" or (config.reset_optimizer == "stage" and moved):
@@ -98,7 +102,7 @@ class Trainer:
             inputs, weights = Inputs.of(batch, device), torch.from_numpy(stage_weights).to(device)
             for start in range(0, len(batch), config.batch_size):
                 rows = self.team.share(start, config.batch_size)
-                factor = config.optimizer.rate_factor(decayed_steps)
+                factor = next(schedule) * config.optimizer.rate_factor(decayed_steps)
                 total += step(inputs[rows], weights[rows], factor)
                 state.update_average()
                 decayed_steps += stage == config.layout.last_stage

@@ -1,4 +1,4 @@
-"""Optimizer settings and the rate schedule. Only `build` loads torch."""
+"""Optimizer settings. Only `build` loads torch."""
 
 from __future__ import annotations
 

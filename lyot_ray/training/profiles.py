@@ -1,4 +1,4 @@
-"""The two recipes, and the layering of a user's settings over one of them."""
+"""The three recipes, and the layering of a user's settings over one of them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +13,29 @@ Settings = Mapping[str, Any]
 
 PROFILES: dict[str, Settings] = {
     "card": {},
+    "scratch": {
+        "model": {"n_embd": 64, "n_head": 2, "n_positions": 128, "dropout": 0, "init_std": 0.1},
+        "model.token_std": 0.3,
+        "model.position_std": 0.3,
+        "model.position_init": "sinusoids",
+        "model.mimetic_gain": 6.5,
+        "model.final_gain": 0.4,
+        "data.train_graphs": None,
+        "optimizer": {
+            "name": "muon",
+            "matrix_lr": 4e-3,
+            "lr": 3e-3,
+            "betas": (0.9, 0.99),
+            "weight_decay": 0,
+            "clip": 1.0,
+        },
+        "lr_schedule": {"name": "cosine", "start": 1000, "steps": 2500, "final": 0.25},
+        "reset_optimizer": "never",
+        "weight_average": 0.95,
+        "batch_size": 32,
+        "steps_per_epoch": 100,
+        "max_epochs": 50,
+    },
     "laptop": {
         "model": {"n_embd": 64, "n_head": 2, "n_positions": 128, "dropout": 0, "init_std": 0.1},
         "model.token_std": 0.3,
@@ -37,7 +60,9 @@ PROFILES: dict[str, Settings] = {
         "max_epochs": 40,
     },
 }
-CLOCK_EPOCHS = {"card": 5, "laptop": 2}
+CLOCK_EPOCHS = {"card": 5, "scratch": 5, "laptop": 2}
+GPU_PROFILE = "card"
+"""The one profile that needs a GPU."""
 
 
 def resolve(profile: str, *layers: Settings) -> RunConfig:
@@ -67,6 +92,8 @@ def explain(error: ValidationError) -> str:
     if problem["type"] == "value_error":
         message = str(problem["ctx"]["error"])
         return f"{key}: {message}" if key else message
+    if problem["type"] == "missing":
+        return f"{key} must be set"
     return f"{key}={problem['input']!r}: {problem['msg'][0].lower()}{problem['msg'][1:]}"
 
 
@@ -92,6 +119,8 @@ def _assign(
     if rest == ["name"] and issubclass(part, Variant):
         _switch(tree, field, part, value)
     elif rest:
+        if issubclass(part, Variant) and "name" not in tree[field]:
+            raise InputError(f"{key} needs {field} to be one of: {', '.join(part.choices)}")
         chosen = part.choices[tree[field]["name"]] if issubclass(part, Variant) else part
         _assign(tree[field], chosen, rest, value, key)
     elif isinstance(value, Variant) and isinstance(value, part):
