@@ -110,7 +110,8 @@ class Exam:
                 scores[f"stage{stage}/{metric}"] = score
         if self.bounds:
             covered = fmean(scores[f"stage{s}/coverage"].value for s in range(len(self.bounds)))
-            scores["eval/coverage"] = Score(covered, len(self.tasks), 0.0, 1.0)
+            ceiling = fmean(bounds["coverage"].ceiling for bounds in self.bounds)
+            scores["eval/coverage"] = Score(covered, len(self.tasks), 0.0, ceiling)
         return scores
 
     def _stage_hits(self, probabilities: Floats, stage: int) -> dict[str, Bools]:

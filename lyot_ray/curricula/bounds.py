@@ -6,7 +6,7 @@ import numpy as np
 
 from lyot_ray.curricula.curriculum import Curriculum, Layout
 from lyot_ray.records import InputError
-from lyot_ray.tasks.graphs import Tasks
+from lyot_ray.tasks.graphs import Bools, Tasks
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,11 @@ def stage_bounds(
     tasks: Tasks, stage: int, curriculum: Curriculum, layout: Layout
 ) -> dict[str, Bounds]:
     """The bounds of the gate metrics at a stage before the last."""
-    if curriculum.shows_label:
-        return {"acc": ANSWER, "set_acc": ANSWER, "coverage": Bounds(0.0, 1.0)}
     tasks = tasks[layout.final_stages(tasks) > stage]
-    nodes = tasks.nodes.sum(axis=1)
-    ring = (tasks.distance == stage + 1).sum(axis=1)
+    nodes, in_ring = tasks.nodes.sum(axis=1), tasks.distance == stage + 1
+    ring = in_ring.sum(axis=1)
+    if curriculum.shows_label:  # it asks for the one member that it shows
+        return {"acc": ANSWER, "set_acc": ANSWER, "coverage": Bounds(0.0, _share(ring == 1))}
     allowed = np.asarray(curriculum.valid_nodes(tasks, stage + 1))
     if allowed.shape != tasks.distance.shape or not allowed.any(axis=1).all():
         raise InputError(
@@ -44,6 +44,11 @@ def stage_bounds(
     ceiling = 1.0 if curriculum.decodes_freely else float((1 / valid).mean())
     return {
         "acc": Bounds(float(guess.mean()), ceiling, float(forward.mean())),
-        "set_acc": Bounds(float((ring / nodes).mean()), 1.0),
-        "coverage": Bounds(0.0, 1.0),
+        # A perfect model of a curriculum gives no probability to nodes that it isn't taught.
+        "set_acc": Bounds(float((ring / nodes).mean()), _share((allowed & in_ring).any(axis=1))),
+        "coverage": Bounds(0.0, _share((allowed | ~in_ring).all(axis=1))),
     }
+
+
+def _share(tasks: Bools | np.bool_) -> float:
+    return float(tasks.mean())
