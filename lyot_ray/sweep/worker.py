@@ -44,7 +44,10 @@ def _work(job: Job, team: Team) -> None:
         load_space(SHIPPED_SPACE / job.space_file)
     config = RunConfig.model_validate(with_shipped_paths(job.row.config, job.shipped_files))
     if config.run_id != job.row.run_id:
-        raise InputError("a file that this run reads has changed since the sweep was planned")
+        raise InputError(
+            "a file that this run reads, or a value that its classes use, differs on the worker: "
+            "make each such value an option of its class"
+        )
     mirror = Mirror(config, job.folder, job.row, enabled=team.leads)
     with _Link(job, mirror, listens=team.leads) as link:
         if team.from_leader(link.wait_for_turn()):

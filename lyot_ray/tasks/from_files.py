@@ -37,7 +37,8 @@ class Files(Family):
         return str(Path(path).expanduser().absolute())
 
     def source(self) -> str:
-        return "-".join(file_fingerprint(Path(p)) if p else "" for p in self._by_split())
+        files = [file_fingerprint(Path(path)) if path else "" for path in self._by_split()]
+        return "-".join([*files, *filter(None, [super().source()])])  # a subclass has code too
 
     def size(self) -> Size:
         return _size(self._by_split(), self.source())

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NoReturn, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -13,7 +13,7 @@ from lyot_ray.curricula.batch import prompt_length
 from lyot_ray.curricula.curriculum import Curriculum, Layout, Ring
 from lyot_ray.fingerprint import file_fingerprint
 from lyot_ray.model.config import ModelConfig
-from lyot_ray.records import NOT_IDENTITY, Config
+from lyot_ray.records import NOT_IDENTITY, Config, InputError
 from lyot_ray.store.fetch import local_file
 from lyot_ray.tasks import random_graphs  # noqa: F401
 from lyot_ray.tasks.families import Family, Star
@@ -193,5 +193,12 @@ class RunConfig(Config):
 
     def _digest(self, ignored: frozenset[str]) -> str:
         identity = {key: value for key, value in self.identity().items() if key not in ignored}
-        text = json.dumps(identity, sort_keys=True)
+        text = json.dumps(identity, sort_keys=True, default=_refuse_option)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _refuse_option(value: object) -> NoReturn:
+    raise InputError(
+        f"an option holds a {type(value).__name__}, which a run can't record: "
+        "use numbers, text, booleans, and lists or dicts of those"
+    )

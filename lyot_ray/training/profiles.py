@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from lyot_ray.records import Config, InputError, Variant, unknown
+from lyot_ray.records import CLASS, Config, InputError, Variant, unknown
 from lyot_ray.training.config import RunConfig
 
 Settings = Mapping[str, Any]
@@ -121,10 +121,12 @@ def _assign(
     elif rest:
         if issubclass(part, Variant) and "name" not in tree[field]:
             raise InputError(f"{key} needs {field} to be one of: {', '.join(part.choices)}")
-        chosen = part.choices[tree[field]["name"]] if issubclass(part, Variant) else part
+        chosen = part
+        if issubclass(part, Variant):
+            chosen = tree[field].get(CLASS) or part.choices[tree[field]["name"]]
         _assign(tree[field], chosen, rest, value, key)
     elif isinstance(value, Variant) and isinstance(value, part):
-        tree[field] = _given(value)
+        tree[field] = {**_given(value), CLASS: type(value)}
     elif isinstance(value, str) and issubclass(part, Variant):
         _switch(tree, field, part, value)
     elif isinstance(value, Mapping | part):
@@ -142,6 +144,8 @@ def _switch(tree: dict[str, Any], field: str, job: type[Variant], name: Any) -> 
     """Choose a variant by name. It keeps the options that it shares with the one it replaces."""
     if not isinstance(name, str) or name not in job.choices:
         raise unknown(field, str(name), job.choices)
+    if tree[field].get("name") == name:
+        return
     options = job.choices[name].model_fields
     tree[field] = {"name": name, **{k: v for k, v in tree[field].items() if k in options}}
 

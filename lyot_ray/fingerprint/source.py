@@ -1,4 +1,4 @@
-"""Hashes of what a user brings, code or files, so that a changed one can't pass for the old."""
+"""The source of a user's class, with the helpers and constants that it names in their files."""
 
 import ast
 import hashlib
@@ -6,43 +6,78 @@ import inspect
 import linecache
 import sys
 import sysconfig
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
+
+from lyot_ray.fingerprint.bindings import Binding, bindings_of, changed_names
 
 DIGITS = 12
 LIBRARY_FOLDERS = (
-    Path(__file__).parent,
+    Path(__file__).parents[1],
     *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
 )
 
 
-def file_fingerprint(path: Path) -> str:
-    status = path.stat()
-    return _content_hash(path, status.st_size, status.st_mtime_ns)
+@dataclass(frozen=True)
+class Source:
+    """`digest` hashes the top-level statements in `names`, by module. `""` is a whole module.
 
-
-@cache
-def _content_hash(path: Path, size: int, modified: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGITS]
-
-
-@cache
-def source_fingerprint(kind: type) -> str:
-    """A hash of a class, and of the helpers and constants that it uses in the user's own files.
-
-    Comments, layout and the rest of the file don't count, so adding an arm renames no run.
+    A class typed at a prompt has no file, so there it hashes the code of `typed_methods`.
     """
+
+    digest: str
+    names: frozenset[tuple[str, str]]
+    texts: dict[str, str]
+    typed_methods: list[CodeType]
+
+    def binding(self, module: str, place: str) -> Binding | None:
+        """What the hashed text binds a qualified name to. An import needn't be part of it."""
+        found = bindings_of(self.texts.get(module, "")).names.get(place)
+        return found if isinstance(found, str) or self._covers(module, place) else None
+
+    def code(self, module: str, place: str) -> object:
+        codes = bindings_of(self.texts.get(module, "")).codes
+        return codes.get(place) if self._covers(module, place) else None
+
+    @cached_property
+    def changed(self) -> set[str]:
+        """What the hashed code itself writes to. That is its state, and not its input."""
+        return {
+            name
+            for module, text in self.texts.items()
+            for statement in _parsed(text)
+            if any(self._covers(module, bound) for bound in _bound_names(statement))
+            for name in changed_names(statement)
+        }
+
+    def _covers(self, module: str, place: str) -> bool:
+        return not self.names.isdisjoint([(module, ""), (module, place.partition(".")[0])])
+
+
+def short_hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:DIGITS]
+
+
+@cache
+def source_of(kind: type) -> Source:
+    """Comments, layout and the rest of a file don't count, so adding an arm renames no run."""
     pieces: dict[tuple[str, str], str] = {}
     module = sys.modules.get(kind.__module__)
     if module is not None:
         _collect(module, kind.__qualname__.partition(".")[0], pieces)
-    # A class typed at a prompt has no file, but its methods have code.
-    code = (m.__code__ for m in vars(kind).values() if inspect.isfunction(m))
-    compiled = [(c.co_code, c.co_names, _constants(c)) for c in code]
-    text = sorted(pieces.values()) if pieces else compiled
-    return hashlib.sha256(repr(text).encode()).hexdigest()[:DIGITS]
+    if module is None or not pieces:
+        code = [m.__code__ for m in vars(kind).values() if inspect.isfunction(m)]
+        compiled = [(c.co_code, c.co_names, _constants(c)) for c in code]
+        return Source(short_hash(compiled), frozenset(), {}, code)
+    beside = Path(str(module.__file__)).parent
+    files = {
+        name: getattr(sys.modules.get(name), "__file__", None) or str(beside / f"{name}.py")
+        for name, _ in pieces
+    }
+    texts = {name: _text(file) for name, file in files.items()}
+    return Source(short_hash(sorted(pieces.values())), frozenset(pieces), texts, [])
 
 
 def _constants(code: object) -> list[object]:
@@ -81,7 +116,7 @@ def _follow_import(
     for alias in statement.names:
         if (
             origin
-            and _is_users(origin)
+            and is_users(origin)
             and name in (alias.asname or alias.name, alias.name == "*" and name)
         ):
             value = vars(module).get(name)
@@ -92,7 +127,7 @@ def _follow_import(
 
 
 def _collect_whole(module: ModuleType | None, pieces: dict[tuple[str, str], str]) -> None:
-    if module and _is_users(module):
+    if module and is_users(module):
         for statement in _statements(module):
             for name in _bound_names(statement):
                 _collect(module, name, pieces)
@@ -106,16 +141,28 @@ def _collect_sibling(
         pieces[str(name), ""] = ast.unparse(ast.parse(file.read_bytes()))
 
 
-def _is_users(module: ModuleType) -> bool:
-    file = getattr(module, "__file__", None)
-    return bool(file) and not any(Path(str(file)).is_relative_to(f) for f in LIBRARY_FOLDERS)
+def is_users(module: object) -> bool:
+    file = isinstance(module, ModuleType) and getattr(module, "__file__", None)
+    return bool(file) and not is_library_file(str(file))
 
 
 @cache
+def is_library_file(file: str) -> bool:
+    return file.startswith("<frozen") or any(Path(file).is_relative_to(f) for f in LIBRARY_FOLDERS)
+
+
 def _statements(module: ModuleType) -> list[ast.stmt]:
-    file = getattr(module, "__file__", None) or ""
+    return _parsed(_text(getattr(module, "__file__", None) or ""))
+
+
+def _text(file: str) -> str:
     linecache.checkcache(file)
-    return ast.parse("".join(linecache.getlines(file))).body if file.endswith(".py") else []
+    return "".join(linecache.getlines(file)) if file.endswith(".py") else ""
+
+
+@cache
+def _parsed(text: str) -> list[ast.stmt]:
+    return ast.parse(text).body
 
 
 def _bound_names(statement: ast.stmt) -> set[str]:
