@@ -75,13 +75,16 @@ class Exam:
         layout: Layout,
         rng: np.random.Generator,
         device: torch.device | str = "cpu",
+        all_rows: bool = False,
     ) -> None:
+        """With `all_rows`, a stage's scores include the answers of tasks too shallow for it."""
+        self.all_rows = all_rows
         self.tasks, self.curriculum, self.layout = tasks, curriculum, layout
         batches = curriculum.exam(tasks, layout, rng)
         self.inputs = [Inputs.of(batch, device) for batch in batches]
         self.labels = np.concatenate([batch.label for batch in batches], axis=1)
         deepest = int(layout.final_stages(tasks).max())
-        self.bounds = [stage_bounds(tasks, stage, curriculum, layout) for stage in range(deepest)]
+        self.bounds = [stage_bounds(tasks, s, curriculum, layout, all_rows) for s in range(deepest)]
 
     def probabilities(self, gpt2: GPT2LMHeadModel) -> Floats:
         """[task, stage, token]"""
@@ -115,15 +118,19 @@ class Exam:
         return scores
 
     def _stage_hits(self, probabilities: Floats, stage: int) -> dict[str, Bools]:
-        """Which tasks count under each gate metric, among those deep enough to have the stage."""
+        """Which tasks count under each gate metric."""
         asked = self.layout.final_stages(self.tasks) > stage
         spread = probabilities[asked, stage]
         ring = np.zeros(spread.shape, bool)
         ring[:, : self.layout.vocabulary.node_ids] = self.tasks.distance[asked] == stage + 1
         top = spread.argmax(axis=1)
         enough = spread >= COVERAGE_SHARE / ring.sum(axis=1, keepdims=True)
-        return {
+        hits = {
             "acc": top == self.labels[asked, stage],
             "set_acc": ring[np.arange(len(top)), top],
             "coverage": np.asarray((enough | ~ring).all(axis=1)),
         }
+        answered = (probabilities[:, -1].argmax(axis=1) == self.tasks.target)[
+            ~asked & self.all_rows
+        ]
+        return {metric: np.concatenate([each, answered]) for metric, each in hits.items()}

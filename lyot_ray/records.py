@@ -166,7 +166,7 @@ class Variant(Config):
     def _choose_by_name(cls, value: Any, build: ModelWrapValidatorHandler[Self]) -> Any:
         if Variant not in cls.__bases__ or not isinstance(value, str | dict):
             return build(value)
-        options = {"name": value} if isinstance(value, str) else dict(value)
+        options: dict[str, Any] = {"name": value} if isinstance(value, str) else dict(value)
         name = str(options.pop("name", ""))
         if name not in cls.choices:
             raise unknown(cls.__name__.lower(), name, cls.choices)
@@ -196,6 +196,10 @@ class Status(StrEnum):
     SKIPPED = "skipped"
     INTERRUPTED = "interrupted"
     FAILED = "failed"
+
+
+FINISHED = (Status.SOLVED, Status.EXHAUSTED, Status.STALLED, Status.PRUNED)
+"""The endings after which a run has a test score."""
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,13 @@
 
 from lyot_ray import Chain, Clock, Revisit, SearchSpace, Threshold
 
+gate = Threshold(metric="acc", threshold=0.9, patience_from="stage")
+
 space = SearchSpace(
     base={"task": Chain(length=10), "curriculum": "path", "loss": "ce"},
     arms={
         "chain10-revisit": {"staging": Revisit(metric="acc", threshold=0.9)},
-        "chain10-threshold": {"staging": Threshold(metric="acc", threshold=0.9)},
+        "chain10-threshold": {"staging": gate},
         "chain10-clock": {"staging": Clock()},
     },
 )

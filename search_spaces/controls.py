@@ -12,6 +12,9 @@ space = SearchSpace(
         "no-thoughts": {"max_latent_stage": 0, "staging": "none"},
         "no-curriculum": {"staging": "none", "uniform_prob": 0},
         "text-chain": {"curriculum": "text", "staging": "none"},
-        "answer-only": {"curriculum": "answer-only", "staging": Threshold(threshold=0.9)},
+        "answer-only": {
+            "curriculum": "answer-only",
+            "staging": Threshold(threshold=0.9, patience_from="stage"),
+        },
     },
 )

@@ -5,6 +5,8 @@ from lyot_ray import Clock, Dag, SearchSpace
 space = SearchSpace(
     base={
         "task": Dag(nodes=28, max_edges=54, min_depth=3, max_depth=6),
+        "uniform_range": "row",
+        "gate_rows": "all",
         # 54 edges take 167 tokens, and the warm-up has to visit all of those positions.
         "model.n_positions": 176,
         "warmup.length": 176,

@@ -4,6 +4,8 @@ from ray import tune
 
 from lyot_ray import SearchSpace, Star, Threshold
 
+gate = Threshold(metric="coverage", threshold=0.8, patience_from="stage")
+
 space = SearchSpace(
     base={
         "task": Star(length=3),
@@ -11,5 +13,5 @@ space = SearchSpace(
         "warmup.length": 84,
     },
     profiles=["laptop"],  # it sizes the warm-up, which only this profile has
-    arms={"star-ring": {"loss": "uniform", "staging": Threshold(metric="coverage", threshold=0.8)}},
+    arms={"star-ring": {"loss": "uniform", "staging": gate}},
 )

@@ -2,8 +2,15 @@
 
 from lyot_ray import SearchSpace, Threshold, Tree
 
+gate = Threshold(metric="coverage", threshold=0.8, patience_from="stage")
+
 space = SearchSpace(
-    base={"task": Tree(nodes=20, min_depth=2, max_depth=4), "max_epochs": 20},
+    base={
+        "task": Tree(nodes=20, min_depth=2, max_depth=4),
+        "uniform_range": "row",
+        "gate_rows": "all",
+        "max_epochs": 20,
+    },
     profiles=["laptop"],  # 20 epochs are too few without the warm-up
-    arms={"tree-ring": {"loss": "uniform", "staging": Threshold(metric="coverage", threshold=0.8)}},
+    arms={"tree-ring": {"loss": "uniform", "staging": gate}},
 )

@@ -8,6 +8,7 @@ import torch
 from helpers import tiny
 from scipy import stats
 
+from lyot_ray.curricula.curriculum import StageMix
 from lyot_ray.model import context, narrow, tuned
 from lyot_ray.model.backbone import build_gpt2
 from lyot_ray.model.inputs import Inputs
@@ -16,6 +17,7 @@ from lyot_ray.model.plain import plain_states
 from lyot_ray.model.tuned import tuned_states
 from lyot_ray.training.data import RunData
 from lyot_ray.training.profiles import resolve
+from lyot_ray.training.step import Objective
 
 RAGGED = {"task": {"name": "dag", "nodes": 10, "max_edges": 12, "min_depth": 1, "max_depth": 3}}
 EXACT = {"rtol": 0, "atol": 1e-9}
@@ -82,6 +84,11 @@ def test_padded_rows_of_mixed_depth(layers, stage):
     assert_loops_match_oracle(gpt2, batch)
 
 
+def test_a_padded_row_that_is_alone_in_its_batch():
+    gpt2, batch = model_and_batch(RAGGED, stage=2)
+    assert_loops_match_oracle(gpt2, batch[batch.padding.argmax(keepdims=True)])
+
+
 @pytest.mark.parametrize("stage", range(6))
 def test_every_stage_of_star2x5(stage):
     settings = {"task.length": 5, "model.n_positions": 80}
@@ -132,6 +139,50 @@ def test_truncated_backpropagation_changes_gradients_and_not_logits():
     early = slice(batch.context.shape[1], batch.context.shape[1] + 2)
     assert full["transformer.wpe.weight"][early].any(dim=1).all()
     assert not cut["transformer.wpe.weight"][early].any()
+
+
+@pytest.mark.parametrize("passes", [1, 2])
+@pytest.mark.parametrize("mixing", ["sampled", "expected"])
+def test_each_readout_is_truncated_to_its_own_last_passes(passes, mixing):
+    gpt2, batch = model_and_batch(RAGGED, stage=3, rows=8)
+    mix = StageMix(3, 0.9, in_expectation=mixing == "expected")
+    weights = torch.from_numpy(mix.weights(8, np.random.default_rng(0))).double()
+    config, inputs = tiny(RAGGED, {"backprop_passes": passes}), Inputs.of(batch)
+
+    def alone(row, stage):
+        """The loss of one readout, from a tail that ends with it."""
+        own = Inputs.of(batch[row : row + 1])
+        slot = int(own.readout[0, stage])
+        own = own.first_passes(sum(start <= slot for start, _ in own.passes), slot + 1)
+        logits = gpt2.lm_head(own.read(tuned_states(gpt2, own, passes)))
+        return config.loss(logits.log_softmax(-1), own.label, own.valid)[0, stage]
+
+    expected = sum(weights[row, s] * alone(row, s) for row, s in weights.nonzero().tolist()) / 8
+    found = Objective(gpt2, config)(inputs, weights)
+    torch.testing.assert_close(with_gradients(gpt2, found), with_gradients(gpt2, expected), **EXACT)
+
+
+def test_a_row_at_stage_0_teaches_all_that_it_would_without_truncation():
+    gpt2, batch = model_and_batch({}, stage=2)
+    weights = torch.tensor([[1.0, 0, 0]] * len(batch))
+    cut, full = (
+        with_gradients(gpt2, Objective(gpt2, tiny(settings))(Inputs.of(batch), weights))
+        for settings in ({"backprop_passes": 1}, {})
+    )
+    torch.testing.assert_close(cut, full, **EXACT)
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_new"),
+    [
+        ({"backprop_passes": 2}, True),
+        ({"backprop_passes": 3}, False),
+        ({"backprop_passes": 2, "uniform_prob": 0}, False),
+        ({"backprop_passes": 2, "uniform_prob": 0, **RAGGED}, True),
+    ],
+)
+def test_only_the_runs_that_dropped_losses_have_new_ids(settings, is_new):
+    assert ("truncation" in tiny(settings).identity()) == is_new
 
 
 @pytest.mark.parametrize(

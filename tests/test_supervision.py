@@ -14,7 +14,9 @@ from lyot_ray.lens import lens_scores
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
+from lyot_ray.training.loop import Trainer
 from lyot_ray.training.profiles import resolve
+from lyot_ray.training.state import RunState
 
 
 def lesson(settings, stage, rows=200):
@@ -93,6 +95,9 @@ def epoch(stage, *accuracies):
         (Threshold(), [epoch(1, 0.0, 0.9)], 2),
         (Threshold(patience=2), [epoch(0, 0.5), epoch(0, 1.0)], 0),
         (Threshold(patience=2), [epoch(0, 1.0), epoch(0, 1.0)], 1),
+        (Threshold(patience=2), [epoch(0, 1.0, 1.0), epoch(1, 1.0, 1.0)], 2),
+        (Threshold(patience=2, patience_from="stage"), [epoch(0, 1, 1), epoch(1, 1, 1)], 1),
+        (Threshold(patience=2, patience_from="stage"), [epoch(1, 1, 1), epoch(1, 1, 1)], 2),
         (Revisit(), [epoch(0, 1.0, 1.0)], 1),
         (Revisit(), [epoch(0, 1.0, 1.0), epoch(1, 1.0, 1.0)], 2),
         (Revisit(), [epoch(0, 1.0, 1.0), epoch(1, 1.0, 1.0), epoch(2, 0.5, 1.0)], 0),
@@ -154,3 +159,36 @@ def test_naming_neither_candidate_is_counted():
     probabilities = np.zeros((1000, 6, 40))
     probabilities[np.arange(1000), 5, exam.tasks.root] = 1
     assert exam.scores(probabilities)["eval/no_candidate"].value == 1
+
+
+TREES = {"task": Tree(), "model.n_positions": 80}
+
+
+@pytest.mark.parametrize("mixing", ["sampled", "expected"])
+@pytest.mark.parametrize(("rule", "at_0"), [("run", 0.5 / 5), ("row", 0.5 / 3)])
+def test_a_shallow_rows_draw_is_over_the_runs_stages_or_its_own(mixing, rule, at_0):
+    settings = {"stage_mixing": mixing, "uniform_range": rule, "batch_size": 8000}
+    batch, weights = next(RunData(tiny(TREES, settings)).blocks(epoch=1, stage=4))
+    depth = batch.is_thought.sum(axis=1)
+    assert weights[depth == 2, 0].mean() == pytest.approx(at_0, abs=0.02)
+    assert weights[depth == 4, 0].mean() == pytest.approx(0.1, abs=0.02)
+    assert weights.sum(axis=1) == pytest.approx(1)
+
+
+def test_rows_that_already_answer_count_in_the_authors_gate():
+    def stage_3(rule):
+        exam = Trainer(RunState.initial(tiny(TREES, {"gate_rows": rule}))).exam(Split.VALIDATION)
+        only_answers = np.zeros((50, 5, 40))
+        only_answers[..., -1] = 0.1
+        only_answers[np.arange(50), -1, exam.tasks.target] = 1
+        return exam.scores(only_answers)["stage3/coverage"], (exam.tasks.depth <= 3).mean()
+
+    (deeper, shallow), (every, _) = stage_3("deeper"), stage_3("all")
+    assert (deeper.value, deeper.n) == (0, round(50 * (1 - shallow)))
+    assert (every.value, every.n, every.chance) == pytest.approx((shallow, 50, shallow / 2))
+
+
+def test_each_of_the_authors_rules_has_its_own_id():
+    gate = {"staging": Threshold(patience=2)}
+    rules = [{}, {"uniform_range": "row"}, {"gate_rows": "all"}, {"staging.patience_from": "stage"}]
+    assert len({tiny(TREES, gate, rule).run_id for rule in rules}) == 4

@@ -1,6 +1,6 @@
 """Chance and ceiling of each metric, worked out from the tasks alone."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -21,10 +21,26 @@ ANSWER = Bounds(chance=0.5, ceiling=1.0)
 
 
 def stage_bounds(
-    tasks: Tasks, stage: int, curriculum: Curriculum, layout: Layout
+    tasks: Tasks, stage: int, curriculum: Curriculum, layout: Layout, all_rows: bool = False
 ) -> dict[str, Bounds]:
-    """The bounds of the gate metrics at a stage before the last."""
-    tasks = tasks[layout.final_stages(tasks) > stage]
+    """The bounds of the gate metrics at a stage before the last.
+
+    With `all_rows`, tasks that already answer at this stage count too, by their answer.
+    """
+    is_deeper = layout.final_stages(tasks) > stage
+    answering = 1 - _share(is_deeper) if all_rows else 0.0
+    return {
+        metric: Bounds(
+            *(
+                own + answering * (other - own)
+                for own, other in zip(astuple(bounds), astuple(ANSWER), strict=True)
+            )
+        )
+        for metric, bounds in _search_bounds(tasks[is_deeper], stage, curriculum).items()
+    }
+
+
+def _search_bounds(tasks: Tasks, stage: int, curriculum: Curriculum) -> dict[str, Bounds]:
     nodes, in_ring = tasks.nodes.sum(axis=1), tasks.distance == stage + 1
     ring = in_ring.sum(axis=1)
     if curriculum.shows_label:  # it asks for the one member that it shows

@@ -1,7 +1,7 @@
 """Curricula: which nodes each stage asks for."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -31,25 +31,37 @@ class Layout:
 
 @dataclass(frozen=True)
 class StageMix:
-    """A row trains at `stage`, or with probability `uniform_prob` at any stage up to it."""
+    """A row trains at `stage`, or with probability `uniform_prob` at any stage up to it.
+
+    A row can't train beyond its own final stage. Either it trains there in place of the later
+    ones, or its draw is over its own stages only, if `final_stages` gives those.
+    """
 
     stage: int
     uniform_prob: float
     in_expectation: bool
+    final_stages: Ints | None = None
 
     @property
     def shares(self) -> Floats:
-        shares = np.full(self.stage + 1, self.uniform_prob / (self.stage + 1))
-        shares[self.stage] += 1 - self.uniform_prob
-        return shares
+        """[stage], for a row that is deep enough for them all."""
+        return np.asarray(replace(self, final_stages=None).row_shares(1)[0])
+
+    def row_shares(self, rows: int) -> Floats:
+        """[row, stage]"""
+        tops = np.full(rows, self.stage) if self.final_stages is None else self.final_stages
+        top, stages = np.minimum(tops, self.stage)[:, None], np.arange(self.stage + 1)
+        shares = (stages <= top) * (self.uniform_prob / (top + 1))
+        return np.asarray(shares + (stages == top) * (1 - self.uniform_prob))
 
     def draw(self, rows: int, rng: np.random.Generator) -> Ints:
-        return rng.choice(self.stage + 1, size=rows, p=self.shares)
+        below = self.row_shares(rows).cumsum(axis=1)
+        return np.asarray((below / below[:, -1:] <= rng.random((rows, 1))).sum(axis=1))
 
     def weights(self, rows: int, rng: np.random.Generator) -> Floats:
         """[row, stage]"""
         if self.in_expectation:
-            return np.tile(self.shares.astype(np.float32), (rows, 1))
+            return self.row_shares(rows).astype(np.float32)
         return np.eye(self.stage + 1, dtype=np.float32)[self.draw(rows, rng)]
 
 

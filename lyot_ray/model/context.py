@@ -14,7 +14,9 @@ CHUNK_VALUES = 1 << 21
 """A CPU takes rows in chunks whose widest activation has this many values, to stay in cache."""
 
 
-def context_memories(body: GPT2Model, tokens: Tensor, positions: Tensor) -> list[Tensor]:
+def context_memories(
+    body: GPT2Model, tokens: Tensor, positions: Tensor, padded: bool
+) -> list[Tensor]:
     """Each layer's normed input, [row, token, width]. Its keys and values are linear in that.
 
     Nothing reads the last layer's output at these tokens, so that layer isn't run.
@@ -22,9 +24,9 @@ def context_memories(body: GPT2Model, tokens: Tensor, positions: Tensor) -> list
     project = _first_projection(body, tokens.shape[1])
     rows = max(1, CHUNK_VALUES // (tokens.shape[1] * 4 * body.config.n_embd))
     if rows >= len(tokens) or tokens.device.type != "cpu" or torch.compiler.is_compiling():
-        return _memories(body, tokens, positions, project)
+        return _memories(body, tokens, positions, padded, project)
     chunks = [
-        _memories(body, tokens[part], positions[part] if len(positions) > 1 else positions, project)
+        _memories(body, tokens[part], positions[part] if padded else positions, padded, project)
         for part in (slice(start, start + rows) for start in range(0, len(tokens), rows))
     ]
     return [torch.cat(layer) for layer in zip(*chunks, strict=True)]
@@ -34,9 +36,9 @@ Projection = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def _memories(
-    body: GPT2Model, tokens: Tensor, positions: Tensor, project: Projection | None
+    body: GPT2Model, tokens: Tensor, positions: Tensor, padded: bool, project: Projection | None
 ) -> list[Tensor]:
-    mask = _padding_mask(positions)
+    mask = _padding_mask(positions) if padded else None
     positions = positions.clamp(min=0)
     hidden = body.drop(body.wte(tokens) + body.wpe(positions))
     memories = [body.h[0].ln_1(hidden)]
@@ -53,10 +55,8 @@ def _memories(
     return memories
 
 
-def _padding_mask(positions: Tensor) -> Tensor | None:
-    """Who may see whom, or None where that is plainly causal. Padding sees only itself."""
-    if len(positions) == 1:
-        return None
+def _padding_mask(positions: Tensor) -> Tensor:
+    """Who may see whom. Padding sees only itself."""
     query, key = positions[:, None, :, None], positions[:, None, None, :]
     return (key == query) | ((key < query) & (key >= 0))
 

@@ -41,8 +41,19 @@ class Inputs:
     def __len__(self) -> int:
         return len(self.tail)
 
-    def __getitem__(self, rows: slice) -> Self:
+    def __getitem__(self, rows: slice | Tensor) -> Self:
         return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(Batch)})
+
+    def first_passes(self, count: int, stop: int) -> Self:
+        """The last of them runs on to slot `stop`. A readout beyond that moves to the last slot."""
+        *earlier, (start, _) = self.passes[:count]
+        return replace(
+            self,
+            tail=self.tail[:, :stop],
+            is_thought=self.is_thought[:, :stop],
+            readout=self.readout.clamp(max=stop - 1),
+            passes=(*earlier, (start, stop)),
+        )
 
     def positions(self) -> Tensor:
         """[row, token] over context and tail, or one row for all. Padding counts as negative."""

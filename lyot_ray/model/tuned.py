@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from transformers import GPT2LMHeadModel
+from transformers import GPT2LMHeadModel, GPT2Model
 
 from lyot_ray.model.context import context_memories
 from lyot_ray.model.inputs import Inputs
@@ -23,9 +23,43 @@ def tuned_states(
 
     With `backprop_passes`, only that many passes at the end of the tail keep a graph.
     """
-    body, context_length = gpt2.transformer, inputs.context.shape[1]
-    positions = inputs.positions()
-    memories = context_memories(body, inputs.context, positions[:, :context_length])
+    body = gpt2.transformer
+    return _tail_states(body, inputs, _memories(body, inputs), backprop_passes)
+
+
+def truncated_readouts(
+    gpt2: GPT2LMHeadModel, inputs: Inputs, wanted: Tensor, backprop_passes: int
+) -> Tensor:
+    """[row, stage, width]: the `wanted` readouts, each with a graph through its own last passes.
+
+    Readouts of different passes need different graphs, so the rows that want each pass run the
+    tail that far on their own. They share the pass over the context.
+    """
+    body = gpt2.transformer
+    memories = _memories(body, inputs)
+    found = body.wte.weight.new_zeros(*wanted.shape, body.config.n_embd)
+    # A readout belongs to the pass of its row's last thought, whatever other rows do after that.
+    own_pass = inputs.is_thought.cumsum(dim=1).gather(1, inputs.readout)
+    whole = min(backprop_passes, len(inputs.passes))
+    for passes in range(whole, len(inputs.passes) + 1):
+        ends_here = wanted & (own_pass.clamp(min=whole - 1) == passes - 1)
+        rows = ends_here.any(dim=1).nonzero()[:, 0]
+        if len(rows):
+            part = inputs[rows].first_passes(passes, int(inputs.readout[ends_here].max()) + 1)
+            states = _tail_states(body, part, [each[rows] for each in memories], backprop_passes)
+            found = found.index_add(0, rows, part.read(states).to(found) * ends_here[rows, :, None])
+    return found
+
+
+def _memories(body: GPT2Model, inputs: Inputs) -> list[Tensor]:
+    positions = inputs.positions()[:, : inputs.context.shape[1]]
+    return context_memories(body, inputs.context, positions, inputs.padded)
+
+
+def _tail_states(
+    body: GPT2Model, inputs: Inputs, memories: list[Tensor], backprop_passes: int | None
+) -> Tensor:
+    positions, context_length = inputs.positions(), inputs.context.shape[1]
     layers = [
         NarrowLayer(block, memory) if is_narrow(block, memory) else _Layer(block, memory)
         for block, memory in zip(body.h, memories, strict=True)
@@ -43,16 +77,16 @@ def tuned_states(
                 is_thought = inputs.is_thought[:, start:stop, None]
                 hidden = torch.where(is_thought, states[-1][:, -1:], hidden)
             hidden = body.drop(hidden + placed[:, start:stop]).flatten(0, 1)
-            blocked = _blocked(positions[:, : context_length + stop], stop - start)
+            blocked = _blocked(positions[:, : context_length + stop], stop - start, inputs.padded)
             for layer in layers:
                 hidden = layer(hidden, blocked)
             states.append(body.ln_f(hidden).unflatten(0, (len(inputs), -1)))
     return torch.cat(states, dim=1)
 
 
-def _blocked(positions: Tensor, slots: int) -> Tensor | None:
+def _blocked(positions: Tensor, slots: int, padded: bool) -> Tensor | None:
     """[row, slot, 1, key]: what each of the newest slots may not see, or None if it sees all."""
-    if slots == 1 and len(positions) == 1:
+    if slots == 1 and not padded:
         return None
     key = positions[:, None, None, :]
     return (key < 0) | (key > positions[:, -slots:, None, None])

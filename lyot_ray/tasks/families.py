@@ -52,6 +52,10 @@ class Family(Variant):
         tasks.twin[:, :half] = np.arange(half, 2 * half)
         return tasks[repeats]
 
+    def least_depth(self) -> int:
+        """The shallowest of a thousand tasks, which are the same every time."""
+        return int(self.draw(1000, np.random.default_rng(0), self.size().nodes).depth.min())
+
     def _check_components(self, edges: Ints, count: int) -> None:
         size = self.size()
         shapes = [(graphs, size.edges // 2, 2) for graphs in (1, count)]

@@ -11,6 +11,7 @@ from lyot_ray.tasks.graphs import Tasks
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.config import RunConfig
 from lyot_ray.training.data import RunData
+from lyot_ray.training.objectives import SetLoss
 from lyot_ray.training.staging import Clock, Gated
 
 ROUNDING = 1e-9
@@ -58,7 +59,8 @@ def _check_gate(config: RunConfig, tasks: Tasks) -> GateCheck:
     """Whether a perfect model could pass the gate at every stage."""
     gate, layout = config.staging, config.layout
     stages = range(int(layout.final_stages(tasks).max()))
-    bounds = [stage_bounds(tasks, stage, config.curriculum, layout) for stage in stages]
+    all_rows = config.gate_rows == "all"
+    bounds = [stage_bounds(tasks, stage, config.curriculum, layout, all_rows) for stage in stages]
     if isinstance(gate, Clock):
         return GateCheck(warning=_slow_clock(gate, config))
     if not isinstance(gate, Gated):
@@ -76,6 +78,8 @@ def _check_gate(config: RunConfig, tasks: Tasks) -> GateCheck:
                 warning=f"{asked}, but a model that only searches forward from the root "
                 f"can't score above {bound.forward_ceiling:.3g} at stage {stage}"
             )
+    if gate.metric == "coverage" and isinstance(config.loss, SetLoss):
+        return GateCheck(warning=f"{asked}, but the set loss teaches only one member of a ring")
     return GateCheck()
 
 

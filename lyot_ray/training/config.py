@@ -84,6 +84,8 @@ class LoggingConfig(Config):
 
 
 class RunConfig(Config):
+    later_options: ClassVar[tuple[str, ...]] = ("uniform_range", "gate_rows")
+
     profile: Literal["card", "scratch", "laptop"] = "card"
     seed: int = Field(0, ge=0, lt=2**32)
 
@@ -99,6 +101,8 @@ class RunConfig(Config):
     c_thought: int = Field(1, ge=1)
     max_latent_stage: int | None = Field(None, ge=0)
     uniform_prob: float = Field(0.5, ge=0, le=1)
+    uniform_range: Literal["run", "row"] = "run"
+    gate_rows: Literal["deeper", "all"] = "deeper"
     stage_mixing: Literal["sampled", "expected"] = "sampled"
 
     warmup: WarmupConfig | None = None
@@ -176,6 +180,20 @@ class RunConfig(Config):
         return self.steps_per_epoch or max(1, (self.train_graphs or 0) // self.batch_size)
 
     @property
+    def truncates_each_readout(self) -> bool:
+        """Whether `backprop_passes` cuts a tail that has readouts to train before its last pass."""
+        last_stage = self.layout.last_stage
+        passes = last_stage * self.c_thought * self.curriculum.feeds_back + 1
+        if self.backprop_passes is None or self.backprop_passes >= passes:
+            return False
+        return self.uniform_prob > 0 or self.task.least_depth() < last_stage
+
+    def identity(self) -> dict[str, Any]:
+        # Release 0.1.0 dropped those readouts' losses, so its runs computed something else.
+        mended = {"truncation": "each readout"} if self.truncates_each_readout else {}
+        return super().identity() | mended
+
+    @property
     def run_id(self) -> str:
         return self._digest(NOT_IDENTITY)
 
@@ -188,7 +206,7 @@ class RunConfig(Config):
     def warmup_id(self) -> str:
         """Runs with the same id here have the same weights after the warm-up."""
         shared = {"seed", "model", "init", "warmup", "precision"}
-        others = frozenset(type(self).model_fields) - shared
+        others = frozenset(self.identity()) - shared
         return f"{self._digest(others)}-{self.id_pool}-{self.data.node_ids}"
 
     def _digest(self, ignored: frozenset[str]) -> str:

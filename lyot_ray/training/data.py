@@ -51,8 +51,9 @@ class RunData:
         config = self.config
         # Labels have their own stream, so the arms of one seed train on the same graphs.
         rng, labels = (stream.rng(config.seed, epoch) for stream in (Stream.EPOCH, Stream.LABELS))
-        mix = StageMix(stage, config.uniform_prob, config.stage_mixing == "expected")
         for tasks in self._task_blocks(rng):
+            finals = config.layout.final_stages(tasks) if config.uniform_range == "row" else None
+            mix = StageMix(stage, config.uniform_prob, config.stage_mixing == "expected", finals)
             yield config.curriculum.lesson(tasks.reordered(rng), mix, config.layout, labels)
 
     def _task_blocks(self, rng: np.random.Generator) -> Iterator[Tasks]:

@@ -51,7 +51,8 @@ class Trainer:
         state = self.state
         if self.config.warmup and not state.warmup:
             with self._timed():
-                state.warmup = copying_warmup(state.gpt2, self.config, self.on_step)
+                state.warmup = copying_warmup(state.gpt2, self.config, self.team, self.on_step)
+                self.team.copy_leaders_weights(state.gpt2)
             state.scored.load_state_dict(state.gpt2.state_dict())
 
     def epochs(self) -> Iterator[EpochRecord]:
@@ -85,7 +86,8 @@ class Trainer:
     def exam(self, split: Split) -> Exam:
         config, rng = self.config, Stream.EXAM.rng(self.config.seed, split)
         tasks = self.data.split(split)
-        return Exam(tasks, config.curriculum, config.layout, rng, self.state.gpt2.device)
+        device, all_rows = self.state.gpt2.device, config.gate_rows == "all"
+        return Exam(tasks, config.curriculum, config.layout, rng, device, all_rows)
 
     def _train_epoch(
         self, step: Stepper, schedule: Iterator[float], epoch: int, stage: int

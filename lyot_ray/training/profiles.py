@@ -34,7 +34,7 @@ PROFILES: dict[str, Settings] = {
         "weight_average": 0.95,
         "batch_size": 32,
         "steps_per_epoch": 100,
-        "max_epochs": 50,
+        "max_epochs": 60,
     },
     "laptop": {
         "model": {"n_embd": 64, "n_head": 2, "n_positions": 128, "dropout": 0, "init_std": 0.1},

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers import GPT2LMHeadModel
 
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.model.tuned import tuned_states
+from lyot_ray.model.tuned import truncated_readouts, tuned_states
 from lyot_ray.training.config import RunConfig
 from lyot_ray.training.optimizers import Optimizer
 
@@ -26,21 +26,24 @@ class Objective(nn.Module):
         super().__init__()
         self.gpt2, self.loss, self.loop = gpt2, config.loss, loop
         self.backprop_passes, self.bf16 = config.backprop_passes, config.precision == "bf16"
+        self.truncates_each_readout = config.truncates_each_readout
 
     def forward(self, inputs: Inputs, weights: Tensor) -> Tensor:
         if self.bf16:
             with torch.autocast(weights.device.type, torch.bfloat16):
-                states = self._states(inputs)
+                states = self._readouts(inputs, weights)
         else:
-            states = self._states(inputs)
-        logits = self.gpt2.lm_head(inputs.read(states).to(self.gpt2.lm_head.weight.dtype))
+            states = self._readouts(inputs, weights)
+        logits = self.gpt2.lm_head(states.to(self.gpt2.lm_head.weight.dtype))
         losses = self.loss(logits.log_softmax(dim=-1), inputs.label, inputs.valid)
         return (losses * weights).sum() / len(inputs)
 
-    def _states(self, inputs: Inputs) -> Tensor:
+    def _readouts(self, inputs: Inputs, weights: Tensor) -> Tensor:
         if self.loop is not None:
-            return self.loop(self.gpt2, inputs)
-        return tuned_states(self.gpt2, inputs, self.backprop_passes)
+            return inputs.read(self.loop(self.gpt2, inputs))
+        if self.backprop_passes and self.truncates_each_readout:
+            return truncated_readouts(self.gpt2, inputs, weights != 0, self.backprop_passes)
+        return inputs.read(tuned_states(self.gpt2, inputs, self.backprop_passes))
 
 
 class Updater:

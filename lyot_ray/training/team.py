@@ -34,6 +34,10 @@ class Team:
         """The module, with its gradients averaged across the ranks."""
         return DistributedDataParallel(module) if self.size > 1 else module
 
+    def copy_leaders_weights(self, module: nn.Module) -> None:
+        for parameter in module.parameters() if self.size > 1 else ():
+            distributed.broadcast(parameter.detach(), src=0)
+
     def mean(self, value: Tensor) -> float:
         if self.size > 1:
             distributed.all_reduce(value)

@@ -11,10 +11,11 @@ from lyot_ray.records import Score
 from lyot_ray.training.config import RunConfig
 from lyot_ray.training.data import Stream
 from lyot_ray.training.step import Updater
+from lyot_ray.training.team import Team
 
 
 def copying_warmup(
-    gpt2: GPT2LMHeadModel, config: RunConfig, on_step: Callable[[], None]
+    gpt2: GPT2LMHeadModel, config: RunConfig, team: Team, on_step: Callable[[], None]
 ) -> dict[str, Score]:
     """Train until a batch is copied well enough. The result is the same for all arms of a seed."""
     settings, ids = config.warmup, config.id_pool
@@ -31,6 +32,7 @@ def copying_warmup(
         functional.cross_entropy(logits, shares).backward()
         updater.apply()
         overlap = torch.minimum(logits.detach().softmax(dim=-1), shares).sum(dim=-1)
-        steps, accuracy = steps + 1, float(overlap.mean())
+        # Ranks may round differently, and all must leave the loop at the same step.
+        steps, accuracy = steps + 1, team.from_leader(float(overlap.mean()))
         on_step()
     return {"warmup/steps": Score(steps), "warmup/acc": Score(accuracy, ceiling=1.0)}
