@@ -86,8 +86,9 @@ def test_misleading_levels_and_bad_endings_stay_in_sight(folder, rows, lyot):
     assert "the disk filled" in lyot("compare").out
 
 
-def test_equal_steps_carry_only_solved_runs_forward(folder, rows, lyot):
-    for share, (status, epochs) in enumerate([("solved", 2), ("pruned", 2), ("exhausted", 5)]):
+def test_equal_steps_carry_only_finished_runs_forward(folder, rows, lyot):
+    endings = [("solved", 2), ("pruned", 2), ("exhausted", 5), ("failed", 2)]
+    for share, (status, epochs) in enumerate(endings):
         settings, steps = {"uniform_prob": share / 10}, 100 * epochs
         row = stored_run(folder, status, 0, 1.0, settings, status=status, steps=steps)
         curve = [
@@ -98,7 +99,7 @@ def test_equal_steps_carry_only_solved_runs_forward(folder, rows, lyot):
         ]
         folder.write_metrics(row.run_id, curve)
     at_400 = {arm: row["eval_acc"] for arm, row in rows("--at-step", 400).items()}
-    assert at_400 == {"solved": 0.2, "pruned": None, "exhausted": 0.4}
+    assert at_400 == {"solved": 0.2, "pruned": 0.2, "exhausted": 0.4, "failed": None}
     assert "Validation accuracy at step 400" in lyot("compare", "--at-step", 400).out
 
 

@@ -1,5 +1,6 @@
 """The comparison of a sweep's arms: as records for programs, and as tables for people."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -13,10 +14,11 @@ from lyot_ray.analysis.labels import is_identity, seeds_text, setting_text, stag
 from lyot_ray.analysis.levels import level_warning
 from lyot_ray.analysis.questions import Comparison, load_comparisons
 from lyot_ray.analysis.tables import Table
-from lyot_ray.analysis.verdicts import Verdict, judge
+from lyot_ray.analysis.verdicts import Verdict, find_group, judge, named_groups
 from lyot_ray.records import InputError, Status
 from lyot_ray.store.folder import SweepFolder
-from lyot_ray.store.reading import current_runs
+from lyot_ray.store.reading import current_runs, stray_copies
+from lyot_ray.store.schema import RunRow
 
 SEEDS_A_TABLE = 9
 PLAIN_ENDINGS = (Status.SOLVED, Status.EXHAUSTED, Status.RUNNING)
@@ -39,6 +41,7 @@ class SweepComparison:
     question: Question
     groups: Sequence[Group]
     verdicts: Sequence[Verdict]
+    stray_copies: Sequence[str]
 
     @classmethod
     def of(cls, folder: SweepFolder, question: Question) -> list[Self]:
@@ -50,14 +53,14 @@ class SweepComparison:
         readings = final_readings(runs) if step is None else readings_at(folder, runs, step)
         traces = read_traces(folder, runs, step)
         planned = list(question.versus) or ([] if question.by else load_comparisons(folder))
-        found = []
+        found, copies = [], stray_copies(folder)
         for profile in sorted({run.profile for run in runs}):
             own = [run for run in runs if run.profile == profile]
             groups = group_runs(own, readings, traces, question.by)
-            labels = {group.label for group in groups}
-            ready = [c for c in planned if question.versus or {c.a, c.b} <= labels]
+            for asked in question.versus:  # a mistake in a flag is refused, unlike one in a plan
+                find_group(groups, asked.a), find_group(groups, asked.b)
             found.append(
-                cls(folder.name, profile, question, groups, judge(groups, ready, len(planned)))
+                cls(folder.name, profile, question, groups, judge(groups, planned), copies)
             )
         return found
 
@@ -107,6 +110,7 @@ class SweepComparison:
             "seeds": len({run.seed for run in group.runs}),
             "solved": group.endings[Status.SOLVED] / len(group.runs),
             "at_step": self.question.at_step,
+            "carried_seeds": [run.seed for run in self._carried(group)],
             self._measure: group.accuracy,
             "low": low,
             "high": high,
@@ -126,8 +130,13 @@ class SweepComparison:
                 for run in group.runs
             ],
             "warning": level_warning(group),
-            "verdicts": [asdict(v) for v in self.verdicts if v.a == group.label],
+            "verdicts": [asdict(v) for v in self.verdicts if group.label in self._owners(v)],
         }
+
+    def _owners(self, verdict: Verdict) -> list[str]:
+        """The rows that carry a verdict: a's, or another where a has no runs."""
+        named = (named_groups(self.groups, arm) for arm in (verdict.a, verdict.b))
+        return [group.label for group in next(filter(None, named), self.groups[:1])]
 
     def _results(self) -> Table:
         lines = []
@@ -140,7 +149,7 @@ class SweepComparison:
                     self._row_name: group.label,
                     "solved": f"{endings[Status.SOLVED]}/{len(group.runs)}",
                     self._measure.replace("_", " "): _share(group.accuracy),
-                    "95% interval": "-".join(f"{end:.3f}" for end in group.interval or ()),
+                    "95% interval": group.interval and _outwards(*group.interval),
                     "steps": f"{group.median_steps:,}" if group.median_steps else unsolved,
                     "card": _share(self._card(group)),
                     "other runs": ", ".join(others),
@@ -158,8 +167,16 @@ class SweepComparison:
         if any(len(group.by_seed) == 1 for group in self.groups):
             graphs = "test" if self.question.at_step is None else "validation"
             notes.append(f"With one seed, an interval covers only the {graphs} graphs, not seeds.")
-        if self.question.at_step is not None:
-            notes.append("A solved run keeps its last value. Others that ended sooner have none.")
+        carried = Counter(run.status for group in self.groups for run in self._carried(group))
+        if counts := ", ".join(f"{count} {status}" for status, count in carried.items()):
+            notes.append(f"A run that ended sooner has its last value carried forward: {counts}.")
+        if unscored := sum(len(group.runs) - len(group.scored) for group in self.groups):
+            notes.append(f"{unscored} run(s) have no score, and are in no mean.")
+        if self.stray_copies:
+            notes.append(
+                f"Left out {len(self.stray_copies)} second copies of runs' files, such as "
+                f"{self.stray_copies[0]}. Delete them, or pandas will count those runs twice."
+            )
         if self.question.by:
             notes.append("A row pools every config with its values, so other settings vary too.")
         if len(budgets := {b for group in self.groups for b in group.budgets}) > 1:
@@ -174,6 +191,10 @@ class SweepComparison:
             f"Trained identically on {seeds_text(seeds)}: {', '.join(labels)}."
             for labels, seeds in self._identical.items()
         ]
+
+    def _carried(self, group: Group) -> list[RunRow]:
+        step = self.question.at_step or 0
+        return [run for run in group.runs if run.run_id in group.readings and run.steps < step]
 
     def _model_note(self) -> list[str]:
         trained = [run for group in self.groups for run in group.runs if run.epochs]
@@ -225,7 +246,7 @@ class SweepComparison:
         for v in self.verdicts:
             on_steps = v.on == "steps"
             gap = None if v.difference is None else f"{v.difference:+.{0 if on_steps else 3}f}"
-            rows.append((v.a, v.b, "steps" if on_steps else "acc", gap, f"{v.p:.3f}", v.verdict))
+            rows.append((v.a, v.b, "steps" if on_steps else "acc", gap, _share(v.p), v.verdict))
         tests = " and ".join(sorted({v.test for v in self.verdicts}))
         notes = [f"p: {tests} permutation test across seeds, after Holm's correction."]
         if any(v.on == "steps" for v in self.verdicts):
@@ -247,6 +268,12 @@ class SweepComparison:
 
 def _share(value: float | None) -> str | None:
     return None if value is None else f"{value:.3f}"
+
+
+def _outwards(low: float, high: float) -> str:
+    """Rounded so that it never reads as narrower than it is."""
+    low, high = round(1000 * low, 6), round(1000 * high, 6)
+    return f"{math.floor(low) / 1000:.3f}-{math.ceil(high) / 1000:.3f}"
 
 
 def _span(values: Sequence[int]) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from lyot_ray.analysis import gates, statistics
 from lyot_ray.analysis.labels import flat_settings, setting_text
-from lyot_ray.records import Status, unknown
+from lyot_ray.records import FINISHED, Status, unknown
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import read_files
 from lyot_ray.store.schema import RunRow
@@ -60,11 +60,17 @@ class Group:
 
     @cached_property
     def interval(self) -> tuple[float, float] | None:
-        if len(self.by_seed) > 1:
-            return statistics.interval_across_seeds(list(self.by_seed.values()))
+        """Across seeds, but never narrower than the number of graphs allows."""
         if self.accuracy is None:
             return None
-        return statistics.interval_across_tasks(self.accuracy, self.scored[0].tasks)
+        # Each seed draws its own graphs, but a file is the same for all.
+        draws = 1 if self.settings.get("task") == "files" else len(self.by_seed)
+        graphs = draws * min(reading.tasks for reading in self.scored)
+        low, high = statistics.interval_across_tasks(self.accuracy, graphs)
+        if len(self.by_seed) == 1:
+            return low, high
+        lower, higher = statistics.interval_across_seeds(list(self.by_seed.values()))
+        return min(low, lower), max(high, higher)
 
     @property
     def endings(self) -> Counter[str]:
@@ -129,10 +135,10 @@ def final_readings(runs: Sequence[RunRow]) -> dict[str, Reading]:
 
 
 def readings_at(folder: SweepFolder, runs: Sequence[RunRow], step: int) -> dict[str, Reading]:
-    """Validation at the last epoch by `step`. Of runs that ended sooner, only solved ones count."""
+    """Validation at the last epoch by `step`. A run that finished sooner keeps its last."""
     import pyarrow.compute as pc
 
-    counted = [run for run in runs if run.steps >= step or run.status == Status.SOLVED]
+    counted = [run for run in runs if run.steps >= step or run.status in FINISHED]
     tables = read_files((folder.file("metrics", run.run_id) for run in counted), "metrics")
     wanted = pc.field("metric").isin(["eval/acc", "eval/no_candidate"]) & (pc.field("step") <= step)
     readings = {}

@@ -1,17 +1,19 @@
 """Better, worse or unresolved: tests across seeds, corrected for their number."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from lyot_ray.analysis import statistics
 from lyot_ray.analysis.groups import Group, identical_seeds
 from lyot_ray.analysis.labels import is_identity, seeds_text
 from lyot_ray.analysis.questions import Comparison
-from lyot_ray.records import InputError, Status, unknown
+from lyot_ray.records import FINISHED, InputError, Status, unknown
 
-FINISHED = (Status.SOLVED, Status.EXHAUSTED, Status.STALLED, Status.PRUNED)
+TESTED_NOTHING = "tested nothing"
+
+BySeed = dict[int, float]
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,22 @@ class Verdict:
     test: str
     seeds: tuple[int, int]
     difference: float | None
-    p: float
+    p: float | None
     verdict: str
     warnings: Sequence[str]
 
 
+def named_groups(groups: Sequence[Group], name: str) -> list[Group]:
+    """The group with that label, or else the configs of the arm with that name."""
+    return [group for group in groups if group.label == name] or [
+        group
+        for group in groups
+        if group.label.startswith(f"{name}#") and group.runs[0].arm == name
+    ]
+
+
 def find_group(groups: Sequence[Group], name: str) -> Group:
-    found = [group for group in groups if name in (group.label, group.label.rpartition("#")[0])]
+    found = named_groups(groups, name)
     if not found:
         raise unknown("arm", name, (group.label for group in groups))
     if len(found) > 1:
@@ -39,43 +50,66 @@ def find_group(groups: Sequence[Group], name: str) -> Group:
     return found[0]
 
 
-def judge(groups: Sequence[Group], comparisons: Sequence[Comparison], family: int) -> list[Verdict]:
-    """`family` is how many comparisons were planned, whether or not all can be made yet."""
-    pairs = [(find_group(groups, c.a), find_group(groups, c.b)) for c in comparisons]
-    samples = [_samples(*pair, c) for pair, c in zip(pairs, comparisons, strict=True)]
-    raw = [
-        statistics.permutation_p(*values, paired=c.test == "paired")
-        for values, c in zip(samples, comparisons, strict=True)
-    ]
-    adjusted = statistics.holm(raw + [1.0] * (family - len(raw)))
+def judge(groups: Sequence[Group], comparisons: Sequence[Comparison]) -> list[Verdict]:
+    """One for each comparison. One that can't be made says why, and still counts in Holm's."""
+    raw = [_uncorrected(groups, comparison, len(comparisons)) for comparison in comparisons]
     verdicts = []
-    for c, (a, b), (ours, theirs), p in zip(comparisons, pairs, samples, adjusted, strict=False):
-        difference = fmean(ours) - fmean(theirs) if ours and theirs else None
-        seeds = (len(ours), len(theirs))
-        identical = identical_seeds([a, b]).get(tuple(sorted([a.label, b.label])), [])
-        telling = (count - len(identical) for count in seeds)
-        if identical and set(identical) == a.by_seed.keys() & b.by_seed.keys():
-            word = "tested nothing"
-        elif difference and p <= statistics.ALPHA:
-            word = "better" if (difference < 0) == (c.on == "steps") else "worse"
-        elif family * statistics.smallest_p(*telling, paired=c.test == "paired") > statistics.ALPHA:
-            word = "too few seeds"
-        else:
-            word = "unresolved"
-        doubts = _doubts(a, b, identical)
-        verdicts.append(Verdict(a.label, b.label, c.on, c.test, seeds, difference, p, word, doubts))
+    for verdict, p in zip(raw, statistics.holm([v.p or 1.0 for v in raw]), strict=True):
+        if verdict.difference and p <= statistics.ALPHA and verdict.verdict != TESTED_NOTHING:
+            is_better = (verdict.difference < 0) == (verdict.on == "steps")
+            verdict = replace(verdict, verdict="better" if is_better else "worse")
+        verdicts.append(verdict if verdict.p is None else replace(verdict, p=p))
     return verdicts
 
 
-def _samples(a: Group, b: Group, comparison: Comparison) -> tuple[list[float], list[float]]:
-    ours, theirs = a.by_seed, b.by_seed
+def _uncorrected(groups: Sequence[Group], c: Comparison, family: int) -> Verdict:
+    """With its own p, and the verdict that stands unless the corrected p is small."""
+    if obstacle := _obstacle(groups, c.a) or _obstacle(groups, c.b):
+        why = f"{c.a} against {c.b} wasn't judged, as {obstacle}."
+        return Verdict(c.a, c.b, c.on, c.test, (0, 0), None, None, "not judged", [why])
+    a, b, paired = find_group(groups, c.a), find_group(groups, c.b), c.test == "paired"
+    by_seed = _values(a, b, c)
+    shared = sorted(by_seed[0].keys() & by_seed[1].keys())
+    ours, theirs = ([each[seed] for seed in (shared if paired else each)] for each in by_seed)
+    identical = identical_seeds([a, b]).get(tuple(sorted([a.label, b.label])), [])
+    seeds, word = (len(ours), len(theirs)), "unresolved"
+    telling = (count - len(identical) for count in seeds)
+    if identical and set(identical) >= set(shared):
+        word = TESTED_NOTHING
+    elif family * statistics.smallest_p(*telling, paired=paired) > statistics.ALPHA:
+        word = "too few seeds"
+    difference = fmean(ours) - fmean(theirs) if ours and theirs else None
+    p = statistics.permutation_p(ours, theirs, paired=paired)
+    warnings = [*_left_out(a, b, c), *_doubts(a, b, identical)]
+    return Verdict(a.label, b.label, c.on, c.test, seeds, difference, p, word, warnings)
+
+
+def _obstacle(groups: Sequence[Group], name: str) -> str | None:
+    labels = [group.label for group in named_groups(groups, name)]
+    if len(labels) > 1:
+        return f"{name} has several configs: choose among {', '.join(labels)} with --versus"
+    return None if labels else f"{name} has no runs"
+
+
+def _values(a: Group, b: Group, comparison: Comparison) -> tuple[BySeed, BySeed]:
     if comparison.on == "steps":
         horizon = min(a.budgets | b.budgets, default=0)
-        ours, theirs = _steps_by_seed(a, horizon), _steps_by_seed(b, horizon)
-    if comparison.test == "paired":
-        shared = sorted(ours.keys() & theirs.keys())
-        return [ours[seed] for seed in shared], [theirs[seed] for seed in shared]
-    return list(ours.values()), list(theirs.values())
+        return _steps_by_seed(a, horizon), _steps_by_seed(b, horizon)
+    return a.by_seed, b.by_seed
+
+
+def _left_out(a: Group, b: Group, comparison: Comparison) -> Iterator[str]:
+    """The runs that give the test no value, and the seeds that only the other arm has."""
+    seeds = {run.seed for run in (*a.runs, *b.runs)}
+    for group in (a, b):
+        missing = defaultdict(set)
+        for run in group.runs:
+            on_steps = comparison.on == "steps"
+            if not (run.status in FINISHED if on_steps else run.run_id in group.readings):
+                missing["no epoch by then" if run.status in FINISHED else run.status].add(run.seed)
+        missing["not started"] = seeds - {run.seed for run in group.runs}
+        if named := [f"{seeds_text(each)} ({why})" for why, each in missing.items() if each]:
+            yield f"Left out of {group.label}: {'; '.join(named)}."
 
 
 def _steps_by_seed(group: Group, horizon: int) -> dict[int, float]:
@@ -105,6 +139,7 @@ def _doubts(a: Group, b: Group, identical: Sequence[int]) -> list[str]:
         doubts.append(f"{pair} differ in budget: {min(budgets):,} to {max(budgets):,} steps.")
     if any(run.status in (Status.PRUNED, Status.STALLED) for run in (*a.runs, *b.runs)):
         doubts.append(
-            f"{pair} have runs that were stopped early; --at-step compares like with like."
+            f"{pair} have runs that were stopped early, and count with their last value; "
+            "`lyot tune --no-early-stop` continues them."
         )
     return doubts

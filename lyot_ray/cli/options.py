@@ -46,8 +46,17 @@ def parse_overrides(texts: Sequence[str] | None) -> dict[str, Any]:
     return overrides
 
 
-def sweeps_at(results: str, endpoint: str | None, name: str | None) -> list["SweepFolder"]:
+def sweeps_at(
+    results: str, endpoint: str | None, names: Sequence[str] | None
+) -> list["SweepFolder"]:
     from lyot_ray.store.location import Location
     from lyot_ray.store.reading import find_sweeps
 
-    return find_sweeps(Location.parse(results, endpoint), name)
+    return find_sweeps(Location.parse(results, endpoint), *names or ())
+
+
+def one_sweep_at(results: str, endpoint: str | None, names: Sequence[str]) -> "SweepFolder":
+    folder, *others = sweeps_at(results, endpoint, names)
+    if others:
+        raise InputError("this command takes one --sweep at a time")
+    return folder

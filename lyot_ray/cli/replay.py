@@ -5,12 +5,14 @@ from typing import Annotated
 import typer
 
 from lyot_ray.analysis.tables import Table
-from lyot_ray.cli.options import DEFAULT_RESULTS, Endpoint, Form, Results, sweeps_at
+from lyot_ray.cli.options import DEFAULT_RESULTS, Endpoint, Form, Results, one_sweep_at
 from lyot_ray.cli.output import Format, show
 
 
 def replay(
-    sweep: Annotated[str, typer.Option(metavar="NAME", help="One that ran with --no-early-stop.")],
+    sweep: Annotated[
+        list[str], typer.Option(metavar="NAME", help="One that ran with --no-early-stop.")
+    ],
     orders: Annotated[int, typer.Option(min=1, help="How many arrival orders to draw.")] = 20,
     at_once: Annotated[int, typer.Option(min=1, help="How many runs train at a time.")] = 2,
     results: Results = DEFAULT_RESULTS,
@@ -18,7 +20,7 @@ def replay(
     form: Form = Format.TABLE,
 ) -> None:
     """Show what early stopping would have saved on a finished sweep, and at what loss."""
-    (folder,) = sweeps_at(results, endpoint, sweep)
+    folder = one_sweep_at(results, endpoint, sweep)
     from lyot_ray.sweep.replay import WINNING_ACCURACY, summaries, unpruned_curves
 
     curves = unpruned_curves(folder)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lyot_ray.analysis.tables import Table
-from lyot_ray.cli.options import DEFAULT_RESULTS, Endpoint, Form, Results, sweeps_at
+from lyot_ray.cli.options import DEFAULT_RESULTS, Endpoint, Form, Results, one_sweep_at, sweeps_at
 from lyot_ray.cli.output import Format, show
 from lyot_ray.records import InputError
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from lyot_ray.analysis.compare import Question
     from lyot_ray.store.folder import SweepFolder
 
-OneSweep = Annotated[str | None, typer.Option(metavar="NAME", help="One sweep, and not all.")]
+Sweeps = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these sweeps.")]
 
 
 class Measure(StrEnum):
@@ -25,7 +25,7 @@ class Measure(StrEnum):
 
 
 def compare(
-    sweep: OneSweep = None,
+    sweep: Sweeps = None,
     at_step: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Compare on validation at this step.")
     ] = None,
@@ -77,7 +77,7 @@ def show_comparison(
 
 def query(
     sql: Annotated[str, typer.Argument(help="One SELECT over runs, metrics and predictions.")],
-    sweep: OneSweep = None,
+    sweep: Sweeps = None,
     results: Results = DEFAULT_RESULTS,
     endpoint: Endpoint = None,
     form: Form = Format.TABLE,
@@ -96,13 +96,13 @@ def query(
 
 
 def report(
-    sweep: Annotated[str, typer.Option(metavar="NAME", help="The sweep to report on.")],
+    sweep: Annotated[list[str], typer.Option(metavar="NAME", help="The sweep to report on.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files go.")],
     results: Results = DEFAULT_RESULTS,
     endpoint: Endpoint = None,
 ) -> None:
     """Write an HTML page, PDF figures and LaTeX tables."""
-    (folder,) = sweeps_at(results, endpoint, sweep)
+    folder = one_sweep_at(results, endpoint, sweep)
     from lyot_ray.analysis.report import write_report
 
     print(write_report(folder, out))

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
@@ -49,6 +50,11 @@ class SweepFolder:
     def put(self, location: Location, content: bytes) -> None:
         location.write(content, self.staging)
 
+    def write_table(self, file: Location, table: pa.Table) -> None:
+        buffer = pa.BufferOutputStream()
+        pq.write_table(table, buffer, compression="zstd")
+        self.put(file, buffer.getvalue().to_pybytes())
+
     def write_run(self, row: RunRow) -> None:
         stamped = asdict(replace(row, heartbeat=datetime.now(UTC)))
         columns = {name: [value] for name, value in stamped.items()}
@@ -80,6 +86,13 @@ class SweepFolder:
     def _write(self, table: str, run_id: str, columns: Mapping[str, Sequence[Any]]) -> None:
         count = len(next(iter(columns.values())))
         keyed = {**columns, "sweep": [self.name] * count, "run_id": [run_id] * count}
-        buffer = pa.BufferOutputStream()
-        pq.write_table(pa.table(keyed, schema=SCHEMAS[table]), buffer, compression="zstd")
-        self.put(self.file(table, run_id), buffer.getvalue().to_pybytes())
+        self.write_table(self.file(table, run_id), pa.table(keyed, schema=SCHEMAS[table]))
+
+
+def by_epoch(checkpoints: Location) -> dict[int, Location]:
+    """The checkpoints in a run's folder, less anything else, such as a sync tool's copies."""
+    found = {
+        file: re.fullmatch(r"epoch-(\d+)\.safetensors", file.name)
+        for file in checkpoints.children()
+    }
+    return {int(match[1]): file for file, match in found.items() if match}

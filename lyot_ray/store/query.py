@@ -45,12 +45,19 @@ def _run(database: duckdb.DuckDBPyConnection, folders: Sequence[SweepFolder], sq
     database.register("runs", runs_table(folders))
     for attempt in reversed(range(QUERY_ATTEMPTS)):
         files = {
-            table: [file for folder in folders for file in table_files(folder, table)]
+            table: {file: folder.name for folder in folders for file in table_files(folder, table)}
             for table in ("metrics", "predictions")
         }
         for table, found in files.items():
-            paths, filesystem = [file.path for file in found], folders[0].results.filesystem
-            database.register(table, ds.dataset(paths, SCHEMAS[table], "parquet", filesystem))
+            dataset = ds.FileSystemDataset.from_paths(
+                [file.path for file in found],
+                SCHEMAS[table],
+                ds.ParquetFileFormat(),
+                folders[0].results.filesystem,
+                # A folder's name stands for the one in its files, as it may have been renamed.
+                partitions=[ds.field("sweep") == name for name in found.values()],
+            )
+            database.register(table, dataset)
         try:
             return database.sql(sql).to_arrow_table()
         except (duckdb.InvalidInputException, duckdb.IOException, pa.ArrowException, OSError):

@@ -1,9 +1,12 @@
 """Reading the store, with the true status of runs whose writer has died."""
 
+import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import islice
 
 import pyarrow as pa
@@ -13,15 +16,15 @@ from lyot_ray.records import EpochRecord, InputError, Score, Status, unknown
 from lyot_ray.store.claim import driver_died
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
-from lyot_ray.store.schema import FORMAT_KEY, FORMAT_VERSION, SCHEMAS, RunRow
+from lyot_ray.store.schema import DEFAULTS, FORMAT_KEY, FORMAT_VERSION, SCHEMAS, RunRow
 
 HEARTBEAT_SECONDS = 10.0
 STALE_AFTER = timedelta(seconds=6 * HEARTBEAT_SECONDS)
 S3_READS_AT_ONCE = 32
 
 
-def find_sweeps(results: Location, name: str | None = None) -> list[SweepFolder]:
-    """The sweep of that name, or all of them."""
+def find_sweeps(results: Location, *wanted: str) -> list[SweepFolder]:
+    """The sweeps of those names, or all of them."""
     results.check_usable()
     folders = [child for child in results.children() if (child / "runs").exists()]
     names = [folder.name for folder in folders]
@@ -29,13 +32,38 @@ def find_sweeps(results: Location, name: str | None = None) -> list[SweepFolder]
         raise InputError(f"{results} is one sweep; pass the folder above it as --results")
     if not names:
         raise InputError(f"there are no sweeps in {results}; `lyot tune` makes one")
-    if name is not None and name not in names:
-        raise unknown("sweep", name, names)
-    return [SweepFolder(results, each) for each in names if name in (None, each)]
+    for name in wanted:
+        if name not in names:
+            raise unknown("sweep", name, names)
+    return [SweepFolder(results, name) for name in dict.fromkeys(wanted or names)]
 
 
 def table_files(folder: SweepFolder, table: str) -> list[Location]:
+    """One for each run. A sync tool may have left copies, and the run's own file outranks them."""
+    by_run: dict[str, Location] = {}
+    for file in sorted(_parquet_files(folder, table), key=lambda file: not _is_named_by_id(file)):
+        ids = [] if _is_named_by_id(file) else _read_file(file, table)["run_id"][:1].to_pylist()
+        by_run.setdefault(ids[0] if ids else file.name.removesuffix(".parquet"), file)
+    return list(by_run.values())
+
+
+def stray_copies(folder: SweepFolder) -> list[str]:
+    """The files that `table_files` leaves out."""
+    return [
+        f"{table}/{file.name}"
+        for table in SCHEMAS
+        for file in sorted(
+            {*_parquet_files(folder, table)} - {*table_files(folder, table)}, key=str
+        )
+    ]
+
+
+def _parquet_files(folder: SweepFolder, table: str) -> list[Location]:
     return [file for file in (folder.root / table).children() if file.name.endswith(".parquet")]
+
+
+def _is_named_by_id(file: Location) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{12}\.parquet", file.name))
 
 
 def read_files(files: Iterable[Location], table: str) -> Iterator[pa.Table]:
@@ -59,16 +87,39 @@ def _read_file(file: Location, table: str) -> pa.Table:
         found = pq.ParquetFile(content).read(use_threads=False)
         version = int((found.schema.metadata or {}).get(FORMAT_KEY, FORMAT_VERSION))
         if version <= FORMAT_VERSION:
-            return found if found.schema == schema else found.select(schema.names).cast(schema)
+            return found if found.schema == schema else _in_todays_schema(found, table)
     except (pa.ArrowException, OSError, KeyError) as error:
         raise InputError(f"{file} is damaged, or isn't a {table} file: {error}") from None
     raise InputError(f"{file} has format {version}, which needs a newer lyot-ray")
 
 
+def _in_todays_schema(found: pa.Table, table: str) -> pa.Table:
+    schema = SCHEMAS[table]
+    for name in DEFAULTS[table].keys() - found.schema.names:
+        default = pa.scalar(DEFAULTS[table][name], schema.field(name).type)
+        found = found.append_column(name, pa.repeat(default, len(found)))
+    return found.select(schema.names).cast(schema)
+
+
+def add_missing_columns(folder: SweepFolder) -> None:
+    """Bring older files up to date: pandas and DuckDB take a folder's columns from one file."""
+
+    def update(table: str, file: Location) -> None:
+        with suppress(pa.ArrowInvalid):  # whatever reads a damaged file will name it
+            columns = pq.read_schema(pa.BufferReader(file.read())).names
+            if set(SCHEMAS[table].names) - set(columns):
+                folder.write_table(file, _read_file(file, table))
+
+    with ThreadPoolExecutor(S3_READS_AT_ONCE) as pool:
+        for table in SCHEMAS:
+            list(pool.map(partial(update, table), table_files(folder, table)))
+
+
 def read_runs(folder: SweepFolder, run_id: str | None = None) -> list[RunRow]:
-    """A sweep's rows, or one run's, exactly as stored."""
+    """A sweep's rows, or one run's, with the status that is stored."""
     files = [folder.file("runs", run_id)] if run_id else table_files(folder, "runs")
-    return [RunRow(**row) for part in read_files(files, "runs") for row in part.to_pylist()]
+    rows = (row for part in read_files(files, "runs") for row in part.to_pylist())
+    return [RunRow(**row | {"sweep": folder.name}) for row in rows]  # it may have been renamed
 
 
 def current_runs(folder: SweepFolder) -> list[RunRow]:

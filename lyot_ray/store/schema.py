@@ -1,6 +1,6 @@
 """The three tables. `docs/results.md` explains each column."""
 
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
 from datetime import datetime
 
 import pyarrow as pa
@@ -81,3 +81,10 @@ SCHEMAS = {
         probability=pa.float64(),
     ),
 }
+
+DEFAULTS: dict[str, dict[str, object]] = {
+    "runs": {field.name: field.default for field in fields(RunRow) if field.default is not MISSING},
+    "metrics": dict.fromkeys(["n", "chance", "ceiling"]),
+    "predictions": {"probability": None},
+}
+"""What a file reads as where it lacks a column. Any column that a release adds needs one."""

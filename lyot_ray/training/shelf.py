@@ -1,6 +1,6 @@
 """A run's checkpoints in the store: saving, restoring, and keeping the disk bounded."""
 
-from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.folder import SweepFolder, by_epoch
 from lyot_ray.store.location import Location
 from lyot_ray.training.checkpoints import Checkpoint, DamagedCheckpointError
 from lyot_ray.training.state import RunState
@@ -19,7 +19,7 @@ class Shelf:
     def restore(self, state: RunState) -> list[str]:
         """Load the newest checkpoint that is whole, if any. Returns what was wrong with others."""
         problems = []
-        for _, file in sorted(self._files().items(), reverse=True):
+        for _, file in sorted(by_epoch(self.location).items(), reverse=True):
             try:
                 state.restore(Checkpoint.from_bytes(file.read(), str(file)))
             except DamagedCheckpointError as error:
@@ -35,7 +35,7 @@ class Shelf:
 
     def tidy(self, state: RunState) -> None:
         """Delete all others, with any that claim an epoch which the state hasn't reached."""
-        files = self._files()
+        files = by_epoch(self.location)
         reached = sorted(epoch for epoch in files if epoch <= len(state.history))
         kept = reached[-KEEP_NEWEST:]
         self.newest = self.best = None
@@ -47,10 +47,3 @@ class Shelf:
             kept.append(best)
         for epoch in files.keys() - kept:
             files[epoch].delete()
-
-    def _files(self) -> dict[int, Location]:
-        numbers = {
-            file.name.removeprefix("epoch-").removesuffix(".safetensors"): file
-            for file in self.location.children()
-        }
-        return {int(number): file for number, file in numbers.items() if number.isdecimal()}
