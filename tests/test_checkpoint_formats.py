@@ -84,6 +84,28 @@ def test_export_for_transformers(ours, lyot):
     assert lyot("export", ours.name, "--out", "folder").is_refusal("already exists")
 
 
+@pytest.mark.parametrize("settings", [{}, {"c_thought": 2}, {"curriculum": "pause"}], ids=str)
+def test_every_export_reads_back_with_the_same_answers(lyot, settings):
+    checkpoint = lyot_ray.train({**TINY, **settings}).checkpoint
+    Path("tasks.txt").write_text("\n".join(lyot_ray.load("predictions").prompt))
+    for source, out in [(checkpoint, "model"), (checkpoint, "model.pt"), ("model", "again")]:
+        assert lyot("export", source, "--out", out).code == 0
+    sources = [checkpoint, "model", "model/model.safetensors", "model.pt", "again"]
+    first, *others = (lyot("predict", s, "tasks.txt", "--format", "json").json() for s in sources)
+    assert others == [first] * 4
+
+
+def test_a_transformers_folder_is_read_by_its_config(ours, predict):
+    ours.gpt2.save_pretrained("plain")
+    assert predict("plain").json() == predict(ours.name).json()
+    assert predict("plain", "--heads", 8).is_refusal("2 heads")
+    config = Path("plain/config.json")
+    config.write_text(config.read_text().replace("gelu_new", "relu"))
+    assert predict("plain").is_refusal("activation_function")
+    config.write_text("{")
+    assert predict("plain").is_refusal("config.json is damaged")
+
+
 def test_export_as_the_cards_file(ours, lyot, barely_trained):
     assert lyot("export", ours.name, "--out", "card.pt").code == 0
     file = torch.load("card.pt", map_location="cpu", weights_only=False)

@@ -12,13 +12,17 @@ from lyot_ray.records import InputError
 
 if TYPE_CHECKING:
     from lyot_ray.probes.probe import Probe
+    from lyot_ray.training.trained import Trained
 
 Source = Annotated[
-    str, typer.Argument(help="Ours or a run's folder of them, a .pt file, or hf://OWNER/REPO/FILE.")
+    str, typer.Argument(help="A file, a run's or an exported folder, or hf://OWNER/REPO/FILE.")
 ]
 Heads = Annotated[
     int | None,
     typer.Option(min=1, metavar="N", help="For a file that doesn't say; the card's is 8."),
+]
+Space = Annotated[
+    str | None, typer.Option(help="The search space that defines its own family or curriculum.")
 ]
 
 SECTIONS = {
@@ -40,6 +44,7 @@ SECTIONS = {
 def predict(
     checkpoint: Source,
     file: Annotated[Path, typer.Argument(help="Tasks as JSON, JSON Lines, Parquet or prompts.")],
+    space: Space = None,
     heads: Heads = None,
     form: Form = Format.TABLE,
 ) -> None:
@@ -48,9 +53,8 @@ def predict(
 
     from lyot_ray.probes.answers import answer_probabilities, usual_thoughts
     from lyot_ray.tasks.files import read_tasks
-    from lyot_ray.training.trained import Trained
 
-    model = Trained.load(checkpoint, heads)
+    model = _load(checkpoint, heads, space)
     given = read_tasks(file, model.vocabulary.node_ids)
     tasks = given.tasks
     thoughts = np.where(given.thoughts > 0, given.thoughts, usual_thoughts(model, tasks))
@@ -75,9 +79,7 @@ def probe(
     picture: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also draw it, as PNG, PDF or SVG.")
     ] = None,
-    space: Annotated[
-        str | None, typer.Option(help="The search space that defines its own family or curriculum.")
-    ] = None,
+    space: Space = None,
     heads: Heads = None,
     form: Form = Format.TABLE,
 ) -> None:
@@ -113,20 +115,28 @@ def probe(
         print(text_picture(one, thoughts))
 
 
-def _subject(
-    checkpoint: str, heads: int | None, file: Path | None, graphs: int, space: str | None
-) -> "Probe":
-    from lyot_ray.probes.probe import Probe, held_out_tasks
+def _load(checkpoint: str, heads: int | None, space: str | None) -> "Trained":
     from lyot_ray.sweep.space import find_space, load_space
-    from lyot_ray.tasks.families import Star
-    from lyot_ray.tasks.files import read_tasks
-    from lyot_ray.tasks.from_files import Files
-    from lyot_ray.tasks.splits import Split
     from lyot_ray.training.trained import Trained
 
     if space:
         load_space(find_space(space))
     model = Trained.load(checkpoint, heads)
+    if name := model.unknown_curriculum:
+        say(f"warning: running it as ring, since its curriculum {name!r} is unknown: pass --space")
+    return model
+
+
+def _subject(
+    checkpoint: str, heads: int | None, file: Path | None, graphs: int, space: str | None
+) -> "Probe":
+    from lyot_ray.probes.probe import Probe, held_out_tasks
+    from lyot_ray.tasks.families import Star
+    from lyot_ray.tasks.files import read_tasks
+    from lyot_ray.tasks.from_files import Files
+    from lyot_ray.tasks.splits import Split
+
+    model = _load(checkpoint, heads, space)
     family, node_ids = model.family, model.vocabulary.node_ids
     if family is None:
         if "task" in model.settings and file is None:

@@ -10,14 +10,14 @@ from typing import Any, Self
 import safetensors
 import torch
 from torch import Tensor
-from transformers import GPT2LMHeadModel
+from transformers import GPT2Config, GPT2LMHeadModel
 
 from lyot_ray.curricula.curriculum import Curriculum, Layout, Ring
 from lyot_ray.model.backbone import build_gpt2
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.model.weights import body_weights, card_state, read_torch_file
 from lyot_ray.records import InputError
-from lyot_ray.store.fetch import local_file
+from lyot_ray.store.fetch import CONFIG_NAME, WEIGHTS_NAME, local_file
 from lyot_ray.store.location import Location
 from lyot_ray.tasks.families import Family
 from lyot_ray.tasks.vocabulary import SYMBOLS, Vocabulary
@@ -26,6 +26,10 @@ from lyot_ray.training.config import RunConfig
 
 CARD_HEADS = 8
 MOST_NODE_IDS = 4096
+ARCHITECTURE_KEYS = (
+    *("activation_function", "layer_norm_epsilon"),
+    *("scale_attn_weights", "scale_attn_by_inverse_layer_idx"),
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,8 @@ class Trained:
             with safetensors.safe_open(path, "pt") as file:
                 if METADATA_KEY not in (file.metadata() or {}):
                     keys = file.keys()
-                    return cls("", body_weights({key: file.get_tensor(key) for key in keys}, path))
+                    weights = body_weights({key: file.get_tensor(key) for key in keys}, path)
+                    return cls("", weights, settings=_settings_beside(path))
         except safetensors.SafetensorError as error:
             raise InputError(f"{path} is truncated or damaged ({error})") from None
         ours = Checkpoint.from_bytes(path.read_bytes(), str(path))
@@ -116,6 +121,12 @@ class Trained:
         known = recorded.get("name") in Curriculum.choices
         return Curriculum.model_validate(recorded) if known else Ring()
 
+    @property
+    def unknown_curriculum(self) -> str | None:
+        """The name of a user's curriculum that trained it, where its class isn't loaded."""
+        name = self.settings.get("curriculum", {}).get("name")
+        return None if name in Curriculum.choices else name
+
     @cached_property
     def family(self) -> Family | None:
         """The one that trained it, if that is recorded and can be rebuilt here."""
@@ -134,7 +145,9 @@ class Trained:
         gpt2 = self.gpt2
         if out.exists() and not (out.is_dir() and out.suffix != ".pt" and not any(out.iterdir())):
             raise InputError(f"{out} already exists")
+        settings = json.dumps(self.settings or {"model": {"n_head": self.heads}})
         if out.suffix != ".pt":
+            setattr(gpt2.config, METADATA_KEY, settings)
             gpt2.save_pretrained(out)
             return
         content = {
@@ -143,10 +156,27 @@ class Trained:
             "epoch": self.epoch,
             "stage": self.stage,
             "metrics": self.metrics,
-            METADATA_KEY: json.dumps(self.settings or {"model": {"n_head": self.heads}}),
+            METADATA_KEY: settings,
         }
         torch.save(content, buffer := io.BytesIO())
         Location.parse(out).write(buffer.getvalue(), staging=Location.parse(out.parent))
+
+
+def _settings_beside(weights: Path) -> dict[str, Any]:
+    """What a transformers folder's config says. Our export adds the settings of the run."""
+    file = weights.with_name(CONFIG_NAME)
+    if weights.name != WEIGHTS_NAME or not file.is_file():
+        return {}
+    try:
+        config = json.loads(file.read_bytes())
+        settings = json.loads(config.get(METADATA_KEY, "{}"))
+        model = {**settings.get("model", {}), "n_head": int(config["n_head"])}
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(f"{file} is damaged, or isn't a GPT-2 config with n_head") from None
+    for key in ARCHITECTURE_KEYS:
+        if config.get(key, usual := getattr(GPT2Config(), key)) != usual:
+            raise InputError(f"{file} has {key}={config[key]!r}, and only {usual!r} can run here")
+    return {**settings, "model": model}
 
 
 def initial_weights(config: RunConfig) -> dict[str, Tensor]:
