@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from lyot_ray.records import InputError, unknown
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
-from lyot_ray.store.reading import find_sweeps, read_runs
+from lyot_ray.store.reading import add_missing_columns, find_sweeps, read_runs
 from lyot_ray.store.schema import SCHEMAS, RunRow
 
 if TYPE_CHECKING:
@@ -33,11 +33,20 @@ def train(
     from lyot_ray.store.claim import claim
     from lyot_ray.sweep.capacity import Capacity
     from lyot_ray.sweep.plan import PlannedRun
+    from lyot_ray.sweep.variants import separate
     from lyot_ray.training.checks import Checker
+    from lyot_ray.training.process import callers_settings_kept
     from lyot_ray.training.profiles import resolve
     from lyot_ray.training.rows import new_row
     from lyot_ray.training.run import Observer, execute
 
+    if not isinstance(settings, Mapping | None):
+        raise InputError(
+            f"train takes one config as a dict of settings, not a {type(settings).__name__}; "
+            "`lyot tune FILE` runs a search space"
+        )
+    if variables := separate(settings or {})[1]:
+        raise InputError(f"train takes one value of {min(variables)}; `lyot tune FILE` runs a grid")
     config = resolve(profile, settings or {})
     folder = SweepFolder(Location.parse(results), sweep)
     folder.results.check_usable()
@@ -47,10 +56,11 @@ def train(
     if run.gate.warning:
         warnings.warn(run.gate.warning, stacklevel=2)
     device = "cuda" if "GPU" in Capacity.of_this_machine().worker_resources(config) else "cpu"
-    with claim(folder, notify=print):
+    with claim(folder, notify=print), callers_settings_kept():
         stored = {row.run_id: row for row in read_runs(folder)}
         if other := {row.profile for row in stored.values()} - {profile}:
             raise InputError(f"the sweep {sweep!r} has the {other.pop()} profile: name another")
+        add_missing_columns(folder)
         if run.is_due(stored.get(config.run_id), early_stop=config.stall is not None):
             try:
                 execute(config, folder, run.row, Observer(), device)
@@ -67,4 +77,5 @@ def load(
 
     if table not in SCHEMAS:
         raise unknown("table", table, SCHEMAS)
-    return query(find_sweeps(Location.parse(results), sweep), f"FROM {table}").to_pandas()
+    folders = find_sweeps(Location.parse(results), *([] if sweep is None else [sweep]))
+    return query(folders, f"FROM {table}").to_pandas()

@@ -123,7 +123,10 @@ def test_an_impossible_gate_is_skipped_with_its_ceiling(plan):
 
 def test_what_the_same_command_continues(plan):
     def action(status, epochs, *more):
-        stored_run(folder_at("results", "space"), "default", 0, 0.5, status=status, epochs=epochs)
+        folder = folder_at("results", "space")
+        row = stored_run(folder, "default", 0, 0.5, status=status, epochs=epochs)
+        folder.checkpoints(row.run_id).delete()
+        folder.put(folder.checkpoints(row.run_id) / f"epoch-{epochs:04d}.safetensors", b"")
         return plan(space(""), *more).json()[0]["action"]
 
     assert action("solved", 9, "--set", "max_epochs=99") == "keep (solved)"
@@ -134,6 +137,28 @@ def test_what_the_same_command_continues(plan):
         assert action(status, 9, "--no-early-stop") == "continue from epoch 9"
     for status in ("running", "interrupted", "failed"):
         assert action(status, 9) == "continue from epoch 9"
+
+
+@pytest.mark.parametrize("dry", [(), ("--dry-run",)])
+def test_a_run_whose_checkpoints_are_gone_isnt_started_over(lyot, dry):
+    row = lyot_ray.train(TINY, sweep="space")
+    folder_at("results", "space").checkpoints(row.run_id).delete()
+    longer = lyot("tune", space(f"base={TINY}"), "--set", "max_epochs=9", *dry)
+    assert longer.is_refusal("default seed 0", "checkpoints are gone")
+    assert lyot_ray.train(TINY, sweep="space") == row
+
+
+def test_a_gate_on_what_the_run_isnt_taught(plan):
+    def checked(**settings):
+        (run, _) = plan(space(f"arms=dict(a={settings}, b={{}})")).json()
+        return run["action"], run["reason"] or ""
+
+    gate = {"name": "threshold", "metric": "coverage"}
+    for curriculum in ("path", "answer-only"):
+        action, reason = checked(curriculum=curriculum, staging=gate)
+        assert (action, "ceiling of 0 " in reason) == ("skip", True)
+    assert checked(curriculum="path", staging=gate, task="chain") == ("train", "")
+    assert "teaches only one member" in checked(loss="set", staging=gate)[1]
 
 
 def test_a_sweep_keeps_its_profile(lyot, plan):

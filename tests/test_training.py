@@ -1,5 +1,6 @@
 """The trainer without Ray: learning, exact resumes, checkpoints and run identity."""
 
+import json
 from itertools import count
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from lyot_ray.training.profiles import resolve
 from lyot_ray.training.rows import new_row
 from lyot_ray.training.run import Observer, execute
 from lyot_ray.training.state import RunState
+from lyot_ray.training.team import Team
 
 CARD_LIKE = {
     "model.dropout": 0.1,
@@ -67,6 +69,52 @@ def test_a_truncated_newest_checkpoint_gives_way_to_the_one_before():
     newest = Path(run(tiny(), "damaged", StopsAt(18)).checkpoint)
     newest.write_bytes(newest.read_bytes()[:-100])
     assert_same_run(run(tiny(), "damaged"), run(tiny(), "whole"))
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_bytes(b"cut")])
+def test_a_record_outlives_its_checkpoints(damage):
+    row = lyot_ray.train(TINY)
+    for file in Path(row.checkpoint).parent.iterdir():
+        damage(file)
+    with pytest.raises(lyot_ray.InputError, match="can't go on from epoch 4"):
+        lyot_ray.train({**TINY, "max_epochs": 5})
+    assert lyot_ray.train(TINY) == row
+    assert len(lyot_ray.load("predictions")) == 50
+
+
+def test_a_lowered_budget_is_never_less_than_what_was_trained():
+    assert run(tiny({"max_epochs": 9}), "results", StopsAt(22)).epochs == 4
+    row = run(tiny({"max_epochs": 3}), "results")
+    assert (row.status, row.epochs, row.max_epochs) == ("exhausted", 4, 4)
+    assert (row.reason, json.loads(row.config)["max_epochs"]) == ("used its 4 epochs", 4)
+
+
+def test_the_api_leaves_its_callers_torch_as_it_was():
+    def settings():
+        precision = torch.get_float32_matmul_precision()
+        return torch.get_num_threads(), precision, torch.get_rng_state().tolist()
+
+    before = settings()
+    lyot_ray.train({**TINY, "hardware.threads": before[0] + 1, "precision": "tf32"})
+    assert settings() == before
+
+
+@pytest.mark.parametrize("given", [lyot_ray.SearchSpace(), {"loss": {"grid_search": ["ce"]}}])
+def test_the_api_refers_a_search_space_to_tune(given):
+    with pytest.raises(lyot_ray.InputError, match="lyot tune"):
+        lyot_ray.train(given)
+
+
+def test_a_rank_ends_its_warm_up_when_the_leader_does():
+    class Follower(Team):
+        heard = iter([0.0, 0.95])
+
+        def from_leader(self, value):
+            return next(self.heard)
+
+    trainer = Trainer(RunState.initial(tiny()), Follower())
+    trainer.warm_up()
+    assert [score.value for score in trainer.state.warmup.values()] == [2, 0.95]
 
 
 def test_only_the_last_two_checkpoints_and_the_best_are_kept():

@@ -1,7 +1,8 @@
 """From a search space to a checked list of runs, without Ray."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lyot_ray.records import InputError, Status
 from lyot_ray.store.schema import RunRow
@@ -50,6 +51,7 @@ class Planner:
         self.seeds = space.seed_list if choices.seeds is None else range(choices.seeds)
         self.notes: list[str] = []
         self._checker = Checker()
+        self._arms_by_config: dict[str, list[str]] = defaultdict(list)
         if any("seed" in layer for layer in (space.base, *self.arms.values(), choices.overrides)):
             raise InputError("seeds are an axis of their own: use --seeds, or the space's `seeds`")
 
@@ -65,10 +67,20 @@ class Planner:
                 raise InputError(f"a sweep can have at most {MOST_RUNS:,} runs")
             for point in own if points is None else points:
                 runs = self.runs_at(arm, point)
+                self._arms_by_config[runs[0].row.config_id].append(arm)
                 twin = configs.setdefault(runs[0].row.config_id, runs)[0].row.arm
                 if twin != arm:
                     self.notes.append(f"{arm} has the same config as {twin}, so it trains once")
         return [run for seed_runs in zip(*configs.values(), strict=True) for run in seed_runs]
+
+    def renamed(self, stored: RunRow) -> RunRow:
+        """The row under the name that the plan gives its config, if the space renamed its arm."""
+        arms = self._arms_by_config.get(stored.config_id, [stored.arm])
+        # `--set` can give one arm another's config, and `--arm` can hide the arm that has it.
+        is_whole = stored.arm in self.arms and not self.choices.overrides
+        if stored.arm in arms or (stored.arm in self.space.arms and not is_whole):
+            return stored
+        return replace(stored, arm=arms[0])
 
     def runs_at(self, arm: str, point: Settings) -> list[PlannedRun]:
         """One config of an arm, at every seed."""

@@ -10,7 +10,7 @@ from lyot_ray.analysis.questions import save_comparisons
 from lyot_ray.records import InputError, Outcome, Status
 from lyot_ray.store.claim import claim
 from lyot_ray.store.folder import SweepFolder
-from lyot_ray.store.reading import abandoned, read_runs
+from lyot_ray.store.reading import abandoned, add_missing_columns, read_runs
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.capacity import Capacity
 from lyot_ray.sweep.interrupts import Interruption
@@ -20,6 +20,7 @@ from lyot_ray.sweep.space import SearchSpace
 from lyot_ray.sweep.steering import Steering, steering_for
 from lyot_ray.sweep.view import View
 from lyot_ray.training.profiles import GPU_PROFILE
+from lyot_ray.training.resuming import resume_epoch
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,10 @@ class Sweep:
             claim_lost = stack.enter_context(claim(self.folder, self.view.note))
             stack.callback(self.folder.staging.delete)
             stack.callback(self.runtime.close)  # the claim must outlast the workers
-            stored = self._tidied(plan.runs)
+            for run in self._due(plan, stored := self._stored()):
+                if run.row.run_id in stored:
+                    resume_epoch(self.folder, stored[run.row.run_id])
+            stored = self._tidied(plan, stored)
             if self.space.comparisons:
                 save_comparisons(self.folder, self.space.comparisons)
             due = self._due(plan, stored)
@@ -178,16 +182,18 @@ class Sweep:
             return "skip"
         if stored and not run.is_due(stored, self.choices.early_stop):
             return f"keep ({stored.status})"
-        return f"continue from epoch {stored.epochs}" if stored and stored.epochs else "train"
+        epoch = resume_epoch(self.folder, stored) if stored else 0
+        return f"continue from epoch {epoch}" if epoch else "train"
 
-    def _tidied(self, runs: Sequence[PlannedRun]) -> dict[str, RunRow]:
-        """The stored rows, once those that a dead driver left and the skipped ones are written."""
+    def _tidied(self, plan: _Plan, stored: dict[str, RunRow]) -> dict[str, RunRow]:
+        """The rows, after those of a dead driver, skipped runs and renamed arms are written."""
         self.folder.staging.delete()
-        stored = self._stored()
-        changed = [abandoned(row) for row in stored.values() if row.status == Status.RUNNING]
-        for run in runs:
+        add_missing_columns(self.folder)
+        for row in stored.values():
+            settled = abandoned(row) if row.status == Status.RUNNING else row
+            if (renamed := plan.steering.planner.renamed(settled)) != row:
+                self.folder.write_run(renamed)
+        for run in plan.runs:
             if run.gate.skip and run.row.run_id not in stored:
-                changed.append(replace(run.row, status=Status.SKIPPED, reason=run.gate.skip))
-        for row in changed:
-            self.folder.write_run(row)
-        return self._stored() if changed else stored
+                self.folder.write_run(replace(run.row, status=Status.SKIPPED, reason=run.gate.skip))
+        return self._stored()

@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -17,6 +19,19 @@ def prepare_process(config: RunConfig) -> None:
     torch.set_num_threads(config.hardware.threads)
     torch.set_float32_matmul_precision("high" if config.precision == "tf32" else "highest")
     keep_freed_memory()
+
+
+@contextmanager
+def callers_settings_kept() -> Iterator[None]:
+    """For training within a user's own process: its threads, precision and random state."""
+    threads, precision = torch.get_num_threads(), torch.get_float32_matmul_precision()
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    try:
+        with torch.random.fork_rng(gpus):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.set_float32_matmul_precision(precision)
 
 
 def keep_freed_memory() -> None:

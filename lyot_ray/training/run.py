@@ -1,5 +1,6 @@
 """One run, from its newest checkpoint to its test score, recorded in the store."""
 
+import json
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -9,6 +10,7 @@ import torch
 
 from lyot_ray.records import Outcome, Score, Status
 from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.reading import read_runs
 from lyot_ray.store.schema import RunRow
 from lyot_ray.training.checkpoints import Checkpoint
 from lyot_ray.training.config import RunConfig
@@ -16,6 +18,7 @@ from lyot_ray.training.endings import own_ending
 from lyot_ray.training.loop import Trainer
 from lyot_ray.training.process import prepare_process
 from lyot_ray.training.recorder import Recorder
+from lyot_ray.training.resuming import check_resumable
 from lyot_ray.training.shelf import Shelf
 from lyot_ray.training.state import RunState
 from lyot_ray.training.team import Team
@@ -56,6 +59,13 @@ def execute(
     warnings = Shelf(folder, config.run_id).restore(state)
     if team.from_leader(len(state.history)) != len(state.history):
         raise RuntimeError("the workers see different checkpoints: they must share --results")
+    for stored in read_runs(folder, config.run_id):
+        check_resumable(stored, len(state.history))
+    if len(state.history) > config.max_epochs:  # a lowered budget can't take back what was spent
+        state.config = config.model_copy(update={"max_epochs": len(state.history)})
+        row = replace(
+            row, max_epochs=len(state.history), config=json.dumps(state.config.settings())
+        )
     recorder = Recorder(folder, row, state) if team.leads else None
     try:
         with recorder.running() if recorder else nullcontext():
