@@ -1,4 +1,4 @@
-"""Two arms of length five: the six arms of the lyot-star2x5 model card, and two of ours."""
+"""Two arms of length five: two arms of ours, and the six of the lyot-star2x5 model card."""
 
 from lyot_ray import Clock, Revisit, SearchSpace, Star, Threshold
 
@@ -13,6 +13,8 @@ space = SearchSpace(
     arms={
         # Advance only when the model holds the whole frontier.
         "s2x5r-coverage": {"curriculum": "ring", "loss": "uniform", "staging": coverage_gate},
+        # The card's best arm, with only the curriculum changed.
+        "s2x5-matched": {"curriculum": "path", "loss": "ce", "staging": exact_gate},
         # The card's.
         "s2x5r-adaptive": {"curriculum": "ring", "loss": "ce", "staging": exact_gate},
         "s2x5rset-adaptive": {"curriculum": "ring", "loss": "set", "staging": frontier_gate},
@@ -20,7 +22,5 @@ space = SearchSpace(
         "s2x5r-clock": {"curriculum": "ring", "loss": "ce", "staging": Clock()},
         "s2x5-clock": {"curriculum": "path", "loss": "ce", "staging": Clock()},
         "s2x5-adaptive": {"curriculum": "path", "loss": "ce", "staging": strict_gate},
-        # The card's best arm, with only the curriculum changed.
-        "s2x5-matched": {"curriculum": "path", "loss": "ce", "staging": exact_gate},
     },
 )

@@ -33,7 +33,7 @@ def replay(
         )
         for r in records
     ]
-    title = f"Early stopping, replayed: {sweep}, {curves[0].row.profile} profile"
+    title = f"Early stopping, replayed: {folder.name}, {curves[0].row.profile} profile"
     notes = [
         f"Means over {orders} arrival orders, with {at_once} runs at a time.",
         f"A winner reaches {WINNING_ACCURACY} if left alone. ASHA reads eval/acc, by epoch.",

@@ -10,7 +10,7 @@ from ray.tune.schedulers import FIFOScheduler
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import read_history
 from lyot_ray.store.schema import RunRow
-from lyot_ray.training.progress import NEAR_CHANCE, Progress
+from lyot_ray.training.progress import Progress
 
 LEAD = 0.25
 LEAST_LEVEL = 0.5
@@ -29,7 +29,7 @@ def task_key(row: RunRow) -> str:
 class ProgressScheduler(FIFOScheduler):
     """Prunes a run that is both flat and behind.
 
-    That is one with `PATIENCE` times the steps at which it last made news, and as many times
+    That is one with `PATIENCE` times the steps of its last improvement, and as many times
     the steps that some peer took to get both `LEAD` above its level and to `LEAST_LEVEL`.
     """
 
@@ -54,10 +54,11 @@ class ProgressScheduler(FIFOScheduler):
         far_ahead = max(own.level + LEAD, LEAST_LEVEL)
         steps = (peer.step_reaching(far_ahead) for peer in peers.values())
         ahead = min(filter(None, steps), default=None)
-        patience = PATIENCE if own.level > NEAR_CHANCE else PATIENCE_AT_CHANCE
-        if ahead is None or own.step < patience * max(own.last_news, ahead):
+        patience = PATIENCE if own.has_left_chance else PATIENCE_AT_CHANCE
+        if ahead is None or own.step < patience * max(own.last_improvement, ahead):
             return str(self.CONTINUE)
         self.reasons[run_id] = (
-            f"no progress since step {own.last_news:,}, and another run was far ahead by {ahead:,}"
+            f"no progress since step {own.last_improvement:,}, "
+            f"and another run was far ahead by {ahead:,}"
         )
         return str(self.STOP)

@@ -4,7 +4,7 @@ import random
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,6 +19,8 @@ from lyot_ray.sweep.reports import record_report
 from lyot_ray.sweep.schedulers import Cooperative
 from lyot_ray.training.config import StallConfig
 from lyot_ray.training.endings import stall
+from lyot_ray.training.profiles import resolve
+from lyot_ray.training.progress import Progress
 
 WINNING_ACCURACY = 0.98
 
@@ -33,16 +35,32 @@ class Curve:
         best = max(record.scores["eval/acc"].value for record in self.history)
         return max(best, self.row.test_acc or 0) >= WINNING_ACCURACY
 
+    @cached_property
+    def reports(self) -> list[dict[str, Any]]:
+        return [{**record_report(record), "train_seconds": 0} for record in self.history]
+
+    @cached_property
+    def stalling_step(self) -> int | None:
+        """A stall reads nothing but the run itself, so it is the same in every order."""
+        rule = resolve(self.row.profile).stall or StallConfig()
+        progress = Progress(rule.gain)
+        for report in self.reports:
+            progress.add(report["step"], report["stage"], report)
+            if stall(rule, progress):
+                return progress.step
+        return None
+
 
 @dataclass(frozen=True)
 class Rule:
     scheduler: Callable[[], TrialScheduler]
-    stall: StallConfig | None = None
+    stalls: bool = False
+    """Whether runs also stall, by their profile's settings."""
 
 
 _asha = partial(ASHAScheduler, metric="eval/acc", mode="max", max_t=10**9)
 RULES = {
-    "default": Rule(ProgressScheduler, StallConfig()),
+    "default": Rule(ProgressScheduler, stalls=True),
     "pruning alone": Rule(ProgressScheduler),
     "ASHA": Rule(_asha),
     "ASHA, grace 5, halving": Rule(partial(_asha, grace_period=5, reduction_factor=2)),
@@ -67,11 +85,10 @@ def replay(curves: Sequence[Curve], rule: Rule, at_once: int) -> dict[str, int]:
         config = {"run_id": run_id, "task": task_key(curve.row)}
         trial = SimpleNamespace(trial_id=run_id, config=config)
         scheduler.on_trial_add(None, trial)
-        for epochs, record in enumerate(curve.history, 1):
-            ends[run_id] = record.step
-            scheduler.on_trial_result(None, trial, {**record_report(record), "train_seconds": 0})
-            stalled = rule.stall and stall(rule.stall, curve.history[:epochs])
-            if stalled or run_id in scheduler.pruned:
+        for report in curve.reports:
+            ends[run_id] = report["step"]
+            scheduler.on_trial_result(None, trial, report)
+            if (rule.stalls and ends[run_id] == curve.stalling_step) or run_id in scheduler.pruned:
                 break
             yield
         scheduler.on_trial_complete(None, trial, {})

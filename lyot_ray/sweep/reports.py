@@ -4,12 +4,12 @@ from typing import Any
 
 from lyot_ray.records import EpochRecord
 from lyot_ray.training.config import RunConfig
+from lyot_ray.training.progress import signals
 from lyot_ray.training.staging import Gated
 
 
 def record_report(record: EpochRecord) -> dict[str, Any]:
-    scores = {name: score.value for name, score in record.scores.items()}
-    return {**scores, "epoch": record.epoch, "step": record.step, "stage": record.stage}
+    return {**signals(record), "epoch": record.epoch, "step": record.step, "stage": record.stage}
 
 
 def epoch_report(config: RunConfig, record: EpochRecord, train_seconds: float) -> dict[str, Any]:

@@ -61,10 +61,11 @@ class WarmupConfig(Config):
 
 
 class StallConfig(Config):
-    """A run stalls at `factor` times the steps of its last news, and `epochs` or more after it."""
+    """A run stalls at `factor` times the steps of its last improvement, and `epochs` after it."""
 
     gain: float = Field(GAIN, gt=0, le=1)
     factor: float = Field(3.0, ge=1)
+    last_stage_factor: float | None = Field(None, ge=1)
     epochs: int = Field(12, ge=1)
 
 
