@@ -58,8 +58,9 @@ class Config(BaseModel):
     def _refuse_unknown_keys(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
-        for key in values.keys() - cls.model_fields.keys() - {SOURCE}:
-            raise unknown("key", str(key), cls.model_fields)
+        for key in values:
+            if key != SOURCE and key not in cls.model_fields:
+                raise unknown("key", str(key), cls.model_fields)
         # A default isn't validated, so `gamma: float = 2` must not come back from a store as 2.0.
         was_stored = SOURCE in values
         return {
@@ -139,20 +140,20 @@ class Variant(Config):
     name: ClassVar[str]
     choices: ClassVar[dict[str, type["Variant"]]]
     """The newest class of each name."""
-    replaced: ClassVar[list[type["Variant"]]]
+    replaced_classes: ClassVar[list[type["Variant"]]]
     """Those whose name a newer class took, as when a function makes one for each argument."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         if Variant in cls.__bases__:
-            cls.choices, cls.replaced = {}, []
+            cls.choices, cls.replaced_classes = {}, []
         elif "name" in cls.model_fields:
             raise InputError(f'in {cls.__name__}, write `name = "..."` with no annotation')
         elif "name" in vars(cls):
             taken = cls.choices.get(cls.name)
             if taken is not None and _is_ours(taken):
                 raise InputError(f"{cls.__name__} can't take the built-in name {cls.name!r}")
-            cls.replaced.extend(filter(None, [taken]))
+            cls.replaced_classes.extend(filter(None, [taken]))
             cls.choices[cls.name] = cls
 
     @model_validator(mode="after")
@@ -176,7 +177,9 @@ class Variant(Config):
     @classmethod
     def _class_of(cls, name: str, source: str | None) -> type["Variant"]:
         """The class of that name which made stored settings, or else the newest."""
-        namesakes = [kind for kind in reversed(cls.replaced) if source and kind.name == name]
+        namesakes = [
+            kind for kind in reversed(cls.replaced_classes) if source and kind.name == name
+        ]
         for kind in [cls.choices[name], *namesakes] if namesakes else ():
             with suppress(UnhashableError):
                 if class_fingerprint(kind) == source:

@@ -3,7 +3,7 @@ import signal
 import sys
 
 import pytest
-from helpers import TINY, Result
+from helpers import TINY, Result, folder_at
 from hypothesis import settings
 
 import lyot_ray
@@ -43,6 +43,17 @@ def lyot(capsys):
         return Result(ending.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def folder():
+    return folder_at("results")
+
+
+@pytest.fixture
+def rows(lyot):
+    """What `compare` prints as JSON, by arm."""
+    return lambda *more: {r["arm"]: r for r in lyot("compare", "--format", "json", *more).json()}
 
 
 @pytest.fixture(scope="session")

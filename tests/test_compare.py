@@ -22,16 +22,6 @@ SET = {"loss": "set"}
 ODD_NAME = "=a|b_<i>&'\\x $1% [red]"
 
 
-@pytest.fixture
-def folder():
-    return folder_at("results")
-
-
-@pytest.fixture
-def rows(lyot):
-    return lambda *more: {r["arm"]: r for r in lyot("compare", "--format", "json", *more).json()}
-
-
 def store_arm(folder, arm, accuracies, settings=None, **columns):
     return [
         stored_run(folder, arm, seed, accuracy, settings, **columns)

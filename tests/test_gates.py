@@ -89,6 +89,7 @@ def test_runs_are_identical_only_as_far_as_they_are_compared(compare):
     staged_run("stopped", [0, 0], {"staging.threshold": 0.3}, loss=1.2)
     pairs = [each["arms"] for each in compare()[0]["stopped"]["identical"]]
     assert pairs == [["a", "stopped"], ["b", "stopped"]]
+    assert "on seed 0, until one ended: a, stopped." in compare()[1]
 
 
 def test_the_stage_figure_has_one_axis_of_steps_and_marks_the_trained_stage():

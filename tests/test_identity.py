@@ -135,6 +135,23 @@ def test_a_notebooks_class_follows_its_base():
     assert run_id("Threshold") != run_id("Revisit")
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "Base = BASE\nclass Mine(Base): name = 'mine'",
+        "def make(base):\n    class Mine(base): name = 'mine'\n    return Mine\nMine = make(BASE)",
+    ],
+)
+def test_a_base_that_is_chosen_as_the_file_runs(code):
+    def run_id(weight):
+        os.environ["WEIGHT"] = weight
+        chosen = code.replace("BASE", f"Threshold if {READ} > 1 else Revisit")
+        arms = arms_of(f"{chosen}\nspace = SearchSpace(arms=dict(a=dict(staging=Mine())))")
+        return tiny(arms["a"]).run_id
+
+    assert run_id("1") == run_id("1") != run_id("2")
+
+
 def test_a_factorys_classes_have_their_own_ids_and_each_trains():
     configs = [tiny(arm, {"loss.shift": 0.5}) for arm in arms_of(FACTORY).values()]
     assert configs[0].run_id != configs[1].run_id

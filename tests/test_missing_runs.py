@@ -18,16 +18,6 @@ FORMATS = ["table", "markdown", "latex", "csv", "json"]
 
 
 @pytest.fixture
-def folder():
-    return folder_at("results")
-
-
-@pytest.fixture
-def rows(lyot):
-    return lambda *more: {r["arm"]: r for r in lyot("compare", "--format", "json", *more).json()}
-
-
-@pytest.fixture
 def says(lyot):
     def in_every_format(text, *more):
         outputs = [lyot("compare", "--format", form, *more).out for form in FORMATS]

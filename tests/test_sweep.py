@@ -21,7 +21,8 @@ ARMS = """{
     "nan": {"loss": NotANumber()},
     "raises": {"staging": Raising()},
     "impossible": {"staging": Threshold(metric="acc", threshold=0.9)},
-    "team": {"loss": "uniform", "workers": 2},
+    "team": {"loss": "uniform", "workers": 2, "warmup.batch_size": 6},
+    "halved": {"loss": (scaled(0.5), scaled(3))[0]},
 }"""
 WATCHED = [ROOT / ".ci/offline", sys.executable, Path(__file__).with_name("watch_network.py")]
 
@@ -48,7 +49,7 @@ def sweep(tmp_path_factory):
 
 def test_each_arm_ends_in_its_own_way_and_spares_the_others(sweep):
     assert sweep.runs.status.to_dict() == {
-        **dict.fromkeys(["plain", "ideas", "team"], "exhausted"),
+        **dict.fromkeys(["plain", "ideas", "team", "halved"], "exhausted"),
         **dict.fromkeys(["nan", "raises"], "failed"),
         "pruned": "pruned",
         "impossible": "skipped",
@@ -77,7 +78,8 @@ def test_ray_trains_exactly_what_the_plain_loop_does(sweep):
 
 
 def test_two_workers_match_one_to_rounding(sweep):
-    team, alone = sweep.runs.loc["team"], lyot_ray.train({**TINY, "loss": "uniform"})
+    own_warmup = {"loss": "uniform", "warmup.batch_size": 6}  # so that both ranks run it
+    team, alone = sweep.runs.loc["team"], lyot_ray.train({**TINY, **own_warmup})
     assert "workers 2" in team.hardware
     expected = losses(Path("results/python"), alone.run_id)
     assert losses(sweep.store, team.run_id) == pytest.approx(expected, rel=1e-5)
@@ -88,6 +90,11 @@ def test_a_users_classes_run_on_the_workers(sweep):
     row = sweep.runs.loc["ideas"]
     assert (row.loss, row.curriculum, row.staging) == ("focal", "narrowing", "plateau")
     assert json.loads(row.config)["task"]["name"] == "broom"
+
+
+def test_a_worker_trains_the_class_that_was_given_and_not_its_namesake(sweep):
+    halved, plain = (losses(sweep.store, sweep.runs.run_id[arm])[0] for arm in ("halved", "plain"))
+    assert halved == pytest.approx(plain / 2, rel=0.01)
 
 
 def test_a_pruned_run_keeps_all_that_it_made(sweep):

@@ -99,6 +99,12 @@ def test_the_api_leaves_its_callers_torch_as_it_was():
     assert settings() == before
 
 
+def test_the_api_keeps_a_precision_that_was_set_for_one_backend(monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    lyot_ray.train(TINY)
+    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
 @pytest.mark.parametrize("given", [lyot_ray.SearchSpace(), {"loss": {"grid_search": ["ce"]}}])
 def test_the_api_refers_a_search_space_to_tune(given):
     with pytest.raises(lyot_ray.InputError, match="lyot tune"):

@@ -40,6 +40,19 @@ class NotANumber(Loss):
         return log_probs[..., 0].log()
 
 
+def scaled(weight):
+    """Each call makes another class of one name, with a default that isn't of its type."""
+
+    class Scaled(Loss):
+        name = "scaled"
+        power: float = 1
+
+        def __call__(self, log_probs, label, valid):
+            return weight * (-log_probs.gather(-1, label[..., None])[..., 0]) ** self.power
+
+    return Scaled()
+
+
 class PrunesLongRuns(FIFOScheduler):
     def on_trial_result(self, tune_controller, trial, result):
         return self.STOP if result["max_epochs"] > 100 else self.CONTINUE

@@ -2,15 +2,15 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from lyot_ray.analysis import card
+from lyot_ray.analysis import card, notes
 from lyot_ray.analysis.gates import UNGATED, read_traces
 from lyot_ray.analysis.groups import Group, final_readings, group_runs, identical_seeds, readings_at
-from lyot_ray.analysis.labels import is_identity, seeds_text, setting_text, staging_label
+from lyot_ray.analysis.labels import is_identity, setting_text, staging_label
 from lyot_ray.analysis.levels import level_warning
 from lyot_ray.analysis.questions import Comparison, load_comparisons
 from lyot_ray.analysis.tables import Table
@@ -18,7 +18,6 @@ from lyot_ray.analysis.verdicts import Verdict, find_group, judge, named_groups
 from lyot_ray.records import InputError, Status
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import current_runs, stray_copies
-from lyot_ray.store.schema import RunRow
 
 SEEDS_A_TABLE = 9
 PLAIN_ENDINGS = (Status.SOLVED, Status.EXHAUSTED, Status.RUNNING)
@@ -58,7 +57,8 @@ class SweepComparison:
             own = [run for run in runs if run.profile == profile]
             groups = group_runs(own, readings, traces, question.by)
             for asked in question.versus:  # a mistake in a flag is refused, unlike one in a plan
-                find_group(groups, asked.a), find_group(groups, asked.b)
+                find_group(groups, asked.a)
+                find_group(groups, asked.b)
             found.append(
                 cls(folder.name, profile, question, groups, judge(groups, planned), copies)
             )
@@ -110,7 +110,7 @@ class SweepComparison:
             "seeds": len({run.seed for run in group.runs}),
             "solved": group.endings[Status.SOLVED] / len(group.runs),
             "at_step": self.question.at_step,
-            "carried_seeds": [run.seed for run in self._carried(group)],
+            "carried_seeds": [run.seed for run in group.carried_to(self.question.at_step)],
             self._measure: group.accuracy,
             "low": low,
             "high": high,
@@ -157,52 +157,19 @@ class SweepComparison:
             )
         step = self.question.at_step
         subject = "Test accuracy" if step is None else f"Validation accuracy at step {step:,}"
-        return Table.of(lines, self._title(subject), self._notes())
+        return Table.of(lines, self._title(subject), list(self._notes()))
 
-    def _notes(self) -> list[str]:
-        notes = ["Chance is 0.5. steps: the median to solve, with unsolved runs censored."]
-        notes += self._model_note()
+    def _notes(self) -> Iterator[str]:
+        yield "Chance is 0.5. steps: the median to solve, with unsolved runs censored."
+        yield from notes.on_the_model(self.groups)
         if any(self._card(group) is not None for group in self.groups):
-            notes.append(card.NOTE)
-        if any(len(group.by_seed) == 1 for group in self.groups):
-            graphs = "test" if self.question.at_step is None else "validation"
-            notes.append(f"With one seed, an interval covers only the {graphs} graphs, not seeds.")
-        carried = Counter(run.status for group in self.groups for run in self._carried(group))
-        if counts := ", ".join(f"{count} {status}" for status, count in carried.items()):
-            notes.append(f"A run that ended sooner has its last value carried forward: {counts}.")
-        if unscored := sum(len(group.runs) - len(group.scored) for group in self.groups):
-            notes.append(f"{unscored} run(s) have no score, and are in no mean.")
-        if self.stray_copies:
-            notes.append(
-                f"Left out {len(self.stray_copies)} second copies of runs' files, such as "
-                f"{self.stray_copies[0]}. Delete them, or pandas will count those runs twice."
-            )
+            yield card.NOTE
         if self.question.by:
-            notes.append("A row pools every config with its values, so other settings vary too.")
-        if len(budgets := {b for group in self.groups for b in group.budgets}) > 1:
-            notes.append(f"Budgets differ: {min(budgets):,} to {max(budgets):,} steps.")
-        levels = defaultdict(list)
-        for group in self.groups:
-            levels[level_warning(group)].append(group.label)
-        notes += [f"{level}: {', '.join(arms)}." for level, arms in levels.items() if level]
-        if idle := [group.label for group in self.groups if group.has_idle_gate]:
-            notes.append(f"The gate never held a run back: {', '.join(idle)}.")
-        return notes + [
-            f"Trained identically on {seeds_text(seeds)}: {', '.join(labels)}."
-            for labels, seeds in self._identical.items()
-        ]
-
-    def _carried(self, group: Group) -> list[RunRow]:
-        step = self.question.at_step or 0
-        return [run for run in group.runs if run.run_id in group.readings and run.steps < step]
-
-    def _model_note(self) -> list[str]:
-        trained = [run for group in self.groups for run in group.runs if run.epochs]
-        if not trained:
-            return []
-        warmups = [run.warmup_steps for run in trained]
-        warmup = f", after a copying warm-up of {_span(warmups)} steps" if any(warmups) else ""
-        return [f"{_span([run.parameters or 0 for run in trained])} parameters{warmup}."]
+            yield "A row pools every config with its values, so other settings vary too."
+        yield from notes.on_the_runs(self.groups, self.question.at_step)
+        yield from notes.on_stray_copies(self.stray_copies)
+        yield from notes.on_the_levels(self.groups)
+        yield from notes.on_the_gates(self.groups, self._identical)
 
     def _seeds(self, seeds: Sequence[int]) -> Table:
         rows = [[g.label, *(_share(g.by_seed.get(seed)) for seed in seeds)] for g in self.groups]
@@ -248,11 +215,11 @@ class SweepComparison:
             gap = None if v.difference is None else f"{v.difference:+.{0 if on_steps else 3}f}"
             rows.append((v.a, v.b, "steps" if on_steps else "acc", gap, _share(v.p), v.verdict))
         tests = " and ".join(sorted({v.test for v in self.verdicts}))
-        notes = [f"p: {tests} permutation test across seeds, after Holm's correction."]
+        remarks = [f"p: {tests} permutation test across seeds, after Holm's correction."]
         if any(v.on == "steps" for v in self.verdicts):
-            notes.append("On steps, fewer is better, and an unsolved run counts as the budget.")
-        notes += dict.fromkeys(warning for v in self.verdicts for warning in v.warnings)
-        return Table(("a", "b", "on", "a - b", "p", "a is"), rows, self._title("Verdicts"), notes)
+            remarks.append("On steps, fewer is better, and an unsolved run counts as the budget.")
+        remarks += dict.fromkeys(warning for v in self.verdicts for warning in v.warnings)
+        return Table(("a", "b", "on", "a - b", "p", "a is"), rows, self._title("Verdicts"), remarks)
 
     def _stops(self) -> Table:
         rows = [
@@ -274,7 +241,3 @@ def _outwards(low: float, high: float) -> str:
     """Rounded so that it never reads as narrower than it is."""
     low, high = round(1000 * low, 6), round(1000 * high, 6)
     return f"{math.floor(low) / 1000:.3f}-{math.ceil(high) / 1000:.3f}"
-
-
-def _span(values: Sequence[int]) -> str:
-    return f"{min(values):,}" + (f" to {max(values):,}" if max(values) > min(values) else "")

@@ -89,6 +89,10 @@ class Group:
         bound = [run for run in trained if run.status != Status.SOLVED] or trained
         return {run.max_epochs * run.steps // run.epochs for run in bound}
 
+    def carried_to(self, step: int | None) -> list[RunRow]:
+        """The runs that finished before `step`, and count there with their last value."""
+        return [run for run in self.runs if run.run_id in self.readings and run.steps < (step or 0)]
+
     @cached_property
     def traced(self) -> list[tuple[RunRow, gates.Trace]]:
         return [(run, self.traces[run.run_id]) for run in self.runs if run.run_id in self.traces]

@@ -16,6 +16,10 @@ class Bounds:
     forward_ceiling: float = 1.0
     """The most that a model can score if it only searches forward from the root."""
 
+    def mixed_with(self, other: "Bounds", share: float) -> "Bounds":
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return Bounds(*(own + share * (theirs - own) for own, theirs in pairs))
+
 
 ANSWER = Bounds(chance=0.5, ceiling=1.0)
 
@@ -29,15 +33,8 @@ def stage_bounds(
     """
     is_deeper = layout.final_stages(tasks) > stage
     answering = 1 - _share(is_deeper) if all_rows else 0.0
-    return {
-        metric: Bounds(
-            *(
-                own + answering * (other - own)
-                for own, other in zip(astuple(bounds), astuple(ANSWER), strict=True)
-            )
-        )
-        for metric, bounds in _search_bounds(tasks[is_deeper], stage, curriculum).items()
-    }
+    searching = _search_bounds(tasks[is_deeper], stage, curriculum)
+    return {metric: bounds.mixed_with(ANSWER, answering) for metric, bounds in searching.items()}
 
 
 def _search_bounds(tasks: Tasks, stage: int, curriculum: Curriculum) -> dict[str, Bounds]:

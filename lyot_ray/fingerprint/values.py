@@ -78,10 +78,15 @@ class UsedValues:
             return
         scope = getattr(sys.modules.get(kind.__module__), "__dict__", {})
         written = self.source.binding(kind.__module__, kind.__qualname__)
+        named = written.bases if isinstance(written, ast.ClassDef) else []
+        used = [reference for base in named for reference in _references(_compiled(base), scope)]
+        for owner, name in used:
+            self._visit(owner, name, owner[name])
         for base in kind.__bases__:
-            is_chosen_by_caller = "<locals>" in kind.__qualname__ or not written
-            is_named = isinstance(written, ast.ClassDef) and base.__name__ in ast.unparse(written)
-            if is_chosen_by_caller and not is_named and hasattr(base, "name"):
+            # A factory's argument may be the base, and a notebook's class has no text to name it.
+            is_global = any(owner[name] is base for owner, name in used)
+            is_named = any(ast.unparse(each).endswith(base.__name__) for each in named)
+            if hasattr(base, "name") and not is_global and not is_named:
                 self.beyond_source.append((kind.__name__, base.__name__))
             self._visit_class(base)
         declared = [getattr(kind, key, ()) for key in ("__class_vars__", "__private_attributes__")]

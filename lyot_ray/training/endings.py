@@ -18,7 +18,7 @@ def own_ending(config: RunConfig, history: Sequence[EpochRecord]) -> Outcome | N
         return Outcome(Status.SOLVED, f"eval/acc {accuracy:.3f} at the last stage")
     if last.epoch >= config.max_epochs:
         return Outcome(Status.EXHAUSTED, f"used its {config.max_epochs} epochs")
-    return config.stall and stall(config.stall, Progress.of(history, config.stall.gain))
+    return stall(config.stall, Progress.of(history, config.stall.gain)) if config.stall else None
 
 
 def stall(rule: StallConfig, progress: Progress) -> Outcome | None:

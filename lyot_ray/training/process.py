@@ -3,7 +3,8 @@
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import torch
 
@@ -24,14 +25,16 @@ def prepare_process(config: RunConfig) -> None:
 @contextmanager
 def callers_settings_kept() -> Iterator[None]:
     """For training within a user's own process: its threads, precision and random state."""
-    threads, precision = torch.get_num_threads(), torch.get_float32_matmul_precision()
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    try:
-        with torch.random.fork_rng(gpus):
-            yield
-    finally:
-        torch.set_num_threads(threads)
-        torch.set_float32_matmul_precision(precision)
+    with ExitStack() as restore, torch.random.fork_rng(gpus):
+        restore.callback(torch.set_num_threads, torch.get_num_threads())
+        backends: list[Any] = [torch.backends.cuda, torch.backends.mkldnn]
+        for matmul in (backend.matmul for backend in backends):
+            restore.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+        with suppress(RuntimeError):  # torch won't say, once one backend's was set on its own
+            precision = torch.get_float32_matmul_precision()
+            restore.callback(torch.set_float32_matmul_precision, precision)
+        yield
 
 
 def keep_freed_memory() -> None:

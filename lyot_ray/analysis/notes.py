@@ -1,0 +1,60 @@
+"""What a reader must know before trusting a table of results."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from lyot_ray.analysis.groups import Group
+from lyot_ray.analysis.labels import seeds_text
+from lyot_ray.analysis.levels import level_warning
+
+
+def on_the_model(groups: Sequence[Group]) -> Iterator[str]:
+    if trained := [run for group in groups for run in group.runs if run.epochs]:
+        warmups = [run.warmup_steps for run in trained]
+        warmup = f", after a copying warm-up of {_span(warmups)} steps" if any(warmups) else ""
+        yield f"{_span([run.parameters or 0 for run in trained])} parameters{warmup}."
+
+
+def on_the_runs(groups: Sequence[Group], at_step: int | None) -> Iterator[str]:
+    """Which runs count, and with what."""
+    if any(len(group.by_seed) == 1 for group in groups):
+        graphs = "test" if at_step is None else "validation"
+        yield f"With one seed, an interval covers only the {graphs} graphs, not seeds."
+    carried = Counter(run.status for group in groups for run in group.carried_to(at_step))
+    if counts := ", ".join(f"{count} {status}" for status, count in carried.items()):
+        yield f"A run that ended sooner has its last value carried forward: {counts}."
+    if unscored := sum(len(group.runs) - len(group.scored) for group in groups):
+        yield f"{unscored} run(s) have no score, and are in no mean."
+    if len(budgets := {budget for group in groups for budget in group.budgets}) > 1:
+        yield f"Budgets differ: {min(budgets):,} to {max(budgets):,} steps."
+
+
+def on_stray_copies(files: Sequence[str]) -> Iterator[str]:
+    if files:
+        yield (
+            f"Left out {len(files)} second copies of runs' files, such as {files[0]}. "
+            "Delete them, or pandas will count those runs twice."
+        )
+
+
+def on_the_levels(groups: Sequence[Group]) -> Iterator[str]:
+    levels = defaultdict(list)
+    for group in groups:
+        levels[level_warning(group)].append(group.label)
+    yield from (f"{level}: {', '.join(arms)}." for level, arms in levels.items() if level)
+
+
+def on_the_gates(
+    groups: Sequence[Group], identical: Mapping[tuple[str, ...], Sequence[int]]
+) -> Iterator[str]:
+    if idle := [group.label for group in groups if group.has_idle_gate]:
+        yield f"The gate never held a run back: {', '.join(idle)}."
+    epochs = {(g.label, run.seed): len(trace.stages) for g in groups for run, trace in g.traced}
+    for labels, seeds in identical.items():
+        is_uneven = any(len({epochs[label, seed] for label in labels}) > 1 for seed in seeds)
+        until = ", until one ended" if is_uneven else ""
+        yield f"Trained identically on {seeds_text(seeds)}{until}: {', '.join(labels)}."
+
+
+def _span(values: Sequence[int]) -> str:
+    return f"{min(values):,}" + (f" to {max(values):,}" if max(values) > min(values) else "")
