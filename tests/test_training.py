@@ -13,6 +13,7 @@ from lyot_ray.records import Outcome, Status
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
 from lyot_ray.training.loop import Trainer
+from lyot_ray.training.process import callers_settings_kept
 from lyot_ray.training.profiles import resolve
 from lyot_ray.training.rows import new_row
 from lyot_ray.training.run import Observer, execute
@@ -99,10 +100,12 @@ def test_the_api_leaves_its_callers_torch_as_it_was():
     assert settings() == before
 
 
-def test_the_api_keeps_a_precision_that_was_set_for_one_backend(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
-    lyot_ray.train(TINY)
-    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+def test_the_api_keeps_a_precision_that_was_set_for_one_backend():
+    with callers_settings_kept():
+        torch.backends.cuda.matmul.fp32_precision = "tf32"
+        lyot_ray.train(TINY)
+        assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+    assert torch.get_float32_matmul_precision() == "highest"
 
 
 @pytest.mark.parametrize("given", [lyot_ray.SearchSpace(), {"loss": {"grid_search": ["ce"]}}])

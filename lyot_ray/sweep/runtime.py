@@ -42,6 +42,11 @@ LOCAL_ENVIRONMENT = {
     # Workers with a runtime env can't use prestarted ones.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
+    # Nothing reads these without a dashboard, and each of a trial's processes pays for them.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "LOG_NAME_UPDATE_INTERVAL_S": "3",
 }
 WORKER_ENVIRONMENT = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # a report waits for this poll

@@ -20,7 +20,7 @@ from lyot_ray.training.run import Observer, ending_of, execute
 from lyot_ray.training.state import RunState
 from lyot_ray.training.team import Team
 
-POLL_SECONDS = 0.2
+POLL_SECONDS = 0.5
 
 
 def work(job: Job) -> None:
