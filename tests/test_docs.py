@@ -22,7 +22,7 @@ SPACES = code_blocks("docs/sweeps.md", "python") + code_blocks("docs/early-stopp
 @pytest.fixture
 def published():
     Path("results").mkdir()
-    for name in ("star2x5-study", "star2x5-unpruned"):
+    for name in ("star2x5-study", "star2x5-unpruned", "star2x5-scratch-unpruned"):
         Path("results", name).symlink_to(ROOT / "results" / name)
 
 
@@ -59,7 +59,7 @@ def test_a_query_agrees_in_sql_and_pandas(index, lyot, published):
 def test_the_commands_on_the_published_study_run(lyot, published):
     blocks = (block for page in PAGES for block in code_blocks(page, "sh"))
     lines = [line for block in blocks for line in block.replace("\\\n", "").splitlines()]
-    commands = {line for line in lines if re.match(r"\S*lyot (compare|query).*star2x5-study", line)}
+    commands = {line for line in lines if re.match(r"\S*lyot (compare|query).*star2x5-s", line)}
     assert len(commands) > 5
     for command in commands:
         assert lyot(*shlex.split(command, comments=True)[1:]).code == 0, command
