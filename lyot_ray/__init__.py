@@ -12,8 +12,13 @@ if TYPE_CHECKING:
     from lyot_ray.analysis.questions import Comparison as Comparison
     from lyot_ray.api import load as load
     from lyot_ray.api import train as train
+    from lyot_ray.config.losses import Loss as Loss
+    from lyot_ray.config.staging import Clock as Clock
+    from lyot_ray.config.staging import Revisit as Revisit
+    from lyot_ray.config.staging import Staging as Staging
+    from lyot_ray.config.staging import Threshold as Threshold
     from lyot_ray.curricula.curriculum import Curriculum as Curriculum
-    from lyot_ray.records import InputError as InputError
+    from lyot_ray.errors import InputError as InputError
     from lyot_ray.sweep.space import SearchSpace as SearchSpace
     from lyot_ray.tasks.families import Chain as Chain
     from lyot_ray.tasks.families import Family as Family
@@ -22,23 +27,18 @@ if TYPE_CHECKING:
     from lyot_ray.tasks.from_files import Files as Files
     from lyot_ray.tasks.random_graphs import Dag as Dag
     from lyot_ray.tasks.random_graphs import Tree as Tree
-    from lyot_ray.training.objectives import Loss as Loss
-    from lyot_ray.training.staging import Clock as Clock
-    from lyot_ray.training.staging import Revisit as Revisit
-    from lyot_ray.training.staging import Staging as Staging
-    from lyot_ray.training.staging import Threshold as Threshold
 
 _EXPORTS = {
     "analysis.questions": ["Comparison"],
     "api": ["load", "train"],
     "curricula.curriculum": ["Curriculum"],
-    "records": ["InputError"],
+    "errors": ["InputError"],
     "sweep.space": ["SearchSpace"],
     "tasks.families": ["Chain", "Family", "Size", "Star"],
     "tasks.from_files": ["Files"],
     "tasks.random_graphs": ["Dag", "Tree"],
-    "training.objectives": ["Loss"],
-    "training.staging": ["Clock", "Revisit", "Staging", "Threshold"],
+    "config.losses": ["Loss"],
+    "config.staging": ["Clock", "Revisit", "Staging", "Threshold"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULES)

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from lyot_ray.records import InputError, unknown
+from lyot_ray.errors import InputError, unknown
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.store.reading import add_missing_columns, find_sweeps, read_runs
@@ -30,15 +30,16 @@ def train(
     `settings` are those of an arm, and may include `seed`. The run is recorded in the store as
     `lyot tune` would record it, so the same call continues it, or returns at once if it is done.
     """
+    from lyot_ray.config.resolve import resolve
     from lyot_ray.store.claim import claim
-    from lyot_ray.sweep.capacity import Capacity
+    from lyot_ray.sweep.checks import Checker
+    from lyot_ray.sweep.cluster.capacity import Capacity
     from lyot_ray.sweep.plan import PlannedRun
-    from lyot_ray.sweep.variants import separate
-    from lyot_ray.training.checks import Checker
+    from lyot_ray.sweep.rows import new_row
+    from lyot_ray.sweep.sampling import separate
+    from lyot_ray.sweep.stopping.stall_observer import StallObserver
     from lyot_ray.training.process import callers_settings_kept
-    from lyot_ray.training.profiles import resolve
-    from lyot_ray.training.rows import new_row
-    from lyot_ray.training.run import Observer, execute
+    from lyot_ray.training.run import execute
 
     if not isinstance(settings, Mapping | None):
         raise InputError(
@@ -63,9 +64,9 @@ def train(
         add_missing_columns(folder)
         if run.is_due(stored.get(config.run_id), early_stop=config.stall is not None):
             try:
-                execute(config, folder, run.row, Observer(), device)
+                execute(config, folder, run.row, StallObserver(), device)
             finally:
-                folder.staging.delete()
+                folder.temporary.delete()
     return read_runs(folder, config.run_id)[0]
 
 

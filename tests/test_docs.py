@@ -9,9 +9,9 @@ from helpers import ROOT, TINY, code_blocks
 
 import lyot_ray
 from lyot_ray.analysis.labels import flat_settings
+from lyot_ray.config.resolve import resolve
 from lyot_ray.store.schema import SCHEMAS
 from lyot_ray.sweep.space import load_space
-from lyot_ray.training.profiles import resolve
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 *EXTENSIONS, API_EXAMPLE = code_blocks("docs/extending.md", "python")

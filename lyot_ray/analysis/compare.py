@@ -15,7 +15,8 @@ from lyot_ray.analysis.levels import level_warning
 from lyot_ray.analysis.questions import Comparison, load_comparisons
 from lyot_ray.analysis.tables import Table
 from lyot_ray.analysis.verdicts import Verdict, find_group, judge, named_groups
-from lyot_ray.records import InputError, Status
+from lyot_ray.errors import InputError
+from lyot_ray.records import Status
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import current_runs, stray_copies
 

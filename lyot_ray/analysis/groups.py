@@ -12,7 +12,8 @@ import numpy as np
 
 from lyot_ray.analysis import gates, statistics
 from lyot_ray.analysis.labels import flat_settings, setting_text
-from lyot_ray.records import FINISHED, Status, unknown
+from lyot_ray.errors import unknown
+from lyot_ray.records import FINISHED, Status
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import read_files
 from lyot_ray.store.schema import RunRow

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from lyot_ray.records import NOT_IDENTITY
+from lyot_ray.settings import NOT_IDENTITY
 from lyot_ray.store.schema import RunRow
 
 

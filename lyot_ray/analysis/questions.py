@@ -4,7 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Literal
 
-from lyot_ray.records import Config, InputError
+from lyot_ray.errors import InputError
+from lyot_ray.settings import Config
 from lyot_ray.store.folder import SweepFolder
 
 FILE_NAME = "comparisons.json"

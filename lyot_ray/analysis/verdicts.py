@@ -9,7 +9,8 @@ from lyot_ray.analysis import statistics
 from lyot_ray.analysis.groups import Group, identical_seeds
 from lyot_ray.analysis.labels import is_identity, seeds_text
 from lyot_ray.analysis.questions import Comparison
-from lyot_ray.records import FINISHED, InputError, Status, unknown
+from lyot_ray.errors import InputError, unknown
+from lyot_ray.records import FINISHED, Status
 
 TESTED_NOTHING = "tested nothing"
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 
 from lyot_ray.bench.measure import Work, peak_bytes
+from lyot_ray.config.run_config import RunConfig
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.plain import plain_states
-from lyot_ray.training.config import RunConfig
 from lyot_ray.training.data import RunData
 from lyot_ray.training.process import prepare_process
 from lyot_ray.training.state import RunState

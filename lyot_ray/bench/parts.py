@@ -12,17 +12,18 @@ from transformers import GPT2LMHeadModel
 from lyot_ray.bench import measure
 from lyot_ray.bench.contenders import BASELINE, FUSED, TUNED, Step, initial_state
 from lyot_ray.bench.large_store import time_compare
-from lyot_ray.evaluation import in_parts, scoring
+from lyot_ray.config.profiles import Settings
+from lyot_ray.config.resolve import resolve
+from lyot_ray.config.run_config import RunConfig
+from lyot_ray.evaluation.readouts import in_parts, scoring
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.plain import plain_states
 from lyot_ray.provenance import usable_cores
 from lyot_ray.records import Status
 from lyot_ray.tasks.splits import Split
-from lyot_ray.training.config import RunConfig
 from lyot_ray.training.data import RunData
 from lyot_ray.training.endings import own_ending
 from lyot_ray.training.loop import Trainer
-from lyot_ray.training.profiles import Settings, resolve
 
 NAMES = (TUNED, BASELINE, FUSED)
 COVERAGE_ARM = {
@@ -77,9 +78,12 @@ class Bench:
     def scoring(self) -> Iterator[Figure]:
         config = self.config("laptop")
         states = {name: initial_state(name, config, self.device) for name in NAMES}
-        exam, rng = Trainer(states[TUNED]).exam(Split.VALIDATION), np.random.default_rng(0)
+        evaluator, rng = (
+            Trainer(states[TUNED]).evaluator(Split.VALIDATION),
+            np.random.default_rng(0),
+        )
         stages = range(config.layout.last_stage + 1)
-        batches = (config.curriculum.encode(exam.tasks, s, config.layout, rng) for s in stages)
+        batches = (config.curriculum.encode(evaluator.tasks, s, config.layout, rng) for s in stages)
         per_stage = [Inputs.of(batch, self.device) for batch in batches]
 
         def a_pass_a_stage(gpt2: GPT2LMHeadModel) -> None:
@@ -89,7 +93,7 @@ class Bench:
                     gpt2.lm_head(last).softmax(dim=-1).cpu()
 
         works: dict[str, measure.Work] = {n: partial(a_pass_a_stage, states[n].gpt2) for n in NAMES}
-        works[TUNED] = lambda: exam.scores(exam.probabilities(states[TUNED].gpt2))
+        works[TUNED] = lambda: evaluator.scores(evaluator.probabilities(states[TUNED].gpt2))
         works[TUNED]()
         yield from _race(measure.interleaved(works, self.repeats), 10)
 

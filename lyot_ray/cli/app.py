@@ -11,7 +11,7 @@ import typer
 from lyot_ray import __version__
 from lyot_ray.cli import audit, bench, models, replay, results, tune
 from lyot_ray.cli.output import say
-from lyot_ray.records import InputError
+from lyot_ray.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (

@@ -8,7 +8,7 @@ import typer
 from lyot_ray.analysis.tables import Table
 from lyot_ray.cli.options import Form
 from lyot_ray.cli.output import Format, show, show_json
-from lyot_ray.records import InputError
+from lyot_ray.errors import InputError
 
 if TYPE_CHECKING:
     from lyot_ray.tasks.graphs import Tasks

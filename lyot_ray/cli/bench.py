@@ -8,7 +8,7 @@ import typer
 from lyot_ray.analysis.tables import Table
 from lyot_ray.cli.options import Form, Overrides, parse_overrides
 from lyot_ray.cli.output import Format, say, show
-from lyot_ray.records import InputError, unknown
+from lyot_ray.errors import InputError, unknown
 
 PART_HELP = "card, dropout, laptop, scoring and scaling by default; also learning, store, or all."
 

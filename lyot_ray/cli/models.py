@@ -8,11 +8,11 @@ import typer
 from lyot_ray.analysis.tables import Table
 from lyot_ray.cli.options import Form
 from lyot_ray.cli.output import Format, say, show, show_json
-from lyot_ray.records import InputError
+from lyot_ray.errors import InputError
 
 if TYPE_CHECKING:
+    from lyot_ray.checkpoints.trained import TrainedModel
     from lyot_ray.probes.probe import Probe
-    from lyot_ray.training.trained import Trained
 
 Source = Annotated[
     str, typer.Argument(help="A file, a run's or an exported folder, or hf://OWNER/REPO/FILE.")
@@ -91,7 +91,7 @@ def probe(
         raise InputError(f"--task {task} is beyond the {len(subject.tasks)} tasks")
     one = subject.tasks[task - 1 : task]
     thoughts = subject.probabilities[
-        task - 1, [*range(subject.exam.layout.final_stages(one)[0]), -1]
+        task - 1, [*range(subject.evaluator.layout.final_stages(one)[0]), -1]
     ]
     if picture:
         save_picture(one, thoughts, picture)
@@ -115,13 +115,13 @@ def probe(
         print(text_picture(one, thoughts))
 
 
-def _load(checkpoint: str, heads: int | None, space: str | None) -> "Trained":
+def _load(checkpoint: str, heads: int | None, space: str | None) -> "TrainedModel":
+    from lyot_ray.checkpoints.trained import TrainedModel
     from lyot_ray.sweep.space import find_space, load_space
-    from lyot_ray.training.trained import Trained
 
     if space:
         load_space(find_space(space))
-    model = Trained.load(checkpoint, heads)
+    model = TrainedModel.load(checkpoint, heads)
     if name := model.unknown_curriculum:
         say(f"warning: running it as ring, since its curriculum {name!r} is unknown: pass --space")
     return model
@@ -175,8 +175,9 @@ def export(
     """Write a checkpoint's weights in another format."""
     from transformers.utils import logging
 
-    from lyot_ray.training.trained import Trained
+    from lyot_ray.checkpoints.export import export_model
+    from lyot_ray.checkpoints.trained import TrainedModel
 
     logging.disable_progress_bar()
-    Trained.load(checkpoint, heads).export(out)
+    export_model(TrainedModel.load(checkpoint, heads), out)
     print(out)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from lyot_ray.cli.output import Format
-from lyot_ray.records import InputError
+from lyot_ray.errors import InputError
 
 if TYPE_CHECKING:
     from lyot_ray.store.folder import SweepFolder

@@ -10,7 +10,7 @@ import typer
 from lyot_ray.analysis.tables import Table
 from lyot_ray.cli.options import DEFAULT_RESULTS, Endpoint, Form, Results, one_sweep_at, sweeps_at
 from lyot_ray.cli.output import Format, show
-from lyot_ray.records import InputError
+from lyot_ray.errors import InputError
 
 if TYPE_CHECKING:
     from lyot_ray.analysis.compare import Question

@@ -18,7 +18,7 @@ from lyot_ray.cli.options import (
     parse_overrides,
 )
 from lyot_ray.cli.output import Format, say, show
-from lyot_ray.records import InputError
+from lyot_ray.errors import InputError
 
 if TYPE_CHECKING:
     from lyot_ray.sweep.plan import PlannedRun
@@ -60,13 +60,16 @@ def tune(
     from lyot_ray.cli.results import show_comparison
     from lyot_ray.store.folder import SweepFolder
     from lyot_ray.store.location import Location
+    from lyot_ray.sweep.cluster.connection import cluster_address
+    from lyot_ray.sweep.execution.environment import set_driver_variables
+    from lyot_ray.sweep.execution.runtime import Runtime
     from lyot_ray.sweep.plan import Choices
-    from lyot_ray.sweep.runtime import Runtime, choose_address
     from lyot_ray.sweep.space import find_space, load_space
     from lyot_ray.sweep.sweep import Sweep
 
     file, location = find_space(space), Location.parse(results, endpoint)
-    runtime = Runtime(file, choose_address(address), wait, verbose)
+    runtime = Runtime(file, cluster_address(address), wait, verbose)
+    set_driver_variables(is_local=runtime.address is None)
     choices = Choices(arm or (), seeds, parse_overrides(overrides), early_stop=not no_early_stop)
     location.check_usable()
     patient = replace(location, patience=S3_PATIENCE_SECONDS)

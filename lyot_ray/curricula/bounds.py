@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 from lyot_ray.curricula.curriculum import Curriculum, Layout
-from lyot_ray.records import InputError
+from lyot_ray.errors import InputError
 from lyot_ray.tasks.graphs import Bools, Tasks
 
 

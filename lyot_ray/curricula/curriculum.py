@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from lyot_ray.curricula.batch import Batch, thinking_tokens
-from lyot_ray.records import Variant
+from lyot_ray.settings import Variant
 from lyot_ray.tasks.graphs import Bools, Floats, Ints, Tasks, pick
 from lyot_ray.tasks.vocabulary import Vocabulary
 

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from lyot_ray.records import Config
+from lyot_ray.settings import Config
 
 
 class ModelConfig(Config):

@@ -7,16 +7,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.curricula.batch import answer_batch, prompt_length
-from lyot_ray.evaluation import ROWS_AT_ONCE, decoded_answers, readout_probabilities, scoring
+from lyot_ray.errors import InputError
+from lyot_ray.evaluation.readouts import (
+    ROWS_AT_ONCE,
+    decoded_answers,
+    readout_probabilities,
+    scoring,
+)
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.plain import plain_states
-from lyot_ray.records import InputError
 from lyot_ray.tasks.graphs import ABSENT, Floats, Ints, Tasks
-from lyot_ray.training.trained import Trained
 
 
-def usual_thoughts(model: Trained, tasks: Tasks) -> Ints:
+def usual_thoughts(model: TrainedModel, tasks: Tasks) -> Ints:
     """One a hop, or what the model's `c_thought` and `max_latent_stage` make of that."""
     layout = model.layout(int(tasks.depth.max()))
     return layout.final_stages(tasks) * layout.c_thought
@@ -27,7 +32,7 @@ def positions_needed(tasks: Tasks, thoughts: Ints) -> Ints:
     return np.asarray(prompt_length(0) + 3 * edges + thoughts + 1)
 
 
-def check_fits(model: Trained, tasks: Tasks, thoughts: Ints) -> None:
+def check_fits(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> None:
     needed, limit = positions_needed(tasks, thoughts), model.shape.n_positions
     for index in np.flatnonzero(needed > limit)[:1]:
         raise InputError(
@@ -36,7 +41,7 @@ def check_fits(model: Trained, tasks: Tasks, thoughts: Ints) -> None:
         )
 
 
-def answer_probabilities(model: Trained, tasks: Tasks, thoughts: Ints) -> Floats:
+def answer_probabilities(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> Floats:
     """[task, token]. A text model writes its own steps, and `thoughts` doesn't bind it."""
     check_fits(model, tasks, thoughts)
     found = np.empty((len(tasks), len(model.vocabulary)), np.float32)
@@ -52,7 +57,7 @@ def answer_probabilities(model: Trained, tasks: Tasks, thoughts: Ints) -> Floats
     return found
 
 
-def answers_with_edit(model: Trained, tasks: Tasks, edit: Callable[[Tensor], Tensor]) -> Ints:
+def answers_with_edit(model: TrainedModel, tasks: Tasks, edit: Callable[[Tensor], Tensor]) -> Ints:
     """The top tokens when the thoughts [row, slot, width] are replaced by an edit of them."""
     found = np.empty(len(tasks), np.int64)
     with scoring(model.gpt2):
@@ -62,7 +67,7 @@ def answers_with_edit(model: Trained, tasks: Tasks, edit: Callable[[Tensor], Ten
     return found
 
 
-def _alike(model: Trained, tasks: Tasks, thoughts: Ints) -> list[tuple[Ints, Inputs]]:
+def _alike(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> list[tuple[Ints, Inputs]]:
     """Batches of tasks with as many thoughts as each other, and their places among the tasks."""
     batches = []
     for count in np.unique(thoughts):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lyot_ray.records import InputError
+from lyot_ray.errors import InputError
 from lyot_ray.tasks.graphs import ABSENT, Floats, Tasks
 
 SHADES = "·░▒▓█"

@@ -9,21 +9,22 @@ import numpy as np
 import torch
 
 from lyot_ray.analysis.statistics import interval_across_tasks
+from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.curricula.batch import prompt_length
-from lyot_ray.evaluation import Exam
-from lyot_ray.lens import lens_scores
+from lyot_ray.errors import InputError
+from lyot_ray.evaluation.evaluator import Evaluator
+from lyot_ray.evaluation.lens import lens_scores
 from lyot_ray.probes import answers
-from lyot_ray.records import InputError, Score
+from lyot_ray.records import Score
 from lyot_ray.tasks.families import Chain, Family, Star
 from lyot_ray.tasks.graphs import Floats, Ints, Tasks
 from lyot_ray.tasks.splits import Sampler, Split
-from lyot_ray.training.trained import Trained
 
 Record = dict[str, Any]
 SEED = 0
 
 
-def held_out_tasks(model: Trained, family: Family, count: int) -> Tasks:
+def held_out_tasks(model: TrainedModel, family: Family, count: int) -> Tasks:
     """Test graphs, which no run trains on whatever its seed."""
     node_ids, nodes = model.vocabulary.node_ids, family.size().nodes
     if nodes > node_ids:
@@ -36,29 +37,29 @@ def held_out_tasks(model: Trained, family: Family, count: int) -> Tasks:
 class Probe:
     """`family` is the one that trained the model, or the one assumed to have."""
 
-    model: Trained
+    model: TrainedModel
     tasks: Tasks
     family: Family
 
     @cached_property
-    def exam(self) -> Exam:
+    def evaluator(self) -> Evaluator:
         model, tasks = self.model, self.tasks
         answers.check_fits(model, tasks, answers.usual_thoughts(model, tasks))
         layout = model.layout(int(tasks.depth.max()))
-        return Exam(tasks, model.curriculum, layout, np.random.default_rng(SEED))
+        return Evaluator(tasks, model.curriculum, layout, np.random.default_rng(SEED))
 
     @cached_property
     def probabilities(self) -> Floats:
-        return self.exam.probabilities(self.model.gpt2)
+        return self.evaluator.probabilities(self.model.gpt2)
 
     @cached_property
     def lens(self) -> dict[str, Score]:
         return lens_scores(
-            self.tasks, self.probabilities, self.exam.layout.final_stages(self.tasks)
+            self.tasks, self.probabilities, self.evaluator.layout.final_stages(self.tasks)
         )
 
     def stages(self) -> list[Record]:
-        scores = self.exam.scores(self.probabilities)
+        scores = self.evaluator.scores(self.probabilities)
         names = [name for name in scores if name.startswith("stage")] + ["eval/acc"]
         return [
             {

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from lyot_ray.records import InputError
+from lyot_ray.errors import InputError
 from lyot_ray.store.folder import SweepFolder
 
 LOCK_NAME = ".lock"

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from lyot_ray.records import InputError
+from lyot_ray.errors import InputError
 from lyot_ray.store.folder import by_epoch
 from lyot_ray.store.location import Location
 

@@ -11,7 +11,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lyot_ray.records import EpochRecord, InputError
+from lyot_ray.errors import InputError
+from lyot_ray.records import EpochRecord
 from lyot_ray.store.location import Location
 from lyot_ray.store.schema import SCHEMAS, RunRow
 
@@ -38,8 +39,8 @@ class SweepFolder:
         return self.results / self.name
 
     @property
-    def staging(self) -> Location:
-        return self.root / ".staging"
+    def temporary(self) -> Location:
+        return self.root / ".tmp"
 
     def file(self, table: str, run_id: str) -> Location:
         return self.root / table / f"{run_id}.parquet"
@@ -48,7 +49,7 @@ class SweepFolder:
         return self.root / "checkpoints" / run_id
 
     def put(self, location: Location, content: bytes) -> None:
-        location.write(content, self.staging)
+        location.write(content, self.temporary)
 
     def write_table(self, file: Location, table: pa.Table) -> None:
         buffer = pa.BufferOutputStream()
@@ -63,7 +64,7 @@ class SweepFolder:
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
-            (self.staging / "reserve").delete()
+            (self.temporary / "reserve").delete()
             self._write("runs", row.run_id, columns)
 
     def write_metrics(self, run_id: str, records: Sequence[EpochRecord]) -> None:
@@ -81,7 +82,7 @@ class SweepFolder:
     def set_aside_space(self) -> None:
         """Keep back enough of a disk that runs can still record their failure when it fills."""
         if not self.results.on_s3:
-            self.put(self.staging / "reserve", os.urandom(RESERVE_BYTES))
+            self.put(self.temporary / "reserve", os.urandom(RESERVE_BYTES))
 
     def _write(self, table: str, run_id: str, columns: Mapping[str, Sequence[Any]]) -> None:
         count = len(next(iter(columns.values())))

@@ -13,7 +13,7 @@ from urllib.parse import parse_qs, urlsplit
 import pyarrow as pa
 from pyarrow import fs
 
-from lyot_ray.records import InputError
+from lyot_ray.errors import InputError
 
 T = TypeVar("T")
 
@@ -93,11 +93,11 @@ class Location:
 
         return self._retried(attempt)
 
-    def write(self, content: bytes, staging: "Location") -> None:
-        """Replace the file in one PUT, or by a rename from `staging`, which no reader lists."""
+    def write(self, content: bytes, temporary: "Location") -> None:
+        """Replace the file in one PUT, or by a rename from `temporary`, which no reader lists."""
         if self.on_s3:
             return self._retried(lambda: self._put(content))
-        target, draft = Path(self.path), Path(staging.path, uuid.uuid4().hex)
+        target, draft = Path(self.path), Path(temporary.path, uuid.uuid4().hex)
         try:
             draft.parent.mkdir(parents=True, exist_ok=True)
             with draft.open("wb") as file:

@@ -7,7 +7,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from lyot_ray.records import InputError
+from lyot_ray.errors import InputError
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import current_runs, read_files, table_files
 from lyot_ray.store.schema import SCHEMAS

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice
@@ -12,7 +11,8 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lyot_ray.records import EpochRecord, InputError, Score, Status, unknown
+from lyot_ray.errors import InputError, unknown
+from lyot_ray.records import EpochRecord, Outcome, Score, Status
 from lyot_ray.store.claim import driver_died
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
@@ -21,6 +21,7 @@ from lyot_ray.store.schema import DEFAULTS, FORMAT_KEY, FORMAT_VERSION, SCHEMAS,
 HEARTBEAT_SECONDS = 10.0
 STALE_AFTER = timedelta(seconds=6 * HEARTBEAT_SECONDS)
 S3_READS_AT_ONCE = 32
+ABANDONED = Outcome(Status.INTERRUPTED, "its driver or worker ended without a word")
 
 
 def find_sweeps(results: Location, *wanted: str) -> list[SweepFolder]:
@@ -129,13 +130,7 @@ def current_runs(folder: SweepFolder) -> list[RunRow]:
     def is_dead(row: RunRow) -> bool:
         return row.status == Status.RUNNING and (orphaned or (row.heartbeat or oldest) <= oldest)
 
-    return [abandoned(row) if is_dead(row) else row for row in read_runs(folder)]
-
-
-def abandoned(row: RunRow) -> RunRow:
-    return replace(
-        row, status=Status.INTERRUPTED, reason="its driver or worker ended without a word"
-    )
+    return [row.ended(ABANDONED) if is_dead(row) else row for row in read_runs(folder)]
 
 
 def read_history(folder: SweepFolder, run_id: str) -> list[EpochRecord]:

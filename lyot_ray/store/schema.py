@@ -1,9 +1,12 @@
 """The three tables. `docs/results.md` explains each column."""
 
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, fields, replace
 from datetime import datetime
+from typing import Self
 
 import pyarrow as pa
+
+from lyot_ray.records import Outcome
 
 FORMAT_VERSION = 1
 FORMAT_KEY = b"lyot_ray.format"
@@ -44,6 +47,9 @@ class RunRow:
     library_versions: str | None = None
     hardware: str | None = None
     heartbeat: datetime | None = None
+
+    def ended(self, outcome: Outcome) -> Self:
+        return replace(self, status=outcome.status, reason=outcome.reason)
 
 
 def _schema(**columns: pa.DataType) -> pa.Schema:

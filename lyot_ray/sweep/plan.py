@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from lyot_ray.records import InputError, Status
+from lyot_ray.config.profiles import Settings
+from lyot_ray.config.resolve import resolve
+from lyot_ray.config.run_config import RunConfig
+from lyot_ray.errors import InputError
+from lyot_ray.records import Status
 from lyot_ray.store.schema import RunRow
-from lyot_ray.sweep import variants
+from lyot_ray.sweep import sampling
+from lyot_ray.sweep.checks import Checker, GateCheck
+from lyot_ray.sweep.rows import new_row
 from lyot_ray.sweep.space import SearchSpace
-from lyot_ray.training.checks import Checker, GateCheck
-from lyot_ray.training.config import RunConfig
-from lyot_ray.training.profiles import Settings, resolve
-from lyot_ray.training.rows import new_row
 
 MOST_RUNS = 100_000
 
@@ -62,7 +64,7 @@ class Planner:
         """All runs, seed by seed. `points` stands in for the space's own grids and samplers."""
         configs: dict[str, list[PlannedRun]] = {}
         for arm in self.arms:
-            own = variants.points(self.variables(arm), self.space.samples) if points is None else []
+            own = sampling.points(self.variables(arm), self.space.samples) if points is None else []
             if len(own) * len(self.arms) * len(self.seeds) > MOST_RUNS:
                 raise InputError(f"a sweep can have at most {MOST_RUNS:,} runs")
             for point in own if points is None else points:
@@ -73,18 +75,18 @@ class Planner:
                     self.notes.append(f"{arm} has the same config as {twin}, so it trains once")
         return [run for seed_runs in zip(*configs.values(), strict=True) for run in seed_runs]
 
-    def renamed(self, stored: RunRow) -> RunRow:
-        """The row under the name that the plan gives its config, if the space renamed its arm."""
+    def arm_of(self, stored: RunRow) -> str:
+        """The name that the plan gives a stored run's config, as the space may have renamed it."""
         arms = self._arms_by_config.get(stored.config_id, [stored.arm])
         # `--set` can give one arm another's config, and `--arm` can hide the arm that has it.
         is_whole = stored.arm in self.arms and not self.choices.overrides
         if stored.arm in arms or (stored.arm in self.space.arms and not is_whole):
-            return stored
-        return replace(stored, arm=arms[0])
+            return stored.arm
+        return arms[0]
 
     def runs_at(self, arm: str, point: Settings) -> list[PlannedRun]:
         """One config of an arm, at every seed."""
-        layers = variants.at_point(*self._layers(arm), point)
+        layers = sampling.at_point(*self._layers(arm), point)
         if not self.choices.early_stop:
             layers.append({"stall": None})
         try:
@@ -96,8 +98,8 @@ class Planner:
             raise InputError(f"{error} (arm {arm})") from None
         if gate.warning and (note := f"{arm}: {gate.warning}") not in self.notes:
             self.notes.append(note)
-        varied = variants.as_data(point)
+        varied = sampling.as_data(point)
         return [PlannedRun(c, new_row(c, self.sweep, arm, varied), gate) for c in configs]
 
     def _layers(self, arm: str) -> tuple[list[dict[str, object]], dict[str, object]]:
-        return variants.separate(self.space.base, self.arms[arm], self.choices.overrides)
+        return sampling.separate(self.space.base, self.arms[arm], self.choices.overrides)

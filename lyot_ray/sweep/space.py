@@ -11,9 +11,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from lyot_ray.analysis.questions import Comparison
+from lyot_ray.config.profiles import PROFILES, Settings
+from lyot_ray.config.resolve import explain
+from lyot_ray.errors import InputError, unknown
 from lyot_ray.provenance import PACKAGE
-from lyot_ray.records import InputError, unknown
-from lyot_ray.training.profiles import PROFILES, Settings, explain
 
 # A wheel carries the bundled spaces inside the package; a checkout has them beside it.
 BUNDLED = (PACKAGE if (PACKAGE / "search_spaces").is_dir() else PACKAGE.parent) / "search_spaces"

@@ -3,24 +3,26 @@
 import json
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from lyot_ray.analysis.questions import save_comparisons
-from lyot_ray.records import InputError, Outcome, Status
+from lyot_ray.checkpoints.resuming import resume_epoch
+from lyot_ray.config.profiles import GPU_PROFILE
+from lyot_ray.errors import InputError
+from lyot_ray.records import Outcome, Status
 from lyot_ray.store.claim import claim
 from lyot_ray.store.folder import SweepFolder
-from lyot_ray.store.reading import abandoned, add_missing_columns, read_runs
+from lyot_ray.store.reading import ABANDONED, add_missing_columns, read_runs
+from lyot_ray.store.row_writer import RowWriter
 from lyot_ray.store.schema import RunRow
-from lyot_ray.sweep.capacity import Capacity
-from lyot_ray.sweep.interrupts import Interruption
+from lyot_ray.sweep.algorithms import Algorithms, checked_algorithms
+from lyot_ray.sweep.cluster.capacity import Capacity
+from lyot_ray.sweep.execution.interrupts import Interruption
+from lyot_ray.sweep.execution.runtime import Runtime
 from lyot_ray.sweep.plan import Choices, PlannedRun, Planner
-from lyot_ray.sweep.runtime import Runtime
 from lyot_ray.sweep.space import SearchSpace
-from lyot_ray.sweep.steering import Steering, steering_for
 from lyot_ray.sweep.view import View
-from lyot_ray.training.profiles import GPU_PROFILE
-from lyot_ray.training.resuming import resume_epoch
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Ending:
 @dataclass(frozen=True)
 class _Plan:
     runs: list[PlannedRun]
-    steering: Steering
+    algorithms: Algorithms
 
 
 @dataclass
@@ -61,12 +63,12 @@ class Sweep:
             stack.enter_context(self.runtime)
             stored = self._stored()
             plan = self._plan(stored)
-            if plan.runs and all(run.gate.skip for run in plan.runs) and not plan.steering.left:
+            if plan.runs and all(run.gate.skip for run in plan.runs) and not plan.algorithms.left:
                 raise InputError(f"no run is left to train: {plan.runs[0].gate.skip}")
             self._check_placement(self._due(plan, stored))
 
             claim_lost = stack.enter_context(claim(self.folder, self.view.note))
-            stack.callback(self.folder.staging.delete)
+            stack.callback(self.folder.temporary.delete)
             stack.callback(self.runtime.close)  # the claim must outlast the workers
             for run in self._due(plan, stored := self._stored()):
                 if run.row.run_id in stored:
@@ -75,31 +77,31 @@ class Sweep:
             if self.space.comparisons:
                 save_comparisons(self.folder, self.space.comparisons)
             due = self._due(plan, stored)
-            if not due and not plan.steering.left:
+            if not due and not plan.algorithms.left:
                 self.view.note("Nothing is left to train.")
                 return Ending()
             self.folder.set_aside_space()
-            return self._train(due, plan.steering, stored, Interruption(claim_lost))
+            return self._train(due, plan.algorithms, stored, Interruption(claim_lost))
 
     def _train(
         self,
         due: list[PlannedRun],
-        steering: Steering,
+        algorithms: Algorithms,
         stored: dict[str, RunRow],
         interruption: Interruption,
     ) -> Ending:
-        sample = [run.config for run in due] or [steering.example]
+        sample = [run.config for run in due] or [algorithms.example]
         at_once = min(self._capacity.runs_at_once(config) for config in sample)
         where = self.runtime.address or "this machine"
         self.view.note(
-            f"Training {len(due) + steering.left} run(s) on {where}, {at_once} at a time."
+            f"Training {len(due) + algorithms.left} run(s) on {where}, {at_once} at a time."
         )
         on_gpu = any("GPU" in self._capacity.worker_resources(config) for config in sample)
         self.runtime.prepare({file for config in sample for file in config.files()}, on_gpu=on_gpu)
-        from lyot_ray.sweep.driver import Driver
+        from lyot_ray.sweep.execution.driver import Driver
 
         driver = Driver(
-            self.folder, self.runtime, self._capacity, self.view, interruption, steering
+            self.folder, self.runtime, self._capacity, self.view, interruption, algorithms
         )
         try:
             driver.run(due, stored, at_once, sample)
@@ -127,11 +129,11 @@ class Sweep:
             keys = {key for arm in planner.arms for key in planner.variables(arm)}
             points = [json.loads(varied) for varied in {r.varied: 0 for r in stored.values()}]
             runs = planner.plan([point for point in points if point.keys() == keys])
-        steering = steering_for(planner, runs, self.folder)
+        algorithms = checked_algorithms(planner, runs, self.folder)
         skips = {f"{r.row.arm} is skipped: {r.gate.skip}": 0 for r in runs if r.gate.skip}
         for note in (*planner.notes, *skips):
             self.view.note(f"warning: {note}")
-        return _Plan(runs, steering)
+        return _Plan(runs, algorithms)
 
     def _choose_profile(self, existing: set[str]) -> str:
         profile, why = self.profile, "as asked"
@@ -187,13 +189,15 @@ class Sweep:
 
     def _tidied(self, plan: _Plan, stored: dict[str, RunRow]) -> dict[str, RunRow]:
         """The rows, after those of a dead driver, skipped runs and renamed arms are written."""
-        self.folder.staging.delete()
+        self.folder.temporary.delete()
         add_missing_columns(self.folder)
         for row in stored.values():
-            settled = abandoned(row) if row.status == Status.RUNNING else row
-            if (renamed := plan.steering.planner.renamed(settled)) != row:
-                self.folder.write_run(renamed)
+            writer = RowWriter(self.folder, row)
+            if row.status == Status.RUNNING:
+                writer.end(ABANDONED)
+            if (arm := plan.algorithms.planner.arm_of(row)) != row.arm:
+                writer.update(arm=arm)
         for run in plan.runs:
             if run.gate.skip and run.row.run_id not in stored:
-                self.folder.write_run(replace(run.row, status=Status.SKIPPED, reason=run.gate.skip))
+                RowWriter(self.folder, run.row).end(Outcome(Status.SKIPPED, run.gate.skip))
         return self._stored()

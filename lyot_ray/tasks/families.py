@@ -6,7 +6,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from lyot_ray.records import InputError, Variant
+from lyot_ray.errors import InputError
+from lyot_ray.settings import Variant
 from lyot_ray.tasks.graphs import ABSENT, Ints, Tasks, distances, pick
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lyot_ray.records import InputError
+from lyot_ray.errors import InputError
 from lyot_ray.tasks.graphs import ABSENT, Bools, Ints, Tasks, distances
 
 MOST_BYTES = 200_000_000

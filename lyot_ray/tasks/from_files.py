@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import field_validator
 
+from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import file_fingerprint
-from lyot_ray.records import InputError
 from lyot_ray.tasks.families import Family, Size
 from lyot_ray.tasks.files import read_tasks
 from lyot_ray.tasks.graphs import Bools, Ints, Tasks

@@ -5,7 +5,7 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from lyot_ray.records import InputError
+from lyot_ray.errors import InputError
 from lyot_ray.tasks.families import Family, Size
 from lyot_ray.tasks.graphs import ABSENT, Bools, Ints, Tasks, distances, pick
 

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from lyot_ray.records import InputError
+from lyot_ray.errors import InputError
 from lyot_ray.tasks.families import Family
 from lyot_ray.tasks.graphs import Bools, Tasks
 

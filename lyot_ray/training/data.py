@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from lyot_ray.config.run_config import RunConfig
 from lyot_ray.curricula.batch import Batch
 from lyot_ray.curricula.curriculum import StageMix
 from lyot_ray.tasks.from_files import Files, FileSampler
 from lyot_ray.tasks.graphs import Floats, Tasks
 from lyot_ray.tasks.splits import Sampler, Split
-from lyot_ray.training.config import RunConfig
 
 BLOCK_ROWS = 8192
 """Batches are built this many rows at a time: few calls into NumPy, and bounded memory."""
@@ -19,7 +19,7 @@ BLOCK_ROWS = 8192
 
 class Stream(IntEnum):
     SPLIT = auto()
-    EXAM = auto()
+    EVALUATION = auto()
     WARMUP = auto()
     EPOCH = auto()
     LABELS = auto()

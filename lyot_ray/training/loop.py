@@ -8,17 +8,17 @@ from dataclasses import dataclass
 
 import torch
 
-from lyot_ray.evaluation import Exam
-from lyot_ray.lens import lens_scores
+from lyot_ray.evaluation.evaluator import Evaluator
+from lyot_ray.evaluation.lens import lens_scores
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.tasks.graphs import Floats, Ints, Tasks
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData, Stream
-from lyot_ray.training.lr_schedules import Constant
+from lyot_ray.training.lr_factors import lr_factors
+from lyot_ray.training.ranks import Ranks
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Objective, Stepper
-from lyot_ray.training.team import Team
 from lyot_ray.training.warmup import copying_warmup
 
 
@@ -40,10 +40,13 @@ class Trainer:
     """Advances a `RunState`. `on_step` runs after every step, and may raise to abandon an epoch."""
 
     def __init__(
-        self, state: RunState, team: Team | None = None, on_step: Callable[[], None] = lambda: None
+        self,
+        state: RunState,
+        ranks: Ranks | None = None,
+        on_step: Callable[[], None] = lambda: None,
     ) -> None:
         self.state, self.config = state, state.config
-        self.team, self.on_step = team or Team(), on_step
+        self.ranks, self.on_step = ranks or Ranks(), on_step
         self.data = RunData(state.config)
 
     def warm_up(self) -> None:
@@ -51,8 +54,8 @@ class Trainer:
         state = self.state
         if self.config.warmup and not state.warmup:
             with self._timed():
-                state.warmup = copying_warmup(state.gpt2, self.config, self.team, self.on_step)
-                self.team.copy_leaders_weights(state.gpt2)
+                state.warmup = copying_warmup(state.gpt2, self.config, self.ranks, self.on_step)
+                self.ranks.broadcast_weights(state.gpt2)
             state.scored.load_state_dict(state.gpt2.state_dict())
 
     def epochs(self) -> Iterator[EpochRecord]:
@@ -60,34 +63,36 @@ class Trainer:
         state, config = self.state, self.config
         self.warm_up()
         with self._timed():
-            validation = self.exam(Split.VALIDATION)
-            objective = self.team.in_step(Objective(state.gpt2, config))
+            validation = self.evaluator(Split.VALIDATION)
+            objective = self.ranks.data_parallel(Objective(state.gpt2, config))
             step = Stepper(objective, state.updater, config.hardware.compile)
-            schedule = (config.lr_schedule or Constant()).factors(state.steps)
+            schedule = lr_factors(config.lr_schedule, state.steps)
         while True:
             with self._timed():
                 epoch, stage = len(state.history) + 1, state.next_stage()
                 scores = self._train_epoch(step, schedule, epoch, stage)
-                if self.team.leads:
+                if self.ranks.is_first:
                     scores |= validation.scores(validation.probabilities(state.scored))
-                scores = self.team.from_leader(scores)
+                scores = self.ranks.broadcast(scores)
             state.history.append(EpochRecord(epoch, epoch * config.epoch_steps, stage, scores))
             yield state.history[-1]
 
     def test(self) -> TestResult:
         """Score the current weights on the test graphs."""
         with self._timed():
-            exam = self.exam(Split.TEST)
-            probabilities = exam.probabilities(self.state.scored)
-            scores, answers = exam.answer_scores(probabilities, "test"), probabilities[:, -1]
-            scores |= lens_scores(exam.tasks, probabilities, exam.layout.final_stages(exam.tasks))
-            return TestResult(exam.tasks, scores, answers.argmax(axis=1), answers.max(axis=1))
+            evaluator = self.evaluator(Split.TEST)
+            probabilities = evaluator.probabilities(self.state.scored)
+            scores, answers = evaluator.answer_scores(probabilities, "test"), probabilities[:, -1]
+            scores |= lens_scores(
+                evaluator.tasks, probabilities, evaluator.layout.final_stages(evaluator.tasks)
+            )
+            return TestResult(evaluator.tasks, scores, answers.argmax(axis=1), answers.max(axis=1))
 
-    def exam(self, split: Split) -> Exam:
-        config, rng = self.config, Stream.EXAM.rng(self.config.seed, split)
+    def evaluator(self, split: Split) -> Evaluator:
+        config, rng = self.config, Stream.EVALUATION.rng(self.config.seed, split)
         tasks = self.data.split(split)
         device, all_rows = self.state.gpt2.device, config.gate_rows == "all"
-        return Exam(tasks, config.curriculum, config.layout, rng, device, all_rows)
+        return Evaluator(tasks, config.curriculum, config.layout, rng, device, all_rows)
 
     def _train_epoch(
         self, step: Stepper, schedule: Iterator[float], epoch: int, stage: int
@@ -96,21 +101,21 @@ class Trainer:
         moved = bool(state.history) and state.history[-1].stage != stage
         if config.reset_optimizer == "epoch" or (config.reset_optimizer == "stage" and moved):
             state.updater.reset()
-        dropout = Stream.DROPOUT.rng(config.seed, epoch, self.team.rank)
+        dropout = Stream.DROPOUT.rng(config.seed, epoch, self.ranks.rank)
         torch.manual_seed(int(dropout.integers(1 << 62)))
 
         decayed_steps, total = state.steps_at_last_stage(), torch.zeros((), device=device)
         for batch, stage_weights in self.data.blocks(epoch, stage):
             inputs, weights = Inputs.of(batch, device), torch.from_numpy(stage_weights).to(device)
             for start in range(0, len(batch), config.batch_size):
-                rows = self.team.share(start, config.batch_size)
+                rows = self.ranks.share(start, config.batch_size)
                 factor = next(schedule) * config.optimizer.rate_factor(decayed_steps)
                 total += step(inputs[rows], weights[rows], factor)
                 state.update_average()
                 decayed_steps += stage == config.layout.last_stage
                 self.on_step()
 
-        loss = self.team.mean(total) / config.epoch_steps
+        loss = self.ranks.mean(total) / config.epoch_steps
         if not math.isfinite(loss):
             raise DivergedError(f"the loss became {loss} in epoch {epoch}")
         return {

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from lyot_ray.training.config import RunConfig
+from lyot_ray.config.run_config import RunConfig
 
 # Option numbers from glibc's malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3

@@ -9,12 +9,12 @@ import torch
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 from transformers import GPT2LMHeadModel
 
+from lyot_ray.checkpoints.format import Checkpoint
+from lyot_ray.checkpoints.trained import initial_weights
+from lyot_ray.config.run_config import RunConfig
 from lyot_ray.model.backbone import build_gpt2
 from lyot_ray.records import EpochRecord, Score
-from lyot_ray.training.checkpoints import Checkpoint
-from lyot_ray.training.config import RunConfig
-from lyot_ray.training.step import Updater
-from lyot_ray.training.trained import initial_weights
+from lyot_ray.training.updater import Updater
 
 
 @dataclass

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from transformers import GPT2LMHeadModel
 
+from lyot_ray.config.run_config import RunConfig
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.tuned import truncated_readouts, tuned_states
-from lyot_ray.training.config import RunConfig
-from lyot_ray.training.optimizers import Optimizer
+from lyot_ray.training.updater import Updater
 
 MOST_GRAPHS = 64
 
@@ -44,54 +44,6 @@ class Objective(nn.Module):
         if self.backprop_passes and self.truncates_each_readout:
             return truncated_readouts(self.gpt2, inputs, weights != 0, self.backprop_passes)
         return inputs.read(tuned_states(self.gpt2, inputs, self.backprop_passes))
-
-
-class Updater:
-    """A model's optimizers, driven as one."""
-
-    def __init__(self, gpt2: GPT2LMHeadModel, settings: Optimizer) -> None:
-        self.parameters, self.clip = list(gpt2.parameters()), settings.clip
-        self.optimizers = settings.build(gpt2)
-        self._groups = [
-            (group, group["lr"]) for each in self.optimizers for group in each.param_groups
-        ]
-
-    def apply(self, rate_factor: float = 1.0) -> None:
-        """Step on the gradients that are there, and clear them."""
-        if self.clip is not None:
-            nn.utils.clip_grad_norm_(self.parameters, self.clip, foreach=True)
-        for group, rate in self._groups:
-            group["lr"] = rate * rate_factor
-        for optimizer in self.optimizers:
-            optimizer.step()
-        self.clear_gradients()
-
-    def clear_gradients(self) -> None:
-        for parameter in self.parameters:
-            parameter.grad = None
-
-    def reset(self) -> None:
-        for optimizer in self.optimizers:
-            optimizer.state.clear()
-
-    def tensors(self) -> dict[str, Tensor]:
-        """The optimizers' state, keyed `optimizer.parameter.name`."""
-        return {
-            f"{index}.{parameter}.{name}": value
-            for index, optimizer in enumerate(self.optimizers)
-            for parameter, state in optimizer.state_dict()["state"].items()
-            for name, value in state.items()
-        }
-
-    def load(self, tensors: dict[str, Tensor]) -> None:
-        states: list[dict[int, dict[str, Tensor]]] = [{} for _ in self.optimizers]
-        for key, value in tensors.items():
-            index, parameter, name = key.split(".")
-            states[int(index)].setdefault(int(parameter), {})[name] = value
-        for optimizer, state in zip(self.optimizers, states, strict=True):
-            groups = optimizer.param_groups
-            optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
-            optimizer.param_groups = groups  # loading copies them, and `_groups` holds these
 
 
 class Stepper:

@@ -6,16 +6,16 @@ import torch
 from torch.nn import functional
 from transformers import GPT2LMHeadModel
 
+from lyot_ray.config.run_config import RunConfig
 from lyot_ray.curricula.copying import copying_rows
 from lyot_ray.records import Score
-from lyot_ray.training.config import RunConfig
 from lyot_ray.training.data import Stream
-from lyot_ray.training.step import Updater
-from lyot_ray.training.team import Team
+from lyot_ray.training.ranks import Ranks
+from lyot_ray.training.updater import Updater
 
 
 def copying_warmup(
-    gpt2: GPT2LMHeadModel, config: RunConfig, team: Team, on_step: Callable[[], None]
+    gpt2: GPT2LMHeadModel, config: RunConfig, ranks: Ranks, on_step: Callable[[], None]
 ) -> dict[str, Score]:
     """Train until a batch is copied well enough. The result is the same for all arms of a seed."""
     settings, ids = config.warmup, config.id_pool
@@ -33,6 +33,6 @@ def copying_warmup(
         updater.apply()
         overlap = torch.minimum(logits.detach().softmax(dim=-1), shares).sum(dim=-1)
         # Ranks may round differently, and all must leave the loop at the same step.
-        steps, accuracy = steps + 1, team.from_leader(float(overlap.mean()))
+        steps, accuracy = steps + 1, ranks.broadcast(float(overlap.mean()))
         on_step()
     return {"warmup/steps": Score(steps), "warmup/acc": Score(accuracy, ceiling=1.0)}

@@ -13,10 +13,9 @@ from pathlib import Path
 import lyot_ray
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
-from lyot_ray.sweep.plan import Choices, Planner
+from lyot_ray.sweep.plan import Choices, Planner, resolve  # here in every release
 from lyot_ray.sweep.space import BUNDLED, load_space
 from lyot_ray.training.loop import Trainer
-from lyot_ray.training.profiles import resolve
 from lyot_ray.training.state import RunState
 
 HERE = Path(__file__).parent

@@ -1,0 +1,35 @@
+"""Writes a trained model in the formats that other tools read."""
+
+import io
+import json
+from pathlib import Path
+
+import torch
+
+from lyot_ray.checkpoints.card_format import card_state
+from lyot_ray.checkpoints.format import METADATA_KEY
+from lyot_ray.checkpoints.trained import TrainedModel
+from lyot_ray.errors import InputError
+from lyot_ray.store.location import Location
+
+
+def export_model(model: TrainedModel, out: Path) -> None:
+    """The model card's file where `out` ends in `.pt`, and otherwise a transformers folder."""
+    gpt2 = model.gpt2
+    if out.exists() and not (out.is_dir() and out.suffix != ".pt" and not any(out.iterdir())):
+        raise InputError(f"{out} already exists")
+    settings = json.dumps(model.settings or {"model": {"n_head": model.heads}})
+    if out.suffix != ".pt":
+        setattr(gpt2.config, METADATA_KEY, settings)
+        gpt2.save_pretrained(out)
+        return
+    content = {
+        "model": card_state(gpt2),
+        "optimizer": torch.optim.AdamW(gpt2.parameters(), lr=1e-4).state_dict(),
+        "epoch": model.epoch,
+        "stage": model.stage,
+        "metrics": model.metrics,
+        METADATA_KEY: settings,
+    }
+    torch.save(content, buffer := io.BytesIO())
+    Location.parse(out).write(buffer.getvalue(), temporary=Location.parse(out.parent))

@@ -1,0 +1,169 @@
+"""A trained model from any checkpoint, ours or not."""
+
+import json
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import safetensors
+from torch import Tensor
+from transformers import GPT2Config, GPT2LMHeadModel
+
+from lyot_ray.checkpoints.card_format import body_weights, read_torch_file
+from lyot_ray.checkpoints.format import METADATA_KEY, Checkpoint
+from lyot_ray.config.run_config import RunConfig
+from lyot_ray.curricula.curriculum import Curriculum, Layout, Ring
+from lyot_ray.errors import InputError
+from lyot_ray.model.backbone import build_gpt2
+from lyot_ray.model.config import ModelConfig
+from lyot_ray.store.fetch import CONFIG_NAME, WEIGHTS_NAME, local_file
+from lyot_ray.tasks.families import Family
+from lyot_ray.tasks.vocabulary import SYMBOLS, Vocabulary
+
+CARD_HEADS = 8
+MOST_NODE_IDS = 4096
+ARCHITECTURE_KEYS = (
+    *("activation_function", "layer_norm_epsilon"),
+    *("scale_attn_weights", "scale_attn_by_inverse_layer_idx"),
+)
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """`settings` is the config that trained the weights, which only our own files record."""
+
+    name: str
+    weights: dict[str, Tensor]
+    heads: int = CARD_HEADS
+    settings: dict[str, Any] = field(default_factory=dict)
+    epoch: int = 0
+    stage: int = 0
+    metrics: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, source: str, heads: int | None = None) -> Self:
+        path = local_file(source)
+        with path.open("rb") as file:
+            is_safetensors = file.read(9)[8:] == b"{"
+        found = cls._from_safetensors(path) if is_safetensors else cls._from_torch(path)
+        recorded = found.settings.get("model", {}).get("n_head")
+        if heads and recorded and heads != recorded:
+            raise InputError(f"{source} was trained with {recorded} heads, not {heads}")
+        return replace(found, name=source, heads=recorded or heads or CARD_HEADS)
+
+    @classmethod
+    def _from_safetensors(cls, path: Path) -> Self:
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                if METADATA_KEY not in (file.metadata() or {}):
+                    keys = file.keys()
+                    weights = body_weights({key: file.get_tensor(key) for key in keys}, path)
+                    return cls("", weights, settings=_settings_beside(path))
+        except safetensors.SafetensorError as error:
+            raise InputError(f"{path} is truncated or damaged ({error})") from None
+        ours = Checkpoint.from_bytes(path.read_bytes(), str(path))
+        found = cls("", ours.weights, settings=ours.config)
+        for last in ours.history[-1:]:
+            metrics = {name: score.value for name, score in last.scores.items()}
+            found = replace(found, epoch=last.epoch, stage=last.stage, metrics=metrics)
+        return found
+
+    @classmethod
+    def _from_torch(cls, path: Path) -> Self:
+        content = read_torch_file(path)
+        if not isinstance(content.get("model"), dict):
+            return cls("", body_weights(content, path))
+        facts = {key: content[key] for key in ("epoch", "stage", "metrics") if key in content}
+        settings = json.loads(content.get(METADATA_KEY, "{}"))
+        return cls("", body_weights(content["model"], path), settings=settings, **facts)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        tokens = len(self.weights["wte.weight"])
+        if not 0 < tokens - len(SYMBOLS) <= MOST_NODE_IDS:
+            raise InputError(
+                f"{self.name} has {tokens:,} tokens, which aren't node ids and symbols"
+            )
+        return Vocabulary(tokens - len(SYMBOLS))
+
+    @cached_property
+    def shape(self) -> ModelConfig:
+        positions, width = self.weights["wpe.weight"].shape
+        layers = len({key.split(".")[1] for key in self.weights if key.startswith("h.")})
+        if width % self.heads or not layers:
+            raise InputError(
+                f"{self.name} has {layers} layers of width {width}, which can't have "
+                f"{self.heads} heads; pass its own number as --heads"
+            )
+        dropout = self.settings.get("model", {}).get("dropout", 0.1)
+        return ModelConfig(
+            n_layer=layers, n_head=self.heads, n_embd=width, n_positions=positions, dropout=dropout
+        )
+
+    @cached_property
+    def gpt2(self) -> GPT2LMHeadModel:
+        gpt2 = build_gpt2(self.shape, self.vocabulary)
+        try:
+            gpt2.transformer.load_state_dict(self.weights)
+        except RuntimeError as error:
+            cause = str(error).splitlines()[1].strip()[:200]
+            raise InputError(f"{self.name} isn't a whole GPT-2: {cause}") from None
+        return gpt2.eval()
+
+    @property
+    def curriculum(self) -> Curriculum:
+        """The one that trained it if that is known here, and otherwise the card's."""
+        recorded = self.settings.get("curriculum", {})
+        known = recorded.get("name") in Curriculum.choices
+        return Curriculum.model_validate(recorded) if known else Ring()
+
+    @property
+    def unknown_curriculum(self) -> str | None:
+        """The name of a user's curriculum that trained it, where its class isn't loaded."""
+        name = self.settings.get("curriculum", {}).get("name")
+        return None if name in Curriculum.choices else name
+
+    @cached_property
+    def family(self) -> Family | None:
+        """The one that trained it, if that is recorded and can be rebuilt here."""
+        try:
+            return Family.model_validate(self.settings["task"])
+        except (KeyError, ValueError):
+            return None
+
+    def layout(self, depth: int) -> Layout:
+        cap = self.settings.get("max_latent_stage")
+        last_stage = depth if cap is None else min(depth, cap)
+        return Layout(self.vocabulary, last_stage, self.settings.get("c_thought", 1))
+
+
+def _settings_beside(weights: Path) -> dict[str, Any]:
+    """What a transformers folder's config says. Our export adds the settings of the run."""
+    file = weights.with_name(CONFIG_NAME)
+    if weights.name != WEIGHTS_NAME or not file.is_file():
+        return {}
+    try:
+        config = json.loads(file.read_bytes())
+        settings = json.loads(config.get(METADATA_KEY, "{}"))
+        model = {**settings.get("model", {}), "n_head": int(config["n_head"])}
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(f"{file} is damaged, or isn't a GPT-2 config with n_head") from None
+    for key in ARCHITECTURE_KEYS:
+        if config.get(key, usual := getattr(GPT2Config(), key)) != usual:
+            raise InputError(f"{file} has {key}={config[key]!r}, and only {usual!r} can run here")
+    return {**settings, "model": model}
+
+
+def initial_weights(config: RunConfig) -> dict[str, Tensor]:
+    """The weights that `config.init` names, if they fit the config's model."""
+    assert config.init is not None
+    found = TrainedModel.load(config.init.checkpoint, config.model.n_head)
+    sizes = {
+        f"model.{key}": (getattr(found.shape, key), getattr(config.model, key))
+        for key in ("n_layer", "n_embd", "n_positions")
+    } | {"data.node_ids": (found.vocabulary.node_ids, config.data.node_ids)}
+    if needed := [f"{key}={theirs}" for key, (theirs, ours) in sizes.items() if theirs != ours]:
+        raise InputError(f"to start from {config.init.checkpoint}, set {' and '.join(needed)}")
+    weights: dict[str, Tensor] = found.gpt2.transformer.state_dict()
+    return weights

@@ -1,0 +1,1 @@
+"""What defines a run: its settings, the profiles and its id. Nothing here loads torch."""

@@ -1,0 +1,34 @@
+"""Learning-rate schedules, as settings."""
+
+from typing import ClassVar
+
+from pydantic import Field, PositiveInt
+
+from lyot_ray.settings import Variant
+
+
+class LRSchedule(Variant):
+    """A factor on every rate. It reads the step alone, and neither the stage nor the budget."""
+
+    warmup_steps: int = Field(0, ge=0)
+
+
+class Constant(LRSchedule):
+    name: ClassVar[str] = "constant"
+
+
+class Cosine(LRSchedule):
+    """From step `start`, half a cosine down to `final` over `steps` steps. It then stays there."""
+
+    name: ClassVar[str] = "cosine"
+    start: int = Field(0, ge=0)
+    steps: PositiveInt
+    final: float = Field(0.1, ge=0, le=1)
+
+
+class Step(LRSchedule):
+    """Multiplies by `gamma` at each step in `milestones`."""
+
+    name: ClassVar[str] = "step"
+    milestones: tuple[PositiveInt, ...] = Field(min_length=1)
+    gamma: float = Field(0.1, gt=0, le=1)

@@ -1,0 +1,118 @@
+"""Layers a user's settings over a profile, and names what is wrong with them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from lyot_ray.config.profiles import CLOCK_EPOCHS, PROFILES, Settings
+from lyot_ray.config.run_config import RunConfig
+from lyot_ray.errors import InputError, unknown
+from lyot_ray.settings import CLASS, Config, Variant
+
+
+def resolve(profile: str, *layers: Settings) -> RunConfig:
+    """A profile's config with each layer of settings applied in turn."""
+    if profile not in PROFILES:
+        raise unknown("profile", profile, PROFILES)
+    tree: dict[str, Any] = {"profile": profile}
+    for layer in (PROFILES[profile], *layers):
+        # Whole values go first, so that `staging.threshold` can refine `staging` in any order.
+        for key in sorted(layer, key=lambda key: str(key).count(".")):
+            _assign(tree, RunConfig, str(key).split("."), layer[key], key)
+    if tree["profile"] != profile:
+        raise InputError("the profile isn't a setting: choose it with --profile")
+    staging = tree.get("staging")
+    if isinstance(staging, dict) and staging["name"] == "clock":
+        staging.setdefault("epochs_per_stage", CLOCK_EPOCHS[profile])
+    try:
+        return RunConfig.model_validate(tree)
+    except ValidationError as error:
+        raise InputError(explain(error)) from None
+
+
+def explain(error: ValidationError) -> str:
+    """The first problem in a line, without pydantic's framing."""
+    problem = error.errors()[0]
+    key = ".".join(str(part) for part in problem["loc"])
+    if problem["type"] == "value_error":
+        message = str(problem["ctx"]["error"])
+        return f"{key}: {message}" if key else message
+    if problem["type"] == "missing":
+        return f"{key} must be set"
+    return f"{key}={problem['input']!r}: {problem['msg'][0].lower()}{problem['msg'][1:]}"
+
+
+def _assign(
+    tree: dict[str, Any], owner: type[Config], path: list[str], value: Any, key: str
+) -> None:
+    field, *rest = path
+    if field not in owner.model_fields:
+        prefix = key[: len(key) - len(".".join(path))]
+        raise unknown("key", key, (prefix + known for known in _keys(owner)))
+    part = _part_type(owner, field)
+    if value is None and not rest and part and "none" in getattr(part, "choices", ()):
+        value = "none"  # --set reads that word as None
+    if part is None or (value is None and not rest):
+        if rest:
+            raise InputError(f"unknown key {key!r}: {field!r} has no parts")
+        tree[field] = value
+        return
+
+    if not isinstance(tree.get(field), dict):
+        default = owner.model_fields[field].default
+        tree[field] = _given(default) if default is not None else {}
+    if rest == ["name"] and issubclass(part, Variant):
+        _switch(tree, field, part, value)
+    elif rest:
+        if issubclass(part, Variant) and "name" not in tree[field]:
+            raise InputError(f"{key} needs {field} to be one of: {', '.join(part.choices)}")
+        chosen = part
+        if issubclass(part, Variant):
+            chosen = tree[field].get(CLASS) or part.choices[tree[field]["name"]]
+        _assign(tree[field], chosen, rest, value, key)
+    elif isinstance(value, Variant) and isinstance(value, part):
+        tree[field] = {**_given(value), CLASS: type(value)}
+    elif isinstance(value, str) and issubclass(part, Variant):
+        _switch(tree, field, part, value)
+    elif isinstance(value, Mapping | part):
+        options = _given(value) if isinstance(value, Config) else value
+        for option in sorted(options, key=lambda option: option != "name"):
+            _assign(
+                tree, owner, [field, *str(option).split(".")], options[option], f"{key}.{option}"
+            )
+    else:
+        wanted = "a name" if issubclass(part, Variant) else f"settings, such as {key}.KEY=VALUE"
+        raise InputError(f"{key}={value!r}: expected {wanted}")
+
+
+def _switch(tree: dict[str, Any], field: str, job: type[Variant], name: Any) -> None:
+    """Choose a variant by name. It keeps the options that it shares with the one it replaces."""
+    if not isinstance(name, str) or name not in job.choices:
+        raise unknown(field, str(name), job.choices)
+    if tree[field].get("name") == name:
+        return
+    options = job.choices[name].model_fields
+    tree[field] = {"name": name, **{k: v for k, v in tree[field].items() if k in options}}
+
+
+def _given(config: Config) -> dict[str, Any]:
+    """The options that were passed to a config, leaving the rest to the profile or the class."""
+    return {k: v for k, v in config.settings().items() if k in {"name", *config.model_fields_set}}
+
+
+def _part_type(owner: type[Config], field: str) -> type[Config] | None:
+    annotation = owner.model_fields[field].annotation
+    for option in getattr(annotation, "__args__", (annotation,)):
+        if isinstance(option, type) and issubclass(option, Config):
+            return option
+    return None
+
+
+def _keys(owner: type[Config]) -> list[str]:
+    """A config's keys, and those of its parts, for suggestions."""
+    keys = list(owner.model_fields)
+    for field in owner.model_fields:
+        if part := _part_type(owner, field):
+            keys += [f"{field}.{key}" for key in _keys(part)]
+    return keys

@@ -1,0 +1,227 @@
+"""Everything that defines a run. The defaults are the model card's."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NoReturn, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from lyot_ray.config.losses import CrossEntropy, Loss
+from lyot_ray.config.lr_schedules import LRSchedule
+from lyot_ray.config.optimizers import AdamW, Muon, Optimizer
+from lyot_ray.config.staging import Revisit, Staging
+
+# Importing a variant is what lets a config name it.
+from lyot_ray.curricula import controls  # noqa: F401
+from lyot_ray.curricula.batch import prompt_length
+from lyot_ray.curricula.curriculum import Curriculum, Layout, Ring
+from lyot_ray.errors import InputError
+from lyot_ray.fingerprint import file_fingerprint
+from lyot_ray.model.config import ModelConfig
+from lyot_ray.settings import NOT_IDENTITY, Config
+from lyot_ray.store.fetch import local_file
+from lyot_ray.tasks import random_graphs  # noqa: F401
+from lyot_ray.tasks.families import Family, Star
+from lyot_ray.tasks.from_files import Files
+from lyot_ray.tasks.splits import Split
+from lyot_ray.tasks.vocabulary import Vocabulary
+
+GAIN = 0.04
+"""What an improvement must add. On 1,000 graphs, noise alone seldom adds as much."""
+
+
+class DataConfig(Config):
+    node_ids: int = Field(31, ge=4, le=4096)
+    id_pool: int | None = Field(None, ge=4)
+    train_graphs: int | None = Field(10_000, ge=1, le=1_000_000)
+    validation_graphs: int = Field(1000, ge=10, le=100_000)
+    test_graphs: int = Field(1000, ge=10, le=100_000)
+
+
+class InitialWeights(Config):
+    """Start from a checkpoint's weights. Any source that `lyot predict` takes will do."""
+
+    paths: ClassVar[tuple[str, ...]] = ("checkpoint",)
+    checkpoint: str
+
+    @field_validator("checkpoint", mode="before")
+    @classmethod
+    def _on_this_machine(cls, source: Any) -> Any:
+        return str(local_file(str(source))) if isinstance(source, str | Path) else source
+
+    def source(self) -> str:
+        return file_fingerprint(Path(self.checkpoint))
+
+
+class WarmupConfig(Config):
+    """Learning to copy before any graph is seen."""
+
+    length: int = Field(72, ge=8)
+    batch_size: int = Field(16, ge=1)
+    optimizer: Optimizer = Muon(lr=1e-3, matrix_lr=4e-3, weight_decay=0)
+    accuracy: float = Field(0.9, gt=0, le=1)
+    max_steps: int = Field(1500, ge=1)
+
+
+class StallConfig(Config):
+    """A run stalls at `factor` times the steps of its last improvement, and `epochs` after it."""
+
+    gain: float = Field(GAIN, gt=0, le=1)
+    factor: float = Field(3.0, ge=1)
+    last_stage_factor: float | None = Field(None, ge=1)
+    epochs: int = Field(12, ge=1)
+
+
+class HardwareConfig(Config):
+    """What each worker takes, and how it runs a step."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    threads: int = Field(1, ge=1)
+    gpu_share: float = Field(1.0, gt=0, le=1)
+    compile: bool = False
+
+
+class LoggingConfig(Config):
+    wandb: Literal["auto", "offline", "off"] = "auto"
+    wandb_project: str = Field("lyot-ray", min_length=1)
+    checkpoint_every: int = Field(1, ge=1)
+
+
+class RunConfig(Config):
+    later_options: ClassVar[tuple[str, ...]] = ("uniform_range", "gate_rows")
+
+    profile: Literal["card", "scratch", "laptop"] = "card"
+    seed: int = Field(0, ge=0, lt=2**32)
+
+    task: Family = Star()
+    data: DataConfig = DataConfig()
+    shuffle_nodes: bool = False
+    model: ModelConfig = ModelConfig()
+    init: InitialWeights | None = None
+
+    curriculum: Curriculum = Ring()
+    loss: Loss = CrossEntropy()
+    staging: Staging = Revisit(metric="acc", threshold=0.45)
+    c_thought: int = Field(1, ge=1)
+    max_latent_stage: int | None = Field(None, ge=0)
+    uniform_prob: float = Field(0.5, ge=0, le=1)
+    uniform_range: Literal["run", "row"] = "run"
+    gate_rows: Literal["deeper", "all"] = "deeper"
+    stage_mixing: Literal["sampled", "expected"] = "sampled"
+
+    warmup: WarmupConfig | None = None
+    optimizer: Optimizer = AdamW()
+    lr_schedule: LRSchedule | None = None
+    reset_optimizer: Literal["never", "stage", "epoch"] = "epoch"
+    weight_average: float | None = Field(None, gt=0, lt=1)
+    backprop_passes: int | None = Field(None, ge=1)
+    precision: Literal["float32", "tf32", "bf16"] = "float32"
+    batch_size: int = Field(128, ge=1, le=65_536)
+    steps_per_epoch: int | None = Field(None, ge=1)
+    solved_at: float = Field(0.99, gt=0.5, le=1)
+
+    max_epochs: int = Field(500, ge=1)
+    stall: StallConfig | None = StallConfig()
+    workers: int = Field(1, ge=1)
+    hardware: HardwareConfig = HardwareConfig()
+    logging: LoggingConfig = LoggingConfig()
+
+    @field_validator("reset_optimizer", mode="before")
+    @classmethod
+    def _read_the_cards_boolean(cls, value: Any) -> Any:
+        return ("epoch" if value else "never") if isinstance(value, bool) else value
+
+    @model_validator(mode="after")
+    def _parts_fit_together(self) -> Self:
+        size, positions = self.task.size(), self.model.n_positions
+        if size.nodes > self.data.node_ids:
+            raise ValueError(
+                f"the task has {size.nodes} nodes, more than data.node_ids={self.data.node_ids}"
+            )
+        if not size.nodes <= self.id_pool <= self.data.node_ids:
+            raise ValueError(f"data.id_pool must be from {size.nodes} to data.node_ids")
+        if self.curriculum.decodes_freely and (
+            self.c_thought > 1 or self.layout.last_stage < size.depth
+        ):
+            raise ValueError("a text chain of thought takes neither c_thought nor max_latent_stage")
+        needed = prompt_length(size.edges) - 1 + self.layout.slots(self.layout.last_stage)
+        if needed > positions:
+            raise ValueError(
+                f"the prompt with its thoughts takes {needed} positions, "
+                f"more than model.n_positions={positions}"
+            )
+        if self.warmup and self.warmup.length > positions:
+            raise ValueError(
+                f"warmup.length={self.warmup.length} is more than model.n_positions={positions}"
+            )
+        if self.batch_size % self.workers:
+            raise ValueError(f"workers={self.workers} doesn't divide batch_size={self.batch_size}")
+        if self.steps_per_epoch is None and self.train_graphs is None:
+            raise ValueError("fresh graphs (data.train_graphs=None) need steps_per_epoch")
+        return self
+
+    @property
+    def layout(self) -> Layout:
+        depth, cap = self.task.size().depth, self.max_latent_stage
+        last_stage = depth if cap is None else min(depth, cap)
+        return Layout(Vocabulary(self.data.node_ids), last_stage, self.c_thought)
+
+    @property
+    def id_pool(self) -> int:
+        """Training uses the node ids below this."""
+        return self.data.id_pool or self.task.size().nodes
+
+    @property
+    def train_graphs(self) -> int | None:
+        """The size of the training set, or None where every step draws fresh graphs."""
+        if isinstance(self.task, Files):
+            return len(self.task.splits(self.data.node_ids)[Split.TRAIN])
+        return self.data.train_graphs
+
+    @property
+    def epoch_steps(self) -> int:
+        """`steps_per_epoch`, or else the whole batches in one pass over the training graphs."""
+        return self.steps_per_epoch or max(1, (self.train_graphs or 0) // self.batch_size)
+
+    @property
+    def truncates_each_readout(self) -> bool:
+        """Whether `backprop_passes` cuts a tail that has readouts to train before its last pass."""
+        last_stage = self.layout.last_stage
+        passes = last_stage * self.c_thought * self.curriculum.feeds_back + 1
+        if self.backprop_passes is None or self.backprop_passes >= passes:
+            return False
+        return self.uniform_prob > 0 or self.task.least_depth() < last_stage
+
+    def identity(self) -> dict[str, Any]:
+        # Release 0.1.0 dropped those readouts' losses, so its runs computed something else.
+        mended = {"truncation": "each readout"} if self.truncates_each_readout else {}
+        return super().identity() | mended
+
+    @property
+    def run_id(self) -> str:
+        return self._digest(NOT_IDENTITY)
+
+    @property
+    def config_id(self) -> str:
+        """What the seeds of one config have in common."""
+        return self._digest(NOT_IDENTITY | {"seed"})
+
+    @property
+    def warmup_id(self) -> str:
+        """Runs with the same id here have the same weights after the warm-up."""
+        shared = {"seed", "model", "init", "warmup", "precision"}
+        others = frozenset(self.identity()) - shared
+        return f"{self._digest(others)}-{self.id_pool}-{self.data.node_ids}"
+
+    def _digest(self, ignored: frozenset[str]) -> str:
+        identity = {key: value for key, value in self.identity().items() if key not in ignored}
+        text = json.dumps(identity, sort_keys=True, default=_refuse_option)
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _refuse_option(value: object) -> NoReturn:
+    raise InputError(
+        f"an option holds a {type(value).__name__}, which a run can't record: "
+        "use numbers, text, booleans, and lists or dicts of those"
+    )

@@ -1,0 +1,92 @@
+"""Staging: when to advance. A rule is a function of the history, so it has no state to save."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from lyot_ray.records import EpochRecord
+from lyot_ray.settings import Variant
+
+
+class Staging(Variant):
+    def first_stage(self, last_stage: int) -> int:
+        return 0
+
+    @abstractmethod
+    def next_stage(self, history: Sequence[EpochRecord], last_stage: int) -> int:
+        """The stage to train after these epochs, of which there is at least one."""
+
+
+class NoStaging(Staging):
+    """The last stage from the start. With `uniform_prob=0` there is no curriculum at all."""
+
+    name: ClassVar[str] = "none"
+
+    def first_stage(self, last_stage: int) -> int:
+        return last_stage
+
+    def next_stage(self, history: Sequence[EpochRecord], last_stage: int) -> int:
+        return last_stage
+
+
+class Clock(Staging):
+    """Advance at a fixed pace, whatever the scores."""
+
+    name: ClassVar[str] = "clock"
+    epochs_per_stage: int = Field(5, ge=1)
+
+    def next_stage(self, history: Sequence[EpochRecord], last_stage: int) -> int:
+        return min(len(history) // self.epochs_per_stage, last_stage)
+
+
+class Gated(Staging):
+    """A stage passes when `metric` has reached `threshold` in `patience` epochs in a row."""
+
+    metric: Literal["acc", "set_acc", "coverage"] = "acc"
+    threshold: float = Field(0.9, gt=0, le=1)
+    patience: int = Field(1, ge=1)
+
+    def gate_metric(self, stage: int, last_stage: int) -> str:
+        return "eval/acc" if stage == last_stage else f"stage{stage}/{self.metric}"
+
+    def passes(self, history: Sequence[EpochRecord], stage: int, last_stage: int) -> bool:
+        metric, recent = self.gate_metric(stage, last_stage), history[-self.patience :]
+        # Where no validation task is deep enough for a stage, nothing can hold it back.
+        values = [r.scores[metric].value if metric in r.scores else 1.0 for r in recent]
+        return len(values) == self.patience and min(values) >= self.threshold
+
+
+class Threshold(Gated):
+    """Advance by one when the current stage passes."""
+
+    name: ClassVar[str] = "threshold"
+    later_options: ClassVar[tuple[str, ...]] = ("patience_from",)
+    patience_from: Literal["run", "stage"] = "run"
+    """Whether epochs from before the stage began count towards `patience`."""
+
+    def identity(self) -> dict[str, Any]:
+        identity = super().identity()
+        if self.patience == 1:  # then both rules are the same
+            identity.pop("patience_from", None)
+        return identity
+
+    def next_stage(self, history: Sequence[EpochRecord], last_stage: int) -> int:
+        stage = history[-1].stage
+        if self.patience_from == "stage":
+            history = [record for record in history if record.stage == stage]
+        return min(stage + self.passes(history, stage, last_stage), last_stage)
+
+
+class Revisit(Gated):
+    """Train the lowest stage that fails or was never trained, even if that means going back."""
+
+    name: ClassVar[str] = "revisit"
+
+    def next_stage(self, history: Sequence[EpochRecord], last_stage: int) -> int:
+        trained = {record.stage for record in history}
+        for stage in range(last_stage):
+            if stage not in trained or not self.passes(history, stage, last_stage):
+                return stage
+        return last_stage

@@ -1,0 +1,175 @@
+"""The strict base of all configs, and of the variants that a config chooses by name."""
+
+import json
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    ModelWrapValidatorHandler,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from lyot_ray.errors import InputError, unknown
+from lyot_ray.fingerprint import class_fingerprint
+from lyot_ray.fingerprint.values import UnhashableError
+
+NOT_IDENTITY = frozenset({"max_epochs", "stall", "logging", "hardware", "workers"})
+"""Config keys that decide how long and where a run trains, but not what it computes."""
+
+SOURCE = "source"
+"""Where settings show the hash of a user's code or files. It is worked out, never given."""
+
+CLASS = "class"
+"""Where settings hold a variant's very class, as another may have the same name."""
+
+
+class Config(BaseModel):
+    """Frozen settings that refuse unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    paths: ClassVar[tuple[str, ...]] = ()
+    """The options that name files. What they hold identifies a run, and not where they are."""
+    later_options: ClassVar[tuple[str, ...]] = ()
+    """Those added since the first release. At their defaults, they are no part of a run's id."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        for key in values:
+            if key != SOURCE and key not in cls.model_fields:
+                raise unknown("key", str(key), cls.model_fields)
+        # A default isn't validated, so `gamma: float = 2` must not come back from a store as 2.0.
+        was_stored = SOURCE in values
+        return {
+            key: value
+            for key, value in values.items()
+            if key != SOURCE and not (was_stored and cls._is_default(key, value))
+        }
+
+    @classmethod
+    def _is_default(cls, option: str, value: Any) -> bool:
+        default = _plain(cls.model_fields[option].default)
+        return json.dumps(value, default=repr) == json.dumps(default, default=repr)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_booleans_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        field = cls.model_fields[str(info.field_name)]
+        if isinstance(value, bool) and field.annotation in (int, float):
+            raise ValueError("expected a number")
+        return value
+
+    def parts(self) -> list["Config"]:
+        """This config, and all those within it."""
+        inner = (value for _, value in self if isinstance(value, Config))
+        return [self, *(part for each in inner for part in each.parts())]
+
+    def is_built_in(self) -> bool:
+        return all(_is_ours(type(part)) for part in self.parts())
+
+    def files(self) -> list[str]:
+        named = (getattr(part, option) for part in self.parts() for option in part.paths)
+        return [path for path in named if path]
+
+    def source(self) -> str | None:
+        """A hash of the user's code or files behind this config, if there are any."""
+        return None if _is_ours(type(self)) else self._fingerprint
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        """Once for each instance: a notebook may redefine a helper before it makes the next."""
+        try:
+            return class_fingerprint(type(self))
+        except UnhashableError as error:
+            raise InputError(str(error)) from None
+
+    def settings(self) -> dict[str, Any]:
+        """Plain data from which `model_validate` rebuilds this config."""
+        source = self.source()
+        return {key: _plain(value) for key, value in self} | ({SOURCE: source} if source else {})
+
+    def identity(self) -> dict[str, Any]:
+        """What a run's id hashes. A new option renames no run, at None or in `later_options`."""
+        inner = {key: value.identity() for key, value in self if isinstance(value, Config)}
+        settings = self.settings() | inner
+        unused = (key for key in self.later_options if self._is_default(key, settings[key]))
+        left_out = {*self.paths, *unused}
+        return {k: v for k, v in settings.items() if v is not None and k not in left_out}
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] == __package__
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Config):
+        return value.settings()
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+class Variant(Config):
+    """One way to do a job, such as a loss or a staging rule.
+
+    A direct subclass names the job. Its subclasses set `name`, and a config can then hold one as
+    an instance, as that name, or as `{"name": ..., **options}`.
+    """
+
+    name: ClassVar[str]
+    choices: ClassVar[dict[str, type["Variant"]]]
+    """The newest class of each name."""
+    replaced_classes: ClassVar[list[type["Variant"]]]
+    """Those whose name a newer class took, as when a function makes one for each argument."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if Variant in cls.__bases__:
+            cls.choices, cls.replaced_classes = {}, []
+        elif "name" in cls.model_fields:
+            raise InputError(f'in {cls.__name__}, write `name = "..."` with no annotation')
+        elif "name" in vars(cls):
+            taken = cls.choices.get(cls.name)
+            if taken is not None and _is_ours(taken):
+                raise InputError(f"{cls.__name__} can't take the built-in name {cls.name!r}")
+            cls.replaced_classes.extend(filter(None, [taken]))
+            cls.choices[cls.name] = cls
+
+    @model_validator(mode="after")
+    def _has_its_own_name(self) -> Self:
+        if "name" not in vars(type(self)):
+            raise ValueError('its class needs a `name = "..."` of its own')
+        return self
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _choose_by_name(cls, value: Any, build: ModelWrapValidatorHandler[Self]) -> Any:
+        if Variant not in cls.__bases__ or not isinstance(value, str | dict):
+            return build(value)
+        options: dict[str, Any] = {"name": value} if isinstance(value, str) else dict(value)
+        name = str(options.pop("name", ""))
+        if name not in cls.choices:
+            raise unknown(cls.__name__.lower(), name, cls.choices)
+        kind = options.pop(CLASS, None) or cls._class_of(name, options.get(SOURCE))
+        return kind.model_validate(options)
+
+    @classmethod
+    def _class_of(cls, name: str, source: str | None) -> type["Variant"]:
+        """The class of that name which made stored settings, or else the newest."""
+        namesakes = [
+            kind for kind in reversed(cls.replaced_classes) if source and kind.name == name
+        ]
+        for kind in [cls.choices[name], *namesakes] if namesakes else ():
+            with suppress(UnhashableError):
+                if class_fingerprint(kind) == source:
+                    return kind
+        return cls.choices[name]
+
+    def settings(self) -> dict[str, Any]:
+        return {"name": self.name, **super().settings()}

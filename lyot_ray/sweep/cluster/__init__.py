@@ -1,0 +1,1 @@
+"""What more than one machine takes: capacity, joining, shipping code, shared storage."""

@@ -1,0 +1,47 @@
+"""The channel from the driver to the workers, which crosses nodes."""
+
+import time
+
+from lyot_ray.records import Outcome
+
+SILENT_AFTER_SECONDS = 5.0
+
+
+class Coordinator:
+    """A Ray actor's state: who should stop, and whose turn it is to train.
+
+    Turns let a machine start one more trial than it has cores for. That trial does its imports
+    while the others train, and takes over the moment that one of them ends.
+    """
+
+    def __init__(self, turns: int) -> None:
+        self.turns = turns
+        self.training: set[str] = set()
+        self.stops: dict[str, Outcome] = {}
+        self.stop_for_all: Outcome | None = None
+        self.last_heard: dict[str, float] = {}
+
+    def stop(self, run_id: str, outcome: Outcome) -> None:
+        self.stops.setdefault(run_id, outcome)
+
+    def stop_all(self, outcome: Outcome) -> None:
+        self.stop_for_all = outcome
+
+    def stop_request(self, run_id: str) -> Outcome | None:
+        return self.stop_for_all or self.stops.get(run_id)
+
+    def check_in(self, run_id: str) -> tuple[bool, Outcome | None]:
+        """Whether the run may train, and whether it should stop."""
+        self.last_heard[run_id] = time.monotonic()
+        if len(self.training) < self.turns:
+            self.training.add(run_id)
+        return run_id in self.training, self.stop_request(run_id)
+
+    def leave(self, run_id: str) -> None:
+        self.training.discard(run_id)
+        self.last_heard.pop(run_id, None)
+
+    def placed(self) -> set[str]:
+        """The runs that have a live worker."""
+        recently = time.monotonic() - SILENT_AFTER_SECONDS
+        return {run_id for run_id, heard in self.last_heard.items() if heard > recently}

@@ -1,0 +1,238 @@
+"""The Tune driver: it runs the due runs as trials, and sees that each ends with a true row."""
+
+import time
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler, TrialScheduler
+
+from lyot_ray.config.run_config import RunConfig
+from lyot_ray.records import Outcome, Status
+from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.location import Location
+from lyot_ray.store.reading import read_runs
+from lyot_ray.store.row_writer import RowWriter
+from lyot_ray.store.schema import RunRow
+from lyot_ray.sweep.algorithms import Algorithms
+from lyot_ray.sweep.cluster.capacity import Capacity, describe, trials_in_memory
+from lyot_ray.sweep.cluster.shared_storage import check_nodes_share
+from lyot_ray.sweep.execution.coordinator import Coordinator
+from lyot_ray.sweep.execution.interrupts import Interruption
+from lyot_ray.sweep.execution.job import Job
+from lyot_ray.sweep.execution.proposals import PointSearch, Proposals
+from lyot_ray.sweep.execution.runtime import Runtime
+from lyot_ray.sweep.plan import PlannedRun
+from lyot_ray.sweep.stopping.pruning import ProgressScheduler, task_key
+from lyot_ray.sweep.stopping.schedulers import Cooperative
+from lyot_ray.sweep.view import View
+
+HEAD_NODE = "node:__internal_head__"
+GRACE_SECONDS = 45.0
+"""How long workers get to close their files after an interruption."""
+
+WAIT_NOTE_SECONDS = 60.0
+
+
+@dataclass(eq=False)
+class Driver(tune.Callback):
+    folder: SweepFolder
+    runtime: Runtime
+    capacity: Capacity
+    view: View
+    interruption: Interruption
+    algorithms: Algorithms
+    ended: list[RunRow] = field(default_factory=list, init=False)
+
+    def __post_init__(self) -> None:
+        self.on_cluster = self.runtime.address is not None
+        self.coordinator_name = f"lyot-coordinator-{uuid.uuid4().hex}"
+        self.active: dict[str, Job] = {}
+        self.search: PointSearch | None = None
+        self._stored: dict[str, RunRow] = {}
+        self._waiting_since: dict[str, float] = {}
+        self._warnings: set[str] = set()
+        self._stopping_since: float | None = None
+        self._next_wait_note = 0.0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its callbacks for a restore that we never ask for
+
+    def run(
+        self,
+        due: Sequence[PlannedRun],
+        stored: dict[str, RunRow],
+        at_once: int,
+        configs: Sequence[RunConfig],
+    ) -> None:
+        """`configs` are those to make room for."""
+        self._stored = stored
+        for run in due:
+            self.view.queued(run.row)
+        trials = self._connect(min(at_once, trials_in_memory()), configs)
+        if self.algorithms.points_left:
+            self.search = PointSearch(self.algorithms, self.view.note, list(stored.values()))
+        # A trial only waits for its workers. If it held a CPU, they might never get one.
+        # It stays on the head, since a worker node may be taken away.
+        place = tune.PlacementGroupFactory([{"memory": 1 << 20, HEAD_NODE: 0.001}])
+        tuner = tune.Tuner(
+            tune.with_resources(_trial, place),
+            tune_config=tune.TuneConfig(
+                search_alg=Proposals(due, self._admit, self.search),
+                scheduler=Cooperative(self._scheduler(), self._prune),
+                num_samples=-1,
+                max_concurrent_trials=trials,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="tune",
+                storage_path=self.scratch.path,
+                storage_filesystem=self.scratch.filesystem,
+                callbacks=[self],
+                verbose=0,
+            ),
+        )
+        with self.interruption.listening():
+            tuner.fit()
+
+    def settle_all(self, outcome: Outcome) -> None:
+        """For trials that Tune never finished. Call it when their workers are gone."""
+        for run_id in list(self.active):
+            self._settle(run_id, outcome)
+
+    def on_step_begin(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        if reason := self.interruption.reason:
+            if self._stopping_since is None:
+                self._stopping_since = time.monotonic()
+                self.view.note(f"Stopping ({reason}). The same command continues the sweep.")
+                self.coordinator.stop_all.remote(Outcome(Status.INTERRUPTED, reason))
+            unplaced = self.on_cluster and not ray.get(self.coordinator.placed.remote())
+            waited = time.monotonic() - self._stopping_since
+            if self.active and waited > GRACE_SECONDS / (3 if unplaced else 1):
+                raise KeyboardInterrupt
+        elif self.on_cluster and time.monotonic() > self._next_wait_note:
+            self._explain_waiting()
+
+    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self.view.started(self.active[trial.config["run_id"]].row)
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
+        if "epoch" in result:
+            self.view.reported(self.active[trial.config["run_id"]].row, result)
+            for warning in set(result["warnings"].splitlines()) - self._warnings:
+                self._warnings.add(warning)
+                self.view.note(f"warning: {warning}")
+
+    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self._trial_ended(trial, trial.last_result.get("failure"))
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self._trial_ended(trial, str(trial.get_error()).strip().splitlines()[-1])
+
+    def _connect(self, at_once: int, configs: Sequence[RunConfig]) -> int:
+        """Start Ray and the coordinator. Returns how many trials to keep going."""
+        asked = [self.capacity.worker_resources(config) for config in configs]
+        has_standby = not self.on_cluster and not any("GPU" in each for each in asked)
+        node, widest = self.capacity.nodes[0], max(c.workers * c.hardware.threads for c in configs)
+        local = self.runtime.connect(replace(node, cpus=node.cpus + has_standby * widest))
+        self.scratch = Location(str(local))
+        on_head = ray.remote(num_cpus=0, resources={HEAD_NODE: 0.001})
+        self.coordinator: Any = (
+            on_head(Coordinator).options(name=self.coordinator_name).remote(at_once)
+        )
+        if self.on_cluster:
+            self.scratch = self.folder.temporary / "ray"
+            check_nodes_share(self.folder, self.capacity)
+        return at_once + has_standby
+
+    def _scheduler(self) -> TrialScheduler:
+        if not self.algorithms.planner.choices.early_stop:
+            return FIFOScheduler()
+        stored = self._stored.values()
+        return self.algorithms.scheduler or ProgressScheduler.remembering(self.folder, stored)
+
+    def _admit(self, run: PlannedRun) -> dict[str, Any] | None:
+        if self.interruption.reason:
+            return None
+        job = self.active[run.row.run_id] = Job(
+            folder=self.folder,
+            row=run.row,
+            space_file=None if run.config.is_built_in() else self.runtime.space_file.name,
+            shipped_files=self.runtime.shipped,
+            workers=run.config.workers,
+            resources=self.capacity.worker_resources(run.config),
+            coordinator_name=self.coordinator_name,
+            scratch=self.scratch,
+            wait_seconds=self.runtime.wait_seconds,
+        )
+        self.view.queued(run.row)
+        return {"run_id": run.row.run_id, "task": task_key(run.row), "job": job.packed()}
+
+    def _prune(self, run_id: str, reason: str) -> None:
+        self.coordinator.stop.remote(run_id, Outcome(Status.PRUNED, reason))
+
+    def _trial_ended(self, trial: Any, failure: str | None) -> None:
+        run_id, coordinator = trial.config["run_id"], self.coordinator
+        coordinator.leave.remote(run_id)
+        outcome = ray.get(coordinator.stop_request.remote(run_id))
+        if outcome is None or outcome.status is Status.PRUNED:
+            outcome = Outcome(Status.FAILED, failure or "its worker ended without a result")
+        self._settle(run_id, outcome)
+
+    def _settle(self, run_id: str, outcome: Outcome) -> None:
+        """Give the run this outcome, unless its worker recorded one."""
+        job = self.active.pop(run_id)
+        self._waiting_since.pop(run_id, None)
+        row = job.row
+        with suppress(OSError):
+            row = next(iter(read_runs(job.folder, run_id)), row)
+        # A row from an earlier command stands, unless this one tried to extend it and failed.
+        untouched = row == self._stored.get(run_id)
+        if row.status == Status.RUNNING or (untouched and outcome.status is Status.FAILED):
+            row = self._record_ending(row, outcome)
+        self.ended.append(row)
+        self.view.ended(row)
+        if self.search:
+            self.search.run_ended(row)
+
+    def _record_ending(self, row: RunRow, outcome: Outcome) -> RunRow:
+        if not self.interruption.claim_lost.is_set():
+            try:
+                RowWriter(self.folder, row).end(outcome)
+            except OSError as error:
+                self.view.note(f"warning: the end of run {row.run_id} wasn't recorded: {error}")
+        return row.ended(outcome)
+
+    def _explain_waiting(self) -> None:
+        now = time.monotonic()
+        self._next_wait_note = now + WAIT_NOTE_SECONDS / 4
+        placed = ray.get(self.coordinator.placed.remote())
+        self._waiting_since = {
+            run_id: self._waiting_since.get(run_id, now) for run_id in self.active.keys() - placed
+        }
+        late = {
+            r: now - t for r, t in self._waiting_since.items() if t < now - WAIT_NOTE_SECONDS / 2
+        }
+        if late:
+            self._next_wait_note = now + WAIT_NOTE_SECONDS
+            asked = describe(self.active[next(iter(late))].resources)
+            self.view.note(
+                f"{len(late)} run(s) have waited {max(late.values()):.0f} s for a node with "
+                f"{asked} free. If the autoscaler adds none, they fail after "
+                f"{self.runtime.wait_seconds:g} s."
+            )
+
+
+def _trial(config: dict[str, Any]) -> dict[str, Any]:
+    from lyot_ray.sweep.execution.trial import (
+        run_trial,  # it loads torch, which the driver can do without
+    )
+
+    return run_trial(config)

@@ -1,0 +1,53 @@
+"""The environment variables that set up Ray, for the driver and for the workers."""
+
+import os
+import secrets
+import sys
+from pathlib import Path
+
+from lyot_ray.sweep.execution.wandb_logger import wandb_variables
+
+DRIVER_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",  # in a Ray job, workers still get our snapshot
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
+}
+LOCAL_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this keeps Ray on loopback
+    "RAY_AUTH_MODE": "token",
+    # Workers with a runtime env can't use prestarted ones.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    # Nothing reads these without a dashboard, and each of a trial's processes pays for them.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "LOG_NAME_UPDATE_INTERVAL_S": "3",
+}
+WORKER_ENVIRONMENT = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # a report waits for this poll
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+LOCAL_WORKER_ENVIRONMENT = {
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+}
+
+
+def set_driver_variables(*, is_local: bool) -> None:
+    """Call this before anything imports Ray, as a search-space file may."""
+    os.environ.update(DRIVER_ENVIRONMENT)
+    if is_local:
+        os.environ.update(LOCAL_ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
+
+
+def worker_variables(wait_seconds: float, *, is_local: bool) -> dict[str, str]:
+    variables = {**WORKER_ENVIRONMENT, **wandb_variables()}
+    variables["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"] = str(wait_seconds)
+    if is_local:
+        variables |= {**LOCAL_WORKER_ENVIRONMENT, "HOME": str(Path.home())}
+    return variables

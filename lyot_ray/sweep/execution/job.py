@@ -1,0 +1,46 @@
+"""What a trial and its workers are told."""
+
+import base64
+import pickle
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.location import Location
+from lyot_ray.store.schema import RunRow
+
+
+@dataclass(frozen=True)
+class Job:
+    """The config travels as JSON in `row`, so only workers import the classes that it names."""
+
+    folder: SweepFolder
+    row: RunRow
+    space_file: str | None
+    shipped_files: dict[str, str]
+    workers: int
+    resources: dict[str, float]
+    coordinator_name: str
+    scratch: Location
+    wait_seconds: float
+
+    @property
+    def coordinator(self) -> Any:
+        return _coordinator(self.coordinator_name)
+
+    def packed(self) -> str:
+        """Opaque text, since Tune copies, flattens and logs whatever a trial's config holds."""
+        return base64.b64encode(pickle.dumps(self)).decode()
+
+    @staticmethod
+    def unpacked(text: str) -> "Job":
+        job: Job = pickle.loads(base64.b64decode(text))
+        return job
+
+
+@cache
+def _coordinator(name: str) -> Any:
+    import ray
+
+    return ray.get_actor(name)

@@ -1,0 +1,75 @@
+"""A private Ray on this machine, which contacts nothing outside it."""
+
+import os
+import shlex
+import shutil
+import site
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from lyot_ray.sweep.cluster.capacity import Node
+from lyot_ray.sweep.cluster.connection import BOOTSTRAP_FILE
+from lyot_ray.sweep.execution import forkserver
+
+
+@contextmanager
+def fork_server(scratch: Path, variables: dict[str, str]) -> Iterator[str | None]:
+    """Yields the command that Ray should use as Python, or None if there can't be a server."""
+    script, address = scratch / "forkserver.py", str(scratch / "forks")
+    shutil.copyfile(forkserver.__file__, script)
+    with socket.socket(socket.AF_UNIX) as listener:
+        try:
+            listener.bind(address)
+        except OSError:  # a socket's path can't be long
+            yield None
+            return
+        listener.listen()
+        server = subprocess.Popen(
+            [sys.executable, script, "--serve", str(listener.fileno())],
+            env={"OMP_NUM_THREADS": "1", **os.environ, **variables},
+            pass_fds=[listener.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # Ctrl-C is for the driver alone
+        )
+    try:
+        yield shlex.join([sys.executable, "-I", str(script), address])
+    finally:
+        server.kill()
+        server.wait()
+
+
+def start_local_ray(size: Node, home: Path, options: dict[str, Any]) -> None:
+    import ray
+
+    # Unless it finds this file, Ray asks the clouds' metadata addresses who hosts it.
+    (home / BOOTSTRAP_FILE).write_text("cluster_name: lyot-local\n")
+    with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
+        ray.init(
+            "local",
+            num_cpus=int(size.cpus),
+            num_gpus=int(size.gpus),
+            object_store_memory=100 << 20,
+            include_dashboard=False,
+            **options,
+        )
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -1,0 +1,103 @@
+"""A sweep's connection to Ray, which is imported only when something is left to train."""
+
+import io
+import logging
+import sys
+import tempfile
+from collections.abc import Collection
+from contextlib import ExitStack, redirect_stdout
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from lyot_ray.sweep.cluster.capacity import Capacity, Node
+from lyot_ray.sweep.cluster.connection import cluster_capacity, join_cluster
+from lyot_ray.sweep.cluster.shipping import shipped_name, snapshot
+from lyot_ray.sweep.execution import watchdog
+from lyot_ray.sweep.execution.environment import worker_variables
+from lyot_ray.sweep.execution.local_ray import fork_server, start_local_ray
+
+
+@dataclass
+class Runtime:
+    """A Ray that is started only if it is needed. With no `address`, it is a private one."""
+
+    space_file: Path
+    address: str | None = None
+    wait_seconds: float = 900.0
+    verbose: bool = False
+    shipped: dict[str, str] = field(default_factory=dict, init=False)
+    _python: str | None = field(default=None, init=False)
+    _stack: ExitStack = field(default_factory=ExitStack, init=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def capacity(self) -> Capacity:
+        if self.address is None:
+            return Capacity.of_this_machine()
+        self.connect()
+        return cluster_capacity()
+
+    def prepare(self, files: Collection[str], *, on_gpu: bool) -> None:
+        """Note the files that the runs read, and start what can load while the driver does."""
+        if self.address is not None and files:
+            self.close()  # a driver ships its files as it connects
+            self.shipped = {path: shipped_name(path) for path in files}
+        # CUDA doesn't survive a fork, and a GPU run is long enough not to care.
+        if self.address is None and not on_gpu and sys.platform == "linux":
+            self._python = self._stack.enter_context(fork_server(self._scratch, self._variables))
+
+    def connect(self, size: Node | None = None) -> Path:
+        """Become a Ray driver, and return a scratch folder. `size` is a private Ray's."""
+        import ray
+
+        if ray.is_initialized():
+            return self._scratch
+        if not self.verbose:
+            _silence_ray()
+        snapshot(code := self._scratch / "code", self.space_file, self.shipped)
+        environment = {"working_dir": str(code), "env_vars": self._variables}
+        options: dict[str, Any] = {
+            "runtime_env": environment | ({"py_executable": self._python} if self._python else {}),
+            "log_to_driver": self.verbose,
+            "logging_level": logging.INFO if self.verbose else logging.CRITICAL,
+        }
+        # Ray and Tune print notices, and standard output is for results.
+        self._stack.enter_context(redirect_stdout(sys.stderr if self.verbose else io.StringIO()))
+        if self.address is None:
+            self._stack.enter_context(watchdog.watching(self._scratch))
+        self._stack.callback(ray.shutdown)
+        if self.address is not None:
+            join_cluster(self.address, options)
+        else:
+            assert size is not None
+            start_local_ray(size, self._scratch, options)
+        return self._scratch
+
+    def close(self) -> None:
+        self._stack.close()
+        vars(self).pop("_scratch", None)
+
+    @cached_property
+    def _scratch(self) -> Path:
+        folder = tempfile.TemporaryDirectory(prefix="lyot-", ignore_cleanup_errors=True)
+        return Path(self._stack.enter_context(folder))
+
+    @cached_property
+    def _variables(self) -> dict[str, str]:
+        return worker_variables(self.wait_seconds, is_local=self.address is None)
+
+
+def _silence_ray() -> None:
+    import warnings
+
+    import ray.tune  # noqa: F401  (it sets up its loggers on import)
+
+    warnings.filterwarnings("ignore", module=r"ray(\.|$)")
+    for name in ("ray", "ray.tune", "ray.train", "ray.air"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -1,0 +1,45 @@
+"""Ends a private Ray whose driver was killed. Left alone, some of its processes would linger."""
+
+import select
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+POLL_SECONDS = 1.0
+
+
+@contextmanager
+def watching(scratch: Path) -> Iterator[None]:
+    """If this process dies in here, all that it started is killed, and `scratch` is removed."""
+    command = [sys.executable, "-P", __file__, str(scratch)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watchdog:
+        try:
+            yield
+        finally:
+            watchdog.kill()
+
+
+def _watch(scratch: str) -> None:
+    watchdog = psutil.Process()
+    started: set[psutil.Process] = set()
+    driver = watchdog.parent()
+    # Only the driver holds the other end of standard input, so its death closes it.
+    while driver and not select.select([sys.stdin], [], [], POLL_SECONDS)[0]:
+        with suppress(psutil.Error):
+            started = {p for p in started if p.is_running()} | set(driver.children(recursive=True))
+    for process in list(started):  # some were born since the last poll
+        with suppress(psutil.Error):
+            started.update(process.children())
+    for process in started - {watchdog}:
+        with suppress(psutil.Error):
+            process.kill()
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    _watch(sys.argv[1])

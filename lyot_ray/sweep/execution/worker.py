@@ -1,0 +1,123 @@
+"""A Ray Train worker: it trains one run, and reports to Tune, W&B and the coordinator."""
+
+import threading
+import traceback
+from contextlib import suppress
+from dataclasses import replace
+
+import ray
+import ray.train.torch
+import torch
+
+from lyot_ray.config.run_config import RunConfig
+from lyot_ray.errors import InputError
+from lyot_ray.records import Outcome, Score, Status
+from lyot_ray.sweep.cluster.shipping import SHIPPED_SPACE, with_shipped_paths
+from lyot_ray.sweep.execution.job import Job
+from lyot_ray.sweep.execution.wandb_logger import WandbLogger
+from lyot_ray.sweep.space import load_space
+from lyot_ray.sweep.stopping.reports import epoch_report
+from lyot_ray.sweep.stopping.stall_observer import StallObserver
+from lyot_ray.training.ranks import Ranks
+from lyot_ray.training.run import ending_of, execute
+from lyot_ray.training.state import RunState
+
+POLL_SECONDS = 0.5
+
+
+def work(job: Job) -> None:
+    ranks = Ranks.of_process_group()
+    try:
+        _work(job, ranks)
+    except Exception as error:
+        if isinstance(error, torch.distributed.DistError) or "gloo" in str(error).lower():
+            raise  # a peer died: Train starts all ranks again, from the last checkpoint
+        # Any other error would only happen again, so the run ends here.
+        ray.get(job.coordinator.stop.remote(job.row.run_id, ending_of(error)))
+        with suppress(OSError):
+            log = job.folder.root / "errors" / f"{job.row.run_id}.txt"
+            job.folder.put(log, traceback.format_exc().encode())
+        if ranks.size > 1:
+            raise  # peers may be waiting on this rank, and only Train can end them
+
+
+def _work(job: Job, ranks: Ranks) -> None:
+    if job.space_file:
+        load_space(SHIPPED_SPACE / job.space_file)
+    config = RunConfig.model_validate(with_shipped_paths(job.row.config, job.shipped_files))
+    if config.run_id != job.row.run_id:
+        raise InputError(
+            "a file that this run reads, or a value that its classes use, differs on the worker: "
+            "make each such value an option of its class"
+        )
+    wandb_logger = WandbLogger(config, job.folder, job.row, enabled=ranks.is_first)
+    with _WorkerObserver(job, wandb_logger, listens=ranks.is_first) as observer:
+        if ranks.broadcast(observer.wait_for_turn()):
+            return
+        row = replace(job.row, wandb_run_id=wandb_logger.open())
+        outcome = Outcome(Status.FAILED, "the worker raised an error")
+        try:
+            outcome = execute(config, job.folder, row, observer, ray.train.torch.get_device())
+        finally:
+            observer.end_turn()
+            wandb_logger.close(outcome)
+
+
+class _WorkerObserver(StallObserver):
+    """Rank 0 polls the coordinator in a thread, so that no step waits for it."""
+
+    def __init__(self, job: Job, wandb_logger: WandbLogger, listens: bool) -> None:
+        self.job, self.wandb_logger, self.listens = job, wandb_logger, listens
+        self.request: Outcome | None = None
+        self.warnings: list[str] = []
+        self.answered, self.done = threading.Event(), threading.Event()
+        self.listener = threading.Thread(target=self._listen, daemon=True)
+
+    def __enter__(self) -> "_WorkerObserver":
+        if self.listens:
+            self.listener.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end_turn()
+
+    def wait_for_turn(self) -> bool:
+        """Returns whether the run was called off first."""
+        if self.listens:
+            self.answered.wait()
+        return self.request is not None and self.request.status is not Status.PRUNED
+
+    def end_turn(self) -> None:
+        if self.listens and not self.done.is_set():
+            self.done.set()
+            self.listener.join()
+            self.job.coordinator.leave.remote(self.job.row.run_id)
+
+    def started(self, state: RunState, warnings: list[str]) -> None:
+        self.warnings = warnings
+        self.wandb_logger.catch_up(state.warmup, state.history)
+
+    def epoch_ended(self, state: RunState) -> None:
+        self.wandb_logger.catch_up(state.warmup, state.history)
+        report = epoch_report(state.config, state.history[-1], state.train_seconds)
+        ray.train.report(
+            {**report, "warnings": "\n".join(self.warnings + self.wandb_logger.warnings)}
+        )
+
+    def tested(self, scores: dict[str, Score]) -> None:
+        self.wandb_logger.summarize(scores)
+
+    def stop_request(self) -> Outcome | None:
+        return self.request
+
+    def _listen(self) -> None:
+        while not self.done.is_set():
+            try:
+                has_turn, self.request = ray.get(
+                    self.job.coordinator.check_in.remote(self.job.row.run_id)
+                )
+            except ray.exceptions.RayError:
+                has_turn, self.request = False, Outcome(Status.INTERRUPTED, "its driver ended")
+            if has_turn or self.request:
+                self.answered.set()
+            self.done.wait(POLL_SECONDS)

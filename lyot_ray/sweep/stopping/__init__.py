@@ -1,0 +1,1 @@
+"""Ending runs early: stalls, the pruning rule, Tune's other schedulers, and replays."""

@@ -1,0 +1,35 @@
+"""An epoch as Tune's schedulers and searchers see it."""
+
+from typing import Any
+
+from lyot_ray.config.run_config import RunConfig
+from lyot_ray.config.staging import Gated
+from lyot_ray.records import EpochRecord
+from lyot_ray.sweep.stopping.progress import signals
+
+
+def record_report(record: EpochRecord) -> dict[str, Any]:
+    return {**signals(record), "epoch": record.epoch, "step": record.step, "stage": record.stage}
+
+
+def epoch_report(config: RunConfig, record: EpochRecord, train_seconds: float) -> dict[str, Any]:
+    """Every metric under its own name, with the run's clocks and the state of its gate."""
+    last_stage, staging = config.layout.last_stage, config.staging
+    report = record_report(record)
+    report.update(last_stage=last_stage, max_epochs=config.max_epochs, train_seconds=train_seconds)
+    if record.stage == last_stage:
+        report.update(gate="acc", gate_value=report["eval/acc"], gate_threshold=config.solved_at)
+    elif isinstance(staging, Gated):
+        value = report.get(staging.gate_metric(record.stage, last_stage), 1.0)
+        report.update(gate=staging.metric, gate_value=value, gate_threshold=staging.threshold)
+    return report
+
+
+def reported_names(config: RunConfig) -> set[str]:
+    """What a scheduler or a searcher can rely on finding in every report of a run."""
+    stages = range(config.layout.last_stage)
+    return {
+        *("epoch", "step", "stage", "train_seconds", "train/loss", "train/lr"),
+        *("eval/acc", "eval/no_candidate", *["eval/coverage"] * bool(stages)),
+        *(f"stage{s}/{metric}" for s in stages for metric in ("acc", "set_acc", "coverage")),
+    }

@@ -1,0 +1,88 @@
+"""Tune's schedulers in our arrangement, where a stop is a request that the worker carries out."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from ray.tune import schedulers
+from ray.tune.schedulers import FIFOScheduler, TrialScheduler
+
+from lyot_ray.errors import InputError, unknown
+
+CLOCKS = {"training_iteration": "epoch", "time_total_s": "train_seconds"}
+"""Tune's clocks restart when a run resumes, so schedulers get ours under those names."""
+
+DEFAULT_METRIC, DEFAULT_MODE = "eval/acc", "max"
+
+REFUSED = {
+    "PopulationBasedTraining": "it swaps checkpoints and configs between trials, "
+    "and a run's config is its identity",
+    "PopulationBasedTrainingReplay": "it changes a trial's config, which is a run's identity",
+    "HyperBandScheduler": "it pauses trials, which kills their workers; use ASHAScheduler",
+    "ResourceChangingScheduler": "it resizes the trial, but the workers hold the resources",
+}
+
+
+def checked_scheduler(scheduler: Any, metrics: Collection[str]) -> TrialScheduler:
+    """A space's scheduler, ready to use. `metrics` are the names that every epoch reports."""
+    if isinstance(scheduler, str):
+        if scheduler not in schedulers.SCHEDULER_IMPORT:
+            raise unknown("scheduler", scheduler, schedulers.SCHEDULER_IMPORT)
+        if scheduler.startswith("pb"):
+            raise InputError(f"{scheduler} can't work here: {REFUSED['PopulationBasedTraining']}")
+        scheduler = schedulers.create_scheduler(scheduler)
+    name = type(scheduler).__name__
+    if not isinstance(scheduler, TrialScheduler):
+        raise InputError(f"scheduler must be one of Ray Tune's schedulers, not {name}")
+    for kind in type(scheduler).__mro__:
+        if kind.__name__ in REFUSED:
+            raise InputError(f"{name} can't work here: {REFUSED[kind.__name__]}")
+    if getattr(scheduler, "_min_time_slice", 0) or not getattr(scheduler, "_hard_stop", True):
+        raise InputError(f"{name} can't pause trials here: leave hard_stop and min_time_slice be")
+    metric, mode = scheduler.metric, getattr(scheduler, "_mode", None)
+    scheduler.set_search_properties(
+        None if metric else DEFAULT_METRIC, None if mode else DEFAULT_MODE
+    )
+    for key in (scheduler.metric, getattr(scheduler, "_time_attr", "step")):
+        if key not in metrics and key not in CLOCKS:
+            raise unknown(f"metric for {name}", key, metrics)
+    return scheduler
+
+
+class Cooperative(FIFOScheduler):
+    """Asks another scheduler, but never lets Tune stop a trial: that would kill its workers."""
+
+    def __init__(self, inner: TrialScheduler, prune: Callable[[str, str], None]) -> None:
+        super().__init__()
+        self.inner, self.prune = inner, prune
+        self.latest: dict[str, dict[str, Any]] = {}
+        self.pruned: set[str] = set()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        self.inner.on_trial_add(tune_controller, trial)
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        run_id = trial.config["run_id"]
+        # A restarted worker repeats the epochs since its checkpoint.
+        is_new = result.get("epoch", 0) > self.latest.get(run_id, {}).get("epoch", 0)
+        if is_new and run_id not in self.pruned:
+            result = self.latest[run_id] = {**result, **{k: result[v] for k, v in CLOCKS.items()}}
+            if self.inner.on_trial_result(tune_controller, trial, result) == self.STOP:
+                self.pruned.add(run_id)
+                self.prune(run_id, self._reason(run_id, result))
+        return str(self.CONTINUE)
+
+    def on_trial_complete(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> None:
+        if latest := self.latest.get(trial.config["run_id"]):
+            self.inner.on_trial_complete(tune_controller, trial, latest)
+
+    def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
+        self.inner.on_trial_error(tune_controller, trial)
+
+    def _reason(self, run_id: str, result: dict[str, Any]) -> str:
+        if reason := getattr(self.inner, "reasons", {}).get(run_id):
+            return str(reason)
+        metric = self.inner.metric
+        return f"{type(self.inner).__name__} judged {metric} {result[metric]:.3g} too poor"

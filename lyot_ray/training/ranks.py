@@ -1,0 +1,53 @@
+"""The ranks that train one run together. With one worker, none of this touches the network."""
+
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def of_process_group(cls) -> Self:
+        if not distributed.is_initialized():
+            return cls()
+        return cls(distributed.get_rank(), distributed.get_world_size())
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def share(self, start: int, rows: int) -> slice:
+        """This rank's part of a global batch."""
+        each = rows // self.size
+        return slice(start + self.rank * each, start + (self.rank + 1) * each)
+
+    def data_parallel(self, module: nn.Module) -> nn.Module:
+        """The module, with its gradients averaged across the ranks."""
+        return DistributedDataParallel(module) if self.size > 1 else module
+
+    def broadcast_weights(self, module: nn.Module) -> None:
+        for parameter in module.parameters() if self.size > 1 else ():
+            distributed.broadcast(parameter.detach(), src=0)
+
+    def mean(self, value: Tensor) -> float:
+        if self.size > 1:
+            distributed.all_reduce(value)
+        return float(value) / self.size
+
+    def broadcast(self, value: T) -> T:
+        """Rank 0's value on every rank, so that all decide alike."""
+        box: list[Any] = [value]
+        if self.size > 1:
+            with torch.no_grad():
+                distributed.broadcast_object_list(box, src=0)
+        agreed: T = box[0]
+        return agreed

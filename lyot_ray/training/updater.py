@@ -1,0 +1,69 @@
+"""A run's optimizers, built from its settings."""
+
+import torch
+from torch import Tensor, nn
+from transformers import GPT2LMHeadModel
+
+from lyot_ray.config.optimizers import Muon, Optimizer
+from lyot_ray.training.muon import Float32Muon
+
+
+def build_optimizers(model: nn.Module, settings: Optimizer) -> list[torch.optim.Optimizer]:
+    """Optimizers that share out the model's parameters."""
+    optimizers: list[torch.optim.Optimizer] = []
+    named, decay = dict(model.named_parameters()), settings.weight_decay
+    if isinstance(settings, Muon):
+        matrices = [named.pop(n) for n in list(named) if ".h." in n and named[n].ndim == 2]
+        optimizers.append(Float32Muon(matrices, settings.matrix_lr, settings.momentum, decay))
+    adamw = torch.optim.AdamW(
+        named.values(), settings.lr, settings.betas, weight_decay=decay, fused=True
+    )
+    return [*optimizers, adamw]
+
+
+class Updater:
+    """A model's optimizers, driven as one."""
+
+    def __init__(self, gpt2: GPT2LMHeadModel, settings: Optimizer) -> None:
+        self.parameters, self.clip = list(gpt2.parameters()), settings.clip
+        self.optimizers = build_optimizers(gpt2, settings)
+        self._groups = [
+            (group, group["lr"]) for each in self.optimizers for group in each.param_groups
+        ]
+
+    def apply(self, rate_factor: float = 1.0) -> None:
+        """Step on the gradients that are there, and clear them."""
+        if self.clip is not None:
+            nn.utils.clip_grad_norm_(self.parameters, self.clip, foreach=True)
+        for group, rate in self._groups:
+            group["lr"] = rate * rate_factor
+        for optimizer in self.optimizers:
+            optimizer.step()
+        self.clear_gradients()
+
+    def clear_gradients(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    def reset(self) -> None:
+        for optimizer in self.optimizers:
+            optimizer.state.clear()
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The optimizers' state, keyed `optimizer.parameter.name`."""
+        return {
+            f"{index}.{parameter}.{name}": value
+            for index, optimizer in enumerate(self.optimizers)
+            for parameter, state in optimizer.state_dict()["state"].items()
+            for name, value in state.items()
+        }
+
+    def load(self, tensors: dict[str, Tensor]) -> None:
+        states: list[dict[int, dict[str, Tensor]]] = [{} for _ in self.optimizers]
+        for key, value in tensors.items():
+            index, parameter, name = key.split(".")
+            states[int(index)].setdefault(int(parameter), {})[name] = value
+        for optimizer, state in zip(self.optimizers, states, strict=True):
+            groups = optimizer.param_groups
+            optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+            optimizer.param_groups = groups  # loading copies them, and `_groups` holds these

@@ -1,0 +1,109 @@
+"""What the tables say that each gate did, and which arms trained identically."""
+
+import pytest
+from helpers import ROOT, TINY, folder_at, stored_run
+
+import lyot_ray
+from lyot_ray.analysis.compare import Question, SweepComparison
+from lyot_ray.analysis.figures import Panel, stage_maps
+from lyot_ray.records import EpochRecord, Score
+from lyot_ray.store.reading import read_history
+
+STUDY = "--sweep", "star2x5-study", "--results", ROOT / "results"
+VERSUS = "--versus", "a", "--versus", "b"
+
+
+def staged_run(arm, stages, settings=None, seed=0, loss=1.0):
+    """A run of a task with two stages before the answer."""
+    folder, epochs = folder_at("results"), len(stages)
+    row = stored_run(folder, arm, seed, 0.9, settings, epochs=epochs, steps=100 * epochs)
+    scores = {"train/loss": Score(loss), "eval/acc": Score(0.9, 50), "eval/no_candidate": Score(0)}
+    scores |= {f"stage{stage}/acc": Score(0.5) for stage in range(2)}
+    history = [EpochRecord(e, 100 * e, stage, scores) for e, stage in enumerate(stages, 1)]
+    folder.write_metrics(row.run_id, history)
+
+
+@pytest.fixture
+def compare(lyot):
+    def run(*more):
+        rows = lyot("compare", *more, "--format", "json").json()
+        return {row["arm"]: row for row in rows}, " ".join(lyot("compare", *more).out.split())
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("stages", "staging", "held", "is_idle"),
+    [
+        ([0, 1, 2, 2, 2], "revisit", 0, True),
+        ([0, 0, 0, 1, 1, 2], "threshold", 3, False),
+        ([0, 1, 2, 0, 1, 2], "revisit", 2, False),
+        ([0, 0, 0], "revisit", 2, False),
+        ([0], "revisit", 0, False),
+        ([0, 0, 1, 1, 2], "clock", 0, False),
+    ],
+)
+def test_held_epochs(compare, stages, staging, held, is_idle):
+    staged_run("a", stages, {"staging": staging})
+    rows, text = compare()
+    assert rows["a"]["held_epochs"] == held
+    assert ("never held a run back: a." in text) == is_idle
+
+
+def test_the_shipped_study_shows_its_idle_gates(compare):
+    rows, text = compare(*STUDY, "--versus", "s2x5r-adaptive", "--versus", "s2x5rgate-adaptive")
+    assert rows["s2x5-adaptive"]["held_epochs"] == 19
+    assert rows["s2x5r-adaptive"]["held_epochs"] == pytest.approx(1 / 6)
+    assert "never held a run back: s2x5r-uniform, s2x5rgate-adaptive," in text
+    assert (
+        "TrainedModel identically on seeds 1, 2, 3, 4, 5: s2x5r-adaptive, s2x5rgate-adaptive."
+        in text
+    )
+    (verdict,) = rows["s2x5r-adaptive"]["verdicts"]
+    assert verdict["verdict"] == "too few seeds"
+    assert "tested nothing" in verdict["warnings"][0]
+
+
+def test_real_runs_that_compute_the_same_test_nothing(compare):
+    chain = {**TINY, "task": lyot_ray.Chain(length=4), "max_epochs": 5}
+    for arm, curriculum in {"a": "ring", "b": "path", "c": "pause"}.items():
+        lyot_ray.train({**chain, "curriculum": curriculum}, arm=arm)
+    rows, text = compare(*VERSUS)
+    assert rows["a"]["identical"] == [{"arms": ["a", "b"], "seeds": [0]}]
+    assert rows["c"]["identical"] == []
+    assert rows["a"]["verdicts"][0]["verdict"] == "tested nothing"
+    assert "TrainedModel identically on seed 0: a, b." in text
+
+
+def test_equal_stages_are_the_same_training_where_a_gpu_rounds_differently(compare):
+    staged_run("a", [0, 0, 1, 2], loss=1.0)
+    staged_run("b", [0, 0, 1, 2], {"staging.threshold": 0.4}, loss=1.0001)
+    staged_run("c", [0, 0, 1, 2], {"loss": "set"}, loss=1.0002)
+    assert "TrainedModel identically on seed 0: a, b." in compare()[1]
+
+
+def test_runs_are_identical_only_as_far_as_they_are_compared(compare):
+    staged_run("a", [0, 0, 1, 2], loss=1.0)
+    staged_run("b", [0, 0, 0, 1], {"staging.threshold": 0.4}, loss=1.1)
+    assert "identically" not in compare(*VERSUS)[1]
+    rows, _ = compare(*VERSUS, "--at-step", 200)
+    assert (rows["a"]["verdicts"][0]["verdict"], rows["b"]["held_epochs"]) == ("tested nothing", 1)
+
+    staged_run("stopped", [0, 0], {"staging.threshold": 0.3}, loss=1.2)
+    pairs = [each["arms"] for each in compare()[0]["stopped"]["identical"]]
+    assert pairs == [["a", "stopped"], ["b", "stopped"]]
+    assert "on seed 0, until one ended: a, stopped." in compare()[1]
+
+
+def test_the_stage_figure_has_one_axis_of_steps_and_marks_the_trained_stage():
+    folder = folder_at(ROOT / "results", "star2x5-study")
+    (study,) = SweepComparison.of(folder, Question())
+    panels = [
+        Panel(group, [read_history(folder, group.runs[0].run_id)])
+        for group in study.groups
+        if group.label in ("s2x5r-clock-fast", "s2x5-adaptive")  # 25 steps an epoch, and 100
+    ]
+    fast, stuck, _ = stage_maps(panels).axes
+    assert fast.get_xlim() == stuck.get_xlim() == (0, 2000)
+    stages, steps, _ = fast.patches[0].get_data()
+    assert (list(stages[:7]), list(steps[:3])) == ([0, 1, 2, 3, 4, 5, 5], [0, 25, 50])

@@ -1,0 +1,185 @@
+"""Two runs that compute different things never share an id."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import tiny
+
+from lyot_ray import InputError
+from lyot_ray.config.run_config import RunConfig
+from lyot_ray.sweep.space import load_space
+
+HEADER = """
+import json, os, sys, threading
+from functools import partial
+from pathlib import Path
+from typing import ClassVar
+import torch
+from lyot_ray import *
+"""
+READ = 'float(os.environ["WEIGHT"])'
+FACTORY = """
+def scaled(weight):
+    class Scaled(Loss):
+        name = "scaled"
+        shift: float = 0.0
+        def __call__(self, log_probs, label, valid):
+            return weight + self.shift
+    return Scaled()
+space = SearchSpace(arms={"one": {"loss": scaled(1)}, "two": {"loss": scaled(2)}})
+"""
+
+
+def loss_code(before, result, within=""):
+    return f"""{before}
+class Mine(Loss):
+    name = "mine"
+    {within}
+    def __call__(self, log_probs, label, valid):
+        return {result}
+"""
+
+
+def arms_of(code):
+    Path("space.py").write_text(HEADER + code)
+    return load_space(Path("space.py").absolute()).arms
+
+
+def config_of(code):
+    return tiny(arms_of(f"{code}\nspace = SearchSpace(arms=dict(a=dict(loss=Mine())))")["a"])
+
+
+def on_a_worker(config):
+    return RunConfig.model_validate(json.loads(json.dumps(config.settings())))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        (f"W = {READ}", "W"),
+        ("", READ),
+        (f"BASE = {READ}\nW = 2 * BASE", "W"),
+        (f"def read(): return {READ}\nW = read()", "W"),
+        (f"W = {READ}\ndef helper(): return W", "helper()"),
+        (f"def helper(w={READ}): return w", "helper()"),
+        ('W = json.loads(Path("weight.json").read_text())', "W"),
+        (f'TABLE = {{"w": 1.0}}\nTABLE["w"] = {READ}', 'TABLE["w"]'),
+        (f"W = torch.tensor([{READ}])", "W"),
+        (f"W = 1.0\nif {READ} > 1:\n    W = 2.0", "W"),
+        (f"if {READ} > 1:\n    def f(): return 2\nelse:\n    def f(): return 1", "f()"),
+        (f"act = torch.relu if {READ} > 1 else torch.tanh", "act(log_probs)"),
+        (f"helper = partial(max, {READ})", "helper(0)"),
+        (f"class Settings: w = {READ}", "Settings.w"),
+        (f"class Box: pass\nBOX = Box()\nBOX.w = {READ}", "BOX.w"),
+        ("", "self.w", f"w: ClassVar = {READ}"),
+        ("", "self._w", f"_w: float = {READ}"),
+        ("from beside import W", "W"),
+        ("import beside", "beside.W"),
+        ("def helper():\n    from beside import W\n    return W", "helper()"),
+    ],
+    ids=lambda code: " / ".join(code).replace(READ, "READ"),
+)
+def test_a_value_from_outside_the_source_is_part_of_the_id(code):
+    Path("beside.py").write_text(f"import os\nW = {READ}\n")
+
+    def run_id(weight):
+        os.environ["WEIGHT"] = weight
+        Path("weight.json").write_text(weight)
+        sys.modules.pop("beside", None)
+        importlib.invalidate_caches()
+        return config_of(loss_code(*code)).run_id
+
+    assert run_id("1") == run_id("1") != run_id("2")
+
+
+def test_another_process_finds_the_same_id():
+    before = f'W = {{"a", "b", "c", {READ}}}, torch.ones(2) * {READ}, lambda x: x in {{"p", "q"}}'
+    os.environ["WEIGHT"] = "2"
+    ours = config_of(loss_code(before, "W")).loss.source()
+    code = "from pathlib import Path; from lyot_ray.sweep.space import load_space\n"
+    code += "print(load_space(Path('space.py').absolute()).arms['a']['loss'].source())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ours
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("def helper(): return 1", "def helper(): return 2"),
+        ("def helper(w=1): return w", "def helper(w=2): return w"),
+        ("W = 1\ndef helper(): return W", "W = 2"),
+        ("helper = torch.zeros", "helper = torch.ones"),
+        ("class helper: w = 1", "class helper: w = 2"),
+    ],
+)
+def test_a_helper_redefined_in_a_notebook_changes_the_id(first, second):
+    notebook = {"__name__": "notebook"}
+
+    def run_id(cell):
+        exec(cell, notebook)
+        return tiny({"loss": notebook["Mine"]()}).run_id
+
+    assert run_id(HEADER + loss_code(first, "helper()")) == run_id(first) != run_id(second)
+
+
+def test_a_notebooks_class_follows_its_base():
+    def run_id(base):
+        exec(f"{HEADER}class Mine({base}): name = 'mine'", notebook := {"__name__": "notebook"})
+        return tiny({"staging": notebook["Mine"]()}).run_id
+
+    assert run_id("Threshold") != run_id("Revisit")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "Base = BASE\nclass Mine(Base): name = 'mine'",
+        "def make(base):\n    class Mine(base): name = 'mine'\n    return Mine\nMine = make(BASE)",
+    ],
+)
+def test_a_base_that_is_chosen_as_the_file_runs(code):
+    def run_id(weight):
+        os.environ["WEIGHT"] = weight
+        chosen = code.replace("BASE", f"Threshold if {READ} > 1 else Revisit")
+        arms = arms_of(f"{chosen}\nspace = SearchSpace(arms=dict(a=dict(staging=Mine())))")
+        return tiny(arms["a"]).run_id
+
+    assert run_id("1") == run_id("1") != run_id("2")
+
+
+def test_a_factorys_classes_have_their_own_ids_and_each_trains():
+    configs = [tiny(arm, {"loss.shift": 0.5}) for arm in arms_of(FACTORY).values()]
+    assert configs[0].run_id != configs[1].run_id
+    arms_of(FACTORY)  # as a worker does
+    for config, expected in zip(configs, [1.5, 2.5], strict=True):
+        assert on_a_worker(config).run_id == config.run_id
+        for each in (config, on_a_worker(config)):
+            assert each.loss(torch.zeros(1), None, None) == expected
+
+
+@pytest.mark.parametrize(
+    "option",
+    ["gamma: float = 2", "gamma: tuple[float, ...] = (1, 2)", "gamma: float = None"],
+)
+def test_a_loosely_typed_default_has_one_id_on_the_driver_and_the_worker(option):
+    config = config_of(loss_code("", "self.gamma", option))
+    assert on_a_worker(config).run_id == config.run_id
+
+
+def test_what_cant_be_hashed_is_refused():
+    with pytest.raises(InputError, match=r"Mine uses LOG, a TextIOWrapper.*make it an option"):
+        config_of(loss_code("LOG = sys.__stdout__", "LOG"))
+    with pytest.raises(InputError, match="an option holds a PosixPath"):
+        _ = config_of(loss_code("", "0", "file: Path = Path('a')")).run_id
+
+
+def test_a_cache_that_the_class_fills_changes_no_id():
+    config = config_of(loss_code("SEEN = {}", "SEEN.setdefault(1, 2)"))
+    before = config.run_id
+    config.loss(None, None, None)
+    assert on_a_worker(config).run_id == before

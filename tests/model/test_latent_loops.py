@@ -1,0 +1,213 @@
+"""Both latent loops against an oracle that has no cache, no padding and no batch."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from helpers import tiny
+from scipy import stats
+
+from lyot_ray.config.resolve import resolve
+from lyot_ray.curricula.curriculum import StageMix
+from lyot_ray.model import context, narrow, tuned
+from lyot_ray.model.backbone import build_gpt2
+from lyot_ray.model.inputs import Inputs
+from lyot_ray.model.kernels import gelu
+from lyot_ray.model.plain import plain_states
+from lyot_ray.model.tuned import tuned_states
+from lyot_ray.training.data import RunData
+from lyot_ray.training.step import Objective
+
+RAGGED = {"task": {"name": "dag", "nodes": 10, "max_edges": 12, "min_depth": 1, "max_depth": 3}}
+EXACT = {"rtol": 0, "atol": 1e-9}
+
+
+def model_and_batch(settings, stage, rows=6):
+    config = tiny(settings)
+    gpt2 = build_gpt2(config.model, config.layout.vocabulary).double()
+    torch.manual_seed(0)
+    with torch.no_grad():  # or the biases would be 0 and the gains alike, which hides mistakes
+        for parameter in gpt2.parameters():
+            parameter += 0.1 * torch.randn_like(parameter)
+    rng = np.random.default_rng(1)
+    tasks = RunData(config).sampler.fresh(rows, rng)
+    return gpt2, config.curriculum.encode(tasks, stage, config.layout, rng)
+
+
+def oracle_logits(gpt2, batch):
+    """Each row alone, with the whole sequence run again for every slot."""
+    found = []
+    for row in range(len(batch)):
+        tokens = torch.tensor(batch.context[row, batch.padding[row] :])
+        sequence, states = gpt2.transformer.wte(tokens), []
+        for slot in range(batch.readout[row].max() + 1):
+            token = gpt2.transformer.wte(torch.tensor(batch.tail[row, slot]))
+            given = states[-1] if batch.is_thought[row, slot] else token
+            sequence = torch.cat([sequence, given[None]])
+            output = gpt2.transformer(inputs_embeds=sequence[None], use_cache=False)
+            states.append(output.last_hidden_state[0, -1])
+        found.append(torch.stack(states)[batch.readout[row]])
+    return gpt2.lm_head(torch.stack(found))
+
+
+def loop_logits(loop, gpt2, batch, *options):
+    inputs = Inputs.of(batch)
+    return gpt2.lm_head(inputs.read(loop(gpt2, inputs, *options)))
+
+
+def with_gradients(gpt2, logits):
+    mixture = torch.randn(logits.shape, generator=torch.Generator().manual_seed(0)).double()
+    names, parameters = zip(*gpt2.named_parameters(), strict=True)
+    gradients = torch.autograd.grad((logits * mixture).sum(), parameters)
+    return {"logits": logits, **dict(zip(names, gradients, strict=True))}
+
+
+def tuned_as_if_wide(*arguments):
+    with mock.patch.object(narrow, "MOST_MERGED_VALUES", 0):
+        return tuned_states(*arguments)
+
+
+def assert_loops_match_oracle(gpt2, batch):
+    expected = with_gradients(gpt2, oracle_logits(gpt2, batch))
+    for loop in (tuned_states, tuned_as_if_wide, plain_states):
+        found = with_gradients(gpt2, loop_logits(loop, gpt2, batch))
+        torch.testing.assert_close(found, expected, **EXACT)
+
+
+@pytest.mark.parametrize("layers", [1, 2, 3])
+@pytest.mark.parametrize("stage", range(4))
+def test_padded_rows_of_mixed_depth(layers, stage):
+    gpt2, batch = model_and_batch({**RAGGED, "model.n_layer": layers}, stage)
+    assert len(set(batch.padding)) > 1
+    assert stage < 3 or len(set(batch.is_thought.sum(axis=1))) > 1
+    assert_loops_match_oracle(gpt2, batch)
+
+
+def test_a_padded_row_that_is_alone_in_its_batch():
+    gpt2, batch = model_and_batch(RAGGED, stage=2)
+    assert_loops_match_oracle(gpt2, batch[batch.padding.argmax(keepdims=True)])
+
+
+@pytest.mark.parametrize("stage", range(6))
+def test_every_stage_of_star2x5(stage):
+    settings = {"task.length": 5, "model.n_positions": 80}
+    assert_loops_match_oracle(*model_and_batch(settings, stage, rows=3))
+
+
+@pytest.mark.parametrize(
+    "settings", [{"c_thought": 2}, {"max_latent_stage": 1}, {"curriculum": "pause"}], ids=str
+)
+def test_other_layouts(settings):
+    assert_loops_match_oracle(*model_and_batch({**RAGGED, **settings}, stage=1))
+
+
+@pytest.mark.parametrize("task", [RAGGED, {}], ids=["ragged", "star"])
+def test_the_savings_that_only_wide_models_take(task, monkeypatch):
+    monkeypatch.setattr(context, "CHUNK_VALUES", 1 << 16)
+    monkeypatch.setattr(tuned, "REUSE_FROM_VALUES", 1)
+    gpt2, batch = model_and_batch({**task, "model.n_embd": 168}, stage=2)
+    assert context._first_projection(gpt2.transformer, batch.context.shape[1])
+    assert_loops_match_oracle(gpt2, batch)
+
+
+def test_one_pass_scores_each_stage_as_a_pass_of_its_own_would():
+    gpt2, whole = model_and_batch({}, stage=2)
+    at_once = loop_logits(tuned_states, gpt2, whole)
+    for stage in range(3):
+        alone = oracle_logits(gpt2, model_and_batch({}, stage)[1])
+        torch.testing.assert_close(at_once[:, stage], alone[:, -1], **EXACT)
+
+
+def test_the_fast_gelu_is_gpt2s():
+    x = torch.linspace(-40, 40, 1 << 15, dtype=torch.float64, requires_grad=True)
+    ours, stock = gelu(x), torch.nn.functional.gelu(x, approximate="tanh")
+    slopes = [torch.autograd.grad(y.sum(), x) for y in (ours, stock)]
+    torch.testing.assert_close((ours, slopes[0]), (stock, slopes[1]), **EXACT)
+
+
+def test_truncated_backpropagation_changes_gradients_and_not_logits():
+    gpt2, batch = model_and_batch({}, stage=2)
+    full, roomy, cut = (
+        with_gradients(gpt2, loop_logits(tuned_states, gpt2, batch, passes))
+        for passes in (None, 3, 1)
+    )
+    cut_if_wide = with_gradients(gpt2, loop_logits(tuned_as_if_wide, gpt2, batch, 1))
+    torch.testing.assert_close((roomy, cut), (full, cut_if_wide), **EXACT)
+    torch.testing.assert_close(cut["logits"], full["logits"], **EXACT)
+    # Only the first passes see these two positions, so no gradient may reach them.
+    early = slice(batch.context.shape[1], batch.context.shape[1] + 2)
+    assert full["transformer.wpe.weight"][early].any(dim=1).all()
+    assert not cut["transformer.wpe.weight"][early].any()
+
+
+@pytest.mark.parametrize("passes", [1, 2])
+@pytest.mark.parametrize("mixing", ["sampled", "expected"])
+def test_each_readout_is_truncated_to_its_own_last_passes(passes, mixing):
+    gpt2, batch = model_and_batch(RAGGED, stage=3, rows=8)
+    mix = StageMix(3, 0.9, in_expectation=mixing == "expected")
+    weights = torch.from_numpy(mix.weights(8, np.random.default_rng(0))).double()
+    config, inputs = tiny(RAGGED, {"backprop_passes": passes}), Inputs.of(batch)
+
+    def alone(row, stage):
+        """The loss of one readout, from a tail that ends with it."""
+        own = Inputs.of(batch[row : row + 1])
+        slot = int(own.readout[0, stage])
+        own = own.first_passes(sum(start <= slot for start, _ in own.passes), slot + 1)
+        logits = gpt2.lm_head(own.read(tuned_states(gpt2, own, passes)))
+        return config.loss(logits.log_softmax(-1), own.label, own.valid)[0, stage]
+
+    expected = sum(weights[row, s] * alone(row, s) for row, s in weights.nonzero().tolist()) / 8
+    found = Objective(gpt2, config)(inputs, weights)
+    torch.testing.assert_close(with_gradients(gpt2, found), with_gradients(gpt2, expected), **EXACT)
+
+
+def test_a_row_at_stage_0_teaches_all_that_it_would_without_truncation():
+    gpt2, batch = model_and_batch({}, stage=2)
+    weights = torch.tensor([[1.0, 0, 0]] * len(batch))
+    cut, full = (
+        with_gradients(gpt2, Objective(gpt2, tiny(settings))(Inputs.of(batch), weights))
+        for settings in ({"backprop_passes": 1}, {})
+    )
+    torch.testing.assert_close(cut, full, **EXACT)
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_new"),
+    [
+        ({"backprop_passes": 2}, True),
+        ({"backprop_passes": 3}, False),
+        ({"backprop_passes": 2, "uniform_prob": 0}, False),
+        ({"backprop_passes": 2, "uniform_prob": 0, **RAGGED}, True),
+    ],
+)
+def test_only_the_runs_that_dropped_losses_have_new_ids(settings, is_new):
+    assert ("truncation" in tiny(settings).identity()) == is_new
+
+
+@pytest.mark.parametrize(
+    "kind", ["transformer.drop", "attn_dropout", "resid_dropout", "mlp.dropout"]
+)
+def test_each_dropout_keeps_gpt2s_distribution(kind):
+    gpt2, batch = model_and_batch({}, stage=2, rows=1)
+    copies = batch[np.zeros(2000, np.int64)]
+
+    def samples(loop, rate):
+        for name, module in gpt2.named_modules():
+            if name.endswith(kind):
+                module.p = rate
+        with torch.no_grad():
+            return loop_logits(loop, gpt2.train(), copies).flatten(1).numpy()
+
+    def smallest_corrected_p(a, b):
+        return stats.ks_2samp(a, b, method="asymp").pvalue.min() * a.shape[1]
+
+    stock = samples(plain_states, 0.3)
+    assert smallest_corrected_p(samples(tuned_states, 0.3), stock) > 0.001
+    assert smallest_corrected_p(samples(tuned_states, 0.15), stock) < 0.001  # the test has power
+
+
+def test_the_card_profile_has_the_cards_size():
+    config = resolve("card")
+    with torch.device("meta"):
+        assert build_gpt2(config.model, config.layout.vocabulary).num_parameters() == 14_994_432

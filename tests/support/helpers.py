@@ -1,0 +1,98 @@
+"""What many tests share: a config that trains in an instant, and ways to look at a store."""
+
+import json
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+import safetensors.torch
+import torch
+
+from lyot_ray.config.resolve import resolve
+from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.location import Location
+from lyot_ray.sweep.rows import new_row
+
+ROOT = Path(__file__).parents[2]
+
+TINY = {
+    "task": {"name": "star", "arms": 2, "length": 2},
+    "model.n_embd": 16,
+    "model.n_positions": 64,
+    "data.validation_graphs": 50,
+    "data.test_graphs": 50,
+    "warmup": {"length": 16, "batch_size": 4, "max_steps": 4},
+    "staging": {"name": "clock", "epochs_per_stage": 1},
+    "batch_size": 8,
+    "steps_per_epoch": 3,
+    "max_epochs": 4,
+}
+
+KEYS = {"runs": [], "metrics": ["epoch", "metric"], "predictions": ["task"]}
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+    def is_refusal(self, *words):
+        """Exit code 2, with a short message that holds these words."""
+        message = self.err[self.err.find("error: ") :]
+        assert self.code == 2, self
+        assert "Traceback" not in self.err
+        assert len(message.splitlines()) <= 2, message
+        assert all(word in message for word in words), message
+        return True
+
+
+def tiny(*layers):
+    return resolve("laptop", TINY, *layers)
+
+
+def folder_at(results, name="sweep"):
+    return SweepFolder(Location.parse(results), name)
+
+
+def stored_run(folder, arm, seed, test_acc, settings=None, **columns):
+    """Write a finished run's row, without training it."""
+    config = resolve("laptop", settings or {}, {"seed": seed})
+    ending = {"status": "exhausted", "epochs": 40, "steps": 4000, "test_n": 1000, **columns}
+    row = replace(new_row(config, folder.name, arm, {}), test_acc=test_acc, **ending)
+    folder.write_run(row)
+    return row
+
+
+def read_table(sweep, name):
+    """A table by plain pandas, checked to hold each row once."""
+    table = pd.read_parquet(sweep / name)
+    assert not table.duplicated(["sweep", "run_id", *KEYS[name]]).any()
+    return table
+
+
+def runs_by_arm(sweep):
+    for name in KEYS:
+        if (sweep / name).exists():
+            read_table(sweep, name)
+    return read_table(sweep, "runs").set_index("arm")
+
+
+def losses(sweep, run_id):
+    metrics = read_table(sweep, "metrics")
+    own = metrics[(metrics.run_id == run_id) & (metrics.metric == "train/loss")]
+    return own.sort_values("epoch").value.tolist()
+
+
+def assert_same_tensors(checkpoint, other, **tolerance):
+    ours, theirs = (safetensors.torch.load_file(path) for path in (checkpoint, other))
+    torch.testing.assert_close(ours, theirs, **(tolerance or {"rtol": 0, "atol": 0}))
+
+
+def code_blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)

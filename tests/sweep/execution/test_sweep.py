@@ -1,0 +1,166 @@
+"""One sweep through real Ray, from search space to table, with arms that end in every way."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from drivers import Driver, write_space
+from helpers import ROOT, TINY, assert_same_tensors, code_blocks, losses, read_table, runs_by_arm
+from wandb.proto.wandb_internal_pb2 import Record
+
+import lyot_ray
+
+EXAMPLES = {"focal": "Focal", "narrowing": "Narrowing", "plateau": "Plateau", "broom": "Broom"}
+ARMS = """{
+    "plain": {},
+    "ideas": dict(loss=Focal(), curriculum=Narrowing(), staging=Plateau(), task=Broom()),
+    "pruned": {"loss": "set", "max_epochs": 500, "stall": None},
+    "nan": {"loss": NotANumber()},
+    "raises": {"staging": Raising()},
+    "impossible": {"staging": Threshold(metric="acc", threshold=0.9)},
+    "ddp": {"loss": "uniform", "workers": 2, "warmup.batch_size": 6},
+    "halved": {"loss": (scaled(0.5), scaled(3))[0]},
+}"""
+WATCHED = [ROOT / ".ci/offline", sys.executable, ROOT / "tests/support/watch_network.py"]
+
+
+def has_namespaces():
+    return subprocess.run([ROOT / ".ci/offline", "true"], capture_output=True).returncode == 0
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    home = tmp_path_factory.mktemp("sweep")
+    for module, code in zip(EXAMPLES, code_blocks("docs/extending.md", "python"), strict=False):
+        (home / f"{module}.py").write_text(code)
+    imports = "\n".join(f"from {module} import {name}" for module, name in EXAMPLES.items())
+    write_space(home, f"base=TINY, arms={ARMS}, scheduler=PrunesLongRuns()", imports)
+    driver = Driver(home, "--profile", "laptop", launcher=WATCHED if has_namespaces() else ())
+    try:
+        result, store = driver.finish(), home / "results" / "space"
+    finally:
+        driver.kill_all()
+    assert (store / "runs").exists(), result.err
+    return SimpleNamespace(home=home, result=result, store=store, runs=runs_by_arm(store))
+
+
+def test_each_arm_ends_in_its_own_way_and_spares_the_others(sweep):
+    assert sweep.runs.status.to_dict() == {
+        **dict.fromkeys(["plain", "ideas", "ddp", "halved"], "exhausted"),
+        **dict.fromkeys(["nan", "raises"], "failed"),
+        "pruned": "pruned",
+        "impossible": "skipped",
+    }, sweep.result.err
+    reasons = sweep.runs.reason
+    assert "nan in epoch 1" in reasons["nan"]
+    assert "a bug in one arm" in reasons["raises"]
+    assert "ceiling of 0.5" in reasons["impossible"]
+    assert "KeyError" in (sweep.store / f"errors/{sweep.runs.run_id['raises']}.txt").read_text()
+    assert sweep.result.code == 1
+
+
+def test_results_go_to_stdout_and_ray_stays_quiet(sweep):
+    out, err = sweep.result.out, sweep.result.err
+    assert out.startswith("Test accuracy: space, laptop profile")
+    assert all(arm in out for arm in sweep.runs.index)
+    assert max(map(len, out.splitlines())) <= 80
+    assert "plain seed 0: epoch 1/4, stage 0/2" in err
+    assert not any(noise in err for noise in ("pid=", "INFO", "WARNING", "Traceback", "\x1b"))
+
+
+def test_ray_trains_exactly_what_the_plain_loop_does(sweep):
+    ours, alone = sweep.runs.loc["plain"], lyot_ray.train(TINY)
+    assert (ours.run_id, ours.test_acc) == (alone.run_id, alone.test_acc)
+    assert_same_tensors(ours.checkpoint, alone.checkpoint)
+
+
+def test_two_workers_match_one_to_rounding(sweep):
+    own_warmup = {"loss": "uniform", "warmup.batch_size": 6}  # so that both ranks run it
+    ddp, alone = sweep.runs.loc["ddp"], lyot_ray.train({**TINY, **own_warmup})
+    assert "workers 2" in ddp.hardware
+    expected = losses(Path("results/python"), alone.run_id)
+    assert losses(sweep.store, ddp.run_id) == pytest.approx(expected, rel=1e-5)
+    assert_same_tensors(ddp.checkpoint, alone.checkpoint, rtol=0, atol=1e-4)
+
+
+def test_a_users_classes_run_on_the_workers(sweep):
+    row = sweep.runs.loc["ideas"]
+    assert (row.loss, row.curriculum, row.staging) == ("focal", "narrowing", "plateau")
+    assert json.loads(row.config)["task"]["name"] == "broom"
+
+
+def test_a_worker_trains_the_class_that_was_given_and_not_its_namesake(sweep):
+    halved, plain = (losses(sweep.store, sweep.runs.run_id[arm])[0] for arm in ("halved", "plain"))
+    assert halved == pytest.approx(plain / 2, rel=0.01)
+
+
+def test_a_pruned_run_keeps_all_that_it_made(sweep):
+    row = sweep.runs.loc["pruned"]
+    assert 1 <= row.epochs == len(losses(sweep.store, row.run_id)) < 500
+    assert (read_table(sweep.store, "predictions").run_id == row.run_id).sum() == row.test_n == 50
+    assert Path(row.checkpoint).name == f"epoch-{row.epochs:04d}.safetensors"
+    assert "PrunesLongRuns" in row.reason
+
+
+def test_the_store_holds_no_orphans(sweep):
+    kept = {file.name for file in sweep.store.iterdir()}
+    assert kept == {"runs", "metrics", "predictions", "checkpoints", "wandb", "errors", ".lock"}
+    assert all(len(list(run.iterdir())) <= 3 for run in (sweep.store / "checkpoints").iterdir())
+
+
+def wandb_records(file):
+    """W&B's log is LevelDB's: 32 KiB blocks of fragments, each after a header of 7 bytes."""
+    content, at, pending = file.read_bytes(), 7, b""
+    while at < len(content):
+        if (room := -at % 32768) < 7:
+            at += room
+        length, kind = int.from_bytes(content[at + 4 : at + 6], "little"), content[at + 6]
+        pending, at = pending + content[at + 7 : at + 7 + length], at + 7 + length
+        if kind in (1, 4):  # whole, or the last fragment
+            yield Record.FromString(pending)
+            pending = b""
+
+
+def wandb_values(items):
+    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+@pytest.mark.parametrize("arm", ["plain", "pruned", "ddp"])
+def test_wandb_has_one_whole_offline_run(sweep, arm):
+    row = sweep.runs.loc[arm]
+    (file,) = sweep.store.glob(f"wandb/offline-run-*/run-{row.run_id}*.wandb")
+    records = list(wandb_records(file))
+    run = next(record.run for record in records if record.HasField("run"))
+    assert (run.run_id, run.run_group) == (row.wandb_run_id, "space")
+    assert wandb_values(run.config.update)["loss"]["name"] == row.loss
+    history = [wandb_values(record.history.item) for record in records]
+    logged = [each["train/loss"] for each in history if "eval/acc" in each]
+    assert logged == losses(sweep.store, row.run_id)
+    summary = wandb_values(item for record in records for item in record.summary.update)
+    assert (summary["status"], summary["test/acc"]) == (row.status, row.test_acc)
+    assert any(record.HasField("exit") for record in records)
+
+
+def test_a_local_run_stays_local(sweep):
+    if not has_namespaces():
+        pytest.skip("needs Linux's namespaces")
+    seen = json.loads((sweep.home / "network.json").read_text())
+    assert seen["requests"] == []
+    assert "127.0.0.1" in seen["listeners"]
+    # torch.distributed's store binds `::`, and has no option not to.
+    assert set(seen["listeners"]) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1", "::"}
+    assert not (sweep.home / "ray_bootstrap_config.yaml").exists()
+
+
+def test_the_card_profile_takes_real_steps_even_if_wandb_fails(tune, tmp_path):
+    few = {"batch_size": 2, "steps_per_epoch": 2, "max_epochs": 1, "hardware.device": "cpu"}
+    write_space(tmp_path, f"base=dict({few}, data=dict(validation_graphs=10, test_graphs=10))")
+    broken_wandb = {"WANDB_API_KEY": "0" * 40, "WANDB_BASE_URL": "not a URL"}
+    result = tune("--profile", "card", **broken_wandb).finish()
+    (row,) = runs_by_arm(tmp_path / "results/space").itertuples()
+    assert (result.code, row.status, row.parameters, row.steps) == (0, "exhausted", 14_994_432, 2)
+    assert "card profile" in result.out
+    assert "W&B failed, and training goes on" in result.err

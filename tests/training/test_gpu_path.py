@@ -1,0 +1,121 @@
+"""What a GPU step relies on. Most of it can be checked without one."""
+
+import pytest
+import torch
+from helpers import TINY, tiny
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from lyot_ray.config.resolve import resolve
+from lyot_ray.model.inputs import Inputs
+from lyot_ray.sweep.cluster.capacity import Capacity, Node
+from lyot_ray.training.data import RunData
+from lyot_ray.training.loop import Trainer
+from lyot_ray.training.state import RunState
+from lyot_ray.training.step import Objective, Stepper
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+def small_card(*layers):
+    return resolve("card", TINY, {"warmup": None, "data.train_graphs": 64}, *layers)
+
+
+def step_parts(config, device="cpu", stage=2):
+    state = RunState.initial(config, device)
+    batch, weights = next(RunData(config).blocks(1, stage))
+    given = Inputs.of(batch, device), torch.from_numpy(weights).to(device)
+    return state, Objective(state.gpt2, config), given
+
+
+class Devices(TorchDispatchMode):
+    """Notes where the tensors of each operation are, scalars aside."""
+
+    seen = frozenset()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        tensors = (t for t in tree_leaves((args, kwargs, result)) if isinstance(t, torch.Tensor))
+        self.seen |= {tensor.device.type for tensor in tensors if tensor.ndim}
+        return result
+
+
+@pytest.mark.parametrize("loss", ["ce", "set", "uniform"])
+def test_a_step_reads_no_value_and_strays_to_no_other_device(loss):
+    # A meta tensor has no values, so any sync with the host would raise.
+    _, objective, given = step_parts(small_card({"loss": loss}), "meta")
+    with Devices() as devices:
+        objective(*given).backward()
+    assert devices.seen == {"meta"}
+
+
+def test_a_stage_is_one_graph_for_all_of_its_batches():
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    _, objective, (inputs, weights) = step_parts(small_card({"model.dropout": 0}))
+    compiled = torch.compile(objective, backend=backend, fullgraph=True, dynamic=False)
+    for rows in (slice(0, 8), slice(8, 16)):
+        given = inputs[rows], weights[rows]
+        torch.testing.assert_close(compiled(*given), objective(*given))
+    assert len(graphs) == 1
+
+
+def test_a_failed_compile_falls_back_to_eager_steps():
+    def no_compiler(graph, _):
+        raise RuntimeError("no compiler here")
+
+    torch.compiler.reset()
+    state, objective, given = step_parts(small_card({"model.dropout": 0}), stage=0)
+    step, expected = Stepper(objective, state.updater), objective(*given).item()
+    step.compiled = torch.compile(objective, backend=no_compiler)
+    with pytest.warns(UserWarning, match="eagerly"):
+        assert step(*given).item() == pytest.approx(expected)
+    assert step(*given).item() < expected
+
+
+def test_bf16_autocast_follows_float32():
+    gradients = []
+    for precision in ("float32", "bf16"):
+        state, objective, given = step_parts(tiny({"precision": precision}))
+        objective(*given).backward()
+        gradients.append(torch.cat([p.grad.flatten() for p in state.gpt2.parameters()]))
+    assert gradients[1].dtype == torch.float32
+    assert not torch.equal(*gradients)
+    assert torch.cosine_similarity(*gradients, dim=0) > 0.99
+
+
+def test_trials_can_share_a_gpu():
+    machine = Capacity([Node(cpus=16, gpus=2)])
+    assert machine.runs_at_once(resolve("card")) == 2
+    assert machine.runs_at_once(resolve("card", {"hardware.gpu_share": 0.25})) == 8
+
+
+@needs_cuda
+@pytest.mark.parametrize(
+    "settings", [{}, {"precision": "bf16"}, {"hardware.compile": True}], ids=str
+)
+def test_cuda_trains_as_the_cpu_does(settings):
+    def first_losses(device, *layers):
+        config = small_card({"model.dropout": 0}, *layers)
+        epochs = Trainer(RunState.initial(config, device)).epochs()
+        return [next(epochs).scores["train/loss"].value for _ in range(3)]
+
+    assert first_losses("cuda", settings) == pytest.approx(first_losses("cpu"), rel=0.02)
+
+
+@needs_cuda
+def test_a_cuda_step_never_waits_for_the_host():
+    state, objective, given = step_parts(small_card(), "cuda")
+    step = Stepper(objective, state.updater)
+    step(*given)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        loss = step(*given)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()
