@@ -36,6 +36,7 @@ def store():
 def test_its_store_and_checkpoint_open(store, lyot):
     (row,) = lyot("compare", "--format", "json").json()
     assert (row["test_acc"], row["held_epochs"]) == (FACTS["stored"]["test_acc"], 0)
+    assert lyot_ray.load().trained_steps.tolist() == [6]
     assert lyot("report", "--sweep", "tiny", "--out", "report").code == 0
     stored = lyot_ray.load("predictions")
     Path("tasks.txt").write_text("\n".join(stored.prompt))
@@ -47,7 +48,7 @@ def test_its_store_and_checkpoint_open(store, lyot):
 
 def test_its_run_continues_as_it_would_have(store):
     row = lyot_ray.train({**record.STORED, "max_epochs": 4}, sweep="tiny")
-    assert (row.run_id, row.epochs) == (RUN_ID, 4)
+    assert (row.run_id, row.epochs, row.trained_steps) == (RUN_ID, 4, 12)
     assert losses(STORE, RUN_ID) == pytest.approx(FACTS["stored"]["losses"], rel=ACROSS_MACHINES)
 
 
@@ -85,12 +86,12 @@ def test_a_file_may_lack_a_later_column_but_not_a_key(store, lyot):
 
 
 def test_a_folder_of_two_releases_opens_in_plain_pandas_and_duckdb(store):
-    drop_column("runs", "hardware")
     drop_column("metrics", "ceiling")
     lyot_ray.train({**record.STORED, "max_epochs": 3, "seed": 1}, sweep="tiny")
-    for table, column in {"runs": "hardware", "metrics": "ceiling"}.items():
+    for table, column in {"runs": "trained_steps", "metrics": "ceiling"}.items():
         by_duckdb = duckdb.sql(f"FROM '{STORE}/{table}/*.parquet'").df()
         for frame in (read_table(STORE, table), by_duckdb):
             assert frame.run_id.nunique() == 2
             assert frame[column].notna().any()
+    assert sorted(read_table(STORE, "runs").trained_steps) == [6, 9]
     assert len(pd.read_parquet(STORE / "predictions")) == 40

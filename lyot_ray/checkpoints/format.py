@@ -1,6 +1,8 @@
 """Checkpoints: the whole training state in one safetensors file, which runs no code to load."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -10,9 +12,12 @@ from torch import Tensor
 
 from lyot_ray.errors import InputError
 from lyot_ray.records import EpochRecord, Score
+from lyot_ray.store.location import Location
 
 FORMAT_VERSION = 1
 METADATA_KEY = "lyot_ray"
+SIZE_BYTES = 8
+"""A safetensors file starts with the size of its JSON header."""
 
 
 class DamagedCheckpointError(InputError):
@@ -33,6 +38,12 @@ class Checkpoint:
     warmup: dict[str, Score]
     history: list[EpochRecord]
     train_seconds: float
+    inherited_steps: int = 0
+    """Those that the run took from a sibling, and didn't train itself."""
+
+    @property
+    def steps(self) -> int:
+        return self.history[-1].step if self.history else 0
 
     def to_bytes(self) -> bytes:
         parts = {"transformer": self.weights, "stepped": self.stepped, "optimizer": self.optimizer}
@@ -47,30 +58,59 @@ class Checkpoint:
             "warmup": {name: asdict(score) for name, score in self.warmup.items()},
             "history": [vars(record) for record in self.history],
             "train_seconds": self.train_seconds,
+            "inherited_steps": self.inherited_steps,
         }
         return safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(facts, default=vars)})
 
     @classmethod
-    def from_bytes(cls, content: bytes, source: str) -> Self:
-        try:
-            tensors = safetensors.torch.load(content)
-            header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-            facts = json.loads(header["__metadata__"][METADATA_KEY])
-        except (SafetensorError, ValueError, KeyError) as error:
-            message = f"{source} is truncated, or isn't a lyot-ray checkpoint ({error})"
-            raise DamagedCheckpointError(message) from None
-        if facts["format"] > FORMAT_VERSION:
-            raise InputError(f"{source} has format {facts['format']}, which needs a newer lyot-ray")
-        history = [EpochRecord(**{**r, "scores": _scores(r["scores"])}) for r in facts["history"]]
+    def read(cls, file: Location) -> Self:
+        content = file.read()
+        with _named_if_damaged(file):
+            tensors, facts = safetensors.torch.load(content), _facts(content, file)
         return cls(
             _part(tensors, "transformer."),
             _part(tensors, "stepped."),
             _part(tensors, "optimizer."),
             facts["config"],
             _scores(facts["warmup"]),
-            history,
+            _history(facts),
             facts["train_seconds"],
+            facts.get("inherited_steps", 0),
         )
+
+
+def history_in(file: Location) -> list[EpochRecord]:
+    """From the header alone, as the tensors may be large and far away."""
+    start = file.read_start(SIZE_BYTES + _header_size(file.read_start(SIZE_BYTES)))
+    with _named_if_damaged(file):
+        return _history(_facts(start, file))
+
+
+@contextmanager
+def _named_if_damaged(file: Location) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (SafetensorError, ValueError, KeyError) as error:
+        message = f"{file} is truncated, or isn't a lyot-ray checkpoint ({error})"
+        raise DamagedCheckpointError(message) from None
+
+
+def _header_size(content: bytes) -> int:
+    return int.from_bytes(content[:SIZE_BYTES], "little")
+
+
+def _facts(content: bytes, file: Location) -> dict[str, Any]:
+    header = json.loads(content[SIZE_BYTES : SIZE_BYTES + _header_size(content)])
+    facts: dict[str, Any] = json.loads(header["__metadata__"][METADATA_KEY])
+    if facts["format"] > FORMAT_VERSION:
+        raise InputError(f"{file} has format {facts['format']}, which needs a newer lyot-ray")
+    return facts
+
+
+def _history(facts: dict[str, Any]) -> list[EpochRecord]:
+    return [EpochRecord(**{**r, "scores": _scores(r["scores"])}) for r in facts["history"]]
 
 
 def _part(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:

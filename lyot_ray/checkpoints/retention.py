@@ -32,15 +32,14 @@ class RunCheckpoints:
         problems: list[str] = []
         for _, file in sorted(by_epoch(self.location).items(), reverse=True):
             try:
-                return Checkpoint.from_bytes(file.read(), str(file)), problems
+                return Checkpoint.read(file), problems
             except DamagedCheckpointError as error:
                 problems.append(str(error))
         return None, problems
 
-    def save(self, checkpoint: Checkpoint) -> None:
+    def write(self, checkpoint: Checkpoint) -> None:
         file = self.location / f"epoch-{len(checkpoint.history):04d}.safetensors"
         self.folder.put(file, checkpoint.to_bytes())
-        self.keep_only_needed(checkpoint.history)
 
     def keep_only_needed(self, history: Sequence[EpochRecord]) -> None:
         files = by_epoch(self.location)

@@ -18,6 +18,7 @@ from lyot_ray.errors import InputError
 from lyot_ray.model.backbone import build_gpt2
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.store.fetch import CONFIG_NAME, WEIGHTS_NAME, local_file
+from lyot_ray.store.location import Location
 from lyot_ray.tasks.families import Family
 from lyot_ray.tasks.vocabulary import SYMBOLS, Vocabulary
 
@@ -62,7 +63,7 @@ class TrainedModel:
                     return cls("", weights, settings=_settings_beside(path))
         except safetensors.SafetensorError as error:
             raise InputError(f"{path} is truncated or damaged ({error})") from None
-        ours = Checkpoint.from_bytes(path.read_bytes(), str(path))
+        ours = Checkpoint.read(Location(str(path)))
         found = cls("", ours.weights, settings=ours.config)
         for last in ours.history[-1:]:
             metrics = {name: score.value for name, score in last.scores.items()}

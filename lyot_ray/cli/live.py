@@ -13,6 +13,7 @@ from lyot_ray.analysis.tables import printable
 from lyot_ray.cli.output import say
 from lyot_ray.records import Status
 from lyot_ray.store.schema import RunRow
+from lyot_ray.sweep.sweep import Ending
 
 PLAIN_LINE_SECONDS = 20.0
 STYLES = {"solved": "green", "failed": "red", "queued": "dim", "starting": "dim"}
@@ -25,8 +26,17 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
+def closing_line(ending: Ending, wall_seconds: float) -> str:
+    busy, saved = ending.busy_seconds / wall_seconds, ending.steps - ending.trained_steps
+    line = f"It took {duration(wall_seconds)}, with workers training {busy:.0%} of the time."
+    if 0 < saved <= ending.steps:
+        share = saved / ending.steps
+        line += f" Shared epochs saved {saved:,} of {ending.steps:,} steps ({share:.0%})."
+    return line
+
+
 def _cells(report: dict[str, Any]) -> dict[str, str]:
-    pace = report["train_seconds"] / report["epoch"]
+    pace = report["train_seconds"] / report["trained_steps"] * report["step"] / report["epoch"]
     gate = "clock"
     if "gate" in report:
         gate = f"{report['gate']} {report['gate_value']:.2f}/{report['gate_threshold']:.2f}"

@@ -49,6 +49,9 @@ def tune(
     no_early_stop: Annotated[
         bool, typer.Option("--no-early-stop", help="Prune nothing; continue what was stopped.")
     ] = False,
+    no_share: Annotated[
+        bool, typer.Option("--no-share", help="Every run computes all its own steps.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List and check the runs.")] = False,
     verbose: Annotated[bool, typer.Option("--verbose", help="Show Ray's logs.")] = False,
     form: Form = Format.TABLE,
@@ -56,7 +59,7 @@ def tune(
     """Run or continue a sweep, then print its table."""
     started = time.monotonic()
     from lyot_ray.analysis.labels import run_label
-    from lyot_ray.cli.live import ProgressView, duration
+    from lyot_ray.cli.live import ProgressView, closing_line
     from lyot_ray.cli.results import show_comparison
     from lyot_ray.store.folder import SweepFolder
     from lyot_ray.store.location import Location
@@ -70,7 +73,7 @@ def tune(
     file, location = find_space(space), Location.parse(results, endpoint)
     runtime = Runtime(file, cluster_address(address), wait, verbose)
     set_driver_variables(is_local=runtime.address is None)
-    choices = Choices(arm or (), seeds, parse_overrides(overrides), early_stop=not no_early_stop)
+    choices = Choices(arm or (), seeds, parse_overrides(overrides), not no_early_stop, not no_share)
     location.check_usable()
     patient = replace(location, patience=S3_PATIENCE_SECONDS)
     loaded = load_space(file)
@@ -83,9 +86,7 @@ def tune(
     if (folder.root / "runs").exists():
         show_comparison([folder], form)
     if ending.busy_seconds > 0:
-        wall = time.monotonic() - started
-        share = ending.busy_seconds / wall
-        say(f"It took {duration(wall)}, with workers training {share:.0%} of the time.")
+        say(closing_line(ending, time.monotonic() - started))
     if ending.interrupted:
         raise typer.Exit(130)
     if ending.failed:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NoReturn, Self
 
@@ -19,6 +20,7 @@ from lyot_ray.curricula.curriculum import Curriculum, Layout, Ring
 from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import file_fingerprint
 from lyot_ray.model.config import ModelConfig
+from lyot_ray.records import EpochRecord
 from lyot_ray.settings import NOT_IDENTITY, Config
 from lyot_ray.store.fetch import local_file
 from lyot_ray.tasks import random_graphs  # noqa: F401
@@ -192,6 +194,17 @@ class RunConfig(Config):
         if self.backprop_passes is None or self.backprop_passes >= passes:
             return False
         return self.uniform_prob > 0 or self.task.least_depth() < last_stage
+
+    def stage_after(self, history: Sequence[EpochRecord]) -> int:
+        """The stage of the next epoch. A user's rule gets its own list, which it may change."""
+        last_stage = self.layout.last_stage
+        if history:
+            stage = int(self.staging.next_stage(list(history), last_stage))
+        else:
+            stage = self.staging.first_stage(last_stage)
+        if not 0 <= stage <= last_stage:
+            raise ValueError(f"the staging rule chose stage {stage}, outside 0 to {last_stage}")
+        return stage
 
     def identity(self) -> dict[str, Any]:
         # Release 0.1.0 dropped those readouts' losses, so its runs computed something else.

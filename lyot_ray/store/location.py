@@ -93,6 +93,13 @@ class Location:
 
         return self._retried(attempt)
 
+    def read_start(self, most_bytes: int) -> bytes:
+        def attempt() -> bytes:
+            with self.filesystem.open_input_file(self.path) as file:
+                return bytes(file.read(min(most_bytes, file.size())))
+
+        return self._retried(attempt)
+
     def write(self, content: bytes, temporary: "Location") -> None:
         """Replace the file in one PUT, or by a rename from `temporary`, which no reader lists."""
         if self.on_s3:

@@ -16,7 +16,7 @@ from lyot_ray.records import EpochRecord, Outcome, Score, Status
 from lyot_ray.store.claim import driver_died
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
-from lyot_ray.store.schema import DEFAULTS, FORMAT_KEY, FORMAT_VERSION, SCHEMAS, RunRow
+from lyot_ray.store.schema import COPIED_FROM, DEFAULTS, FORMAT_KEY, FORMAT_VERSION, SCHEMAS, RunRow
 
 HEARTBEAT_SECONDS = 10.0
 STALE_AFTER = timedelta(seconds=6 * HEARTBEAT_SECONDS)
@@ -96,9 +96,10 @@ def _read_file(file: Location, table: str) -> pa.Table:
 
 def _in_todays_schema(found: pa.Table, table: str) -> pa.Table:
     schema = SCHEMAS[table]
-    for name in DEFAULTS[table].keys() - found.schema.names:
+    for name in [name for name in DEFAULTS[table] if name not in found.schema.names]:
         default = pa.scalar(DEFAULTS[table][name], schema.field(name).type)
-        found = found.append_column(name, pa.repeat(default, len(found)))
+        column = found[COPIED_FROM[name]] if name in COPIED_FROM else pa.repeat(default, len(found))
+        found = found.append_column(name, column)
     return found.select(schema.names).cast(schema)
 
 

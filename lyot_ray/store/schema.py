@@ -47,6 +47,7 @@ class RunRow:
     library_versions: str | None = None
     hardware: str | None = None
     heartbeat: datetime | None = None
+    trained_steps: int = 0
 
     def ended(self, outcome: Outcome) -> Self:
         return replace(self, status=outcome.status, reason=outcome.reason)
@@ -94,3 +95,6 @@ DEFAULTS: dict[str, dict[str, object]] = {
     "predictions": {"probability": None},
 }
 """What a file reads as where it lacks a column. Any column that a release adds needs one."""
+
+COPIED_FROM = {"trained_steps": "steps"}
+"""Added columns whose default is another column. A run once trained all its own steps."""

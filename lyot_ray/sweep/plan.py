@@ -26,6 +26,7 @@ class Choices:
     seeds: int | None = None
     overrides: Settings = field(default_factory=dict)
     early_stop: bool = True
+    share: bool = True
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,9 @@ class Ending:
     interrupted: bool = False
     busy_seconds: float = 0.0
     """The time that this command spent training, per run that can train at once."""
+    steps: int = 0
+    trained_steps: int = 0
+    """Of the steps that it added to the runs' records, those that it computed."""
 
 
 @dataclass(frozen=True)
@@ -113,9 +116,14 @@ class Sweep:
                 Outcome(Status.INTERRUPTED, interruption.reason or "its driver failed")
             )
         failed = [row for row in driver.ended if row.status == Status.FAILED]
-        before = sum(stored[r.run_id].train_seconds for r in driver.ended if r.run_id in stored)
-        trained = sum(row.train_seconds for row in driver.ended) - before
-        return Ending(failed, interruption.reason is not None, trained / at_once)
+        before = [stored[row.run_id] for row in driver.ended if row.run_id in stored]
+        seconds, steps, trained_steps = (
+            sum(getattr(row, column) for row in driver.ended)
+            - sum(getattr(row, column) for row in before)
+            for column in ("train_seconds", "steps", "trained_steps")
+        )
+        was_interrupted = interruption.reason is not None
+        return Ending(failed, was_interrupted, seconds / at_once, steps, trained_steps)
 
     def _stored(self) -> dict[str, RunRow]:
         return {row.run_id: row for row in read_runs(self.folder)}

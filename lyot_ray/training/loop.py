@@ -69,7 +69,7 @@ class Trainer:
             schedule = lr_factors(config.lr_schedule, state.steps)
         while True:
             with self._timed():
-                epoch, stage = len(state.history) + 1, state.next_stage()
+                epoch, stage = len(state.history) + 1, config.stage_after(state.history)
                 scores = self._train_epoch(step, schedule, epoch, stage)
                 if self.ranks.is_first:
                     scores |= validation.scores(validation.probabilities(state.scored))

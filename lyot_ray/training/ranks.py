@@ -43,6 +43,9 @@ class Ranks:
             distributed.all_reduce(value)
         return float(value) / self.size
 
+    def wait_for_first(self) -> None:
+        self.broadcast(None)
+
     def broadcast(self, value: T) -> T:
         """Rank 0's value on every rank, so that all decide alike."""
         box: list[Any] = [value]

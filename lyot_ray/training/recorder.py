@@ -45,7 +45,8 @@ class Recorder:
 
     def epoch_ended(self, *, is_last: bool) -> None:
         if is_last or len(self.state.history) % self.state.config.logging.checkpoint_every == 0:
-            self.checkpoints.save(self.state.checkpoint())
+            self.checkpoints.write(self.state.checkpoint())
+            self.checkpoints.keep_only_needed(self.state.history)
         self._write_metrics()
         self.writer.update(**self._progress())
 
@@ -77,6 +78,7 @@ class Recorder:
         return {
             "epochs": len(state.history),
             "steps": state.steps,
+            "trained_steps": state.trained_steps,
             "stage": state.history[-1].stage if state.history else 0,
             "warmup_steps": int(state.warmup["warmup/steps"].value) if state.warmup else 0,
             "eval_acc": state.history[-1].scores["eval/acc"].value if state.history else None,

@@ -8,7 +8,6 @@ from itertools import count
 
 import torch
 
-from lyot_ray.checkpoints.format import Checkpoint
 from lyot_ray.checkpoints.resuming import check_resumable
 from lyot_ray.checkpoints.retention import RunCheckpoints
 from lyot_ray.config.run_config import RunConfig
@@ -30,7 +29,13 @@ STEPS_BETWEEN_VOTES = 10
 class Observer:
     """What the caller of `execute` hears, and how it asks for a stop. Every rank has one."""
 
+    def prepare_checkpoints(self) -> None:
+        """Rank 0 may add to the run's checkpoints, before the ranks load the newest."""
+
     def started(self, state: RunState, warnings: list[str]) -> None: ...
+
+    def warm_up(self, trainer: Trainer) -> None:
+        """It may do the warm-up, or load its result. Otherwise the trainer does it."""
 
     def epoch_ended(self, state: RunState) -> None: ...
 
@@ -60,6 +65,9 @@ def execute(
     """Train to an ending. An exception is recorded as a failure, and then raised."""
     prepare_process(config)
     ranks, state = Ranks.of_process_group(), RunState.initial(config, device)
+    if ranks.is_first:
+        observer.prepare_checkpoints()
+    ranks.wait_for_first()
     checkpoint, warnings = RunCheckpoints(folder, config.run_id).load_newest()
     if checkpoint:
         state.restore(checkpoint)
@@ -76,9 +84,7 @@ def execute(
     try:
         with recorder.running() if recorder else nullcontext():
             observer.started(state, warnings)
-            return _train(
-                Trainer(state, ranks, _interrupter(observer, ranks)), folder, recorder, observer
-            )
+            return _train(Trainer(state, ranks, _interrupter(observer, ranks)), recorder, observer)
     except _InterruptedError as stop:
         if recorder:
             recorder.writer.end(stop.outcome)
@@ -96,13 +102,11 @@ def ending_of(error: BaseException) -> Outcome:
     return Outcome(Status.FAILED, f"{type(error).__name__}: {error}")
 
 
-def _train(
-    trainer: Trainer, folder: SweepFolder, recorder: Recorder | None, observer: Observer
-) -> Outcome:
+def _train(trainer: Trainer, recorder: Recorder | None, observer: Observer) -> Outcome:
     state, epochs = trainer.state, trainer.epochs()
     outcome = _ending(state, observer)
     if state.config.warmup and not state.history:
-        _warm_up_once_a_seed(trainer, folder)
+        observer.warm_up(trainer)
     while outcome is None:
         next(epochs)
         requested = trainer.ranks.broadcast(observer.stop_request())
@@ -121,19 +125,6 @@ def _train(
 
 def _ending(state: RunState, observer: Observer) -> Outcome | None:
     return own_ending(state.config, state.history) or observer.early_ending(state)
-
-
-def _warm_up_once_a_seed(trainer: Trainer, folder: SweepFolder) -> None:
-    """Arms share their warm-up, so the first to finish it leaves the weights for the others."""
-    state, ranks = trainer.state, trainer.ranks
-    file = folder.temporary / f"warmup-{state.config.warmup_id}.safetensors"
-    if ranks.broadcast(file.exists()):
-        shared = Checkpoint.from_bytes(file.read(), str(file))
-        state.restore(replace(shared, train_seconds=0.0))
-    else:
-        trainer.warm_up()
-        if ranks.is_first:
-            folder.put(file, state.checkpoint().to_bytes())
 
 
 def _interrupter(observer: Observer, ranks: Ranks) -> Callable[[], None]:

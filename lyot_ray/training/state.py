@@ -28,6 +28,7 @@ class RunState:
     warmup: dict[str, Score] = field(default_factory=dict)
     history: list[EpochRecord] = field(default_factory=list)
     train_seconds: float = 0.0
+    inherited_steps: int = 0
 
     @classmethod
     def initial(cls, config: RunConfig, device: torch.device | str = "cpu") -> Self:
@@ -47,6 +48,7 @@ class RunState:
             self.warmup,
             self.history,
             self.train_seconds,
+            self.inherited_steps,
         )
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -55,6 +57,7 @@ class RunState:
         self.updater.load(checkpoint.optimizer)
         self.warmup, self.history = checkpoint.warmup, checkpoint.history
         self.train_seconds = checkpoint.train_seconds
+        self.inherited_steps = checkpoint.inherited_steps
 
     def update_average(self) -> None:
         if self.config.weight_average is not None:
@@ -69,15 +72,9 @@ class RunState:
     def steps(self) -> int:
         return self.history[-1].step if self.history else 0
 
-    def next_stage(self) -> int:
-        staging, last_stage = self.config.staging, self.config.layout.last_stage
-        if self.history:
-            stage = int(staging.next_stage(self.history, last_stage))
-        else:
-            stage = staging.first_stage(last_stage)
-        if not 0 <= stage <= last_stage:
-            raise ValueError(f"the staging rule chose stage {stage}, outside 0 to {last_stage}")
-        return stage
+    @property
+    def trained_steps(self) -> int:
+        return self.steps - self.inherited_steps
 
     def steps_at_last_stage(self) -> int:
         last_stage = self.config.layout.last_stage

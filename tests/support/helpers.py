@@ -28,6 +28,16 @@ TINY = {
     "steps_per_epoch": 3,
     "max_epochs": 4,
 }
+CARD_LIKE = {
+    "model.dropout": 0.1,
+    "optimizer": "adamw",
+    "stage_mixing": "sampled",
+    "data.train_graphs": 40,
+    "shuffle_nodes": True,
+    "reset_optimizer": "stage",
+    "weight_average": None,
+    "lr_schedule": {"name": "cosine", "warmup_steps": 4, "steps": 9},
+}
 
 KEYS = {"runs": [], "metrics": ["epoch", "metric"], "predictions": ["task"]}
 

@@ -26,6 +26,19 @@ class Pausing(Staging):
         return min(len(history), last_stage)
 
 
+class Scripted(Staging):
+    """A digit for each epoch's stage. After the last, it stays there."""
+
+    name = "scripted"
+    stages: str
+
+    def first_stage(self, last_stage):
+        return int(self.stages[0])
+
+    def next_stage(self, history, last_stage):
+        return int(self.stages[min(len(history), len(self.stages) - 1)])
+
+
 class Raising(Staging):
     name = "raising"
 

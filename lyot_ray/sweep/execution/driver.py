@@ -27,6 +27,7 @@ from lyot_ray.sweep.execution.job import Job
 from lyot_ray.sweep.execution.proposals import PointSearch, Proposals
 from lyot_ray.sweep.execution.runtime import Runtime
 from lyot_ray.sweep.plan import PlannedRun
+from lyot_ray.sweep.sharing.queue import RunQueue, Siblings
 from lyot_ray.sweep.stopping.pruning import ProgressScheduler, task_key
 from lyot_ray.sweep.stopping.schedulers import Cooperative
 from lyot_ray.sweep.view import View
@@ -71,6 +72,8 @@ class Driver(tune.Callback):
     ) -> None:
         """`configs` are those to make room for."""
         self._stored = stored
+        self.queue = RunQueue(stored.values(), share=self.algorithms.planner.choices.share)
+        self.queue.add(due)
         for run in due:
             self.view.queued(run.row)
         trials = self._connect(min(at_once, trials_in_memory()), configs)
@@ -82,7 +85,7 @@ class Driver(tune.Callback):
         tuner = tune.Tuner(
             tune.with_resources(_trial, place),
             tune_config=tune.TuneConfig(
-                search_alg=Proposals(due, self._admit, self.search),
+                search_alg=Proposals(self.queue, self._admit, self.search),
                 scheduler=Cooperative(self._scheduler(), self._prune),
                 num_samples=-1,
                 max_concurrent_trials=trials,
@@ -124,6 +127,8 @@ class Driver(tune.Callback):
     def on_trial_result(
         self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
     ) -> None:
+        if "followers" in result:
+            self.queue.release(trial.config["run_id"], still_following=result["followers"].split())
         if "epoch" in result:
             self.view.reported(self.active[trial.config["run_id"]].row, result)
             for warning in set(result["warnings"].splitlines()) - self._warnings:
@@ -158,19 +163,24 @@ class Driver(tune.Callback):
         stored = self._stored.values()
         return self.algorithms.scheduler or ProgressScheduler.remembering(self.folder, stored)
 
-    def _admit(self, run: PlannedRun) -> dict[str, Any] | None:
+    def _admit(self, run: PlannedRun, siblings: Siblings | None) -> dict[str, Any] | None:
         if self.interruption.reason:
             return None
+        followers = (
+            [self.queue.waiting[row.run_id] for row in siblings.followers] if siblings else []
+        )
+        is_built_in = all(each.config.is_built_in() for each in (run, *followers))
         job = self.active[run.row.run_id] = Job(
             folder=self.folder,
             row=run.row,
-            space_file=None if run.config.is_built_in() else self.runtime.space_file.name,
+            space_file=None if is_built_in else self.runtime.space_file.name,
             shipped_files=self.runtime.shipped,
             workers=run.config.workers,
             resources=self.capacity.worker_resources(run.config),
             coordinator_name=self.coordinator_name,
             scratch=self.scratch,
             wait_seconds=self.runtime.wait_seconds,
+            siblings=siblings,
         )
         self.view.queued(run.row)
         return {"run_id": run.row.run_id, "task": task_key(run.row), "job": job.packed()}
@@ -189,6 +199,7 @@ class Driver(tune.Callback):
     def _settle(self, run_id: str, outcome: Outcome) -> None:
         """Give the run this outcome, unless its worker recorded one."""
         job = self.active.pop(run_id)
+        self.queue.release(run_id)
         self._waiting_since.pop(run_id, None)
         row = job.row
         with suppress(OSError):

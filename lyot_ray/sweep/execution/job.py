@@ -9,6 +9,7 @@ from typing import Any
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.store.schema import RunRow
+from lyot_ray.sweep.sharing.queue import Siblings
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Job:
     coordinator_name: str
     scratch: Location
     wait_seconds: float
+    siblings: Siblings | None
+    """None where the sweep shares nothing."""
 
     @property
     def coordinator(self) -> Any:

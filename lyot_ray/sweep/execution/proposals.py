@@ -2,7 +2,6 @@
 
 import json
 import uuid
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from statistics import fmean
@@ -14,6 +13,7 @@ from lyot_ray.errors import InputError
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.algorithms import Algorithms
 from lyot_ray.sweep.plan import PlannedRun
+from lyot_ray.sweep.sharing.queue import RunQueue, Siblings
 
 MOST_WASTED_POINTS = 200
 """A searcher that proposes nothing new this many times in a row has run out."""
@@ -24,22 +24,23 @@ class Proposals(Searcher):
 
     def __init__(
         self,
-        due: Sequence[PlannedRun],
-        admit: Callable[[PlannedRun], dict[str, Any] | None],
+        queue: RunQueue,
+        admit: Callable[[PlannedRun, Siblings | None], dict[str, Any] | None],
         search: "PointSearch | None",
     ) -> None:
         super().__init__()
-        self.waiting, self.admit, self.search = deque(due), admit, search
+        self.queue, self.admit, self.search = queue, admit, search
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its searcher for a restore that we never ask for
 
     def suggest(self, trial_id: str) -> Any:
-        if not self.waiting and self.search:
-            self.waiting.extend(self.search.next_runs())
-        if not self.waiting:
-            return None if self.search and self.search.left else Searcher.FINISHED
-        return self.admit(self.waiting.popleft()) or Searcher.FINISHED
+        if not self.queue.has_ready() and self.search:
+            self.queue.add(self.search.next_runs())
+        if self.queue.has_ready():
+            return self.admit(*self.queue.take()) or Searcher.FINISHED
+        more_to_come = self.queue.waiting or (self.search and self.search.left)
+        return None if more_to_come else Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The driver tells the search instead, once the run's row is final."""

@@ -1,9 +1,11 @@
 """A Ray Train worker: it trains one run, and reports to Tune, W&B and the coordinator."""
 
+import json
 import threading
 import traceback
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import ray
 import ray.train.torch
@@ -12,12 +14,14 @@ import torch
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.records import Outcome, Score, Status
+from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.cluster.shipping import SHIPPED_SPACE, with_shipped_paths
 from lyot_ray.sweep.execution.job import Job
 from lyot_ray.sweep.execution.wandb_logger import WandbLogger
+from lyot_ray.sweep.sharing.observer import SharingObserver
+from lyot_ray.sweep.sharing.shared_epochs import SharedEpochs
 from lyot_ray.sweep.space import load_space
 from lyot_ray.sweep.stopping.reports import epoch_report
-from lyot_ray.sweep.stopping.stall_observer import StallObserver
 from lyot_ray.training.ranks import Ranks
 from lyot_ray.training.run import ending_of, execute
 from lyot_ray.training.state import RunState
@@ -44,14 +48,10 @@ def work(job: Job) -> None:
 def _work(job: Job, ranks: Ranks) -> None:
     if job.space_file:
         load_space(SHIPPED_SPACE / job.space_file)
-    config = RunConfig.model_validate(with_shipped_paths(job.row.config, job.shipped_files))
-    if config.run_id != job.row.run_id:
-        raise InputError(
-            "a file that this run reads, or a value that its classes use, differs on the worker: "
-            "make each such value an option of its class"
-        )
+    config = _config_of(job.row, job)
     wandb_logger = WandbLogger(config, job.folder, job.row, enabled=ranks.is_first)
-    with _WorkerObserver(job, wandb_logger, listens=ranks.is_first) as observer:
+    shared = _shared_epochs(config, job, ranks)
+    with _WorkerObserver(job, shared, wandb_logger, listens=ranks.is_first) as observer:
         if ranks.broadcast(observer.wait_for_turn()):
             return
         row = replace(job.row, wandb_run_id=wandb_logger.open())
@@ -63,10 +63,33 @@ def _work(job: Job, ranks: Ranks) -> None:
             wandb_logger.close(outcome)
 
 
-class _WorkerObserver(StallObserver):
+def _config_of(row: RunRow, job: Job) -> RunConfig:
+    config = RunConfig.model_validate(with_shipped_paths(row.config, job.shipped_files))
+    if config.run_id != row.run_id:
+        raise InputError(
+            "a file that this run reads, or a value that its classes use, differs on the worker: "
+            "make each such value an option of its class"
+        )
+    return config
+
+
+def _shared_epochs(config: RunConfig, job: Job, ranks: Ranks) -> SharedEpochs | None:
+    if job.siblings is None:
+        return None
+    followers = {}
+    for row in job.siblings.followers if ranks.is_first else ():
+        with suppress(ValueError):  # it is released, and fails on its own
+            followers[row.run_id] = _config_of(row, job)
+    return SharedEpochs(config, job.folder, job.row, job.siblings.run_ids, followers)
+
+
+class _WorkerObserver(SharingObserver):
     """Rank 0 polls the coordinator in a thread, so that no step waits for it."""
 
-    def __init__(self, job: Job, wandb_logger: WandbLogger, listens: bool) -> None:
+    def __init__(
+        self, job: Job, shared: SharedEpochs | None, wandb_logger: WandbLogger, listens: bool
+    ) -> None:
+        super().__init__(shared)
         self.job, self.wandb_logger, self.listens = job, wandb_logger, listens
         self.request: Outcome | None = None
         self.warnings: list[str] = []
@@ -94,14 +117,22 @@ class _WorkerObserver(StallObserver):
             self.job.coordinator.leave.remote(self.job.row.run_id)
 
     def started(self, state: RunState, warnings: list[str]) -> None:
+        super().started(state, warnings)
         self.warnings = warnings
+        if state.inherited_steps:
+            history = [epoch_report(state.config, record, 0.0) for record in state.history]
+            self._report(history=json.dumps(history))
+        elif self.job.siblings and self.job.siblings.followers:
+            self._report()
         self.wandb_logger.catch_up(state.warmup, state.history)
 
     def epoch_ended(self, state: RunState) -> None:
+        super().epoch_ended(state)
         self.wandb_logger.catch_up(state.warmup, state.history)
-        report = epoch_report(state.config, state.history[-1], state.train_seconds)
-        ray.train.report(
-            {**report, "warnings": "\n".join(self.warnings + self.wandb_logger.warnings)}
+        self._report(
+            **epoch_report(state.config, state.history[-1], state.train_seconds),
+            trained_steps=state.trained_steps,
+            warnings="\n".join(self.warnings + self.wandb_logger.warnings),
         )
 
     def tested(self, scores: dict[str, Score]) -> None:
@@ -109,6 +140,9 @@ class _WorkerObserver(StallObserver):
 
     def stop_request(self) -> Outcome | None:
         return self.request
+
+    def _report(self, **values: Any) -> None:
+        ray.train.report({**values, "followers": " ".join(self.followers)})
 
     def _listen(self) -> None:
         while not self.done.is_set():

@@ -1,5 +1,6 @@
 """Tune's schedulers in our arrangement, where a stop is a request that the worker carries out."""
 
+import json
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -64,6 +65,12 @@ class Cooperative(FIFOScheduler):
         self.inner.on_trial_add(tune_controller, trial)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        """A run that took epochs from a sibling starts with one report of them all."""
+        for epoch in json.loads(result["history"]) if "history" in result else [result]:
+            self._judge(tune_controller, trial, epoch)
+        return str(self.CONTINUE)
+
+    def _judge(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> None:
         run_id = trial.config["run_id"]
         # A restarted worker repeats the epochs since its checkpoint.
         is_new = result.get("epoch", 0) > self.latest.get(run_id, {}).get("epoch", 0)
@@ -72,7 +79,6 @@ class Cooperative(FIFOScheduler):
             if self.inner.on_trial_result(tune_controller, trial, result) == self.STOP:
                 self.pruned.add(run_id)
                 self.prune(run_id, self._reason(run_id, result))
-        return str(self.CONTINUE)
 
     def on_trial_complete(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> None:
         if latest := self.latest.get(trial.config["run_id"]):

@@ -95,6 +95,28 @@ def test_one_killed_worker_of_two(start):
     assert (row.status, len(losses(STORE, row.run_id))) == ("exhausted", 30)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("victim", "workers"), [("worker", 1), ("driver", 1), ("worker", 2)])
+def test_a_kill_while_siblings_follow(tune, tmp_path, victim, workers):
+    arms = "{'leader': {'staging': Pausing()}} | {s: {'staging': Scripted(stages=s)} for s in S}"
+    write_space(tmp_path, f"base=TINY, arms={arms}", "S = ['0012', '0011', '0121']")
+    options = "--profile", "laptop", "--set", f"workers={workers}", "--set", "logging.wandb=off"
+    driver = tune(*options)
+    worker = driver.held_worker()
+    (worker if victim == "worker" else driver.process).kill()
+    driver.release()
+    if victim == "driver":
+        driver.finish()
+        driver = tune(*options)
+    assert driver.finish().code == 0
+    assert tune(*options, "--no-share", "--name", "unshared").finish().code == 0
+    shared, unshared = runs_by_arm(STORE), runs_by_arm(STORE.with_name("unshared"))
+    assert (shared.trained_steps.sum(), unshared.trained_steps.sum()) == (9 * 3, 16 * 3)
+    for arm, row in shared.iterrows():
+        assert losses(STORE, row.run_id) == losses(STORE.with_name("unshared"), row.run_id)
+        assert_same_tensors(row.checkpoint, unshared.checkpoint[arm])
+
+
 @pytest.fixture
 def small_disk():
     Path("results").mkdir()

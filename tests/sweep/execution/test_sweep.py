@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 from drivers import Driver, write_space
 from helpers import ROOT, TINY, assert_same_tensors, code_blocks, losses, read_table, runs_by_arm
+from tripwires import Scripted
 from wandb.proto.wandb_internal_pb2 import Record
 
 import lyot_ray
@@ -16,6 +17,7 @@ import lyot_ray
 EXAMPLES = {"focal": "Focal", "narrowing": "Narrowing", "plateau": "Plateau", "broom": "Broom"}
 ARMS = """{
     "plain": {},
+    "follower": {"staging": Scripted(stages="0112")},
     "ideas": dict(loss=Focal(), curriculum=Narrowing(), staging=Plateau(), task=Broom()),
     "pruned": {"loss": "set", "max_epochs": 500, "stall": None},
     "nan": {"loss": NotANumber()},
@@ -49,7 +51,7 @@ def sweep(tmp_path_factory):
 
 def test_each_arm_ends_in_its_own_way_and_spares_the_others(sweep):
     assert sweep.runs.status.to_dict() == {
-        **dict.fromkeys(["plain", "ideas", "ddp", "halved"], "exhausted"),
+        **dict.fromkeys(["plain", "follower", "ideas", "ddp", "halved"], "exhausted"),
         **dict.fromkeys(["nan", "raises"], "failed"),
         "pruned": "pruned",
         "impossible": "skipped",
@@ -75,6 +77,15 @@ def test_ray_trains_exactly_what_the_plain_loop_does(sweep):
     ours, alone = sweep.runs.loc["plain"], lyot_ray.train(TINY)
     assert (ours.run_id, ours.test_acc) == (alone.run_id, alone.test_acc)
     assert_same_tensors(ours.checkpoint, alone.checkpoint)
+
+
+def test_a_sibling_starts_where_it_parts(sweep):
+    ours = sweep.runs.loc["follower"]
+    alone = lyot_ray.train({**TINY, "staging": Scripted(stages="0112")})
+    assert (ours.steps, ours.trained_steps, alone.trained_steps) == (12, 6, 12)
+    assert losses(sweep.store, ours.run_id) == losses(Path("results/python"), alone.run_id)
+    assert_same_tensors(ours.checkpoint, alone.checkpoint)
+    assert "Shared epochs saved 9 of" in sweep.result.err  # `raises` took its one epoch too
 
 
 def test_two_workers_match_one_to_rounding(sweep):
@@ -107,7 +118,16 @@ def test_a_pruned_run_keeps_all_that_it_made(sweep):
 
 def test_the_store_holds_no_orphans(sweep):
     kept = {file.name for file in sweep.store.iterdir()}
-    assert kept == {"runs", "metrics", "predictions", "checkpoints", "wandb", "errors", ".lock"}
+    assert kept == {
+        "runs",
+        "metrics",
+        "predictions",
+        "checkpoints",
+        "wandb",
+        "errors",
+        ".lock",
+        "branches",
+    }
     assert all(len(list(run.iterdir())) <= 3 for run in (sweep.store / "checkpoints").iterdir())
 
 
@@ -128,7 +148,7 @@ def wandb_values(items):
     return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
-@pytest.mark.parametrize("arm", ["plain", "pruned", "ddp"])
+@pytest.mark.parametrize("arm", ["plain", "follower", "pruned", "ddp"])
 def test_wandb_has_one_whole_offline_run(sweep, arm):
     row = sweep.runs.loc[arm]
     (file,) = sweep.store.glob(f"wandb/offline-run-*/run-{row.run_id}*.wandb")
