@@ -1,4 +1,4 @@
-"""Two arms of length five: two arms of ours, and the six of the lyot-star2x5 model card."""
+"""A star of two branches of length five: two arms of ours, and the lyot-star2x5 card's six."""
 
 from lyot_ray import Clock, Revisit, SearchSpace, Star, Threshold
 

@@ -30,7 +30,7 @@ space = SearchSpace(
             "steps_per_epoch": 25,
             "max_epochs": 80,
         },
-        # Following one arm of three scores 0.667.
+        # Following one branch of three scores 0.667.
         "s3x5rset-adaptive": {
             **card_arms.arms["s2x5rset-adaptive"],
             "task": Star(arms=3, length=5),

@@ -9,7 +9,7 @@ gate = Threshold(metric="coverage", threshold=0.8, patience_from="stage")
 space = SearchSpace(
     base={
         "task": Star(length=3),
-        "task.arms": tune.grid_search([3, 4]),  # four arms take 26 ids and 81 positions
+        "task.arms": tune.grid_search([3, 4]),  # four branches take 26 ids, 81 positions
         "warmup.length": 84,
     },
     profiles=["laptop"],  # it sizes the warm-up, which only this profile has

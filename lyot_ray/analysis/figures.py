@@ -57,7 +57,7 @@ def learning_curves(panels: Sequence[Panel]) -> Figure:
         Line2D([], [], color=BLUE, label="a seed"),
         Line2D([], [], color=GREEN, marker="^", linestyle="", markersize=4, label="stage change"),
         Line2D([], [], color=GREY, linestyle=":", label="chance"),
-        Line2D([], [], color=ORANGE, linestyle=":", label="following one arm"),
+        Line2D([], [], color=ORANGE, linestyle=":", label="following one branch"),
         Line2D([], [], color=GREY, linestyle="--", label="ceiling"),
     )
     return figure

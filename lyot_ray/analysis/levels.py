@@ -10,7 +10,7 @@ STANDARD_ERRORS = 2.5
 
 
 def one_arm_level(group: Group) -> float | None:
-    """A model that follows one arm finds the target on it, or else guesses."""
+    """A model that follows one branch of a star finds the target on it, or else guesses."""
     arms = group.settings.get("task.arms") if group.settings.get("task") == "star" else None
     return 0.5 + 0.5 / arms if arms and arms > 1 else None
 
@@ -32,5 +32,5 @@ def level_warning(group: Group) -> str | None:
     if accuracy < CHANCE and min(reading.no_candidate for reading in group.scored) > noise:
         return "Below chance, as the model often names neither candidate"
     if (level := one_arm_level(group)) and all_near(level):
-        return f"At {level:.3g}, which following a single arm scores"
+        return f"At {level:.3g}, which following a single branch of the star scores"
     return None

@@ -28,7 +28,7 @@ FIGURES = {
         figures.frontier,
         "The frontier in each thought",
         "On the test graphs, at each run's end. A model that holds every arm has its likeliest "
-        "and least likely node close together. One that follows a single arm has them far apart.",
+        "and least likely node close together. One that follows one branch has them far apart.",
     ),
 }
 STYLE = """

@@ -3,7 +3,7 @@
 import math
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Any
@@ -17,11 +17,21 @@ Work = Callable[[], object]
 
 
 @dataclass(frozen=True)
-class Timing:
-    """`spread` is half the range, as a share of the median."""
+class Rounds:
+    """One quantity, measured in each round."""
 
-    seconds: float
-    spread: float
+    values: Sequence[float]
+
+    @property
+    def median(self) -> float:
+        return median(self.values)
+
+    def times(self, factor: float) -> "Rounds":
+        return Rounds([factor * value for value in self.values])
+
+    def over(self, other: "Rounds") -> "Rounds":
+        """The ratio within each round, on which a drifting machine has the least effect."""
+        return Rounds([a / b for a, b in zip(self.values, other.values, strict=True)])
 
 
 def seconds(work: Work) -> float:
@@ -33,11 +43,16 @@ def seconds(work: Work) -> float:
     return time.perf_counter() - started
 
 
-def interleaved(works: Mapping[str, Work], repeats: int) -> dict[str, Timing]:
-    """Each takes its turn in every round, so that a drifting machine slows all alike."""
-    rounds = [{name: seconds(work) for name, work in works.items()} for _ in range(repeats)]
-    times = {name: [each[name] for each in rounds] for name in works}
-    return {n: Timing(median(t), (max(t) - min(t)) / 2 / median(t)) for n, t in times.items()}
+def interleaved(works: Mapping[str, Work], repeats: int, turns: int = 1) -> dict[str, Rounds]:
+    """Seconds. The works take turns, so that a drifting machine slows all alike.
+
+    A round is the median of `turns` turns.
+    """
+    rounds = [
+        [{name: seconds(work) for name, work in works.items()} for _ in range(turns)]
+        for _ in range(repeats)
+    ]
+    return {n: Rounds([median(turn[n] for turn in each) for each in rounds]) for n in works}
 
 
 def matrix_rate(device: str) -> float:

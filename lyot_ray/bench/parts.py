@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from statistics import median
+from typing import Self
 
 import numpy as np
 import torch
@@ -26,6 +27,9 @@ from lyot_ray.training.endings import own_ending
 from lyot_ray.training.loop import Trainer
 
 NAMES = (TUNED, BASELINE, FUSED)
+NARROW_STEPS = 30
+"""One narrow step is too short to time well, so a round has this many."""
+
 COVERAGE_ARM = {
     "loss": "uniform",
     "staging": {"name": "threshold", "metric": "coverage", "threshold": 0.8},
@@ -34,11 +38,20 @@ COVERAGE_ARM = {
 
 @dataclass(frozen=True)
 class Figure:
+    """`low` and `high` are the range over the rounds. `spread` is half of it, over the value."""
+
     what: str
     value: float
     unit: str
     spread: float | None = None
     target: str | None = None
+    low: float | None = None
+    high: float | None = None
+
+    @classmethod
+    def of(cls, what: str, rounds: measure.Rounds, unit: str, target: str | None = None) -> Self:
+        value, low, high = rounds.median, min(rounds.values), max(rounds.values)
+        return cls(what, value, unit, (high - low) / 2 / value, target, low, high)
 
 
 @dataclass(frozen=True)
@@ -54,14 +67,14 @@ class Bench:
         return resolve(profile, {"hardware.threads": threads}, *layers, self.overrides)
 
     def card(self) -> Iterator[Figure]:
-        yield from self._step(self.config("card", {"model.dropout": 0}), self.repeats, 2.3, 0.5)
+        yield from self._step(self.config("card", {"model.dropout": 0}), 2.3, 0.5)
 
     def dropout(self) -> Iterator[Figure]:
-        yield from self._step(self.config("card"), self.repeats, 2)
+        yield from self._step(self.config("card"), 2.2)
 
     def laptop(self) -> Iterator[Figure]:
         config = self.config("laptop")
-        figures = list(self._step(config, 10 * self.repeats, 2))
+        figures = list(self._step(config, 2.2, steps=NARROW_STEPS))
         data, stage = RunData(config), config.layout.last_stage
 
         def build_an_epoch() -> None:
@@ -71,9 +84,9 @@ class Bench:
                     inputs[start : start + config.batch_size]
 
         building = measure.interleaved({TUNED: build_an_epoch}, self.repeats)[TUNED]
-        share = 1000 * building.seconds / config.epoch_steps / figures[0].value
+        percent = building.times(100 * 1000 / config.epoch_steps / figures[0].value)
         yield from figures
-        yield Figure("building batches", 100 * share, "% of a step", building.spread, "< 3")
+        yield Figure.of("building batches", percent, "% of a step", "< 3")
 
     def scoring(self) -> Iterator[Figure]:
         config = self.config("laptop")
@@ -111,12 +124,12 @@ class Bench:
             "memory": {name: float(step.peak_bytes()) for name, step in steps.items()},
             "arithmetic": {name: measure.flops(step.run) for name, step in steps.items()},
         }
-        times = measure.interleaved({name: step.run for name, step in steps.items()}, self.repeats)
-        costs["time"] = {name: timing.seconds for name, timing in times.items()}
+        runs = {name: step.run for name, step in steps.items()}
+        times = measure.interleaved(runs, self.repeats, turns=3)
         for name in changes:
-            for kind in ("arithmetic", "time", "memory"):
-                spread = times[name].spread if kind == "time" else None
-                yield Figure(f"{name}: {kind}", costs[kind][name] / costs[kind][""], "x", spread)
+            yield Figure.of(f"{name}: time", times[name].over(times[""]), "x")
+            for kind, cost in costs.items():
+                yield Figure(f"{name}: {kind}", cost[name] / cost[""], "x")
 
     def learning(self) -> Iterator[Figure]:
         reference = {
@@ -136,7 +149,7 @@ class Bench:
             times.append(state.train_seconds if solved else float("inf"))
             yield Figure(f"seed {seed}: solved at step {state.steps:,}", times[-1], "s")
         for name in steps:
-            step = median(each[name].seconds for each in timings)
+            step = median(each[name].median for each in timings)
             yield Figure(f"{name} step at batch 64", 1000 * step, "ms")
             target = "<= 700" if name == BASELINE else None
             yield Figure(
@@ -152,15 +165,16 @@ class Bench:
         yield Figure("peak memory on 10,000 runs", peak / 1e6, "MB", None, "< 1000")
 
     def _step(
-        self, config: RunConfig, repeats: int, speedup: float, memory: float | None = None
+        self, config: RunConfig, speedup: float, memory: float | None = None, steps: int = 1
     ) -> Iterator[Figure]:
+        """`steps` is how many make a round."""
         # The compiler can't be watched op by op, so memory and arithmetic are the eager step's.
         eager = config.hardware.model_copy(update={"compile": False})
         watched = Step.of(TUNED, config.model_copy(update={"hardware": eager}), self.device)
-        steps = {name: Step.of(name, config, self.device) for name in NAMES}
-        peaks = {name: (watched if name == TUNED else steps[name]).peak_bytes() for name in NAMES}
-        arithmetic, first_step = measure.flops(watched.run), measure.seconds(steps[TUNED].run)
-        times = measure.interleaved({name: step.run for name, step in steps.items()}, repeats)
+        each = {name: Step.of(name, config, self.device) for name in NAMES}
+        peaks = {name: (watched if name == TUNED else each[name]).peak_bytes() for name in NAMES}
+        arithmetic, first_step = measure.flops(watched.run), measure.seconds(each[TUNED].run)
+        times = measure.interleaved({n: step.run for n, step in each.items()}, self.repeats, steps)
         yield from _race(times, speedup)
         if config.hardware.compile:
             yield Figure("first step, with compiling", first_step, "s")
@@ -170,15 +184,14 @@ class Bench:
         yield Figure("memory, tuned / baseline", peaks[TUNED] / peaks[BASELINE], "x", None, target)
         rate = measure.matrix_rate(self.device)
         yield Figure(f"matrix rate, {torch.get_num_threads()} thread(s)", rate / 1e9, "GFLOP/s")
-        yield Figure("tuned, of that rate", 100 * arithmetic / times[TUNED].seconds / rate, "%")
+        yield Figure("tuned, of that rate", 100 * arithmetic / times[TUNED].median / rate, "%")
 
 
-def _race(times: dict[str, measure.Timing], target: float) -> Iterator[Figure]:
-    for name, timing in times.items():
-        yield Figure(f"time, {name}", 1000 * timing.seconds, "ms", timing.spread)
-    for name in (BASELINE, FUSED):
-        ratio, goal = times[name].seconds / times[TUNED].seconds, f">= {target}"
-        yield Figure(f"speed-up over {name}", ratio, "x", None, goal if name == BASELINE else None)
+def _race(times: dict[str, measure.Rounds], target: float) -> Iterator[Figure]:
+    for name, seconds in times.items():
+        yield Figure.of(f"time, {name}", seconds.times(1000), "ms")
+    for name, goal in {BASELINE: f">= {target}", FUSED: None}.items():
+        yield Figure.of(f"speed-up over {name}", times[name].over(times[TUNED]), "x", goal)
 
 
 PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {

@@ -1,4 +1,4 @@
-"""Weights in other people's formats: the model card's `.pt`, and Meta's Coconut state."""
+"""Weights in other people's formats: the model card's `.pt`, and the bare state within it."""
 
 import pickle
 import re

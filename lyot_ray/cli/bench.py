@@ -15,7 +15,7 @@ PART_HELP = "card, dropout, laptop, scoring and scaling by default; also learnin
 
 def bench(
     part: Annotated[list[str] | None, typer.Option(metavar="NAME", help=PART_HELP)] = None,
-    repeats: Annotated[int, typer.Option(min=1, help="Timed rounds of the slowest parts.")] = 3,
+    repeats: Annotated[int, typer.Option(min=1, help="Timed rounds.")] = 3,
     cuda: Annotated[bool, typer.Option("--cuda", help="Run the steps on the GPU.")] = False,
     overrides: Overrides = None,
     form: Form = Format.TABLE,
@@ -38,25 +38,24 @@ def bench(
         say(f"Measuring {name}...")
         records += [{"part": name, **asdict(figure)} for figure in PARTS[name](runner)]
     rows = [
-        (
-            r["part"],
-            r["what"],
-            r["value"],
-            r["unit"],
-            r["spread"] and f"{r['spread']:.0%}",
-            r["target"],
-        )
+        (r["part"], r["what"], r["value"], r["unit"], _range(r["low"], r["high"]), r["target"])
         for r in records
     ]
     machine = torch.cuda.get_device_name() if cuda else f"{processor()}, {usable_cores()} cores"
     notes = [
         "baseline: transformers' GPT-2 with its cache and SDPA, and logits only where needed.",
         "fused: the same, with torch's one-kernel GELU in place of GPT-2's stock one.",
-        "Times are medians, and the spread is half their range.",
+        "A timed value is the median of the rounds. A ratio is taken within each round.",
     ]
-    columns = ("part", "what", "value", "unit", "spread", "target")
+    columns = ("part", "what", "value", "unit", "range", "target")
     show(
         Table.of(records),
         form,
         [Table(columns, rows, f"{machine}, torch {torch.__version__}", notes)],
     )
+
+
+def _range(low: float | None, high: float | None) -> str | None:
+    if low is None or high is None:
+        return None
+    return f"{low:,.0f}-{high:,.0f}" if low >= 100 else f"{low:.3g}-{high:.3g}"

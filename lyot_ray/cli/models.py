@@ -30,7 +30,7 @@ SECTIONS = {
     "lens": (
         "The logit lens: mean probability",
         "strongest, weakest: the ring's members, ranked within each task. "
-        "one arm: the share of tasks in which a single member leads by 4 to 1.",
+        "one arm: the share of tasks in which a single branch leads by 4 to 1.",
     ),
     "ablations": ("Do the thoughts matter?", "Chance is 0.5 where a candidate is named."),
     "harder": (
@@ -107,7 +107,7 @@ def probe(
     flat = [{"section": name, **record} for name, records in found.items() for record in records]
     show(Table.of(flat), form, [_readable(name, rows) for name, rows in found.items() if rows])
     if one_arm and form in (Format.TABLE, Format.MARKDOWN):
-        print(f"\nIn {one_arm.value:.1%} of tasks, most thoughts follow a single arm.")
+        print(f"\nIn {one_arm.value:.1%} of tasks, most thoughts follow a single branch.")
     if form is Format.TABLE:
         candidates = f"target {one.target[0]}, distractor {one.distractor[0]}"
         print(f"\nTask {task}: root {one.root[0]}, {candidates}.")

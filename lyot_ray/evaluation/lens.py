@@ -9,7 +9,7 @@ from lyot_ray.records import Score
 from lyot_ray.tasks.graphs import Bools, Floats, Ints, Tasks
 
 ONE_ARM_RATIO = 4.0
-"""A thought follows one arm when its top token is in the ring, this far above the rest of it."""
+"""A thought follows one branch when its top token is in the ring, this far above the rest of it."""
 
 
 def regions(tasks: Tasks, hops: int) -> dict[str, Bools]:
@@ -25,9 +25,9 @@ def regions(tasks: Tasks, hops: int) -> dict[str, Bools]:
 
 
 def lens_scores(tasks: Tasks, probabilities: Floats, final_stages: Ints) -> dict[str, Score]:
-    """`thoughtK/*`, and `thoughts/one_arm`: the share of tasks where most thoughts follow one arm.
+    """`thoughtK/*`, and `thoughts/one_arm`: the share of tasks where most follow one branch.
 
-    A model that picks an arm at random averages 0.5 on each, as one that holds both does. So
+    A model that picks a branch at random averages 0.5 on each, as one that holds both does. So
     `strongest` and `weakest` rank the ring's members within each task, before the mean.
     """
     scores: dict[str, Score] = {}

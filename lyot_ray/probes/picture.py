@@ -13,7 +13,7 @@ SHADE_FROM = (0.02, 0.15, 0.35, 0.7)
 
 
 def grid_places(task: Tasks) -> dict[int, tuple[int, int]]:
-    """(hops, lane) of each node, so that an arm is a lane. Unreachable nodes lie below the rest."""
+    """(hops, lane) of each node, so that a branch is a lane. Unreachable nodes lie lowest."""
     edges = [(u, v) for u, v in task.edges[0].tolist() if u != ABSENT]
     ends = {v for _, v in edges}
     starts = [int(task.root[0]), *sorted({u for u, _ in edges} - ends), *(u for u, _ in edges)]

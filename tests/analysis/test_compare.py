@@ -70,7 +70,7 @@ def test_misleading_levels_and_bad_endings_stay_in_sight(folder, rows, lyot):
         stored_run(folder, str(accuracy), 0, accuracy, {"uniform_prob": share / 10})
     stored_run(folder, "broken", 0, None, SET, status="failed", reason="the disk filled")
     found = rows()
-    for arm, word in {"0.51": "chance", "0.74": "single arm", "1.0": "ceiling"}.items():
+    for arm, word in {"0.51": "chance", "0.74": "single branch", "1.0": "ceiling"}.items():
         assert word in found[arm]["warning"]
     assert found["0.9"]["warning"] is None
     assert "the disk filled" in lyot("compare").out

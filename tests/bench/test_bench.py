@@ -10,6 +10,7 @@ from helpers import tiny
 from lyot_ray.bench import measure
 from lyot_ray.bench.contenders import BASELINE, FUSED, TUNED, Step
 from lyot_ray.bench.large_store import time_compare
+from lyot_ray.bench.parts import Figure
 
 
 def test_it_runs_without_ray_or_wandb():
@@ -22,6 +23,12 @@ def test_it_runs_without_ray_or_wandb():
     figures = json.loads(result.stdout)
     assert {f["part"] for f in figures} == {"card", "dropout", "laptop", "scoring", "scaling"}
     assert all(figure["value"] > 0 for figure in figures)
+    assert all(f["low"] <= f["value"] <= f["high"] for f in figures if "speed-up" in f["what"])
+
+
+def test_a_ratio_and_its_range_come_from_whole_rounds():
+    figure = Figure.of("speed-up", measure.Rounds([2, 9, 8]).over(measure.Rounds([1, 3, 2])), "x")
+    assert (figure.low, figure.value, figure.high) == (2, 3, 4)
 
 
 def test_the_contenders_take_the_same_step():

@@ -29,7 +29,7 @@ def predict(lyot):
     return lambda source, *more: lyot("predict", source, "task.txt", "--format", "json", *more)
 
 
-def test_the_cards_file_and_metas_state_answer_alike(ours, predict):
+def test_the_cards_file_and_its_bare_state_answer_alike(ours, predict):
     state, metrics = card_state(ours.gpt2), {"eval/acc": np.float64(0.99)}
     torch.save(
         {"model": state, "optimizer": {}, "epoch": 1, "stage": 5, "metrics": metrics}, "c.pt"

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from lyot_ray.checkpoints.branches import BranchPoints
 from lyot_ray.checkpoints.format import Checkpoint, DamagedCheckpointError, history_in
 from lyot_ray.checkpoints.retention import RunCheckpoints, best_epoch, kept_epochs
+from lyot_ray.checkpoints.shared import SharedCheckpoints
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.records import EpochRecord
 from lyot_ray.store.folder import SweepFolder, by_epoch
@@ -45,7 +45,7 @@ class SharedEpochs:
 
     def __post_init__(self) -> None:
         self.own = RunCheckpoints(self.folder, self.row.run_id)
-        self.branches = BranchPoints(self.folder, sibling_key(self.row))
+        self.shared = SharedCheckpoints(self.folder, sibling_key(self.row))
 
     def inherit(self) -> None:
         """Copy the deepest checkpoint that this run would reach, with those it would have kept."""
@@ -63,19 +63,19 @@ class SharedEpochs:
                 offers.remove(at_epoch[epoch])
 
     def warm_up(self, trainer: Trainer) -> None:
-        """The warm-up ends in a branch point too, at epoch 0. Every rank calls this."""
+        """The warm-up's result is a shared checkpoint too, at epoch 0. Every rank calls this."""
         state, ranks = trainer.state, trainer.ranks
-        branches = BranchPoints(self.folder, warmup_key(self.row, self.config))
+        warmups = SharedCheckpoints(self.folder, warmup_key(self.row, self.config))
         found = None
         if ranks.is_first:
             with suppress(*UNREADABLE):
-                found = Checkpoint.read(branches.file([]))
+                found = Checkpoint.read(warmups.file([]))
         if found := ranks.broadcast(found):
             state.restore(replace(found, train_seconds=0.0))
         else:
             trainer.warm_up()
             if ranks.is_first:
-                branches.save(state.checkpoint())
+                warmups.save(state.checkpoint())
 
     def started(self, state: RunState) -> None:
         """Release the followers that have parted already, or that can start further on."""
@@ -101,16 +101,16 @@ class SharedEpochs:
             and chosen_stage(config, state.history) == stage
         }
         if state.history and len(staying) < len(self.followers):
-            self._save_branch_point(state)
+            self._save_for_followers(state)
         self.followers = staying
 
-    def _save_branch_point(self, state: RunState) -> None:
+    def _save_for_followers(self, state: RunState) -> None:
         """With the best checkpoint so far, which may turn out to be a follower's best too."""
         files, now = by_epoch(self.own.location), len(state.history)
         if (best := best_epoch([*files, now], state.history)) != now:
             with suppress(*UNREADABLE):
-                self.branches.save(Checkpoint.read(files[best]))
-        self.branches.save(state.checkpoint())
+                self.shared.save(Checkpoint.read(files[best]))
+        self.shared.save(state.checkpoint())
 
     def _copy(self, file: Location, own: Checkpoint | None) -> None:
         theirs = Checkpoint.read(file)
@@ -130,11 +130,11 @@ class SharedEpochs:
 
     @cached_property
     def _offers(self) -> list[_Offer]:
-        """The siblings' own checkpoints, and their branch points."""
+        """The siblings' own checkpoints, and the shared ones."""
         others = (run_id for run_id in self.sibling_ids if run_id != self.row.run_id)
         files = [f for run_id in others for f in by_epoch(self.folder.checkpoints(run_id)).values()]
         offers = []
-        for file in [*files, *self.branches.location.children()]:
+        for file in [*files, *self.shared.location.children()]:
             with suppress(*UNREADABLE):
                 offers.append(_Offer(file, history_in(file)))
         return offers

@@ -7,7 +7,7 @@ from lyot_ray.records import EpochRecord, Outcome, Status
 from lyot_ray.sweep.stopping.progress import Progress, signals
 
 NEARLY_THERE = 2 / 3
-"""Above this level, the last gains are slow and small. Following one arm of two gives 0.5."""
+"""Above this level, the last gains are slow and small. Following one branch of two gives 0.5."""
 
 
 def stalls(rule: StallConfig | None, history: Iterable[EpochRecord]) -> Iterator[Outcome | None]:

@@ -126,7 +126,7 @@ def test_the_store_holds_no_orphans(sweep):
         "wandb",
         "errors",
         ".lock",
-        "branches",
+        "shared",
     }
     assert all(len(list(run.iterdir())) <= 3 for run in (sweep.store / "checkpoints").iterdir())
 

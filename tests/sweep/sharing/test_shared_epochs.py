@@ -70,7 +70,7 @@ def trained_epochs(rows):
 def assert_as_if_unshared(folder, arms, base=None, **options):
     reference = folder_at("unshared")
     expected = sweep(reference, arms, base, share=False, **options)
-    assert not (reference.root / "branches").exists()
+    assert not (reference.root / "shared").exists()
     for row in read_runs(folder):
         other = expected[row.arm]
         assert other.trained_steps == other.steps
@@ -97,7 +97,7 @@ def test_each_distinct_epoch_is_trained_once(folder, recipe):
     assert trained_epochs(rows) == dict(zip(arms, [7, 5, 3, 2, 4, 0], strict=True))
     assert sum(trained_epochs(rows).values()) == len({s[: n + 1] for s in arms for n in range(7)})
     assert_as_if_unshared(folder, arms, recipe)
-    assert len(list(Path(folder.root.path).glob("branches/*/*"))) <= 2 * len(arms)
+    assert len(list(Path(folder.root.path).glob("shared/*/*"))) <= 2 * len(arms)
 
 
 def test_a_follower_has_the_best_checkpoint_of_the_epochs_that_it_took(folder):
@@ -169,7 +169,7 @@ def test_a_run_that_is_extended_takes_what_a_sibling_trained_meanwhile(folder):
 def test_no_run_needs_anothers_files(folder):
     leader = sweep(folder, scripted("0001", "0002"))["0001"]
     shutil.rmtree(Path(leader.checkpoint).parent)
-    shutil.rmtree(Path(folder.root.path, "branches"))
+    shutil.rmtree(Path(folder.root.path, "shared"))
     for table in ("runs", "metrics", "predictions"):
         folder.file(table, leader.run_id).delete()
     longer = {"0002": {"staging": Scripted(stages="0002"), "max_epochs": 6}}
@@ -211,7 +211,7 @@ def test_only_staging_may_differ(folder, other):
     arms = scripted("001", "002")
     arms["002"] |= other
     assert trained_epochs(sweep(folder, arms)) == {"001": 3, "002": 3}
-    warmups = list(Path(folder.root.path).glob("branches/*/epoch-0000-*"))
+    warmups = list(Path(folder.root.path).glob("shared/*/epoch-0000-*"))
     assert len(warmups) == (1 if "loss" in other else 2)
     assert_as_if_unshared(folder, arms)
 

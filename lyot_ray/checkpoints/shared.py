@@ -9,11 +9,11 @@ from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 
 
-class BranchPoints:
+class SharedCheckpoints:
     """Those of one set of siblings. A file is named by the stages that led to it."""
 
     def __init__(self, folder: SweepFolder, key: str) -> None:
-        self.folder, self.location = folder, folder.root / "branches" / key
+        self.folder, self.location = folder, folder.root / "shared" / key
 
     def file(self, history: Sequence[EpochRecord]) -> Location:
         stages = short_hash([record.stage for record in history])
