@@ -45,8 +45,8 @@ class Inputs:
         return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(Batch)})
 
     def first_passes(self, count: int, stop: int) -> Self:
-        """The last of them runs on to slot `stop`. A readout beyond that moves to the last slot."""
-        *earlier, (start, _) = self.passes[:count]
+        """At most `count`, of which the last ends at slot `stop`, as do any readouts beyond it."""
+        *earlier, (start, _) = (slots for slots in self.passes[:count] if slots[0] < stop)
         return replace(
             self,
             tail=self.tail[:, :stop],

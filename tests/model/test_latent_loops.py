@@ -162,12 +162,13 @@ def test_each_readout_is_truncated_to_its_own_last_passes(passes, mixing):
     torch.testing.assert_close(with_gradients(gpt2, found), with_gradients(gpt2, expected), **EXACT)
 
 
-def test_a_row_at_stage_0_teaches_all_that_it_would_without_truncation():
+@pytest.mark.parametrize("passes", [1, 2])
+def test_a_row_at_stage_0_teaches_all_that_it_would_without_truncation(passes):
     gpt2, batch = model_and_batch({}, stage=2)
     weights = torch.tensor([[1.0, 0, 0]] * len(batch))
     cut, full = (
         with_gradients(gpt2, Objective(gpt2, tiny(settings))(Inputs.of(batch), weights))
-        for settings in ({"backprop_passes": 1}, {})
+        for settings in ({"backprop_passes": passes}, {})
     )
     torch.testing.assert_close(cut, full, **EXACT)
 
