@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import GPT2Model
 
-from lyot_ray.model.kernels import gelu
+from lyot_ray.model.kernels import gelu_
 
 CHUNK_VALUES = 1 << 21
 """A CPU takes rows in chunks whose widest activation has this many values, to stay in cache."""
@@ -50,7 +50,8 @@ def _memories(
             projected = block.attn.c_attn(memories[-1])
         hidden = hidden + _self_attention(block.attn, projected, mask)
         mlp = block.mlp
-        hidden = hidden + mlp.dropout(mlp.c_proj(gelu(mlp.c_fc(block.ln_2(hidden)))))
+        active = gelu_(block.ln_2(hidden) @ mlp.c_fc.weight, mlp.c_fc.bias)
+        hidden = hidden + mlp.dropout(mlp.c_proj(active))
         memories.append(body.h[index + 1].ln_1(hidden))
     return memories
 

@@ -11,6 +11,9 @@ from torch.nn import functional
 LINEAR = 2 * math.sqrt(2 / math.pi)
 CUBIC = 0.044715 * LINEAR
 
+BLOCK_VALUES = 1 << 16
+"""The GELU takes several operations, so a thread does them on a block that stays in its cache."""
+
 
 def is_eager(tensor: Tensor) -> bool:
     """The compiler and autocast each need the stock operations."""
@@ -18,32 +21,50 @@ def is_eager(tensor: Tensor) -> bool:
     return not torch.compiler.is_compiling() and not torch.is_autocast_enabled(device)
 
 
-def gelu(x: Tensor) -> Tensor:
-    """GPT-2's GELU. On a CPU a sigmoid costs a quarter of a tanh, so large inputs use that."""
-    small = x.numel() < 1 << 14
-    if small or x.device.type != "cpu" or x.element_size() < 4 or torch.compiler.is_compiling():
-        return functional.gelu(x, approximate="tanh")
-    result: Tensor = _SigmoidGelu.apply(x)
+def gelu_(x: Tensor, bias: Tensor) -> Tensor:
+    """GPT-2's GELU of `x + bias`, for a product that feeds one projection and nothing else.
+
+    On a CPU, it overwrites `x` and its own gradient, and uses a sigmoid, which is the cheaper.
+    """
+    if x.device.type != "cpu" or not is_eager(x):
+        return functional.gelu(x + bias.to(x.dtype), approximate="tanh")
+    result: Tensor = _Gelu.apply(x, bias)
     return result
 
 
-class _SigmoidGelu(torch.autograd.Function):
+def gelu_with_slope_(x: Tensor, slope: Tensor | None = None) -> Tensor:
+    """Turns `x` into its GELU, and returns the slope there."""
+    inner = torch.addcmul(x.new_full((), LINEAR), x, x, value=CUBIC).mul_(x)
+    gate = inner.sigmoid()
+    # The slope is gate + gate * (1 - gate) * (3 * inner - 2 * LINEAR * x).
+    inner.sub_(x, alpha=2 * LINEAR / 3)
+    torch.ops.aten.sigmoid_backward.grad_input(inner, gate, grad_input=inner)
+    x.mul_(gate)
+    return torch.add(gate, inner, alpha=3, out=inner if slope is None else slope)
+
+
+class _Gelu(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        inner = torch.addcmul(x.new_full((), LINEAR), x, x, value=CUBIC).mul_(x)
-        if not ctx.needs_input_grad[0]:
-            return inner.sigmoid_().mul_(x)
-        gate = inner.sigmoid()
-        # The slope is gate + gate * (1 - gate) * (3 * inner - 2 * LINEAR * x), built in place.
-        slope = inner.sub_(x, alpha=2 * LINEAR / 3)
-        torch.ops.aten.sigmoid_backward.grad_input(slope, gate, grad_input=slope)
-        ctx.save_for_backward(torch.add(gate, slope, alpha=3, out=slope))
-        return gate.mul_(x)
+    def forward(ctx: Any, x: Tensor, bias: Tensor) -> Tensor:
+        ctx.mark_dirty(x)
+        rows = max(1, BLOCK_VALUES * torch.get_num_threads() // len(bias))
+        blocks = x.view(-1, len(bias)).split(rows)
+        if not any(ctx.needs_input_grad):
+            for block in blocks:
+                block.add_(bias)
+                inner = torch.addcmul(x.new_full((), LINEAR), block, block, value=CUBIC)
+                block.mul_(inner.mul_(block).sigmoid_())
+            return x
+        slope = torch.empty_like(x)
+        for block, its_slope in zip(blocks, slope.view(-1, len(bias)).split(rows), strict=True):
+            gelu_with_slope_(block.add_(bias), its_slope)
+        ctx.save_for_backward(slope)
+        return x
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         (slope,) = ctx.saved_tensors
-        return gradient * slope
+        return gradient.mul_(slope), gradient.flatten(0, -2).sum(dim=0)
 
 
 class Reused:

@@ -9,7 +9,7 @@ from transformers import GPT2LMHeadModel, GPT2Model
 
 from lyot_ray.model.context import context_memories
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.model.kernels import Reused, gelu
+from lyot_ray.model.kernels import Reused
 from lyot_ray.model.narrow import NarrowLayer, is_narrow
 
 REUSE_FROM_VALUES = 1 << 17
@@ -60,27 +60,28 @@ def _tail_states(
     body: GPT2Model, inputs: Inputs, memories: list[Tensor], backprop_passes: int | None
 ) -> Tensor:
     positions, context_length = inputs.positions(), inputs.context.shape[1]
+    slots = inputs.tail.shape[1]
     layers = [
-        NarrowLayer(block, memory) if is_narrow(block, memory) else _Layer(block, memory)
+        NarrowLayer(block, memory, slots) if is_narrow(block, memory) else _Layer(block, memory)
         for block, memory in zip(body.h, memories, strict=True)
     ]
     # A long but shallow row's filler may lie beyond the last position. Nothing reads it.
     in_range = positions[:, context_length:].clamp(max=body.config.n_positions - 1)
-    embedded, placed = body.wte(inputs.tail), body.wpe(in_range)
+    sizes = [stop - start for start, stop in inputs.passes]
+    by_pass = (each.split(sizes, dim=1) for each in (body.wte(inputs.tail), body.wpe(in_range)))
     first_tracked = len(inputs.passes) - (backprop_passes or len(inputs.passes))
 
     states: list[Tensor] = []
-    for index, (start, stop) in enumerate(inputs.passes):
-        with torch.set_grad_enabled(torch.is_grad_enabled() and index >= first_tracked):
-            hidden = embedded[:, start:stop]
-            if start > 0:
-                is_thought = inputs.is_thought[:, start:stop, None]
-                hidden = torch.where(is_thought, states[-1][:, -1:], hidden)
-            hidden = body.drop(hidden + placed[:, start:stop]).flatten(0, 1)
+    for (start, stop), hidden, placed in zip(inputs.passes, *by_pass, strict=True):
+        with torch.set_grad_enabled(torch.is_grad_enabled() and len(states) >= first_tracked):
+            if states:
+                before = states[-1] if states[-1].shape[1] == 1 else states[-1][:, -1:]
+                hidden = torch.where(inputs.is_thought[:, start:stop, None], before, hidden)
+            hidden = body.drop(hidden + placed).flatten(0, 1)
             blocked = _blocked(positions[:, : context_length + stop], stop - start, inputs.padded)
             for layer in layers:
                 hidden = layer(hidden, blocked)
-            states.append(body.ln_f(hidden).unflatten(0, (len(inputs), -1)))
+            states.append(body.ln_f(hidden).view(len(inputs), stop - start, -1))
     return torch.cat(states, dim=1)
 
 
@@ -134,7 +135,7 @@ class _Layer:
         block = self.block
         attended = self.output(self._attend(block.ln_1(hidden), blocked))
         hidden = hidden + block.attn.resid_dropout(attended)
-        widened = gelu(self.widen(block.ln_2(hidden)))
+        widened = functional.gelu(self.widen(block.ln_2(hidden)), approximate="tanh")
         return hidden + block.mlp.dropout(self.narrow(widened))
 
     def _attend(self, normed: Tensor, blocked: Tensor | None) -> Tensor:

@@ -19,11 +19,11 @@ ADAMW_UPDATE_RMS = 0.2
 
 
 def orthogonalized(matrices: Tensor) -> Tensor:
-    """Newton-Schulz iteration on a stack of matrices that are no taller than wide."""
+    """Newton-Schulz iteration on a stack of matrices that are no wider than tall."""
     x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
     for _ in range(ROUNDS):
-        gram = x @ x.mT
-        x = x.baddbmm(gram.baddbmm(gram, gram, beta=CUBIC, alpha=QUINTIC), x, beta=LINEAR)
+        gram = x.mT.bmm(x)  # a CPU is slower where it is the second factor that is transposed
+        x = x.baddbmm(x, gram.baddbmm(gram, gram, beta=CUBIC, alpha=QUINTIC), beta=LINEAR)
     return x
 
 
@@ -41,10 +41,10 @@ class Float32Muon(torch.optim.Optimizer):
                 state["velocity"] = torch.zeros_like(weight)
             state["velocity"].lerp_(weight.grad, 1 - group["momentum"])
             nesterov = weight.grad.lerp(state["velocity"], group["momentum"])
-            pair = (weight.T, nesterov.T) if len(weight) > weight.shape[1] else (weight, nesterov)
+            pair = (weight.T, nesterov.T) if len(weight) < weight.shape[1] else (weight, nesterov)
             by_shape[pair[0].shape].append(pair)
         for shape, pairs in by_shape.items():
             updates = orthogonalized(torch.stack([direction for _, direction in pairs]))
-            size = group["lr"] * ADAMW_UPDATE_RMS * shape[1] ** 0.5
+            size = group["lr"] * ADAMW_UPDATE_RMS * shape[0] ** 0.5
             for (weight, _), update in zip(pairs, updates, strict=True):
                 weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=size)

@@ -13,7 +13,7 @@ from lyot_ray.curricula.curriculum import StageMix
 from lyot_ray.model import context, narrow, tuned
 from lyot_ray.model.backbone import build_gpt2
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.model.kernels import gelu
+from lyot_ray.model.kernels import gelu_
 from lyot_ray.model.plain import plain_states
 from lyot_ray.model.tuned import tuned_states
 from lyot_ray.training.data import RunData
@@ -120,10 +120,21 @@ def test_one_pass_scores_each_stage_as_a_pass_of_its_own_would():
 
 
 def test_the_fast_gelu_is_gpt2s():
-    x = torch.linspace(-40, 40, 1 << 15, dtype=torch.float64, requires_grad=True)
-    ours, stock = gelu(x), torch.nn.functional.gelu(x, approximate="tanh")
-    slopes = [torch.autograd.grad(y.sum(), x) for y in (ours, stock)]
+    x = torch.linspace(-40, 40, 1 << 19, dtype=torch.float64).view(-1, 64).requires_grad_()
+    bias = torch.linspace(-1, 1, 64, dtype=torch.float64, requires_grad=True)
+    ours, stock = gelu_(x.clone(), bias), torch.nn.functional.gelu(x + bias, approximate="tanh")
+    slopes = [torch.autograd.grad((y * 2).sum(), (x, bias)) for y in (ours, stock)]
     torch.testing.assert_close((ours, slopes[0]), (stock, slopes[1]), **EXACT)
+    with torch.no_grad():
+        torch.testing.assert_close(gelu_(x.clone(), bias), stock, **EXACT)
+
+
+def test_the_narrow_models_take_the_narrow_layer_and_the_cards_doesnt():
+    for profile, expected in {"scratch": True, "laptop": True, "card": False}.items():
+        config = resolve(profile)
+        with torch.device("meta"):
+            block = build_gpt2(config.model, config.layout.vocabulary).transformer.h[0]
+        assert narrow.is_narrow(block, torch.zeros(())) == expected
 
 
 def test_truncated_backpropagation_changes_gradients_and_not_logits():
