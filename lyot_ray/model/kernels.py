@@ -14,6 +14,8 @@ CUBIC = 0.044715 * LINEAR
 BLOCK_VALUES = 1 << 16
 """The GELU takes several operations, so a thread does them on a block that stays in its cache."""
 
+MATRICES_AT_ONCE = 8
+
 
 def is_eager(tensor: Tensor) -> bool:
     """The compiler and autocast each need the stock operations."""
@@ -112,6 +114,14 @@ class _SumFactors(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, _: None) -> tuple[Tensor, None]:
-        left, right = (torch.cat(side, dim=-2) for side in zip(*ctx.factors, strict=True))
+        lefts, rights = zip(*ctx.factors, strict=True)
         ctx.factors.clear()
-        return left.mT @ right, None
+        if lefts[0].ndim == 2 or not lefts[0].is_cpu:
+            return torch.cat(lefts, dim=-2).mT @ torch.cat(rights, dim=-2), None
+        # Joined whole, a large batch's factors would take fresh pages from the system each step.
+        gradient = lefts[0].new_empty(len(lefts[0]), lefts[0].shape[2], rights[0].shape[2])
+        for start in range(0, len(gradient), MATRICES_AT_ONCE):
+            part = slice(start, start + MATRICES_AT_ONCE)
+            left, right = (torch.cat([f[part] for f in side], dim=1) for side in (lefts, rights))
+            torch.bmm(left.mT, right, out=gradient[part])
+        return gradient, None
