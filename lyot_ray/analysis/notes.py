@@ -53,7 +53,7 @@ def on_the_gates(
     for labels, seeds in identical.items():
         is_uneven = any(len({epochs[label, seed] for label in labels}) > 1 for seed in seeds)
         until = ", until one ended" if is_uneven else ""
-        yield f"TrainedModel identically on {seeds_text(seeds)}{until}: {', '.join(labels)}."
+        yield f"Trained identically on {seeds_text(seeds)}{until}: {', '.join(labels)}."
 
 
 def _span(values: Sequence[int]) -> str:

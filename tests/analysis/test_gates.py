@@ -56,7 +56,7 @@ def test_the_shipped_study_shows_its_idle_gates(compare):
     assert rows["s2x5r-adaptive"]["held_epochs"] == pytest.approx(1 / 6)
     assert "never held a run back: s2x5r-uniform, s2x5rgate-adaptive," in text
     assert (
-        "TrainedModel identically on seeds 1, 2, 3, 4, 5: s2x5r-adaptive, s2x5rgate-adaptive."
+        "Trained identically on seeds 1, 2, 3, 4, 5: s2x5r-adaptive, s2x5rgate-adaptive."
         in text
     )
     (verdict,) = rows["s2x5r-adaptive"]["verdicts"]
@@ -72,14 +72,14 @@ def test_real_runs_that_compute_the_same_test_nothing(compare):
     assert rows["a"]["identical"] == [{"arms": ["a", "b"], "seeds": [0]}]
     assert rows["c"]["identical"] == []
     assert rows["a"]["verdicts"][0]["verdict"] == "tested nothing"
-    assert "TrainedModel identically on seed 0: a, b." in text
+    assert "Trained identically on seed 0: a, b." in text
 
 
 def test_equal_stages_are_the_same_training_where_a_gpu_rounds_differently(compare):
     staged_run("a", [0, 0, 1, 2], loss=1.0)
     staged_run("b", [0, 0, 1, 2], {"staging.threshold": 0.4}, loss=1.0001)
     staged_run("c", [0, 0, 1, 2], {"loss": "set"}, loss=1.0002)
-    assert "TrainedModel identically on seed 0: a, b." in compare()[1]
+    assert "Trained identically on seed 0: a, b." in compare()[1]
 
 
 def test_runs_are_identical_only_as_far_as_they_are_compared(compare):
