@@ -14,6 +14,8 @@ FLOORS = {"progress/taught": 0.0, "eval/acc": ANSWER.chance}
 """The scores that set a run's level, with what chance gives each."""
 
 NEAR_CHANCE = 0.15
+MOST_UNANSWERED = 0.25
+"""A run can stay long at the last stage before it names a candidate, and then climb at once."""
 
 
 def signals(record: EpochRecord) -> dict[str, float]:
@@ -46,6 +48,8 @@ def _above_chance(score: Score) -> float:
 class Progress:
     """A run improves when one of its scores sets a record, or when it enters a new stage.
 
+    It improves too when it finishes its curriculum: it has come to the last stage, and answers.
+
     Its level is the best score in `FLOORS` so far, from 0 at chance to 1 at the ceiling.
     """
 
@@ -59,6 +63,7 @@ class Progress:
     levels: list[tuple[int, float]] = field(default_factory=lambda: [(0, 0.0)])
     _records: dict[str, float] = field(default_factory=dict)
     _stage: int = -1
+    _awaits_answers: bool = False
 
     @classmethod
     def of(cls, history: Iterable[EpochRecord]) -> Self:
@@ -79,8 +84,11 @@ class Progress:
         if step <= self.step:  # a resumed run repeats the epochs since its checkpoint
             return
         if stage > self._stage:
-            self.has_finished_curriculum = self.step > 0 and f"stage{stage}/acc" not in values
+            self._awaits_answers = self.step > 0 and f"stage{stage}/acc" not in values
             self._stage, self.last_improvement = stage, step
+        if self._awaits_answers and values.get("eval/no_candidate", 0) <= MOST_UNANSWERED:
+            self._awaits_answers, self.has_finished_curriculum = False, True
+            self.last_improvement = step
         self.step = step
         # Naming any ring member counts as improving, since that is all that some losses teach.
         for name, floor in {**FLOORS, "progress/in_ring": 0.0}.items():

@@ -135,6 +135,7 @@ def test_a_rule_that_raises_fails_its_own_run_alone(folder, order):
 
 def test_a_follower_stalls_where_it_would_have(folder, monkeypatch):
     monkeypatch.setattr("lyot_ray.sweep.stopping.stalling.NEARLY_THERE", 2)
+    monkeypatch.setattr("lyot_ray.sweep.stopping.progress.MOST_UNANSWERED", 1)
     arms = scripted("0222222", "02222220")
     arms["02222220"]["stall"] = {"last_stage_factor": 1, "epochs": 2, "gain": 1}
     follower = sweep(folder, arms)["02222220"]

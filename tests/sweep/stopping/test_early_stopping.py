@@ -95,6 +95,13 @@ def test_scratch_soon_ends_a_run_that_its_curriculum_left_far_short(
     assert epochs_trained(staged("run", stages, accuracy, profile=profile)) == {"run": epochs}
 
 
+def test_a_run_at_the_last_stage_gets_time_to_name_a_candidate():
+    run = staged("run", [0] * 12 + [1] * 11 + [2] * 37, [0.05] * 40 + [0.5] * 20, profile="scratch")
+    for record in run.history:
+        record.scores["eval/no_candidate"] = Score(0.9 if record.epoch <= 40 else 0)
+    assert epochs_trained(run) == {"run": 50}
+
+
 def test_the_trainer_records_a_stall_and_can_go_on_from_it(monkeypatch):
     monkeypatch.setattr("lyot_ray.sweep.stopping.progress.NEAR_CHANCE", -1)
     monkeypatch.setattr("lyot_ray.sweep.stopping.progress.FLOORS", {"stage0/set_acc": 0.0})
