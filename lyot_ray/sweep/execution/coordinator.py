@@ -11,15 +11,20 @@ class Coordinator:
     """A Ray actor's state: who should stop, and whose turn it is to train.
 
     Turns let a machine start one more trial than it has cores for. That trial does its imports
-    while the others train, and takes over the moment that one of them ends.
+    while the others train, and takes over the moment that one of them ends. Turns go in the
+    planned order, and not to whichever trial happens to be ready first.
     """
 
     def __init__(self, turns: int) -> None:
         self.turns = turns
-        self.training: set[str] = set()
+        self.line: list[str] = []
         self.stops: dict[str, Outcome] = {}
         self.stop_for_all: Outcome | None = None
         self.last_heard: dict[str, float] = {}
+
+    def line_up(self, run_id: str) -> None:
+        if run_id not in self.line:
+            self.line.append(run_id)
 
     def stop(self, run_id: str, outcome: Outcome) -> None:
         self.stops.setdefault(run_id, outcome)
@@ -33,12 +38,11 @@ class Coordinator:
     def check_in(self, run_id: str) -> tuple[bool, Outcome | None]:
         """Whether the run may train, and whether it should stop."""
         self.last_heard[run_id] = time.monotonic()
-        if len(self.training) < self.turns:
-            self.training.add(run_id)
-        return run_id in self.training, self.stop_request(run_id)
+        self.line_up(run_id)  # a worker that Train restarts may have left
+        return run_id in self.line[: self.turns], self.stop_request(run_id)
 
     def leave(self, run_id: str) -> None:
-        self.training.discard(run_id)
+        self.line = [other for other in self.line if other != run_id]
         self.last_heard.pop(run_id, None)
 
     def placed(self) -> set[str]:

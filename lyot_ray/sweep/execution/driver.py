@@ -166,6 +166,7 @@ class Driver(tune.Callback):
     def _admit(self, run: PlannedRun, siblings: Siblings | None) -> dict[str, Any] | None:
         if self.interruption.reason:
             return None
+        self.coordinator.line_up.remote(run.row.run_id)
         followers = (
             [self.queue.waiting[row.run_id] for row in siblings.followers] if siblings else []
         )
