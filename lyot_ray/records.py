@@ -18,6 +18,9 @@ class Status(StrEnum):
 FINISHED = (Status.SOLVED, Status.EXHAUSTED, Status.STALLED, Status.PRUNED)
 """The endings after which a run has a test score."""
 
+QUEUED = "queued"
+"""What a run shows as until it starts. No row in the store has that status."""
+
 
 @dataclass(frozen=True)
 class Outcome:

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
@@ -30,8 +31,12 @@ def _holder() -> str:
     return f"process {os.getpid()} on {socket.gethostname()}"
 
 
+class SweepIsRunningError(InputError):
+    pass
+
+
 def _taken(folder: SweepFolder, holder: str) -> InputError:
-    return InputError(
+    return SweepIsRunningError(
         f"another driver ({holder or 'just starting'}) is running the sweep {folder.name!r}; "
         "wait for it, or choose another --name"
     )
@@ -72,6 +77,16 @@ def driver_died(folder: SweepFolder) -> bool:
         return file.read().endswith(f" on {socket.gethostname()}") and _try_lock(
             file, fcntl.LOCK_SH
         )
+    return False
+
+
+def is_claimed(folder: SweepFolder) -> bool:
+    """At a glance, which on S3 trusts the clocks. Whatever writes takes the claim instead."""
+    if folder.results.on_s3:
+        beat = (folder.root / LEASE_NAME).modified()
+        return beat is not None and (datetime.now(UTC) - beat).total_seconds() < Lease.lapse_seconds
+    with suppress(OSError), Path(folder.root.path, LOCK_NAME).open() as file:
+        return not _try_lock(file, fcntl.LOCK_SH)
     return False
 
 

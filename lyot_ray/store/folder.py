@@ -12,12 +12,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lyot_ray.errors import InputError
+from lyot_ray.fingerprint.source import short_hash
 from lyot_ray.records import EpochRecord
 from lyot_ray.store.location import Location
 from lyot_ray.store.schema import SCHEMAS, RunRow
 
 RESERVE_BYTES = 1 << 20
 LONGEST_NAME_BYTES = 200
+QUEUE_PATH = ".tmp/queue.parquet"
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,14 @@ class SweepFolder:
 
     def checkpoints(self, run_id: str) -> Location:
         return self.root / "checkpoints" / run_id
+
+    @property
+    def queue(self) -> Location:
+        """The runs that the driver means to train. It says nothing once that driver is gone."""
+        return self.root / QUEUE_PATH
+
+    def error_log(self, run_id: str) -> Location:
+        return self.root / "errors" / f"{run_id}.txt"
 
     def put(self, location: Location, content: bytes) -> None:
         location.write(content, self.temporary)
@@ -79,6 +89,14 @@ class SweepFolder:
     def write_predictions(self, run_id: str, columns: Mapping[str, Sequence[Any]]) -> None:
         self._write("predictions", run_id, columns)
 
+    def write_evaluation(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        """One run's on one set of tasks. It replaces the last of its kind."""
+        table = pa.Table.from_pylist(rows, SCHEMAS["evaluations"])
+        self.write_table(self.file("evaluations", file_key(rows[0])), table)
+
+    def write_queue(self, rows: Sequence[RunRow]) -> None:
+        self.write_table(self.queue, pa.Table.from_pylist(list(map(asdict, rows)), SCHEMAS["runs"]))
+
     def set_aside_space(self) -> None:
         """Keep back enough of a disk that runs can still record their failure when it fills."""
         if not self.results.on_s3:
@@ -88,6 +106,12 @@ class SweepFolder:
         count = len(next(iter(columns.values())))
         keyed = {**columns, "sweep": [self.name] * count, "run_id": [run_id] * count}
         self.write_table(self.file(table, run_id), pa.table(keyed, schema=SCHEMAS[table]))
+
+
+def file_key(row: Mapping[str, Any]) -> str:
+    """The name of the file that a row belongs in: its run's id, and which evaluation it is."""
+    evaluation = f"-{short_hash([row['tasks'], row['thoughts']])}" if "tasks" in row else ""
+    return f"{row['run_id']}{evaluation}"
 
 
 def by_epoch(checkpoints: Location) -> dict[int, Location]:

@@ -4,11 +4,13 @@ import os
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import Self, TypeVar
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pyarrow as pa
 from pyarrow import fs
@@ -51,6 +53,13 @@ class Location:
     def __str__(self) -> str:
         return f"s3://{self.path}" if self.on_s3 else self.path
 
+    @property
+    def address(self) -> str:
+        """Text that `parse` turns back into this place, on the same server."""
+        options = {"endpoint_override": self.endpoint, "region": self.region}
+        query = urlencode({key: value for key, value in options.items() if value})
+        return f"{self}?{query}" if query else str(self)
+
     def __truediv__(self, name: str) -> Self:
         return replace(self, path=f"{self.path.rstrip('/')}/{name}")
 
@@ -85,6 +94,24 @@ class Location:
         entries = self._retried(lambda: self.filesystem.get_file_info(selector))
         names = sorted(entry.base_name for entry in entries)
         return [self / name for name in names if not name.startswith(".")]
+
+    def sizes(self) -> dict[str, int]:
+        """The bytes of this file, or of every file at any depth in this folder, by path."""
+        if self.on_s3 or not os.path.isdir(self.path):
+            own = self._retried(lambda: self.filesystem.get_file_info(self.path))
+            within = fs.FileSelector(self.path, allow_not_found=True, recursive=True)
+            found = [own] if own.is_file else self.filesystem.get_file_info(within)
+            return {each.path: each.size for each in found if each.is_file}
+        sizes = {}
+        for folder, _, names in os.walk(self.path):  # pyarrow would follow W&B's links
+            for path in (f"{folder}/{name}" for name in names):
+                with suppress(FileNotFoundError):  # a live run drops its older checkpoints
+                    sizes[path] = os.lstat(path).st_size
+        return sizes
+
+    def modified(self) -> datetime | None:
+        info = self._retried(lambda: self.filesystem.get_file_info(self.path))
+        return info.mtime if info.is_file else None
 
     def read(self) -> bytes:
         def attempt() -> bytes:

@@ -1,4 +1,4 @@
-"""SQL over `runs`, `metrics` and `predictions`, through DuckDB."""
+"""SQL over the store's tables, through DuckDB."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -9,19 +9,19 @@ import pyarrow.dataset as ds
 
 from lyot_ray.errors import InputError
 from lyot_ray.store.folder import SweepFolder
-from lyot_ray.store.reading import current_runs, read_files, table_files
+from lyot_ray.store.reading import current_runs, read_files, table_files, without_dead_paths
 from lyot_ray.store.schema import SCHEMAS
 
 QUERY_ATTEMPTS = 3
 
 
 def runs_table(folders: Sequence[SweepFolder]) -> pa.Table:
-    rows = [asdict(row) for folder in folders for row in current_runs(folder)]
+    rows = [asdict(row) for each in folders for row in without_dead_paths(each, current_runs(each))]
     return pa.Table.from_pylist(rows, SCHEMAS["runs"])
 
 
 def query(folders: Sequence[SweepFolder], sql: str) -> pa.Table:
-    """The result of one SELECT. It can read the three tables, and touch nothing else."""
+    """The result of one SELECT. It can read the tables, and touch nothing else."""
     config: dict[str, str | bool | int | float | list[str]] = {
         "enable_external_access": False,
         "autoinstall_known_extensions": False,
@@ -38,7 +38,7 @@ def query(folders: Sequence[SweepFolder], sql: str) -> pa.Table:
 def _refuse_all_but_one_select(database: duckdb.DuckDBPyConnection, sql: str) -> None:
     kinds = [statement.type for statement in database.extract_statements(sql)]
     if kinds not in ([duckdb.StatementType.SELECT], [duckdb.StatementType.EXPLAIN]):
-        raise InputError("a query is one SELECT over runs, metrics or predictions")
+        raise InputError(f"a query is one SELECT over the tables {', '.join(SCHEMAS)}")
 
 
 def _run(database: duckdb.DuckDBPyConnection, folders: Sequence[SweepFolder], sql: str) -> pa.Table:
@@ -46,7 +46,7 @@ def _run(database: duckdb.DuckDBPyConnection, folders: Sequence[SweepFolder], sq
     for attempt in reversed(range(QUERY_ATTEMPTS)):
         files = {
             table: {file: folder.name for folder in folders for file in table_files(folder, table)}
-            for table in ("metrics", "predictions")
+            for table in SCHEMAS.keys() - {"runs"}
         }
         for table, found in files.items():
             dataset = ds.FileSystemDataset.from_paths(

@@ -1,36 +1,46 @@
 """Reading the store, with the true status of runs whose writer has died."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from itertools import islice
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lyot_ray.errors import InputError, unknown
-from lyot_ray.records import EpochRecord, Outcome, Score, Status
-from lyot_ray.store.claim import driver_died
-from lyot_ray.store.folder import SweepFolder
+from lyot_ray.records import QUEUED, EpochRecord, Outcome, Score, Status
+from lyot_ray.store.claim import driver_died, is_claimed
+from lyot_ray.store.folder import QUEUE_PATH, SweepFolder, file_key
 from lyot_ray.store.location import Location
 from lyot_ray.store.schema import COPIED_FROM, DEFAULTS, FORMAT_KEY, FORMAT_VERSION, SCHEMAS, RunRow
 
 HEARTBEAT_SECONDS = 10.0
 STALE_AFTER = timedelta(seconds=6 * HEARTBEAT_SECONDS)
 S3_READS_AT_ONCE = 32
+CHECKPOINT_COLUMNS = ("checkpoint", "best_checkpoint")
 ABANDONED = Outcome(Status.INTERRUPTED, "its driver or worker ended without a word")
 
 
-def find_sweeps(results: Location, *wanted: str) -> list[SweepFolder]:
-    """The sweeps of those names, or all of them."""
+def all_sweeps(results: Location, *, starting: bool = False) -> list[SweepFolder]:
+    """With `starting`, also those whose driver has yet to record a run."""
     results.check_usable()
-    folders = [child for child in results.children() if (child / "runs").exists()]
-    names = [folder.name for folder in folders]
+    names = [
+        child.name
+        for child in results.children()
+        if (child / "runs").exists() or (starting and (child / QUEUE_PATH).exists())
+    ]
     if not names and (results / "runs").exists():
         raise InputError(f"{results} is one sweep; pass the folder above it as --results")
+    return [SweepFolder(results, name) for name in names]
+
+
+def find_sweeps(results: Location, *wanted: str, starting: bool = False) -> list[SweepFolder]:
+    """The sweeps of those names, or all of them. There is at least one."""
+    names = [folder.name for folder in all_sweeps(results, starting=starting)]
     if not names:
         raise InputError(f"there are no sweeps in {results}; `lyot tune` makes one")
     for name in wanted:
@@ -39,13 +49,18 @@ def find_sweeps(results: Location, *wanted: str) -> list[SweepFolder]:
     return [SweepFolder(results, name) for name in dict.fromkeys(wanted or names)]
 
 
-def table_files(folder: SweepFolder, table: str) -> list[Location]:
-    """One for each run. A sync tool may have left copies, and the run's own file outranks them."""
-    by_run: dict[str, Location] = {}
+def files_by_key(folder: SweepFolder, table: str) -> dict[str, list[Location]]:
+    """By `file_key`. A sync tool may have left copies, which come after the file of that name."""
+    found = defaultdict(list)
     for file in sorted(_parquet_files(folder, table), key=lambda file: not _is_named_by_id(file)):
-        ids = [] if _is_named_by_id(file) else _read_file(file, table)["run_id"][:1].to_pylist()
-        by_run.setdefault(ids[0] if ids else file.name.removesuffix(".parquet"), file)
-    return list(by_run.values())
+        first = [] if _is_named_by_id(file) else read_file(file, table).slice(0, 1).to_pylist()
+        found[file_key(first[0]) if first else file.name.removesuffix(".parquet")].append(file)
+    return dict(found)
+
+
+def table_files(folder: SweepFolder, table: str) -> list[Location]:
+    """Those that hold each row once."""
+    return [first for first, *_ in files_by_key(folder, table).values()]
 
 
 def stray_copies(folder: SweepFolder) -> list[str]:
@@ -53,9 +68,8 @@ def stray_copies(folder: SweepFolder) -> list[str]:
     return [
         f"{table}/{file.name}"
         for table in SCHEMAS
-        for file in sorted(
-            {*_parquet_files(folder, table)} - {*table_files(folder, table)}, key=str
-        )
+        for _, *copies in files_by_key(folder, table).values()
+        for file in copies
     ]
 
 
@@ -64,7 +78,7 @@ def _parquet_files(folder: SweepFolder, table: str) -> list[Location]:
 
 
 def _is_named_by_id(file: Location) -> bool:
-    return bool(re.fullmatch(r"[0-9a-f]{12}\.parquet", file.name))
+    return bool(re.fullmatch(r"[0-9a-f]{12}(-[0-9a-f]+)?\.parquet", file.name))
 
 
 def read_files(files: Iterable[Location], table: str) -> Iterator[pa.Table]:
@@ -73,12 +87,12 @@ def read_files(files: Iterable[Location], table: str) -> Iterator[pa.Table]:
     while some := list(islice(remaining, S3_READS_AT_ONCE)):
         if some[0].on_s3:
             with ThreadPoolExecutor(S3_READS_AT_ONCE) as pool:
-                yield from pool.map(lambda file: _read_file(file, table), some)
+                yield from pool.map(lambda file: read_file(file, table), some)
         else:
-            yield from (_read_file(file, table) for file in some)
+            yield from (read_file(file, table) for file in some)
 
 
-def _read_file(file: Location, table: str) -> pa.Table:
+def read_file(file: Location, table: str) -> pa.Table:
     schema = SCHEMAS[table]
     try:
         content = pa.BufferReader(file.read())
@@ -103,41 +117,59 @@ def _in_todays_schema(found: pa.Table, table: str) -> pa.Table:
     return found.select(schema.names).cast(schema)
 
 
-def add_missing_columns(folder: SweepFolder) -> None:
-    """Bring older files up to date: pandas and DuckDB take a folder's columns from one file."""
-
-    def update(table: str, file: Location) -> None:
-        with suppress(pa.ArrowInvalid):  # whatever reads a damaged file will name it
-            columns = pq.read_schema(pa.BufferReader(file.read())).names
-            if set(SCHEMAS[table].names) - set(columns):
-                folder.write_table(file, _read_file(file, table))
-
-    with ThreadPoolExecutor(S3_READS_AT_ONCE) as pool:
-        for table in SCHEMAS:
-            list(pool.map(partial(update, table), table_files(folder, table)))
-
-
 def read_runs(folder: SweepFolder, run_id: str | None = None) -> list[RunRow]:
     """A sweep's rows, or one run's, with the status that is stored."""
-    files = [folder.file("runs", run_id)] if run_id else table_files(folder, "runs")
-    rows = (row for part in read_files(files, "runs") for row in part.to_pylist())
-    return [RunRow(**row | {"sweep": folder.name}) for row in rows]  # it may have been renamed
+    return rows_in(folder, [folder.file("runs", run_id)] if run_id else table_files(folder, "runs"))
 
 
-def current_runs(folder: SweepFolder) -> list[RunRow]:
-    """A sweep's rows, where a `running` one that nobody is running shows as `interrupted`."""
+def rows_in(folder: SweepFolder, files: Iterable[Location]) -> list[RunRow]:
+    """The folder may have been renamed or moved, so its name and place outrank what they hold."""
+    rows = [row for part in read_files(files, "runs") for row in part.to_pylist()]
+    for row in rows:
+        row["sweep"] = folder.name
+        for column in (column for column in CHECKPOINT_COLUMNS if row[column]):
+            row[column] = str(folder.checkpoints(row["run_id"]) / row[column].rpartition("/")[2])
+    return [RunRow(**row) for row in rows]
+
+
+def without_dead_paths(folder: SweepFolder, rows: Iterable[RunRow]) -> list[RunRow]:
+    """A copy of a sweep may have left its checkpoints behind."""
+    there = {str(replace(folder.root, path=path)) for path in (folder.root / "checkpoints").sizes()}
+
+    def alive(path: str | None) -> str | None:
+        return path if path in there else None
+
+    return [
+        replace(row, checkpoint=alive(row.checkpoint), best_checkpoint=alive(row.best_checkpoint))
+        for row in rows
+    ]
+
+
+def current_runs(folder: SweepFolder, rows: Iterable[RunRow] | None = None) -> list[RunRow]:
+    """All rows or those given, where a `running` one that nobody is running is `interrupted`."""
     orphaned, oldest = driver_died(folder), datetime.now(UTC) - STALE_AFTER
 
     def is_dead(row: RunRow) -> bool:
         return row.status == Status.RUNNING and (orphaned or (row.heartbeat or oldest) <= oldest)
 
-    return [row.ended(ABANDONED) if is_dead(row) else row for row in read_runs(folder)]
+    stored = read_runs(folder) if rows is None else rows
+    return [row.ended(ABANDONED) if is_dead(row) else row for row in stored]
+
+
+def runs_and_queue(folder: SweepFolder) -> list[RunRow]:
+    """The current rows, where a run that a live driver has yet to start is `queued`."""
+    rows = {row.run_id: row for row in current_runs(folder)}
+    for planned in rows_in(folder, [folder.queue] if is_claimed(folder) else []):
+        # The queue has the heartbeat that the row had then, so no two clocks are compared.
+        if rows.get(planned.run_id, planned).heartbeat == planned.heartbeat:
+            rows[planned.run_id] = replace(planned, status=QUEUED, reason=None)
+    return list(rows.values())
 
 
 def read_history(folder: SweepFolder, run_id: str) -> list[EpochRecord]:
     """A run's epochs from its metrics file, less the warm-up."""
     epochs: dict[int, EpochRecord] = {}
-    for row in _read_file(folder.file("metrics", run_id), "metrics").to_pylist():
+    for row in read_file(folder.file("metrics", run_id), "metrics").to_pylist():
         blank = EpochRecord(row["epoch"], row["step"], row["stage"], {})
         score = Score(row["value"], row["n"], row["chance"], row["ceiling"])
         epochs.setdefault(row["epoch"], blank).scores[row["metric"]] = score

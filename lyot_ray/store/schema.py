@@ -1,4 +1,4 @@
-"""The three tables. `docs/results.md` explains each column."""
+"""The four tables. `docs/results.md` explains each column."""
 
 from dataclasses import MISSING, dataclass, fields, replace
 from datetime import datetime
@@ -48,6 +48,7 @@ class RunRow:
     hardware: str | None = None
     heartbeat: datetime | None = None
     trained_steps: int = 0
+    space_file: str | None = None
 
     def ended(self, outcome: Outcome) -> Self:
         return replace(self, status=outcome.status, reason=outcome.reason)
@@ -87,12 +88,27 @@ SCHEMAS = {
         prediction=pa.string(),
         probability=pa.float64(),
     ),
+    "evaluations": _schema(
+        sweep=pa.string(),
+        run_id=pa.string(),
+        epoch=pa.int64(),
+        tasks=pa.string(),
+        drawn=pa.bool_(),
+        thoughts=pa.int64(),
+        depth=pa.int64(),
+        acc=pa.float64(),
+        no_candidate=pa.float64(),
+        n=pa.int64(),
+        untrained_ids=pa.int64(),
+        untrained_positions=pa.int64(),
+    ),
 }
 
 DEFAULTS: dict[str, dict[str, object]] = {
     "runs": {field.name: field.default for field in fields(RunRow) if field.default is not MISSING},
     "metrics": dict.fromkeys(["n", "chance", "ceiling"]),
     "predictions": {"probability": None},
+    "evaluations": {},
 }
 """What a file reads as where it lacks a column. Any column that a release adds needs one."""
 

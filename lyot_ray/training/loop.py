@@ -83,6 +83,7 @@ class Trainer:
             evaluator = self.evaluator(Split.TEST)
             probabilities = evaluator.probabilities(self.state.scored)
             scores, answers = evaluator.answer_scores(probabilities, "test"), probabilities[:, -1]
+            scores |= {f"test/{k}": v for k, v in evaluator.stage_scores(probabilities).items()}
             scores |= lens_scores(
                 evaluator.tasks, probabilities, evaluator.layout.final_stages(evaluator.tasks)
             )

@@ -52,6 +52,8 @@ def test_a_sweep_rides_out_an_outage(s3, folder, tune, lyot, tmp_path):
     write_space(tmp_path, "base={**TINY, 'staging': Pausing()}")
     driver = tune("--profile", "laptop", *s3.options)
     driver.held_worker()
+    (listed,) = lyot("ls", *s3.options, "--format", "json").json()
+    assert (listed["is_running"], listed["statuses"]) == (True, {"running": 1})
     s3.is_down = True
     driver.release()
     wait_until(lambda: s3.dropped > 20)
@@ -69,3 +71,7 @@ def test_a_sweep_rides_out_an_outage(s3, folder, tune, lyot, tmp_path):
     assert len((folder.root / "wandb").children()) == 1
     assert not (folder.root / LEASE_NAME).exists()
     assert not (tmp_path / "results").exists()
+
+    assert lyot("eval", "space/default/0", *s3.options).code == 0
+    assert lyot("rm", "space/default/0", "--yes", *s3.options).code == 0
+    assert folder.root.sizes() == {}

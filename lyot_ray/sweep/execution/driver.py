@@ -26,6 +26,7 @@ from lyot_ray.sweep.execution.interrupts import Interruption
 from lyot_ray.sweep.execution.job import Job
 from lyot_ray.sweep.execution.proposals import PointSearch, Proposals
 from lyot_ray.sweep.execution.runtime import Runtime
+from lyot_ray.sweep.packing import PACKED_NAME
 from lyot_ray.sweep.plan import PlannedRun
 from lyot_ray.sweep.sharing.queue import RunQueue, Siblings
 from lyot_ray.sweep.stopping.pruning import ProgressScheduler, task_key
@@ -171,9 +172,10 @@ class Driver(tune.Callback):
             [self.queue.waiting[row.run_id] for row in siblings.followers] if siblings else []
         )
         is_built_in = all(each.config.is_built_in() for each in (run, *followers))
+        is_users = not run.config.is_built_in() and self.runtime.space_file.name != PACKED_NAME
         job = self.active[run.row.run_id] = Job(
             folder=self.folder,
-            row=run.row,
+            row=replace(run.row, space_file=str(self.runtime.space_file) if is_users else None),
             space_file=None if is_built_in else self.runtime.space_file.name,
             shipped_files=self.runtime.shipped,
             workers=run.config.workers,
@@ -184,6 +186,11 @@ class Driver(tune.Callback):
             siblings=siblings,
         )
         self.view.queued(run.row)
+        if self.search:  # its runs weren't in the plan
+            rows = [job.row for job in self.active.values() if job.row.run_id not in self._stored]
+            with suppress(OSError):
+                waiting = (each.waiting_row(self._stored) for each in self.queue.waiting.values())
+                self.folder.write_queue([*rows, *waiting])
         return {"run_id": run.row.run_id, "task": task_key(run.row), "job": job.packed()}
 
     def _prune(self, run_id: str, reason: str) -> None:

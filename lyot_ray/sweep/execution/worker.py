@@ -39,8 +39,7 @@ def work(job: Job) -> None:
         # Any other error would only happen again, so the run ends here.
         ray.get(job.coordinator.stop.remote(job.row.run_id, ending_of(error)))
         with suppress(OSError):
-            log = job.folder.root / "errors" / f"{job.row.run_id}.txt"
-            job.folder.put(log, traceback.format_exc().encode())
+            job.folder.put(job.folder.error_log(job.row.run_id), traceback.format_exc().encode())
         if ranks.size > 1:
             raise  # peers may be waiting on this rank, and only Train can end them
 

@@ -1,0 +1,37 @@
+"""Rewrites a sweep's files that plain pandas and DuckDB would misread."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.location import Location
+from lyot_ray.store.reading import S3_READS_AT_ONCE, read_file, rows_in, table_files
+from lyot_ray.store.schema import SCHEMAS
+
+
+def bring_up_to_date(folder: SweepFolder) -> None:
+    """Add the columns that older files lack, and the name and place that the sweep has now.
+
+    The caller holds the sweep's claim.
+    """
+    with ThreadPoolExecutor(S3_READS_AT_ONCE) as pool:
+        for table in SCHEMAS:
+            list(pool.map(partial(_update, folder, table), table_files(folder, table)))
+
+
+def _update(folder: SweepFolder, table: str, file: Location) -> None:
+    with suppress(pa.ArrowInvalid):  # whatever reads a damaged file will name it
+        stored, schema = pq.ParquetFile(pa.BufferReader(file.read())), SCHEMAS[table]
+        is_whole = set(schema.names) <= set(stored.schema_arrow.names)
+        if table == "runs":
+            rows = pa.Table.from_pylist([asdict(row) for row in rows_in(folder, [file])], schema)
+            if not is_whole or rows != read_file(file, table):
+                folder.write_table(file, rows)
+        elif not is_whole or stored.read(["sweep"])[0][:1].to_pylist() not in ([], [folder.name]):
+            rows = read_file(file, table)
+            folder.write_table(file, rows.set_column(0, "sweep", pa.repeat(folder.name, len(rows))))
