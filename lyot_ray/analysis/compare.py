@@ -1,6 +1,5 @@
 """The comparison of a sweep's arms: as records for programs, and as tables for people."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -9,12 +8,21 @@ from typing import Any, Self
 
 from lyot_ray.analysis import card, notes
 from lyot_ray.analysis.gates import UNGATED, read_traces
-from lyot_ray.analysis.groups import Group, final_readings, group_runs, identical_seeds, readings_at
+from lyot_ray.analysis.groups import (
+    Group,
+    chosen_groups,
+    final_readings,
+    find_group,
+    group_runs,
+    identical_seeds,
+    named_groups,
+    readings_at,
+)
 from lyot_ray.analysis.labels import is_identity, setting_text, staging_label
 from lyot_ray.analysis.levels import level_warning
-from lyot_ray.analysis.questions import Comparison, load_comparisons
-from lyot_ray.analysis.tables import Table
-from lyot_ray.analysis.verdicts import Verdict, find_group, judge, named_groups
+from lyot_ray.analysis.questions import Question, load_comparisons
+from lyot_ray.analysis.tables import Table, interval_text, share_text
+from lyot_ray.analysis.verdicts import Verdict, judge
 from lyot_ray.errors import InputError
 from lyot_ray.records import Status
 from lyot_ray.store.folder import SweepFolder
@@ -26,17 +34,8 @@ SHOWN_APART = {"curriculum", "loss", "staging", "staging.metric", "staging.thres
 
 
 @dataclass(frozen=True)
-class Question:
-    """`at_step` reads validation at equal steps. `versus` replaces the sweep's own comparisons."""
-
-    at_step: int | None = None
-    by: Sequence[str] = ()
-    versus: Sequence[Comparison] = ()
-
-
-@dataclass(frozen=True)
 class SweepComparison:
-    sweep: str
+    folder: SweepFolder
     profile: str
     question: Question
     groups: Sequence[Group]
@@ -56,13 +55,22 @@ class SweepComparison:
         found, copies = [], stray_copies(folder)
         for profile in sorted({run.profile for run in runs}):
             own = [run for run in runs if run.profile == profile]
-            groups = group_runs(own, readings, traces, question.by)
+            groups = shown = group_runs(own, readings, traces, () if question.arms else question.by)
+            if question.arms:
+                shown = chosen_groups(groups, question.arms)
+            if question.arms and question.by:
+                chosen = [run for group in shown for run in group.runs]
+                groups = shown = group_runs(chosen, readings, traces, question.by)
             for asked in question.versus:  # a mistake in a flag is refused, unlike one in a plan
-                find_group(groups, asked.a)
-                find_group(groups, asked.b)
-            found.append(
-                cls(folder.name, profile, question, groups, judge(groups, planned), copies)
-            )
+                find_group(shown, asked.a)
+                find_group(shown, asked.b)
+            # Holm's correction counts every planned comparison, whichever rows are shown.
+            verdicts = [
+                verdict
+                for verdict in judge(groups, planned)
+                if shown is groups or all(named_groups(shown, n) for n in (verdict.a, verdict.b))
+            ]
+            found.append(cls(folder, profile, question, shown, verdicts, copies))
         return found
 
     def records(self) -> list[dict[str, Any]]:
@@ -87,11 +95,11 @@ class SweepComparison:
         return "test_acc" if self.question.at_step is None else "eval_acc"
 
     @property
-    def _row_name(self) -> str:
+    def row_name(self) -> str:
         return ", ".join(self.question.by) or "arm"
 
-    def _title(self, subject: str) -> str:
-        return f"{subject}: {self.sweep}, {self.profile} profile"
+    def title(self, subject: str) -> str:
+        return f"{subject}: {self.folder.name}, {self.profile} profile"
 
     def _card(self, group: Group) -> float | None:
         return (
@@ -101,9 +109,11 @@ class SweepComparison:
     def _record(self, group: Group) -> dict[str, Any]:
         pooled, (low, high) = bool(self.question.by), group.interval or (None, None)
         return {
-            "sweep": self.sweep,
+            "sweep": self.folder.name,
             "profile": self.profile,
             "arm": group.label if pooled else group.runs[0].arm,
+            "label": group.label,
+            "varied": dict(group.place.point),
             "config_id": None if pooled else group.runs[0].config_id,
             **{key: group.settings.get(key) for key in ("curriculum", "loss", "staging")},
             "gate": group.settings.get("staging.metric"),
@@ -147,18 +157,18 @@ class SweepComparison:
             others = (f"{n} {status}" for status, n in endings.items() if status != Status.SOLVED)
             lines.append(
                 {
-                    self._row_name: group.label,
+                    self.row_name: group.label,
                     "solved": f"{endings[Status.SOLVED]}/{len(group.runs)}",
-                    self._measure.replace("_", " "): _share(group.accuracy),
-                    "95% interval": group.interval and _outwards(*group.interval),
+                    self._measure.replace("_", " "): share_text(group.accuracy),
+                    "95% interval": group.interval and interval_text(*group.interval),
                     "steps": f"{group.median_steps:,}" if group.median_steps else unsolved,
-                    "card": _share(self._card(group)),
+                    "card": share_text(self._card(group)),
                     "other runs": ", ".join(others),
                 }
             )
         step = self.question.at_step
         subject = "Test accuracy" if step is None else f"Validation accuracy at step {step:,}"
-        return Table.of(lines, self._title(subject), list(self._notes()))
+        return Table.of(lines, self.title(subject), list(self._notes()))
 
     def _notes(self) -> Iterator[str]:
         yield "Chance is 0.5. steps: the median to solve, with unsolved runs censored."
@@ -167,14 +177,19 @@ class SweepComparison:
             yield card.NOTE
         if self.question.by:
             yield "A row pools every config with its values, so other settings vary too."
+        yield from notes.on_single_seeds(
+            self.groups, "validation" if self.question.at_step else "test"
+        )
         yield from notes.on_the_runs(self.groups, self.question.at_step)
         yield from notes.on_stray_copies(self.stray_copies)
         yield from notes.on_the_levels(self.groups)
         yield from notes.on_the_gates(self.groups, self._identical)
 
     def _seeds(self, seeds: Sequence[int]) -> Table:
-        rows = [[g.label, *(_share(g.by_seed.get(seed)) for seed in seeds)] for g in self.groups]
-        return Table([self._row_name, *map(str, seeds)], rows, self._title("By seed"))
+        rows = [
+            [g.label, *(share_text(g.by_seed.get(seed)) for seed in seeds)] for g in self.groups
+        ]
+        return Table([self.row_name, *map(str, seeds)], rows, self.title("By seed"))
 
     def _settings(self) -> Table:
         uses: dict[str, Counter[str]] = defaultdict(Counter)
@@ -191,9 +206,13 @@ class SweepComparison:
         rows = []
         for group in self.groups:
             run, texts = group.runs[0], ((k, setting_text(v)) for k, v in group.settings.items())
-            own = ", ".join(f"{key}: {text}" for key, text in texts if text in unusual.get(key, ()))
+            own = ", ".join(
+                f"{key}: {text}"
+                for key, text in texts
+                if text in unusual.get(key, ()) and key not in group.place.point
+            )
             rows.append((group.label, f"{run.curriculum} {run.loss}", staging_label(run), own))
-        return Table(("arm", "method", "staging", "unlike the rest"), rows, self._title("Settings"))
+        return Table(("arm", "method", "staging", "unlike the rest"), rows, self.title("Settings"))
 
     def _gates(self) -> Table:
         rows = [
@@ -207,20 +226,20 @@ class SweepComparison:
         ]
         note = "Means over seeds. held: epochs that a gate kept a run at a stage, or sent it back."
         columns = ("arm", "held", "epochs at stage 0, 1, ...")
-        return Table(columns, rows, self._title("Gates"), [note])
+        return Table(columns, rows, self.title("Gates"), [note])
 
     def _verdicts(self) -> Table:
         rows = []
         for v in self.verdicts:
             on_steps = v.on == "steps"
             gap = None if v.difference is None else f"{v.difference:+.{0 if on_steps else 3}f}"
-            rows.append((v.a, v.b, "steps" if on_steps else "acc", gap, _share(v.p), v.verdict))
+            rows.append((v.a, v.b, "steps" if on_steps else "acc", gap, share_text(v.p), v.verdict))
         tests = " and ".join(sorted({v.test for v in self.verdicts}))
         remarks = [f"p: {tests} permutation test across seeds, after Holm's correction."]
         if any(v.on == "steps" for v in self.verdicts):
             remarks.append("On steps, fewer is better, and an unsolved run counts as the budget.")
         remarks += dict.fromkeys(warning for v in self.verdicts for warning in v.warnings)
-        return Table(("a", "b", "on", "a - b", "p", "a is"), rows, self._title("Verdicts"), remarks)
+        return Table(("a", "b", "on", "a - b", "p", "a is"), rows, self.title("Verdicts"), remarks)
 
     def _stops(self) -> Table:
         rows = [
@@ -229,16 +248,10 @@ class SweepComparison:
             for run in group.runs
             if run.status not in PLAIN_ENDINGS
         ]
-        return Table(
-            (self._row_name, "seed", "status", "step", "why"), rows, self._title("Stopped")
-        )
+        return Table((self.row_name, "seed", "status", "step", "why"), rows, self.title("Stopped"))
 
 
-def _share(value: float | None) -> str | None:
-    return None if value is None else f"{value:.3f}"
-
-
-def _outwards(low: float, high: float) -> str:
-    """Rounded so that it never reads as narrower than it is."""
-    low, high = round(1000 * low, 6), round(1000 * high, 6)
-    return f"{math.floor(low) / 1000:.3f}-{math.ceil(high) / 1000:.3f}"
+def compare_sweeps(folders: Sequence[SweepFolder], question: Question) -> list[SweepComparison]:
+    if len(folders) > 1 and (question.versus or question.arms):
+        raise InputError("--versus and --arm choose among one sweep's arms: name it with --sweep")
+    return [each for folder in folders for each in SweepComparison.of(folder, question)]

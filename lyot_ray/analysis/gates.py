@@ -30,7 +30,8 @@ class Trace:
     @classmethod
     def of(cls, metrics: pa.Table) -> Self:
         names = metrics["metric"]
-        scored_stages = {n.partition("/")[0] for n in names.unique().to_pylist() if "stage" in n}
+        parts = {name.partition("/")[0] for name in names.unique().to_pylist()}
+        scored_stages = [part for part in parts if part.startswith("stage")]
         rows = metrics.filter(pc.is_in(names, pa.array(["train/loss", "eval/acc"])))
         rows = rows.sort_by([("epoch", "ascending"), ("metric", "ascending")])
         firsts = np.unique(rows["epoch"].to_numpy(), return_index=True)[1]

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from lyot_ray.analysis import gates, statistics
-from lyot_ray.analysis.labels import flat_settings, setting_text
-from lyot_ray.errors import unknown
+from lyot_ray.analysis.grids import Label, config_labels, pooled_labels
+from lyot_ray.analysis.labels import flat_settings
+from lyot_ray.errors import InputError, unknown
 from lyot_ray.records import FINISHED, Status
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import read_files
@@ -30,10 +31,14 @@ class Reading:
 
 @dataclass(frozen=True)
 class Group:
-    label: str
+    place: Label
     runs: Sequence[RunRow]
     readings: Mapping[str, Reading]
     traces: Mapping[str, gates.Trace]
+
+    @cached_property
+    def label(self) -> str:
+        return str(self.place)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -44,12 +49,8 @@ class Group:
 
     @cached_property
     def by_seed(self) -> dict[int, float]:
-        """Where configs are pooled, a seed is their mean, since they aren't independent."""
-        values = defaultdict(list)
-        for run in self.runs:
-            if run.run_id in self.readings:
-                values[run.seed].append(self.readings[run.run_id].accuracy)
-        return {seed: fmean(each) for seed, each in sorted(values.items())}
+        scored = (run for run in self.runs if run.run_id in self.readings)
+        return statistics.mean_by_seed((r.seed, self.readings[r.run_id].accuracy) for r in scored)
 
     @cached_property
     def scored(self) -> list[Reading]:
@@ -61,17 +62,14 @@ class Group:
 
     @cached_property
     def interval(self) -> tuple[float, float] | None:
-        """Across seeds, but never narrower than the number of graphs allows."""
-        if self.accuracy is None:
+        if not self.scored:
             return None
-        # Each seed draws its own graphs, but a file is the same for all.
-        draws = 1 if self.settings.get("task") == "files" else len(self.by_seed)
-        graphs = draws * min(reading.tasks for reading in self.scored)
-        low, high = statistics.interval_across_tasks(self.accuracy, graphs)
-        if len(self.by_seed) == 1:
-            return low, high
-        lower, higher = statistics.interval_across_seeds(list(self.by_seed.values()))
-        return min(low, lower), max(high, higher)
+        graphs = self.graphs(min(reading.tasks for reading in self.scored), len(self.by_seed))
+        return statistics.interval_of_mean(list(self.by_seed.values()), graphs)
+
+    def graphs(self, each: int, seeds: int) -> int:
+        """How many stand behind a mean. Each seed draws its own, but a file is the same for all."""
+        return each if self.settings.get("task") == "files" else each * seeds
 
     @property
     def endings(self) -> Counter[str]:
@@ -89,6 +87,14 @@ class Group:
         trained = [run for run in self.runs if run.epochs]
         bound = [run for run in trained if run.status != Status.SOLVED] or trained
         return {run.max_epochs * run.steps // run.epochs for run in bound}
+
+    def steps_by_seed(self, horizon: int) -> dict[int, float]:
+        """Steps to solve, where a run that hadn't by the horizon counts as taking that long."""
+        return statistics.mean_by_seed(
+            (run.seed, min(run.steps, horizon) if run.status == Status.SOLVED else horizon)
+            for run in self.runs
+            if run.status in FINISHED
+        )
 
     def carried_to(self, step: int | None) -> list[RunRow]:
         """The runs that finished before `step`, and count there with their last value."""
@@ -161,38 +167,43 @@ def group_runs(
     traces: Mapping[str, gates.Trace],
     by: Sequence[str] = (),
 ) -> list[Group]:
-    """A group per config, or per value of the config keys in `by`. The best comes first."""
-    configs: dict[str, list[RunRow]] = defaultdict(list)
-    for run in sorted(runs, key=lambda run: run.seed):
-        configs[run.config_id].append(run)
+    """A group per config, or per value of the config keys in `by`.
+
+    The best arm comes first, and the rows of a grid stand together, in the order of their values.
+    """
+    labels = pooled_labels(runs, by) if by else config_labels(runs)
     members: dict[str, list[RunRow]] = defaultdict(list)
-    for config_id, label in (_labels_by(configs, by) if by else _arm_labels(configs)).items():
-        members[label] += configs[config_id]
-    groups = [Group(label, each, readings, traces) for label, each in members.items()]
+    for run in sorted(runs, key=lambda run: run.seed):
+        members[str(labels[run.config_id])].append(run)
+    groups = [Group(labels[own[0].config_id], own, readings, traces) for own in members.values()]
+    ranks: dict[str | None, int] = {}
+    for group in best_first(groups):
+        ranks.setdefault(group.place.arm, len(ranks))
+    return sorted(groups, key=lambda g: (ranks[g.place.arm], g.place.order, g.label))
+
+
+def best_first(groups: Sequence[Group]) -> list[Group]:
     return sorted(groups, key=lambda g: (g.accuracy is None, -(g.accuracy or 0), g.label))
 
 
-def _arm_labels(configs: Mapping[str, Sequence[RunRow]]) -> dict[str, str]:
-    """Configs that share an arm's name are told apart by their ids."""
-    uses = Counter(runs[0].arm for runs in configs.values())
-    digits = next(n for n in range(4, 64) if len({key[:n] for key in configs}) == len(configs))
-    return {
-        key: runs[0].arm + (f"#{key[:digits]}" if uses[runs[0].arm] > 1 else "")
-        for key, runs in configs.items()
-    }
+def named_groups(groups: Sequence[Group], name: str) -> list[Group]:
+    """The group with that label, or else all that answer to the name."""
+    return [g for g in groups if g.label == name] or [g for g in groups if g.place.answers_to(name)]
 
 
-def _labels_by(configs: Mapping[str, Sequence[RunRow]], keys: Sequence[str]) -> dict[str, str]:
-    settings = {key: flat_settings(json.loads(runs[0].config)) for key, runs in configs.items()}
-    known = {key for each in settings.values() for key in each} - {"seed"}
-    for key in keys:
-        if key not in known:
-            raise unknown("config key", key, known)
+def chosen_groups(groups: Sequence[Group], names: Sequence[str]) -> list[Group]:
+    """Those that any of the names means, in their own order."""
+    chosen: set[str] = set()
+    for name in names:
+        if not (found := named_groups(groups, name)):
+            raise unknown("arm", name, {t for g in groups for t in (g.label, g.place.arm) if t})
+        chosen.update(group.label for group in found)
+    return [group for group in groups if group.label in chosen]
 
-    def text(value: Any) -> str:  # in full, since values that print alike would be pooled
-        return repr(value) if isinstance(value, float) else setting_text(value)
 
-    return {
-        config_id: ", ".join(text(each.get(key)) for key in keys)
-        for config_id, each in settings.items()
-    }
+def find_group(groups: Sequence[Group], name: str) -> Group:
+    first, *others = found = chosen_groups(groups, [name])
+    if others:
+        labels = ", ".join(repr(group.label) for group in found)
+        raise InputError(f"{name!r} has several configs; name one of: {labels}")
+    return first

@@ -12,13 +12,22 @@ def setting_text(value: Any) -> str:
     if isinstance(value, Mapping):
         options = ", ".join(f"{k}={setting_text(v)}" for k, v in value.items() if k != "name")
         return f"{value.get('name', '')}({options})" if options else str(value.get("name", ""))
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):  # whole if someone could have typed it, and rounded if drawn
+        return f"{value:.5g}" if float(f"{value:.5g}") == value else f"{value:.3g}"
+    return str(value)
+
+
+def short_key(key: str, among: Collection[str]) -> str:
+    """The last part of a dotted key, unless another of those keys ends in it too."""
+    last = key.rpartition(".")[2]
+    return last if sum(other.rpartition(".")[2] == last for other in among) == 1 else key
 
 
 def config_label(row: RunRow) -> str:
     """The arm, with whatever a grid or a sampler chose."""
-    varied = (f"{key}={setting_text(value)}" for key, value in json.loads(row.varied).items())
-    return " ".join([row.arm, *varied])
+    varied = json.loads(row.varied)
+    parts = (f"{short_key(key, varied)}={setting_text(value)}" for key, value in varied.items())
+    return " ".join([row.arm, *parts])
 
 
 def run_label(row: RunRow) -> str:
@@ -27,6 +36,10 @@ def run_label(row: RunRow) -> str:
 
 def seeds_text(seeds: Collection[int]) -> str:
     return f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, sorted(seeds)))}"
+
+
+def span_text(values: Collection[int]) -> str:
+    return f"{min(values):,}" + (f" to {max(values):,}" if max(values) > min(values) else "")
 
 
 def staging_label(row: RunRow) -> str:

@@ -4,29 +4,42 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from lyot_ray.analysis.groups import Group
-from lyot_ray.analysis.labels import seeds_text
+from lyot_ray.analysis.labels import seeds_text, span_text
 from lyot_ray.analysis.levels import level_warning
+from lyot_ray.records import Status
 
 
 def on_the_model(groups: Sequence[Group]) -> Iterator[str]:
     if trained := [run for group in groups for run in group.runs if run.epochs]:
         warmups = [run.warmup_steps for run in trained]
-        warmup = f", after a copying warm-up of {_span(warmups)} steps" if any(warmups) else ""
-        yield f"{_span([run.parameters or 0 for run in trained])} parameters{warmup}."
+        warmup = f", after a copying warm-up of {span_text(warmups)} steps" if any(warmups) else ""
+        yield f"{span_text([run.parameters or 0 for run in trained])} parameters{warmup}."
+
+
+def on_single_seeds(groups: Sequence[Group], split: str) -> Iterator[str]:
+    if any(len(group.by_seed) == 1 for group in groups):
+        yield f"With one seed, an interval covers only the {split} graphs, not seeds."
 
 
 def on_the_runs(groups: Sequence[Group], at_step: int | None) -> Iterator[str]:
     """Which runs count, and with what."""
-    if any(len(group.by_seed) == 1 for group in groups):
-        graphs = "test" if at_step is None else "validation"
-        yield f"With one seed, an interval covers only the {graphs} graphs, not seeds."
     carried = Counter(run.status for group in groups for run in group.carried_to(at_step))
     if counts := ", ".join(f"{count} {status}" for status, count in carried.items()):
         yield f"A run that ended sooner has its last value carried forward: {counts}."
-    if unscored := sum(len(group.runs) - len(group.scored) for group in groups):
-        yield f"{unscored} run(s) have no score, and are in no mean."
+    yield from on_unscored_runs(groups)
     if len(budgets := {budget for group in groups for budget in group.budgets}) > 1:
         yield f"Budgets differ: {min(budgets):,} to {max(budgets):,} steps."
+
+
+def on_unscored_runs(groups: Sequence[Group]) -> Iterator[str]:
+    if unscored := sum(len(group.runs) - len(group.scored) for group in groups):
+        yield f"{unscored} run(s) have no score, and are in no mean."
+
+
+def on_early_stops(groups: Sequence[Group]) -> Iterator[str]:
+    stops = {g.label: g.endings[Status.PRUNED] + g.endings[Status.STALLED] for g in groups}
+    if named := ", ".join(f"{count} of {label}" for label, count in stops.items() if count):
+        yield f"Runs that were stopped early count with their last value: {named}."
 
 
 def on_stray_copies(files: Sequence[str]) -> Iterator[str]:
@@ -54,7 +67,3 @@ def on_the_gates(
         is_uneven = any(len({epochs[label, seed] for label in labels}) > 1 for seed in seeds)
         until = ", until one ended" if is_uneven else ""
         yield f"Trained identically on {seeds_text(seeds)}{until}: {', '.join(labels)}."
-
-
-def _span(values: Sequence[int]) -> str:
-    return f"{min(values):,}" + (f" to {max(values):,}" if max(values) > min(values) else "")

@@ -1,10 +1,11 @@
-"""The comparisons that a study commits to before it runs."""
+"""What is asked of a sweep, and the comparisons that a study commits to before it runs."""
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
-from lyot_ray.errors import InputError
+from lyot_ray.errors import InputError, unknown
 from lyot_ray.settings import Config
 from lyot_ray.store.folder import SweepFolder
 
@@ -22,6 +23,32 @@ class Comparison(Config):
     b: str
     on: Literal["test_acc", "steps"] = "test_acc"
     test: Literal["paired", "unpaired"] = "unpaired"
+
+
+@dataclass(frozen=True)
+class Question:
+    """`at_step` reads validation at equal steps. `versus` replaces the sweep's own comparisons."""
+
+    at_step: int | None = None
+    by: Sequence[str] = ()
+    versus: Sequence[Comparison] = ()
+    arms: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.at_step is not None and self.at_step < 1:
+            raise InputError(f"a step is 1 or more, not {self.at_step}")
+
+
+def first_against_the_rest(arms: Sequence[str], on: str, paired: bool) -> list[Comparison]:
+    first, *others = list(dict.fromkeys(arms)) or [""]
+    if arms and not others:
+        raise InputError("--versus needs two different arms: --versus A --versus B")
+    if on not in ("test_acc", "steps"):
+        raise unknown("measure", on, ("test_acc", "steps"))
+    if not arms and (paired or on != "test_acc"):
+        raise InputError("--on and --paired go with --versus")
+    test = "paired" if paired else "unpaired"
+    return [Comparison.model_validate({"a": first, "b": b, "on": on, "test": test}) for b in others]
 
 
 def save_comparisons(folder: SweepFolder, comparisons: Sequence[Comparison]) -> None:

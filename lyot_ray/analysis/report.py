@@ -1,94 +1,108 @@
-"""One self-contained HTML page, with its figures as PDF and PNG and its tables as LaTeX."""
+"""A sweep's report: an HTML page, its figures as PDF and PNG, and LaTeX for tables and captions."""
 
-import base64
 import json
-from collections.abc import Iterator
-from html import escape
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import matplotlib
 
-from lyot_ray.analysis import figures
-from lyot_ray.analysis.compare import Question, SweepComparison
+from lyot_ray.analysis.compare import SweepComparison
+from lyot_ray.analysis.evaluations import Evaluation, evaluation_table, read_evaluations
+from lyot_ray.analysis.figures import panels
+from lyot_ray.analysis.figures.evaluations import evaluation_figure
+from lyot_ray.analysis.figures.overlay import mean_curves
+from lyot_ray.analysis.figures.settings import setting_figures
+from lyot_ray.analysis.figures.style import COLORS, COLUMN_INCHES, STYLE, Drawing
+from lyot_ray.analysis.groups import best_first
 from lyot_ray.analysis.labels import flat_settings
-from lyot_ray.analysis.tables import Table
+from lyot_ray.analysis.page import figure_html, folded_html, page_html, table_html
+from lyot_ray.analysis.questions import Question
+from lyot_ray.analysis.stage_scores import StageScores
+from lyot_ray.analysis.tables import Table, latex_text
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import read_history
 
 MOST_PANELS = 24
-FIGURES = {
-    "curves": (figures.learning_curves, "Learning curves", "Accuracy on the full task, by seed."),
-    "stages": (
-        figures.stage_maps,
-        "Stages by step",
-        "The share of validation graphs whose whole ring the model holds, as a mean over seeds. "
-        "A run that has ended keeps its last value.",
-    ),
-    "frontier": (
-        figures.frontier,
-        "The frontier in each thought",
-        "On the test graphs, at each run's end. A model that holds every arm has its likeliest "
-        "and least likely node close together. One that follows one branch has them far apart.",
-    ),
-}
-STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2024; background: #fff;
-       max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
-h2 { font-size: 1.15rem; margin: 2.2rem 0 .5rem }
-.scroll { overflow-x: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .2rem 1.1rem .2rem 0; text-align: left; vertical-align: top }
-th { border-bottom: 1px solid #1c2024 }
-td { border-bottom: 1px solid #e4e6e9 }
-.number { text-align: right }
-.note, details table { color: #555c64; font-size: .88rem; margin: .3rem 0 }
-img { max-width: 100% }
-summary { cursor: pointer }
-"""
 
 
-def write_report(folder: SweepFolder, out: Path) -> Path:
+def write_report(folder: SweepFolder, out: Path, question: Question) -> Path:
     """Returns the page's path."""
-    comparisons = SweepComparison.of(folder, Question())
+    comparisons = SweepComparison.of(folder, question)
     out.mkdir(parents=True, exist_ok=True)
-    body = [f"<h1>{escape(folder.name)}</h1>"]
-    for comparison in comparisons:
-        prefix = f"profile{comparisons.index(comparison) + 1}-" if len(comparisons) > 1 else ""
-        for name, table in comparison.tables().items():
-            (out / f"{prefix}{name}.tex").write_text(table.latex() + "\n", encoding="utf-8")
-            body.append(_html(table))
-        body += _figures(folder, comparison, out, prefix)
-        body += _runs(comparison)
+    parts: list[str] = []
+    for number, comparison in enumerate(comparisons, 1):
+        parts += _write_parts(comparison, out, f"profile{number}-" if comparisons[1:] else "")
     page = out / "index.html"
-    page.write_text(
-        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f"<title>{escape(folder.name)}</title>\n<style>{STYLE}</style>\n"
-        + "\n".join(body)
-        + "\n</html>\n",
-        encoding="utf-8",
-    )
+    page.write_text(page_html(folder.name, parts), encoding="utf-8")
     return page
 
 
-def _figures(
-    folder: SweepFolder, comparison: SweepComparison, out: Path, prefix: str
-) -> Iterator[str]:
-    panels = []
-    for group in comparison.groups[:MOST_PANELS]:
-        if histories := [h for run in group.runs if (h := read_history(folder, run.run_id))]:
-            panels.append(figures.Panel(group, histories))
-    if len(comparison.groups) > MOST_PANELS:
-        yield f'<p class="note">The figures show the best {MOST_PANELS} configs.</p>'
-    for name, (draw, title, caption) in FIGURES.items() if panels else ():
-        png = out / f"{prefix}{name}.png"
-        with matplotlib.rc_context(figures.STYLE):
-            figure = draw(panels)
-            figure.savefig(png.with_suffix(".pdf"), metadata={"CreationDate": None})
-            figure.savefig(png, dpi=170)
-        source = f"data:image/png;base64,{base64.b64encode(png.read_bytes()).decode()}"
-        yield f"<h2>{title}: {escape(comparison.profile)} profile</h2>"
-        yield f'<img alt="{title}" src="{source}">\n<p class="note">{escape(caption)}</p>'
+def _write_parts(comparison: SweepComparison, out: Path, prefix: str) -> Iterator[str]:
+    """Writes one profile's files, and yields its parts of the page."""
+
+    def write_latex(name: str, floats: Sequence[str]) -> None:
+        if floats:
+            (out / f"{prefix}{name}.tex").write_text("\n\n".join(floats) + "\n", encoding="utf-8")
+
+    tables, evaluations = comparison.tables(), read_evaluations(comparison)
+    if evaluations:
+        tables["evaluations"] = evaluation_table(comparison, evaluations)
+    for name, table in tables.items():
+        write_latex(name, [table.latex()])
+    yield table_html(tables.pop("results"))
+
+    floats = []
+    with matplotlib.rc_context(STYLE):
+        for drawing in _drawings(comparison, evaluations):
+            pdf, png = (out / f"{prefix}{drawing.name}.{kind}" for kind in ("pdf", "png"))
+            drawing.figure.savefig(pdf, metadata={"CreationDate": None})
+            drawing.figure.savefig(png, dpi=200)
+            title = comparison.title(drawing.title)
+            floats.append(_figure_latex(drawing, title, pdf.name))
+            yield figure_html(drawing, title, png.read_bytes())
+    write_latex("figures", floats)
+
+    yield from map(table_html, tables.values())
+    if by_stage := StageScores(comparison).tables().values():
+        write_latex("stage-scores", [table.latex() for table in by_stage])
+        yield "<h2>Each stage's scores</h2>" + folded_html("A table for each row", by_stage)
+    yield from _runs(comparison)
+
+
+def _drawings(comparison: SweepComparison, evaluations: Sequence[Evaluation]) -> Iterator[Drawing]:
+    groups = comparison.groups
+    best = {group.label for group in best_first(groups)[:MOST_PANELS]}
+    shown = [group for group in groups if group.label in best]
+    cut = [f"These are the best {MOST_PANELS} of {len(groups)} rows."] * (len(shown) < len(groups))
+    histories = {
+        run.run_id: read_history(comparison.folder, run.run_id) for g in shown for run in g.runs
+    }
+    yield from setting_figures(groups)
+    most = MOST_PANELS if comparison.question.arms else len(COLORS)
+    overlaid = {group.label for group in best_first(groups)[:most]}
+    if drawing := mean_curves([group for group in shown if group.label in overlaid], histories):
+        left_out = [f"These are the best {most} of {len(groups)} rows: --arm chooses others."]
+        yield replace(drawing, warnings=[*left_out * (most < len(groups)), *drawing.warnings])
+    if evaluations:
+        yield evaluation_figure(evaluations)
+    trained = [
+        panels.Panel(group, own)
+        for group in shown
+        if (own := [histories[run.run_id] for run in group.runs if histories[run.run_id]])
+    ]
+    for draw in (panels.learning_curves, panels.stage_maps, panels.frontier) if trained else ():
+        drawing = draw(trained)
+        yield replace(drawing, warnings=[*cut, *drawing.warnings])
+
+
+def _figure_latex(drawing: Drawing, title: str, file: str) -> str:
+    """A float, which needs the graphicx package. A wide figure spans both of a page's columns."""
+    kind = "figure" if drawing.figure.get_figwidth() <= COLUMN_INCHES else "figure*"
+    width = "" if kind == "figure" else r"[width=\textwidth]"
+    caption = latex_text(" ".join([f"{title}.", drawing.caption, *drawing.warnings]))
+    lines = [r"\centering", rf"\includegraphics{width}{{{file}}}", rf"\caption{{{caption}}}"]
+    return "\n".join([rf"\begin{{{kind}}}", *lines, rf"\end{{{kind}}}"])
 
 
 def _runs(comparison: SweepComparison) -> Iterator[str]:
@@ -107,25 +121,10 @@ def _runs(comparison: SweepComparison) -> Iterator[str]:
             for key, value in flat_settings(json.loads(run.config)).items():
                 settings.setdefault(key, {})[run.seed] = json.dumps(value)
         config = [(key, _by_seed(values)) for key, values in settings.items() if key != "seed"]
-        tables = _html(Table(columns, rows)) + _html(Table(("setting", "value"), config))
-        yield f"<details><summary>{escape(group.label)}</summary>{tables}</details>"
+        yield folded_html(group.label, [Table(columns, rows), Table(("setting", "value"), config)])
 
 
 def _by_seed(values: dict[int, str]) -> str:
     if len(set(values.values())) == 1:
         return next(iter(values.values()))
     return "; ".join(f"seed {seed}: {value}" for seed, value in values.items())
-
-
-def _html(table: Table) -> str:
-    classes = [' class="number"' if numeric else "" for numeric in table.numeric_columns()]
-    lines = []
-    for index, row in enumerate(table.text_rows()):
-        tag = "td" if index else "th"
-        cells = (
-            f"<{tag}{kind}>{escape(text)}</{tag}>" for kind, text in zip(classes, row, strict=True)
-        )
-        lines.append(f"<tr>{''.join(cells)}</tr>")
-    title = f"<h2>{escape(table.title)}</h2>" if table.title else ""
-    notes = "".join(f'<p class="note">{escape(note)}</p>' for note in table.notes)
-    return f'{title}<div class="scroll"><table>{"".join(lines)}</table></div>{notes}'

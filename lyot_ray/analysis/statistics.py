@@ -1,7 +1,9 @@
 """Intervals and tests across seeds: small pure functions over SciPy."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
 
 import numpy as np
 from scipy import stats
@@ -10,11 +12,26 @@ ALPHA = 0.05
 MOST_PERMUTATIONS = 50_000
 
 
-def interval_across_seeds(values: Sequence[float]) -> tuple[float, float]:
-    """Student's t interval for the mean of two or more accuracies, cut to 0 and 1."""
+def mean_by_seed(values: Iterable[tuple[int, float]]) -> dict[int, float]:
+    """Where configs are pooled, a seed is their mean, since they aren't independent."""
+    seeds = defaultdict(list)
+    for seed, value in values:
+        seeds[seed].append(value)
+    return {seed: fmean(each) for seed, each in sorted(seeds.items())}
+
+
+def interval_of_mean(shares: Sequence[float], tasks: int) -> tuple[float, float]:
+    """Across the seeds' shares, but never narrower than all their tasks together allow."""
+    low, high = interval_across_tasks(float(np.mean(shares)), tasks)
+    lower, higher = interval_across_seeds(shares) if len(shares) > 1 else (low, high)
+    return min(low, lower), max(high, higher)
+
+
+def interval_across_seeds(values: Sequence[float], most: float = 1.0) -> tuple[float, float]:
+    """Student's t interval for the mean of two or more values, cut to 0 and `most`."""
     error = float(np.std(values, ddof=1)) / math.sqrt(len(values))
     mean, reach = float(np.mean(values)), float(stats.t.ppf(1 - ALPHA / 2, len(values) - 1)) * error
-    return max(mean - reach, 0.0), min(mean + reach, 1.0)
+    return max(mean - reach, 0.0), min(mean + reach, most)
 
 
 def interval_across_tasks(share: float, tasks: int) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """A table of plain values, as Markdown or LaTeX. Users' text stays text in both."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ LATEX_ESCAPES = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "±": r"$\pm$",
     "\n": " ",
 }
 
@@ -27,6 +29,16 @@ def cell_text(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
     return "" if value is None else printable(str(value))
+
+
+def share_text(value: float | None) -> str | None:
+    return None if value is None else f"{value:.3f}"
+
+
+def interval_text(low: float, high: float) -> str:
+    """Rounded outwards, so that it never reads as narrower than it is."""
+    low, high = round(1000 * low, 6), round(1000 * high, 6)
+    return f"{math.floor(low) / 1000:.3f}-{math.ceil(high) / 1000:.3f}"
 
 
 @dataclass(frozen=True)
@@ -56,7 +68,7 @@ class Table:
 
     def numeric_columns(self) -> list[bool]:
         return [
-            any(cells) and all(re.fullmatch(r"([-+>]?\d[\d.,/e+-]*%?)?", cell) for cell in cells)
+            any(cells) and all(re.fullmatch(r"([-+>]?\d[\d.,/e±+-]*%?)?", cell) for cell in cells)
             for _, *cells in zip(*self.text_rows(), strict=True)
         ]
 
@@ -72,14 +84,14 @@ class Table:
 
     def latex(self) -> str:
         """A `table` float, which needs the booktabs package."""
-        header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in self.text_rows())
+        header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in self.text_rows())
         alignment = "".join("r" if numeric else "l" for numeric in self.numeric_columns())
         caption = " ".join(filter(None, [self.title and f"{self.title}.", *self.notes]))
         return "\n".join(
             [
                 r"\begin{table}[htbp]",
                 r"\centering\small",
-                *([rf"\caption{{{_latex(caption)}}}"] if caption else []),
+                *([rf"\caption{{{latex_text(caption)}}}"] if caption else []),
                 rf"\begin{{tabular}}{{{alignment}}}",
                 *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
                 r"\end{tabular}",
@@ -93,5 +105,5 @@ def _markdown(text: str) -> str:
     return re.sub(special, r"\\\1", text).replace("\n", "<br>")
 
 
-def _latex(text: str) -> str:
+def latex_text(text: str) -> str:
     return "".join(LATEX_ESCAPES.get(character, character) for character in printable(text))

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from lyot_ray.analysis import statistics
-from lyot_ray.analysis.groups import Group, identical_seeds
+from lyot_ray.analysis.groups import Group, find_group, identical_seeds, named_groups
 from lyot_ray.analysis.labels import is_identity, seeds_text
 from lyot_ray.analysis.questions import Comparison
-from lyot_ray.errors import InputError, unknown
 from lyot_ray.records import FINISHED, Status
 
 TESTED_NOTHING = "tested nothing"
@@ -30,25 +29,6 @@ class Verdict:
     p: float | None
     verdict: str
     warnings: Sequence[str]
-
-
-def named_groups(groups: Sequence[Group], name: str) -> list[Group]:
-    """The group with that label, or else the configs of the arm with that name."""
-    return [group for group in groups if group.label == name] or [
-        group
-        for group in groups
-        if group.label.startswith(f"{name}#") and group.runs[0].arm == name
-    ]
-
-
-def find_group(groups: Sequence[Group], name: str) -> Group:
-    found = named_groups(groups, name)
-    if not found:
-        raise unknown("arm", name, (group.label for group in groups))
-    if len(found) > 1:
-        labels = ", ".join(group.label for group in found)
-        raise InputError(f"the arm {name!r} has several configs; name one of: {labels}")
-    return found[0]
 
 
 def judge(groups: Sequence[Group], comparisons: Sequence[Comparison]) -> list[Verdict]:
@@ -95,7 +75,7 @@ def _obstacle(groups: Sequence[Group], name: str) -> str | None:
 def _values(a: Group, b: Group, comparison: Comparison) -> tuple[BySeed, BySeed]:
     if comparison.on == "steps":
         horizon = min(a.budgets | b.budgets, default=0)
-        return _steps_by_seed(a, horizon), _steps_by_seed(b, horizon)
+        return a.steps_by_seed(horizon), b.steps_by_seed(horizon)
     return a.by_seed, b.by_seed
 
 
@@ -111,17 +91,6 @@ def _left_out(a: Group, b: Group, comparison: Comparison) -> Iterator[str]:
         missing["not started"] = seeds - {run.seed for run in group.runs}
         if named := [f"{seeds_text(each)} ({why})" for why, each in missing.items() if each]:
             yield f"Left out of {group.label}: {'; '.join(named)}."
-
-
-def _steps_by_seed(group: Group, horizon: int) -> dict[int, float]:
-    """Steps to solve, where a run that hadn't by the horizon counts as taking that long."""
-    steps = defaultdict(list)
-    for run in group.runs:
-        if run.status in FINISHED:
-            steps[run.seed].append(
-                min(run.steps, horizon) if run.status == Status.SOLVED else horizon
-            )
-    return {seed: fmean(each) for seed, each in steps.items()}
 
 
 def _doubts(a: Group, b: Group, identical: Sequence[int]) -> list[str]:

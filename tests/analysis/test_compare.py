@@ -47,7 +47,7 @@ def test_a_row_sums_up_its_seeds(folder, rows):
 def test_two_configs_under_one_name_are_never_pooled(folder, lyot):
     stored_run(folder, "arm", 0, 0.6)
     stored_run(folder, "arm", 1, 0.9, SET)
-    assert [row["test_acc"] for row in lyot("compare", "--format", "json").json()] == [0.9, 0.6]
+    assert [row["test_acc"] for row in lyot("compare", "--format", "json").json()] == [0.6, 0.9]
     assert "covers only the test graphs" in flowing(lyot("compare"))
 
 
@@ -204,7 +204,7 @@ def test_the_report_needs_only_parquet_and_stands_alone(lyot):
     folder_at("results", "python").checkpoints(row.run_id).delete()
     assert lyot("report", "--sweep", "python", "--out", "report").code == 0
     page = Path("report/index.html").read_text()
-    assert page.count('src="data:image/png') == page.count("src=") == 3
+    assert page.count('src="data:image/png') == page.count("src=") == 4
     assert all(text in page for text in (row.code_version, row.hardware, "model.n_embd"))
     for figure in ("curves", "stages", "frontier"):
         assert Path(f"report/{figure}.pdf").read_bytes().startswith(b"%PDF")

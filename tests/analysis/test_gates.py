@@ -5,7 +5,7 @@ from helpers import ROOT, TINY, folder_at, stored_run
 
 import lyot_ray
 from lyot_ray.analysis.compare import Question, SweepComparison
-from lyot_ray.analysis.figures import Panel, stage_maps
+from lyot_ray.analysis.figures.panels import Panel, stage_maps
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.store.reading import read_history
 
@@ -55,10 +55,7 @@ def test_the_shipped_study_shows_its_idle_gates(compare):
     assert rows["s2x5-adaptive"]["held_epochs"] == 19
     assert rows["s2x5r-adaptive"]["held_epochs"] == pytest.approx(1 / 6)
     assert "never held a run back: s2x5r-uniform, s2x5rgate-adaptive," in text
-    assert (
-        "Trained identically on seeds 1, 2, 3, 4, 5: s2x5r-adaptive, s2x5rgate-adaptive."
-        in text
-    )
+    assert "Trained identically on seeds 1, 2, 3, 4, 5: s2x5r-adaptive, s2x5rgate-adaptive." in text
     (verdict,) = rows["s2x5r-adaptive"]["verdicts"]
     assert verdict["verdict"] == "too few seeds"
     assert "tested nothing" in verdict["warnings"][0]
@@ -103,7 +100,7 @@ def test_the_stage_figure_has_one_axis_of_steps_and_marks_the_trained_stage():
         for group in study.groups
         if group.label in ("s2x5r-clock-fast", "s2x5-adaptive")  # 25 steps an epoch, and 100
     ]
-    fast, stuck, _ = stage_maps(panels).axes
+    fast, stuck, _ = stage_maps(panels).figure.axes
     assert fast.get_xlim() == stuck.get_xlim() == (0, 2000)
     stages, steps, _ = fast.patches[0].get_data()
     assert (list(stages[:7]), list(steps[:3])) == ([0, 1, 2, 3, 4, 5, 5], [0, 25, 50])

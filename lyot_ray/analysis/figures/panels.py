@@ -1,10 +1,10 @@
-"""The report's figures: a panel per config, drawn from the metrics table."""
+"""Figures with a panel for each row of the table, and a line for each seed."""
 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from textwrap import fill
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,20 +12,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from lyot_ray.analysis import notes
+from lyot_ray.analysis.figures.style import BLUE, GREEN, GREY, ORANGE, Drawing
 from lyot_ray.analysis.groups import Group
 from lyot_ray.analysis.levels import CEILING, CHANCE, one_arm_level
 from lyot_ray.records import EpochRecord, Status
 
-BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "0.45"
 COLUMNS = 4
-STYLE: dict[Any, Any] = {
-    "font.size": 8,
-    "axes.titlesize": 8.5,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "pdf.fonttype": 42,
-    "text.parse_math": False,  # an arm's name is text, whatever it holds
-}
+TITLE_LETTERS = 30
 
 
 @dataclass(frozen=True)
@@ -36,7 +30,7 @@ class Panel:
     histories: Sequence[Sequence[EpochRecord]]
 
 
-def learning_curves(panels: Sequence[Panel]) -> Figure:
+def learning_curves(panels: Sequence[Panel]) -> Drawing:
     def draw(axes: Axes, panel: Panel) -> None:
         axes.axhline(CHANCE, color=GREY, linestyle=":", linewidth=0.8)
         axes.axhline(CEILING, color=GREY, linestyle="--", linewidth=0.8)
@@ -60,10 +54,11 @@ def learning_curves(panels: Sequence[Panel]) -> Figure:
         Line2D([], [], color=ORANGE, linestyle=":", label="following one branch"),
         Line2D([], [], color=GREY, linestyle="--", label="ceiling"),
     )
-    return figure
+    caption = "Accuracy on the full task, on the validation graphs. A dot marks a run's end."
+    return Drawing("curves", "Each seed's learning curve", figure, caption, _warnings(panels))
 
 
-def stage_maps(panels: Sequence[Panel]) -> Figure:
+def stage_maps(panels: Sequence[Panel]) -> Drawing:
     def draw(axes: Axes, panel: Panel) -> None:
         longest = max(panel.histories, key=len)
         names = [name for name in longest[0].scores if re.fullmatch(r"stage\d+/coverage", name)]
@@ -104,10 +99,14 @@ def stage_maps(panels: Sequence[Panel]) -> Figure:
         Line2D([], [], color=ORANGE, label="the stage that a seed is training"),
         Line2D([], [], color="0.88", linewidth=6, label="all seeds have ended"),
     )
-    return figure
+    caption = (
+        "The share of validation graphs whose whole ring the model holds, as a mean over seeds. "
+        "A run that has ended keeps its last value."
+    )
+    return Drawing("stages", "Stages by step", figure, caption, _warnings(panels))
 
 
-def frontier(panels: Sequence[Panel]) -> Figure:
+def frontier(panels: Sequence[Panel]) -> Drawing:
     colors = {"frontier": GREY, "strongest": BLUE, "weakest": ORANGE}
 
     def draw(axes: Axes, panel: Panel) -> None:
@@ -130,7 +129,15 @@ def frontier(panels: Sequence[Panel]) -> Figure:
         figure,
         *(Line2D([], [], color=c, label=t) for c, t in zip(colors.values(), labels, strict=True)),
     )
-    return figure
+    caption = (
+        "On the test graphs, at each run's end. A model that holds every branch has its likeliest "
+        "and least likely node close together. One that follows one branch has them far apart."
+    )
+    return Drawing("frontier", "The frontier in each thought", figure, caption, _warnings(panels))
+
+
+def _warnings(panels: Sequence[Panel]) -> list[str]:
+    return list(notes.on_early_stops([panel.group for panel in panels]))
 
 
 def _grid(
@@ -150,7 +157,8 @@ def _grid(
     for axes, panel in zip(grid, panels, strict=False):
         draw(axes, panel)
         group = panel.group
-        axes.set_title(f"{group.label} ({group.endings[Status.SOLVED]}/{len(group.runs)} solved)")
+        solved = f"({group.endings[Status.SOLVED]}/{len(group.runs)}\N{NO-BREAK SPACE}solved)"
+        axes.set_title(fill(f"{group.label} {solved}", TITLE_LETTERS, break_on_hyphens=False))
         axes.tick_params(labelbottom=True)
     figure.supxlabel(x_label, fontsize=9)
     figure.supylabel(y_label, fontsize=9)

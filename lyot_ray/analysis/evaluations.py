@@ -1,0 +1,84 @@
+"""What `lyot eval` has stored for a sweep's runs, across seeds."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from lyot_ray.analysis import statistics
+from lyot_ray.analysis.compare import SweepComparison
+from lyot_ray.analysis.groups import Group
+from lyot_ray.analysis.tables import Table, interval_text, share_text
+from lyot_ray.store.reading import read_files, table_files
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One row of the comparison, on one set of graphs. `depth` is None for all of them."""
+
+    group: Group
+    tasks: str
+    thoughts: int | None
+    depth: int | None
+    by_seed: dict[int, float]
+    interval: tuple[float, float]
+    is_untrained: bool
+    """Whether the graphs have node ids or positions that some run never trained on."""
+
+    @property
+    def subject(self) -> str:
+        return self.tasks + ("" if self.thoughts is None else f", {self.thoughts} thoughts")
+
+    @property
+    def accuracy(self) -> float:
+        return fmean(self.by_seed.values())
+
+
+def read_evaluations(comparison: SweepComparison) -> list[Evaluation]:
+    """Of finished runs' last weights. A single depth says nothing more, so it is left out."""
+    owners = {run.run_id: (run, group) for group in comparison.groups for run in group.runs}
+    cells = defaultdict(list)
+    for table in read_files(table_files(comparison.folder, "evaluations"), "evaluations"):
+        rows = table.to_pylist()
+        for row in rows if len(rows) > 2 else [row for row in rows if row["depth"] is None]:
+            run, group = owners.get(row["run_id"], (None, None))
+            if run and group and run.run_id in group.readings and run.epochs == row["epoch"]:
+                order = (row["tasks"], row["thoughts"] is not None, row["thoughts"])
+                cells[(*order, row["depth"] or 0, group.label)].append((run, group, row))
+    ranks = {group.label: rank for rank, group in enumerate(comparison.groups)}
+    return [_across_seeds(cells[k]) for k in sorted(cells, key=lambda k: (k[:-1], ranks[k[-1]]))]
+
+
+def _across_seeds(cell: Sequence[tuple[Any, Group, dict[str, Any]]]) -> Evaluation:
+    _, group, first = cell[0]
+    by_seed = statistics.mean_by_seed((run.seed, row["acc"]) for run, _, row in cell)
+    draws = len(by_seed) if first["drawn"] else 1
+    graphs = draws * min(row["n"] for _, _, row in cell)
+    interval = statistics.interval_of_mean(list(by_seed.values()), graphs)
+    untrained = any(row["untrained_ids"] or row["untrained_positions"] for _, _, row in cell)
+    subject = first["tasks"], first["thoughts"], first["depth"]
+    return Evaluation(group, *subject, by_seed, interval, untrained)
+
+
+def evaluation_table(comparison: SweepComparison, evaluations: Sequence[Evaluation]) -> Table:
+    rows = [
+        (
+            *(each.subject, each.depth or "all", each.group.label),
+            f"{len(each.by_seed)}/{len({run.seed for run in each.group.runs})}",
+            *(share_text(each.accuracy), interval_text(*each.interval)),
+        )
+        for each in evaluations
+    ]
+    columns = ("graphs", "depth", comparison.row_name, "seeds", "acc", "95% interval")
+    return Table(columns, rows, comparison.title("Evaluations"), list(warnings_on(evaluations)))
+
+
+def warnings_on(evaluations: Sequence[Evaluation]) -> Iterator[str]:
+    if untrained := {each.subject: None for each in evaluations if each.is_untrained}:
+        yield (
+            "A low score says little about reasoning where training never reached some of the "
+            f"node ids or positions: {'; '.join(untrained)}."
+        )
+    if any(len(each.by_seed) == 1 for each in evaluations):
+        yield "With one seed, an interval covers only the graphs, not seeds."

@@ -1,0 +1,135 @@
+"""The model card's per-stage table, across seeds: each stage at its own number of thoughts."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lyot_ray.analysis import notes, statistics
+from lyot_ray.analysis.compare import SweepComparison
+from lyot_ray.analysis.groups import Group
+from lyot_ray.analysis.tables import Table
+from lyot_ray.records import Score
+from lyot_ray.store.reading import read_files
+
+METRICS = {"acc": "exact match", "set_acc": "valid frontier", "coverage": "coverage"}
+ANSWER = "answer"
+
+Record = dict[str, Any]
+Scores = Mapping[tuple[str, str], Score]
+"""By stage and metric."""
+
+
+@dataclass(frozen=True)
+class StageScores:
+    comparison: SweepComparison
+
+    def records(self) -> list[Record]:
+        return [record for group in self.comparison.groups for record in self._records(group)]
+
+    def tables(self) -> dict[str, Table]:
+        """One for each row of the comparison that has a score."""
+        scored = [group for group in self.comparison.groups if group.scored]
+        return {group.label: self._table(group, explained=group is scored[-1]) for group in scored}
+
+    @cached_property
+    def _stored(self) -> dict[str, dict[str, Score]]:
+        """Each scored run's last epoch, or its last by the step that was asked for."""
+        comparison = self.comparison
+        ids = [r.run_id for g in comparison.groups for r in g.runs if r.run_id in g.readings]
+        tables = read_files((comparison.folder.file("metrics", each) for each in ids), "metrics")
+        step = comparison.question.at_step
+        return {each: _last_epoch(table, step) for each, table in zip(ids, tables, strict=True)}
+
+    @cached_property
+    def split(self) -> str:
+        """A table never mixes the two, and release 0.1.0 scored stages on validation alone."""
+        lacks_test = any(
+            "stage0/acc" in scores and "test/stage0/acc" not in scores
+            for scores in self._stored.values()
+        )
+        return "validation" if lacks_test or self.comparison.question.at_step else "test"
+
+    def _records(self, group: Group) -> Iterator[Record]:
+        cells: dict[tuple[str, str], list[tuple[int, Score]]] = defaultdict(list)
+        for run in group.runs:
+            for key, score in _by_stage(self._stored.get(run.run_id, {}), self.split).items():
+                cells[key].append((run.seed, score))
+        for (stage, metric), scores in sorted(cells.items(), key=lambda item: _order(*item[0])):
+            shares = list(statistics.mean_by_seed((seed, s.value) for seed, s in scores).values())
+            graphs = group.graphs(min(score.n or 1 for _, score in scores), len(shares))
+            low, high = statistics.interval_of_mean(shares, graphs)
+            yield {
+                "sweep": self.comparison.folder.name,
+                "profile": self.comparison.profile,
+                "arm": group.place.arm or group.label,
+                "label": group.label,
+                "split": self.split,
+                "stage": stage,
+                "metric": metric,
+                "value": fmean(shares),
+                "low": low,
+                "high": high,
+                "chance": fmean(score.chance or 0 for _, score in scores),
+                "ceiling": fmean(score.ceiling or 0 for _, score in scores),
+                "seeds": len(shares),
+            }
+
+    def _table(self, group: Group, explained: bool) -> Table:
+        cells = {(record["stage"], record["metric"]): record for record in self._records(group)}
+        rows = [
+            [stage, *(text for metric in METRICS for text in _texts(cells.get((stage, metric))))]
+            for stage in dict.fromkeys(stage for stage, _ in cells)
+        ]
+        columns = ["stage", *(c for name in METRICS.values() for c in (name, "range"))]
+        step = self.comparison.question.at_step
+        subject = f"{group.label} on {self.split}" + (f" at step {step:,}" if step else "")
+        remarks = [f"{len(group.by_seed)} seed(s).", *notes.on_early_stops([group])]
+        remarks += [*notes.on_unscored_runs([group]), *(self._key() if explained else ())]
+        return Table(columns, rows, self.comparison.title(subject), remarks)
+
+    def _key(self) -> Iterator[str]:
+        yield "range: from chance to the ceiling. ±: the wider side of a 95% interval."
+        yield (
+            "exact match: the top token is the drawn label. valid frontier: it is in the ring. "
+            "coverage: the model holds the whole ring."
+        )
+        if self.split == "validation" and not self.comparison.question.at_step:
+            yield (
+                "These are not test scores: some runs are from a release that scored "
+                "each stage on validation only."
+            )
+
+
+def _last_epoch(metrics: pa.Table, step: int | None) -> dict[str, Score]:
+    rows = metrics if step is None else metrics.filter(pc.field("step") <= step)
+    last = rows.filter(pc.field("epoch") == pc.max(rows["epoch"])).to_pylist()
+    return {r["metric"]: Score(r["value"], r["n"], r["chance"], r["ceiling"]) for r in last}
+
+
+def _by_stage(scores: Mapping[str, Score], split: str) -> Scores:
+    prefix, answer = ("test/", "test/acc") if split == "test" else ("", "eval/acc")
+    found = {(ANSWER, "acc"): scores[answer]} if answer in scores else {}
+    for name, score in scores.items():
+        if match := re.fullmatch(rf"{prefix}stage(\d+)/(\w+)", name):
+            found[match[1], match[2]] = score
+    return found
+
+
+def _order(stage: str, metric: str) -> tuple[float, int]:
+    return math.inf if stage == ANSWER else int(stage), list(METRICS).index(metric)
+
+
+def _texts(record: Record | None) -> Sequence[str | None]:
+    if record is None:
+        return None, None
+    reach = max(record["high"] - record["value"], record["value"] - record["low"])
+    bounds = (f"{round(record[name], 3):g}" for name in ("chance", "ceiling"))
+    return f"{record['value']:.3f}±{math.ceil(round(1000 * reach, 6)) / 1000:.3f}", "-".join(bounds)
