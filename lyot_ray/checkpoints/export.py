@@ -5,12 +5,15 @@ import json
 from pathlib import Path
 
 import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
 
 from lyot_ray.checkpoints.card_format import card_state
 from lyot_ray.checkpoints.format import METADATA_KEY
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError
 from lyot_ray.store.location import Location
+from lyot_ray.tasks.vocabulary import Vocabulary
 
 
 def export_model(model: TrainedModel, out: Path) -> None:
@@ -22,6 +25,7 @@ def export_model(model: TrainedModel, out: Path) -> None:
     if out.suffix != ".pt":
         setattr(gpt2.config, METADATA_KEY, settings)
         gpt2.save_pretrained(out)
+        _tokenizer(model.vocabulary).save_pretrained(out)
         return
     content = {
         "model": card_state(gpt2),
@@ -33,3 +37,10 @@ def export_model(model: TrainedModel, out: Path) -> None:
     }
     torch.save(content, buffer := io.BytesIO())
     Location.parse(out).write(buffer.getvalue(), temporary=Location.parse(out.parent))
+
+
+def _tokenizer(vocabulary: Vocabulary) -> PreTrainedTokenizerFast:
+    """It reads a prompt whose tokens have spaces between them."""
+    words = Tokenizer(models.WordLevel({vocabulary.spell(t): t for t in range(len(vocabulary))}))
+    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    return PreTrainedTokenizerFast(tokenizer_object=words, bos_token="<eos>", eos_token="<eos>")

@@ -41,6 +41,8 @@ class TrainedModel:
     epoch: int = 0
     stage: int = 0
     metrics: dict[str, Any] = field(default_factory=dict)
+    top_stage: int | None = None
+    """The highest that it trained, where its file has the history."""
 
     @classmethod
     def load(cls, source: str, heads: int | None = None) -> Self:
@@ -68,6 +70,7 @@ class TrainedModel:
         for last in ours.history[-1:]:
             metrics = {name: score.value for name, score in last.scores.items()}
             found = replace(found, epoch=last.epoch, stage=last.stage, metrics=metrics)
+            found = replace(found, top_stage=max(record.stage for record in ours.history))
         return found
 
     @classmethod

@@ -55,14 +55,19 @@ class Evaluator:
             f"{split}/no_candidate": Score(float((~right & ~wrong).mean()), len(top)),
         }
 
-    def scores(self, probabilities: Floats) -> dict[str, Score]:
-        """`eval/*` for the full task, and `stageN/*` for each stage before the last."""
-        scores = self.answer_scores(probabilities, "eval")
+    def stage_scores(self, probabilities: Floats) -> dict[str, Score]:
+        """`stageN/*`, for each stage before the last."""
+        scores = {}
         for stage, bounds in enumerate(self.bounds):
             for metric, hits in self._stage_hits(probabilities, stage).items():
                 bound = bounds[metric]
                 score = Score(float(hits.mean()), len(hits), bound.chance, bound.ceiling)
                 scores[f"stage{stage}/{metric}"] = score
+        return scores
+
+    def scores(self, probabilities: Floats) -> dict[str, Score]:
+        """`eval/*` for the full task, and each stage's."""
+        scores = self.answer_scores(probabilities, "eval") | self.stage_scores(probabilities)
         if self.bounds:
             covered = fmean(scores[f"stage{s}/coverage"].value for s in range(len(self.bounds)))
             ceiling = fmean(bounds["coverage"].ceiling for bounds in self.bounds)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from lyot_ray.evaluation.readouts import (
 )
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.plain import plain_states
+from lyot_ray.tasks.files import TaskFile
 from lyot_ray.tasks.graphs import ABSENT, Floats, Ints, Tasks
 
 
@@ -55,6 +57,45 @@ def answer_probabilities(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> F
             else:
                 found[rows] = readout_probabilities(model.gpt2, inputs)[:, 0]
     return found
+
+
+def chosen_thoughts(model: TrainedModel, given: TaskFile, thoughts: int | None = None) -> Ints:
+    """That many for every task, or else a prompt's own, or else the usual."""
+    if thoughts is None:
+        return np.where(given.thoughts > 0, given.thoughts, usual_thoughts(model, given.tasks))
+    if type(thoughts) not in (int, np.int64) or not 0 <= thoughts < model.shape.n_positions:
+        most = model.shape.n_positions - 1
+        raise InputError(f"the number of thoughts must be from 0 to {most}, not {thoughts!r}")
+    if model.curriculum.decodes_freely:
+        raise InputError(
+            f"{model.name} writes its steps as text, so it takes no number of thoughts"
+        )
+    return np.full(len(given.tasks), thoughts)
+
+
+def predictions(model: TrainedModel, given: TaskFile, thoughts: Ints) -> list[dict[str, Any]]:
+    probabilities = answer_probabilities(model, given.tasks, thoughts)
+    return [
+        {
+            "task": index + 1,
+            "answer": model.vocabulary.spell(int(spread.argmax())),
+            "probability": float(spread.max()),
+            "target": str(given.tasks.target[index]),
+            "thoughts": int(thoughts[index]),
+        }
+        for index, spread in enumerate(probabilities)
+    ]
+
+
+def final_states(model: TrainedModel, task: Tasks, thoughts: Ints) -> Tensor:
+    """[slot, width] of one task: what is fed back as each thought, and last, the answer's state."""
+    if model.curriculum.decodes_freely:
+        raise InputError(f"{model.name} writes its steps as text, so it has no thoughts")
+    check_fits(model, task, thoughts)
+    ((_, inputs),) = _alike(model, task, thoughts)
+    with torch.no_grad():  # a tensor from inference mode couldn't be used to fit a probe
+        states = plain_states(model.gpt2, inputs)[0]
+    return torch.cat([states[:-2], states[-1:]])
 
 
 def answers_with_edit(model: TrainedModel, tasks: Tasks, edit: Callable[[Tensor], Tensor]) -> Ints:

@@ -1,9 +1,12 @@
 """One task's graph, thought by thought, with each node shaded by its probability."""
 
+import io
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
 
 from lyot_ray.errors import InputError
 from lyot_ray.tasks.graphs import ABSENT, Floats, Tasks
@@ -32,7 +35,7 @@ def grid_places(task: Tasks) -> dict[int, tuple[int, int]]:
     return places
 
 
-def titles(task: Tasks, probabilities: Floats) -> list[str]:
+def titles(probabilities: Floats) -> list[str]:
     return [*(f"thought {k}" for k in range(1, len(probabilities))), "answer"]
 
 
@@ -41,7 +44,7 @@ def text_picture(task: Tasks, probabilities: Floats) -> str:
     places = grid_places(task)
     columns, lanes = (max(place[axis] for place in places.values()) + 1 for axis in (0, 1))
     panels = []
-    for title, spread in zip(titles(task, probabilities), probabilities, strict=True):
+    for title, spread in zip(titles(probabilities), probabilities, strict=True):
         cells = [["    "] * columns for _ in range(lanes)]
         for node, (hops, lane) in places.items():
             cells[lane][hops] = f"{node:>3}{SHADES[np.searchsorted(SHADE_FROM, spread[node])]}"
@@ -51,16 +54,21 @@ def text_picture(task: Tasks, probabilities: Floats) -> str:
     return "\n\n".join("\n".join("  ".join(parts).rstrip() for parts in band) for band in bands)
 
 
-def save_picture(task: Tasks, probabilities: Floats, out: Path) -> None:
-    from matplotlib.figure import Figure
+class Picture(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows it, whether or not pyplot is in use."""
+        self.savefig(buffer := io.BytesIO(), format="png")
+        return buffer.getvalue()
 
+
+def draw_picture(task: Tasks, probabilities: Floats) -> Figure:
     places = {node: (hops, -lane) for node, (hops, lane) in grid_places(task).items()}
     nodes, (x, y) = list(places), np.array(list(places.values())).T
     rows = -(-len(probabilities) // 3)
     size = (3 * (0.5 * x.max() + 1), rows * (0.9 - 0.45 * y.min()) + 0.4)
-    figure = Figure(figsize=size, layout="constrained")
+    figure = Picture(figsize=size, layout="constrained")
     marks = {int(task.target[0]): "#009E73", int(task.distractor[0]): "#D55E00"}
-    for index, title in enumerate(titles(task, probabilities)):
+    for index, title in enumerate(titles(probabilities)):
         axes, spread = figure.add_subplot(rows, 3, index + 1), probabilities[index]
         arrow = {"arrowstyle": "->", "color": "0.6", "shrinkA": 10, "shrinkB": 10}
         for u, v in task.edges[0][task.edges[0, :, 0] != ABSENT]:
@@ -85,6 +93,9 @@ def save_picture(task: Tasks, probabilities: Floats, out: Path) -> None:
         axes.set_axis_off()
     figure.colorbar(dots, ax=figure.axes, label="probability", shrink=0.7)
     figure.supxlabel("Green rim: the target. Orange rim: the distractor.", fontsize=9)
-    if out.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+    return figure
+
+
+def check_picture_name(out: Path) -> None:
+    if out.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
         raise InputError(f"{out}: a picture's name ends in .png, .pdf or .svg")
-    figure.savefig(out, dpi=130)

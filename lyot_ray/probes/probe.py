@@ -1,22 +1,25 @@
 """The four views of a trained model that `lyot probe` prints."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
 
 from lyot_ray.analysis.statistics import interval_across_tasks
 from lyot_ray.checkpoints.trained import TrainedModel
-from lyot_ray.curricula.batch import prompt_length
 from lyot_ray.errors import InputError
 from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.lens import lens_scores
 from lyot_ray.probes import answers
+from lyot_ray.probes.reach import Reach
 from lyot_ray.records import Score
 from lyot_ray.tasks.families import Chain, Family, Star
+from lyot_ray.tasks.files import read_tasks
+from lyot_ray.tasks.from_files import Files
 from lyot_ray.tasks.graphs import Floats, Ints, Tasks
 from lyot_ray.tasks.splits import Sampler, Split
 
@@ -40,6 +43,34 @@ class Probe:
     model: TrainedModel
     tasks: Tasks
     family: Family
+
+    @classmethod
+    def of(
+        cls, model: TrainedModel, file: Path | None, graphs: int, notify: Callable[[str], None]
+    ) -> Self:
+        """On a file's tasks, or else on test graphs of the family that trained the model."""
+        family, node_ids = model.family, model.vocabulary.node_ids
+        if family is None:
+            if "task" in model.settings and file is None:
+                raise InputError(
+                    f"{model.name} trained on tasks unknown here: pass --space or --tasks"
+                )
+            notify(f"Assuming that it trained on star2x5, and has {model.heads} heads.")
+            family = Star()
+        if file is not None:
+            return cls(model, read_tasks(file, node_ids).tasks, family)
+        if isinstance(family, Files):
+            return cls(model, family.splits(node_ids)[Split.TEST], family)
+        return cls(model, held_out_tasks(model, family, graphs), family)
+
+    def views(self, graphs: int, notify: Callable[[str], None]) -> dict[str, list[Record]]:
+        """`graphs` is how many of each harder star to draw."""
+        notify(f"1/3: scoring each stage on {len(self.tasks):,} tasks...")
+        found = {"stages": self.stages(), "lens": self.thoughts()}
+        notify("2/3: taking thoughts away...")
+        found["ablations"] = self.ablations()
+        notify("3/3: trying deeper and wider stars...")
+        return found | {"harder": self.harder_graphs(graphs)}
 
     @cached_property
     def evaluator(self) -> Evaluator:
@@ -93,31 +124,17 @@ class Probe:
         return [{"thoughts": name, **_scored(tasks, top)} for name, top in tops.items()]
 
     def harder_graphs(self, count: int) -> list[Record]:
-        model, rows, size = self.model, [], self.family.size()
-        warmup = model.settings.get("warmup") or {}
-        known_ids = model.settings.get("data", {}).get("id_pool") or size.nodes
-        layout = model.layout(size.depth)
-        trained_slots = layout.slots(layout.last_stage)
-        known_positions = max(
-            prompt_length(size.edges) - 1 + trained_slots, warmup.get("length", 0)
-        )
+        model, rows, reach = self.model, [], Reach.of(self.model, self.family)
         for star in self._harder_stars():
             if star.size().nodes > model.vocabulary.node_ids:
                 continue
             tasks = star.draw(count, rng := np.random.default_rng(SEED), model.vocabulary.node_ids)
-            tasks = tasks.renamed(rng, max(star.size().nodes, known_ids)).reordered(rng)
+            tasks = tasks.renamed(rng, max(star.size().nodes, reach.ids)).reordered(rng)
             thoughts = answers.usual_thoughts(model, tasks)
-            positions = int(answers.positions_needed(tasks, thoughts).max())
-            if positions <= model.shape.n_positions:
-                rows.append(
-                    {
-                        "arms": star.arms,
-                        "length": star.length,
-                        **_scored(tasks, self._tops(tasks, thoughts)),
-                        "untrained_ids": max(star.size().nodes - known_ids, 0),
-                        "untrained_positions": max(positions - known_positions, 0),
-                    }
-                )
+            if answers.positions_needed(tasks, thoughts).max() <= model.shape.n_positions:
+                scores = _scored(tasks, self._tops(tasks, thoughts))
+                shape = {"arms": star.arms, "length": star.length}
+                rows.append({**shape, **scores, **reach.exceeded_by(tasks, thoughts)})
         return rows
 
     def _harder_stars(self) -> Iterator[Star]:

@@ -63,6 +63,11 @@ def read_tasks(path: Path, node_ids: int) -> TaskFile:
         raise InputError(f"{path}: {error}") from None
 
 
+def read_prompt(prompt: str, node_ids: int) -> TaskFile:
+    """One task, as a line of a text file would give it."""
+    return _assemble([_from_prompt("the prompt", prompt.strip(), node_ids)], node_ids, True)
+
+
 def _find_records(path: Path) -> tuple[bool, Iterator[tuple[str, Any]]]:
     """Goes by content, not by name. Returns whether the records are prompts, and the records."""
     if not path.is_file():

@@ -1,0 +1,155 @@
+"""Scores trained models on other graphs, overall and by depth, and keeps the results."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from lyot_ray.analysis.labels import config_label
+from lyot_ray.analysis.statistics import interval_across_tasks
+from lyot_ray.checkpoints.trained import TrainedModel
+from lyot_ray.errors import InputError
+from lyot_ray.probes import answers
+from lyot_ray.probes.graphs import Graphs
+from lyot_ray.probes.reach import Reach
+from lyot_ray.records import Status
+from lyot_ray.runs.lookup import StoredRun
+from lyot_ray.tasks.families import Family
+from lyot_ray.tasks.graphs import Ints
+
+Record = dict[str, Any]
+Notify = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Request:
+    """A `file` of tasks, or `changes` to a run's graphs. `thoughts` is the same for every task."""
+
+    file: Path | None
+    changes: Mapping[str, Any]
+    thoughts: int | None
+
+    @classmethod
+    def of(
+        cls,
+        tasks: Family | str | os.PathLike[str] | None,
+        settings: Mapping[str, Any] | None,
+        thoughts: int | None,
+    ) -> Self:
+        changes = dict(settings or {})
+        if isinstance(tasks, Family):
+            return cls(None, {"task": tasks, **changes}, thoughts)
+        if not isinstance(tasks, str | os.PathLike | None):
+            raise InputError(
+                f"tasks are a family, such as Star(length=4), or a file: not {tasks!r}"
+            )
+        if tasks is not None and changes:
+            raise InputError("the tasks come from a file or from settings, and not from both")
+        return cls(None if tasks is None else Path(tasks), changes, thoughts)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One that `of` returns is known to fit its model."""
+
+    model: TrainedModel
+    graphs: Graphs
+    asked_thoughts: int | None
+    thoughts: Ints
+
+    @classmethod
+    def of(cls, model: TrainedModel, request: Request) -> Self:
+        if request.file:
+            graphs = Graphs.of_file(model, request.file)
+        else:
+            graphs = Graphs.of_settings(model, request.changes)
+        thoughts = answers.chosen_thoughts(model, graphs.given, request.thoughts)
+        answers.check_fits(model, graphs.given.tasks, thoughts)
+        return cls(model, graphs, request.thoughts, thoughts)
+
+    def rows(self) -> list[Record]:
+        """All the tasks, with no `depth`, and then those of each depth."""
+        tasks = self.graphs.given.tasks
+        top = answers.answer_probabilities(self.model, tasks, self.thoughts).argmax(axis=1)
+        right, wrong = top == tasks.target, top == tasks.distractor
+        parts = {None: tasks.depth > 0} | {
+            d: tasks.depth == d for d in np.unique(tasks.depth).tolist()
+        }
+        return [
+            {
+                **{"tasks": self.graphs.name, "thoughts": self.asked_thoughts, "depth": depth},
+                "acc": float(right[rows].mean()),
+                "no_candidate": float((~right & ~wrong)[rows].mean()),
+                "n": int(rows.sum()),
+                **(
+                    self._reach.exceeded_by(tasks[rows], self.thoughts[rows]) if self._reach else {}
+                ),
+            }
+            for depth, rows in parts.items()
+        ]
+
+    def warnings(self) -> Iterator[str]:
+        if self._reach is None:
+            yield "the family that trained it is unknown, and so are the ids and positions it saw"
+            return
+        beyond = self._reach.exceeded_by(self.graphs.given.tasks, self.thoughts)
+        if ids := beyond["untrained_ids"]:
+            yield (
+                f"training never reached {ids} of these graphs' node ids, from {self._reach.ids} "
+                "up, so a low score says little about reasoning; data.id_pool trains more"
+            )
+        if positions := beyond["untrained_positions"]:
+            yield (
+                f"training never reached the last {positions} of these prompts' positions, from "
+                f"{self._reach.positions} up, so a low score says little about reasoning"
+            )
+
+    @cached_property
+    def _reach(self) -> Reach | None:
+        family = self.model.family
+        return None if family is None else Reach.of(self.model, family)
+
+
+def evaluate_runs(
+    runs: Sequence[StoredRun], request: Request, warn: Notify, progress: Notify
+) -> list[Record]:
+    """A record for each run. All are checked before any is scored, and each is stored at once."""
+    trained = [run for run in runs if run.row.status != Status.SKIPPED] or runs
+    if len(trained) < len(runs):
+        warn(f"left out {len(runs) - len(trained)} skipped run(s)")
+    # A model is loaded twice, so that no more than one is in memory.
+    for warning in dict.fromkeys(w for run in trained for w in _checked(run, request).warnings()):
+        warn(warning)
+    records = []
+    for number, run in enumerate(trained, 1):
+        progress(f"{number}/{len(trained)}: scoring {run}...")
+        evaluation, row = _checked(run, request), run.row
+        keys = {"sweep": row.sweep, "run_id": row.run_id, "epoch": evaluation.model.epoch}
+        whole, *depths = rows = evaluation.rows()
+        try:
+            run.folder.write_evaluation(
+                [{**keys, "drawn": evaluation.graphs.drawn, **r} for r in rows]
+            )
+        except OSError as error:
+            warn(f"the scores of {run} aren't kept, as the store can't be written: {error}")
+        low, high = interval_across_tasks(whole["acc"], whole["n"])
+        records.append(
+            {
+                **{**keys, "arm": row.arm, "label": config_label(row), "seed": row.seed},
+                **{key: value for key, value in whole.items() if key != "depth"},
+                **{"low": low, "high": high},
+                "by_depth": [{key: each[key] for key in ("depth", "acc", "n")} for each in depths],
+            }
+        )
+    return records
+
+
+def _checked(run: StoredRun, request: Request) -> Evaluation:
+    model = replace(TrainedModel.load(run.newest_checkpoint().address), name=f"the run {run}")
+    if name := model.unknown_curriculum:
+        raise InputError(f"{model.name} has the unknown curriculum {name!r}: pass --space")
+    return Evaluation.of(model, request)

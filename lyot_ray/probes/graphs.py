@@ -1,0 +1,91 @@
+"""The graphs that a trained model is scored on: its own, another family's, or a file's."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from lyot_ray.checkpoints.trained import TrainedModel
+from lyot_ray.config.resolve import layered, validated
+from lyot_ray.config.run_config import DataConfig
+from lyot_ray.errors import InputError
+from lyot_ray.fingerprint import file_fingerprint
+from lyot_ray.fingerprint.source import short_hash
+from lyot_ray.probes.reach import Reach
+from lyot_ray.settings import SOURCE, Config
+from lyot_ray.tasks.families import Family, Star
+from lyot_ray.tasks.files import TaskFile, read_tasks
+from lyot_ray.tasks.from_files import Files
+from lyot_ray.tasks.splits import Sampler, Split
+from lyot_ray.training.data import Stream
+
+DATA_KEYS = ("data.test_graphs", "data.id_pool")
+HASH_DIGITS = 6
+
+
+class _Choice(Config):
+    task: Family = Star()
+    data: DataConfig = DataConfig()
+
+
+@dataclass(frozen=True)
+class Graphs:
+    """`name` is the same for all runs on the same kind of graphs. Each seed draws its own."""
+
+    name: str
+    given: TaskFile
+    drawn: bool
+
+    @classmethod
+    def of_file(cls, model: TrainedModel, file: Path) -> Self:
+        given = read_tasks(file, model.vocabulary.node_ids)
+        return cls(f"{file.name}#{file_fingerprint(file)[:HASH_DIGITS]}", given, drawn=False)
+
+    @classmethod
+    def of_settings(cls, model: TrainedModel, changes: Mapping[str, Any]) -> Self:
+        """The test graphs of the model's own config and seed, after those changes to it."""
+        choice, node_ids = _changed(model, changes), model.vocabulary.node_ids
+        family, nodes = choice.task, choice.task.size().nodes
+        if nodes > node_ids:
+            raise InputError(
+                f"the task has {nodes} nodes, and {model.name} has ids for {node_ids}: "
+                "only a model trained with a larger data.node_ids can read it"
+            )
+        trained_ids = Reach.of(model, model.family).ids if model.family else choice.data.id_pool
+        asked = choice.data.id_pool if "data.id_pool" in changes else None
+        pool = asked or max(nodes, trained_ids or 0)
+        if not nodes <= pool <= node_ids:
+            raise InputError(f"data.id_pool must be from {nodes} to {node_ids}")
+        if isinstance(family, Files):
+            tasks = family.splits(node_ids)[Split.TEST]
+            name = f"the test split of {Path(family.test or family.train).name}"
+        else:
+            rng = Stream.SPLIT.rng(model.settings.get("seed", 0), Split.TEST)
+            tasks = Sampler(family, node_ids, pool).distinct(
+                Split.TEST, choice.data.test_graphs, rng
+            )
+            options = {k: v for k, v in family.identity().items() if k not in ("name", SOURCE)}
+            name = f"{family.name}({', '.join(f'{k}={v}' for k, v in options.items())})"
+            name += f" on {pool} ids" if pool > nodes else ""
+        if source := family.source():
+            name += f"#{short_hash(source)[:HASH_DIGITS]}"
+        given = TaskFile(tasks, np.zeros(len(tasks), np.int64), orders_candidates=True)
+        return cls(name, given, drawn=not isinstance(family, Files))
+
+
+def _changed(model: TrainedModel, changes: Mapping[str, Any]) -> _Choice:
+    for key in changes:
+        if key.partition(".")[0] != "task" and key not in DATA_KEYS:
+            raise InputError(
+                f"{key} can't change once a run is trained. What can is the graphs: "
+                f"task, its options, {' and '.join(DATA_KEYS)}"
+            )
+    own = {key: model.settings[key] for key in _Choice.model_fields if key in model.settings}
+    if (name := own.get("task", {}).get("name", Star.name)) not in Family.choices:
+        if "task" not in changes:
+            raise InputError(f"{model.name} trained on the unknown family {name!r}: pass --space")
+        del own["task"]
+    return validated(_Choice, layered(_Choice, copy.deepcopy(own), changes))

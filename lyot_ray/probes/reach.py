@@ -1,0 +1,36 @@
+"""How far a model's training went, in node ids and in positions."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from lyot_ray.checkpoints.trained import TrainedModel
+from lyot_ray.curricula.batch import prompt_length
+from lyot_ray.probes.answers import positions_needed
+from lyot_ray.tasks.families import Family
+from lyot_ray.tasks.graphs import Ints, Tasks
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The embeddings of all node ids and positions from these on were never trained."""
+
+    ids: int
+    positions: int
+
+    @classmethod
+    def of(cls, model: TrainedModel, family: Family) -> Self:
+        size, settings = family.size(), model.settings
+        layout = model.layout(size.depth)
+        is_whole = model.top_stage is None or model.curriculum.decodes_freely
+        slots = layout.slots(layout.last_stage if is_whole else model.top_stage or 0)
+        warmup = (settings.get("warmup") or {}).get("length", 0)
+        ids = settings.get("data", {}).get("id_pool") or size.nodes
+        return cls(ids, max(prompt_length(size.edges) - 1 + slots, warmup))
+
+    def exceeded_by(self, tasks: Tasks, thoughts: Ints) -> dict[str, int]:
+        used = {*tasks.edges.ravel().tolist(), *tasks.distractor.tolist()}
+        longest = int(positions_needed(tasks, thoughts).max())
+        return {
+            "untrained_ids": sum(node >= self.ids for node in used),
+            "untrained_positions": max(longest - self.positions, 0),
+        }
