@@ -1,4 +1,4 @@
-"""`lyot compare` on a generated store, as a process of its own."""
+"""`lyot compare` and `lyot ls` on a generated store, each as a process of its own."""
 
 import subprocess
 import sys
@@ -18,24 +18,29 @@ from lyot_ray.store.location import Location
 from lyot_ray.sweep.rows import new_row
 
 EPOCHS, SEEDS = 500, 10
+SWEEP = "generated"
 
 # A child's rusage starts at its parent's size, so the process reports its own high-water mark.
-MEASURED_COMPARE = """
+MEASURED_COMMAND = """
 import atexit, pathlib, sys
 from lyot_ray.cli.app import main
 atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text(), file=sys.stderr))
-main(["compare", "--results", sys.argv[1]])
+main(sys.argv[1:])
 """
 
 
-def time_compare(config: RunConfig, runs: int) -> tuple[float, int]:
-    """Seconds, and peak bytes. It needs Linux."""
+def time_commands(config: RunConfig, runs: int, *commands: str) -> list[tuple[float, int]]:
+    """Seconds and peak bytes of each. It needs Linux."""
+    costs = []
     with tempfile.TemporaryDirectory() as results:
-        _generate(SweepFolder(Location(results), "generated"), config, runs)
-        started = time.perf_counter()
-        command = [sys.executable, "-c", MEASURED_COMPARE, results]
-        status = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-        return time.perf_counter() - started, 1024 * int(status.split("VmHWM:")[1].split()[0])
+        _generate(SweepFolder(Location(results), SWEEP), config, runs)
+        for words in map(str.split, commands):
+            started = time.perf_counter()
+            command = [sys.executable, "-c", MEASURED_COMMAND, *words, "--results", results]
+            status = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+            peak = 1024 * int(status.split("VmHWM:")[1].split()[0])
+            costs.append((time.perf_counter() - started, peak))
+    return costs
 
 
 def _generate(folder: SweepFolder, config: RunConfig, runs: int) -> None:

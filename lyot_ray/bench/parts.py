@@ -12,7 +12,7 @@ from transformers import GPT2LMHeadModel
 
 from lyot_ray.bench import measure
 from lyot_ray.bench.contenders import BASELINE, FUSED, TUNED, Step, initial_state
-from lyot_ray.bench.large_store import time_compare
+from lyot_ray.bench.large_store import SWEEP, time_commands
 from lyot_ray.config.profiles import Settings
 from lyot_ray.config.resolve import resolve
 from lyot_ray.config.run_config import RunConfig
@@ -158,11 +158,15 @@ class Bench:
 
     def store(self) -> Iterator[Figure]:
         config = self.config("laptop")
-        (small, _), (large, peak) = (time_compare(config, runs) for runs in (1000, 10_000))
+        listings = ("ls", f"ls --sweep {SWEEP}")
+        ((small, _),) = time_commands(config, 1000, "compare")
+        (large, peak), *listed = time_commands(config, 10_000, "compare", *listings)
         yield Figure("compare on 1,000 runs", small, "s")
         yield Figure("compare on 10,000 runs", large, "s")
         yield Figure("their ratio", large / small, "x", None, "<= 12")
         yield Figure("peak memory on 10,000 runs", peak / 1e6, "MB", None, "< 1000")
+        for command, (seconds, _) in zip(listings, listed, strict=True):
+            yield Figure(f"{command}, over compare", seconds / large, "x", None, "<= 1")
 
     def _step(
         self, config: RunConfig, speedup: float, memory: float | None = None, steps: int = 1

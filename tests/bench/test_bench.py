@@ -9,7 +9,7 @@ from helpers import tiny
 
 from lyot_ray.bench import measure
 from lyot_ray.bench.contenders import BASELINE, FUSED, TUNED, Step
-from lyot_ray.bench.large_store import time_compare
+from lyot_ray.bench.large_store import time_commands
 from lyot_ray.bench.parts import Figure
 
 
@@ -51,6 +51,6 @@ def test_peak_memory_counts_what_is_held_at_once():
 
 
 def test_the_generated_store_is_one_that_compare_reads():
-    seconds, peak_bytes = time_compare(tiny(), runs=20)
+    ((seconds, peak_bytes),) = time_commands(tiny(), 20, "compare")
     assert seconds > 0
     assert 10**7 < peak_bytes < 10**9

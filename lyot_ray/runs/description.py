@@ -1,0 +1,88 @@
+"""One run in full, and what differs between two."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import groupby
+from typing import Any
+
+from lyot_ray.analysis.grids import run_settings
+from lyot_ray.analysis.labels import config_label
+from lyot_ray.records import EpochRecord
+from lyot_ray.runs.files import run_files
+from lyot_ray.runs.lookup import StoredRun
+from lyot_ray.runs.repeat import repeat_command
+from lyot_ray.store.folder import by_epoch
+from lyot_ray.store.reading import read_history, without_dead_paths
+
+OUTCOME = ("status", "epochs", "steps", "stage", "eval_acc", "test_acc")
+PROVENANCE = ("code_version", "library_versions", "hardware")
+TRACED = ("train/loss", "eval/acc")
+
+Record = dict[str, Any]
+
+
+def describe_run(run: StoredRun) -> Record:
+    """Its row, with `settings`, `stages`, `files` and the `command` that repeats it."""
+    folder, (row,) = run.folder, without_dead_paths(run.folder, [run.row])
+    checkpoints = folder.checkpoints(row.run_id)
+    places = [place for place in run_files(folder, [row])[row.run_id] if place != checkpoints]
+    places = [*reversed(places), *by_epoch(checkpoints).values()]
+    return {
+        **asdict(row),
+        "label": config_label(row),
+        "config": json.loads(row.config),
+        "settings": run_settings(row),
+        "stages": _stays(read_history(folder, row.run_id), row.gate),
+        "folder": str(folder.root),
+        "files": [{"path": str(place), "bytes": sum(place.sizes().values())} for place in places],
+        "command": repeat_command(row),
+    }
+
+
+def describe_pair(a: StoredRun, b: StoredRun) -> Record:
+    """Each of `settings`, `outcome` and `provenance` holds a's and b's values where they differ."""
+    settings = [run_settings(run.row) for run in (a, b)]
+    keys = dict.fromkeys([*settings[0], *settings[1]])
+    return {
+        "runs": [
+            {"sweep": row.sweep, "run_id": row.run_id, "label": config_label(row), "seed": row.seed}
+            for row in (a.row, b.row)
+        ],
+        "settings": _differing({key: [each.get(key) for each in settings] for key in keys}),
+        "outcome": _differing({key: [getattr(r.row, key) for r in (a, b)] for key in OUTCOME}),
+        "provenance": _differing({k: [getattr(r.row, k) for r in (a, b)] for k in PROVENANCE}),
+        **_parting(*(read_history(run.folder, run.row.run_id) for run in (a, b))),
+    }
+
+
+def _stays(history: Sequence[EpochRecord], gate: str | None) -> list[Record]:
+    """Each unbroken series of epochs at one stage, with the scores that it ended on."""
+    stays = []
+    for stage, records in groupby(history, key=lambda record: record.stage):
+        epochs = list(records)
+        first, last = epochs[0], epochs[-1]
+        gated = last.scores.get(f"stage{stage}/{gate}")
+        stays.append(
+            {
+                **{"stage": stage, "first_epoch": first.epoch, "last_epoch": last.epoch},
+                **{"last_step": last.step, "gate_value": gated and gated.value},
+                "eval_acc": last.scores["eval/acc"].value,
+            }
+        )
+    return stays
+
+
+def _differing(pairs: Record) -> Record:
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _parting(ours: Sequence[EpochRecord], theirs: Sequence[EpochRecord]) -> Record:
+    """`part_at_epoch` is the first that they trained differently, or None if there is none."""
+    for pair in zip(ours, theirs, strict=False):
+        values = {name: [record.scores[name].value for record in pair] for name in TRACED}
+        if differing := _differing({"stage": [record.stage for record in pair], **values}):
+            epoch = pair[0].epoch
+            return {"common_epochs": epoch - 1, "part_at_epoch": epoch, "at_that_epoch": differing}
+    common = min(len(ours), len(theirs))
+    return {"common_epochs": common, "part_at_epoch": None, "at_that_epoch": {}}

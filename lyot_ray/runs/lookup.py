@@ -1,0 +1,117 @@
+"""A RUN is a run's id, a prefix of it that is unique, or SWEEP/ARM/SEED."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from lyot_ray.analysis.grids import config_labels
+from lyot_ray.errors import InputError
+from lyot_ray.store.folder import SweepFolder, by_epoch
+from lyot_ray.store.location import Location
+from lyot_ray.store.reading import all_sweeps, current_runs, files_by_key, rows_in
+from lyot_ray.store.schema import RunRow
+
+ANY = "*"
+MOST_MATCHES = 5
+CHECKPOINT_ENDINGS = (".pt", ".safetensors", "/")
+
+
+class UnknownRunError(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    folder: SweepFolder
+    row: RunRow
+
+    def __str__(self) -> str:
+        return f"{self.folder.name}/{self.row.arm}/{self.row.seed} ({self.row.run_id})"
+
+    def newest_checkpoint(self) -> Location:
+        if saved := by_epoch(self.folder.checkpoints(self.row.run_id)):
+            return saved[max(saved)]
+        why = "they were deleted or left behind" if self.row.epochs else "it has trained no epoch"
+        raise InputError(f"the run {self} has no checkpoints: {why}")
+
+
+def find_run(results: Location, name: str) -> StoredRun:
+    first, *others = found = _matches(results, name)
+    if others:
+        names = [f"{run.folder.name}/{run.row.run_id}" for run in found]
+        labels = config_labels(run.row for run in found)
+        each = (
+            f"{full} ({labels[run.row.config_id]}, seed {run.row.seed})"
+            for full, run in zip(names[:MOST_MATCHES], found, strict=False)
+        )
+        more = ", ..." if len(found) > MOST_MATCHES else ""
+        raise InputError(f"{name!r} fits {len(found)} runs; name one of: {', '.join(each)}{more}")
+    return first
+
+
+def find_runs(results: Location, names: Sequence[str]) -> list[StoredRun]:
+    """Each once. `*` in place of an ARM or a SEED means all of them."""
+    found: list[StoredRun] = []
+    for name in names:
+        is_pattern = ANY in name.split("/")[1:]
+        found += _matches(results, name) if is_pattern else [find_run(results, name)]
+    return list({(run.folder.name, run.row.run_id): run for run in found}.values())
+
+
+def checkpoint_source(name: str, results: Location) -> str:
+    """A RUN's newest checkpoint. A path or an address stays as it is."""
+    is_a_path = name.startswith(("/", ".", "~")) or name.endswith(CHECKPOINT_ENDINGS)
+    if "://" in name or is_a_path or os.path.exists(name):
+        return name
+    try:
+        return find_run(results, name).newest_checkpoint().address
+    except UnknownRunError as error:
+        raise InputError(f"there is no checkpoint at {name}, and {error}") from None
+
+
+def _matches(results: Location, name: str) -> list[StoredRun]:
+    folders = all_sweeps(results)
+    sweep, slash, rest = name.partition("/")
+    within = [folder for folder in folders if not slash or folder.name == sweep]
+    search = _by_arm if "/" in rest else _by_id
+    found = [StoredRun(f, row) for f in within for row in search(f, rest if slash else name)]
+    if not found:
+        nearest = ", ".join(_nearest(within or folders, name))
+        advice = f"the nearest: {nearest}" if nearest else "it holds no runs"
+        raise UnknownRunError(f"no run is named {name!r} in {results}; {advice}")
+    return found
+
+
+def _by_id(folder: SweepFolder, prefix: str) -> list[RunRow]:
+    files = files_by_key(folder, "runs") if prefix else {}
+    wanted = [each[0] for key, each in files.items() if key.startswith(prefix)]
+    return current_runs(folder, rows_in(folder, wanted))
+
+
+def _by_arm(folder: SweepFolder, arm_and_seed: str) -> list[RunRow]:
+    """The ARM may be a row's label, or anything else that `--versus` takes."""
+    arm, _, seed = arm_and_seed.rpartition("/")
+    rows = current_runs(folder)
+    labels = config_labels(rows)
+    configs = {key for key, label in labels.items() if str(label) == arm} or {
+        key for key, label in labels.items() if arm == ANY or label.answers_to(arm)
+    }
+    found = (row for row in rows if row.config_id in configs and seed in (str(row.seed), ANY))
+    return sorted(found, key=lambda row: (row.arm, labels[row.config_id].order, row.seed))
+
+
+def _nearest(folders: Sequence[SweepFolder], name: str) -> list[str]:
+    def spellings() -> Iterator[tuple[str, str]]:
+        for folder in folders:
+            labels = config_labels(rows := current_runs(folder))
+            for row in rows:
+                by_arm = f"{folder.name}/{labels[row.config_id]}/{row.seed}"
+                yield by_arm, by_arm
+                yield by_arm.partition("/")[2], by_arm
+                yield f"{folder.name}/{row.run_id}", by_arm
+                yield row.run_id, f"{row.run_id} ({by_arm})"
+
+    known = dict(spellings())
+    close = get_close_matches(name, known, 4 * MOST_MATCHES, cutoff=0)
+    return list(dict.fromkeys(known[each] for each in close))[:3]

@@ -1,0 +1,85 @@
+"""Deletes runs, or only their checkpoints, from sweeps that nobody is running."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from lyot_ray.errors import InputError
+from lyot_ray.records import Status
+from lyot_ray.runs.files import run_files
+from lyot_ray.runs.lookup import StoredRun
+from lyot_ray.store.claim import Notify, SweepIsRunningError, claim
+from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.location import Location
+from lyot_ray.store.reading import ABANDONED, read_runs
+from lyot_ray.store.row_writer import RowWriter
+from lyot_ray.store.schema import SCHEMAS
+
+
+@dataclass(frozen=True)
+class Deletion:
+    """`run` is None for a sweep's shared checkpoints, which go with the last of the runs' own."""
+
+    folder: SweepFolder
+    run: StoredRun | None
+    places: Sequence[Location]
+    bytes: int
+
+
+def remove_runs(
+    runs: Sequence[StoredRun],
+    *,
+    only_checkpoints: bool,
+    agrees: Callable[[Sequence[Deletion]], bool],
+    notify: Notify,
+) -> list[Deletion]:
+    """Returns what was deleted, which is nothing unless the caller `agrees` to all of it."""
+    sweeps = defaultdict(list)
+    for run in runs:
+        sweeps[run.folder].append(run)
+    with ExitStack() as claims:
+        for folder in sweeps:
+            try:
+                claims.enter_context(claim(folder, notify))
+            except SweepIsRunningError:
+                message = f"the sweep {folder.name!r} is running: stop it, or wait for it"
+                raise InputError(message) from None
+        plan = [d for each in sweeps.items() for d in _plan(*each, only_checkpoints) if d.places]
+        if not plan or not agrees(plan):
+            return []
+        for deletion in plan:
+            for place in deletion.places:  # a run's row is last, so a broken-off rm can be repeated
+                place.delete()
+            if deletion.run and only_checkpoints:
+                _forget_checkpoints(deletion.run)
+        for folder in sweeps:
+            _delete_empty_folders(folder)
+    return plan
+
+
+def _plan(folder: SweepFolder, runs: Sequence[StoredRun], only_checkpoints: bool) -> list[Deletion]:
+    def deletion(run: StoredRun | None, places: Sequence[Location]) -> Deletion:
+        return Deletion(folder, run, places, sum(sum(p.sizes().values()) for p in places))
+
+    files, plan = run_files(folder, [run.row for run in runs]), []
+    for run in runs:
+        own, checkpoints = files[run.row.run_id], folder.checkpoints(run.row.run_id)
+        plan.append(deletion(run, [p for p in own if p == checkpoints or not only_checkpoints]))
+    others = {child.name for child in (folder.root / "checkpoints").children()} - files.keys()
+    if not others and (shared := folder.root / "shared").exists():
+        plan.append(deletion(None, [shared]))
+    return plan
+
+
+def _forget_checkpoints(run: StoredRun) -> None:
+    for row in read_runs(run.folder, run.row.run_id):
+        current = row.ended(ABANDONED) if row.status == Status.RUNNING else row
+        RowWriter(run.folder, current).update(checkpoint=None, best_checkpoint=None)
+
+
+def _delete_empty_folders(folder: SweepFolder) -> None:
+    """pandas can't read an empty table, and a folder with no `runs` is no sweep."""
+    for place in (folder.root / name for name in (*SCHEMAS, "checkpoints", "errors")):
+        if not place.children():
+            place.delete()

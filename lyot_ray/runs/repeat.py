@@ -1,0 +1,56 @@
+"""The command that trains a stored run again. It rests on the run's config, not on its space."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from lyot_ray.analysis.labels import flat_settings
+from lyot_ray.config.resolve import resolve
+from lyot_ray.config.run_config import RunConfig
+from lyot_ray.records import Status
+from lyot_ray.settings import SOURCE
+from lyot_ray.store.schema import RunRow
+from lyot_ray.tasks.from_files import Files
+
+UNKNOWN_FILE = "FILE_WITH_ITS_CLASSES.py"
+NOT_TEXT = ("true", "false", "none", "null")
+
+
+def repeat_command(row: RunRow) -> str:
+    """In a new sweep. A pruned run gets the epochs that it had, as alone it wouldn't be pruned."""
+    config = json.loads(row.config)
+    if row.status == Status.PRUNED:
+        config["max_epochs"] = row.epochs
+    words = ["lyot", "tune", "single", f"--name=repeat-{row.run_id}"]
+    words += [f"--profile={row.profile}", f"--seed={row.seed}"]
+    if any(_is_users(key, part) for key, part in config.items()):
+        words.append(f"--classes={row.space_file or UNKNOWN_FILE}")
+    for key, value in _changes(config, resolve(row.profile).settings()):
+        words += ["--set", f"{key}={_literal(value)}"]
+    return shlex.join(words)
+
+
+def _is_users(key: str, part: Any) -> bool:
+    has_source = isinstance(part, Mapping) and SOURCE in part
+    return has_source and key != "init" and part["name"] != Files.name
+
+
+def _changes(config: Mapping[str, Any], usual: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key in (key for key in RunConfig.model_fields if key in config and key != "seed"):
+        ours, theirs = (flat_settings({key: each[key]}) for each in (config, usual))
+        # Another variant has defaults of its own, so it is given all its options.
+        switched = [name for name, value in ours.items() if theirs.get(name, value) != value]
+        for name, value in ours.items():
+            is_worked_out = name.endswith(f".{SOURCE}") and not _is_users(key, config[key])
+            is_usual = name in theirs and theirs[name] == value
+            is_of_another = any(name.startswith(f"{owner}.") for owner in switched)
+            if not is_worked_out and (is_of_another or not is_usual):
+                yield name, value
+
+
+def _literal(value: Any) -> str:
+    """As `--set` reads it."""
+    is_word = isinstance(value, str) and re.fullmatch(r"[A-Za-z/][\w./-]*", value)
+    return str(value) if is_word and value.lower() not in NOT_TEXT else repr(value)
