@@ -10,7 +10,16 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from lyot_ray.analysis.questions import Comparison as Comparison
+    from lyot_ray.api import compare as compare
+    from lyot_ray.api import describe as describe
+    from lyot_ray.api import evaluate as evaluate
+    from lyot_ray.api import list_runs as list_runs
+    from lyot_ray.api import list_sweeps as list_sweeps
     from lyot_ray.api import load as load
+    from lyot_ray.api import load_model as load_model
+    from lyot_ray.api import remove as remove
+    from lyot_ray.api import report as report
+    from lyot_ray.api import run_sweep as run_sweep
     from lyot_ray.api import train as train
     from lyot_ray.config.losses import Loss as Loss
     from lyot_ray.config.staging import Clock as Clock
@@ -30,7 +39,10 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "analysis.questions": ["Comparison"],
-    "api": ["load", "train"],
+    "api": [
+        *("train", "run_sweep", "compare", "report", "load", "load_model", "evaluate"),
+        *("list_sweeps", "list_runs", "describe", "remove"),
+    ],
     "curricula.curriculum": ["Curriculum"],
     "errors": ["InputError"],
     "sweep.space": ["SearchSpace"],

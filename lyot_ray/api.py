@@ -1,27 +1,38 @@
-"""The Python API: train one config without Ray, and load a store as a data frame."""
+"""The Python API. Each command is a function here, over the same code. Imports wait for a call."""
 
 from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lyot_ray.errors import InputError, unknown
+import pandas
+
+from lyot_ray.errors import unknown
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
-from lyot_ray.store.reading import add_missing_columns, find_sweeps, read_runs
+from lyot_ray.store.reading import find_sweeps
 from lyot_ray.store.schema import SCHEMAS, RunRow
 
 if TYPE_CHECKING:
-    import pandas
+    from lyot_ray.probes.model import Model
+    from lyot_ray.runs.lookup import StoredRun
+    from lyot_ray.sweep.space import SearchSpace
+    from lyot_ray.tasks.families import Family
+
+Place = str | os.PathLike[str]
+Names = str | Sequence[str]
+Run = str | RunRow
+"""A run's id, a unique prefix of it, `SWEEP/ARM/SEED`, or the row that `train` returned."""
 
 
 def train(
     settings: Mapping[str, Any] | None = None,
     *,
     profile: str = "laptop",
-    results: str | os.PathLike[str] = "results",
+    results: Place = "results",
     sweep: str = "python",
     arm: str = "default",
 ) -> RunRow:
@@ -30,53 +41,165 @@ def train(
     `settings` are those of an arm, and may include `seed`. The run is recorded in the store as
     `lyot tune` would record it, so the same call continues it, or returns at once if it is done.
     """
-    from lyot_ray.config.resolve import resolve
-    from lyot_ray.store.claim import claim
-    from lyot_ray.sweep.checks import Checker
-    from lyot_ray.sweep.cluster.capacity import Capacity
-    from lyot_ray.sweep.plan import PlannedRun
-    from lyot_ray.sweep.rows import new_row
-    from lyot_ray.sweep.sampling import separate
-    from lyot_ray.sweep.stopping.stall_observer import StallObserver
-    from lyot_ray.training.process import callers_settings_kept
-    from lyot_ray.training.run import execute
+    from lyot_ray.sweep.in_process import train_here
 
-    if not isinstance(settings, Mapping | None):
-        raise InputError(
-            f"train takes one config as a dict of settings, not a {type(settings).__name__}; "
-            "`lyot tune FILE` runs a search space"
-        )
-    if variables := separate(settings or {})[1]:
-        raise InputError(f"train takes one value of {min(variables)}; `lyot tune FILE` runs a grid")
-    config = resolve(profile, settings or {})
-    folder = SweepFolder(Location.parse(results), sweep)
-    folder.results.check_usable()
-    run = PlannedRun(config, new_row(config, sweep, arm, {}), Checker().check(config))
-    if run.gate.skip or config.workers > 1:
-        raise InputError(run.gate.skip or "more than one worker takes Ray: use `lyot tune`")
-    if run.gate.warning:
-        warnings.warn(run.gate.warning, stacklevel=2)
-    device = "cuda" if "GPU" in Capacity.of_this_machine().worker_resources(config) else "cpu"
-    with claim(folder, notify=print), callers_settings_kept():
-        stored = {row.run_id: row for row in read_runs(folder)}
-        if other := {row.profile for row in stored.values()} - {profile}:
-            raise InputError(f"the sweep {sweep!r} has the {other.pop()} profile: name another")
-        add_missing_columns(folder)
-        if run.is_due(stored.get(config.run_id), early_stop=config.stall is not None):
-            try:
-                execute(config, folder, run.row, StallObserver(), device)
-            finally:
-                folder.temporary.delete()
-    return read_runs(folder, config.run_id)[0]
+    return train_here(settings, profile, SweepFolder(Location.parse(results), sweep), arm)
+
+
+def run_sweep(
+    space: SearchSpace | Place,
+    *,
+    name: str | None = None,
+    profile: str = "auto",
+    arms: Names = (),
+    seeds: int | Sequence[int] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    early_stop: bool = True,
+    share: bool = True,
+    address: str | None = None,
+    results: Place = "results",
+) -> pandas.DataFrame:
+    """As `lyot tune`: run or continue a sweep, and return its `compare`.
+
+    `space` is a `SearchSpace`, a file or a bundled space's name. `settings` are those of `--set`.
+    """
+    from lyot_ray.sweep.child_process import tune_arguments, tune_in_a_child
+    from lyot_ray.sweep.packing import space_as_file
+    from lyot_ray.sweep.plan import Choices
+
+    choices = Choices(_listed(arms), seeds, settings or {}, early_stop, share)
+    with space_as_file(space) as (file, own_name):
+        folder = SweepFolder(Location.parse(results), own_name if name is None else name)
+        tune_in_a_child(tune_arguments(file, folder, profile, choices, address))
+    return compare(folder.name, results=results)
+
+
+def compare(
+    sweep: Names | None = None,
+    *,
+    arms: Names = (),
+    by: Names = (),
+    at_step: int | None = None,
+    versus: Sequence[str] = (),
+    on: str = "test_acc",
+    paired: bool = False,
+    stages: bool = False,
+    results: Place = "results",
+) -> pandas.DataFrame:
+    """As `lyot compare`: a row for each config, with a column for each setting that a grid varies.
+
+    `attrs["notes"]` holds the notes that stand under the command's table.
+    """
+    from lyot_ray.analysis.compare import compare_sweeps
+    from lyot_ray.analysis.questions import Question, first_against_the_rest
+    from lyot_ray.analysis.stage_scores import StageScores
+
+    pairs = first_against_the_rest(_listed(versus), on, paired)
+    question = Question(at_step, _listed(by), pairs, _listed(arms))
+    found = compare_sweeps(find_sweeps(Location.parse(results), *_listed(sweep)), question)
+    views = [StageScores(each) if stages else each for each in found]
+    records = [record for view in views for record in view.records()]
+    frame = pandas.DataFrame([record | record.get("varied", {}) for record in records])
+    tables = (table for view in views for table in view.tables().values())
+    frame.attrs["notes"] = list(dict.fromkeys(note for table in tables for note in table.notes))
+    return frame
+
+
+def report(
+    sweep: str, out: Place, *, arms: Names = (), by: Names = (), results: Place = "results"
+) -> Path:
+    """As `lyot report`: write the page, figures and LaTeX into `out`. Returns the page's path."""
+    from lyot_ray.analysis.questions import Question
+    from lyot_ray.analysis.report import write_report
+
+    (folder,) = find_sweeps(Location.parse(results), sweep)
+    return write_report(folder, Path(out), Question(by=_listed(by), arms=_listed(arms)))
 
 
 def load(
-    table: str = "runs", *, results: str | os.PathLike[str] = "results", sweep: str | None = None
+    table: str = "runs", *, results: Place = "results", sweep: str | None = None
 ) -> pandas.DataFrame:
-    """`runs`, `metrics` or `predictions`, of one sweep or of all."""
+    """`runs`, `metrics`, `predictions` or `evaluations`, of one sweep or of all."""
     from lyot_ray.store.query import query
 
     if table not in SCHEMAS:
         raise unknown("table", table, SCHEMAS)
-    folders = find_sweeps(Location.parse(results), *([] if sweep is None else [sweep]))
-    return query(folders, f"FROM {table}").to_pandas()
+    return query(find_sweeps(Location.parse(results), *_listed(sweep)), f"FROM {table}").to_pandas()
+
+
+def load_model(
+    source: Run | Place, *, results: Place = "results", heads: int | None = None
+) -> Model:
+    """A run's last weights, or any checkpoint that `lyot predict` takes."""
+    from lyot_ray.probes.loading import load_trained
+    from lyot_ray.probes.model import Model
+
+    return Model(load_trained(_named(source), Location.parse(results), heads, _warn))
+
+
+def evaluate(
+    runs: Run | Sequence[Run],
+    tasks: Family | Place | None = None,
+    *,
+    thoughts: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    results: Place = "results",
+) -> pandas.DataFrame:
+    """As `lyot eval`: score runs on a family or a task file, and keep that in `evaluations`."""
+    from lyot_ray.probes.generalisation import Request, evaluate_runs
+
+    request = Request.of(tasks, settings, thoughts)
+    return pandas.DataFrame(evaluate_runs(_found(runs, results), request, _warn, lambda _: None))
+
+
+def list_sweeps(*, results: Place = "results") -> pandas.DataFrame:
+    """As `lyot ls`."""
+    from lyot_ray.runs.listing import sweep_records
+
+    return pandas.DataFrame(sweep_records(Location.parse(results)))
+
+
+def list_runs(sweep: Names | None = None, *, results: Place = "results") -> pandas.DataFrame:
+    """As `lyot ls --sweep`: with the runs that are running or queued."""
+    from lyot_ray.runs.listing import run_records
+
+    return pandas.DataFrame(run_records(Location.parse(results), *_listed(sweep)))
+
+
+def describe(run: Run, other: Run | None = None, *, results: Place = "results") -> dict[str, Any]:
+    """As `lyot show`: one run in full, or what differs between two."""
+    from lyot_ray.runs.description import describe_pair, describe_run
+    from lyot_ray.runs.lookup import find_run
+
+    found = [find_run(Location.parse(results), _named(r)) for r in (run, other) if r is not None]
+    return describe_run(*found) if other is None else describe_pair(*found)
+
+
+def remove(
+    runs: Run | Sequence[Run], *, checkpoints: bool = False, results: Place = "results"
+) -> int:
+    """As `lyot rm --yes`: delete runs, or only their checkpoints. Returns the bytes freed."""
+    from lyot_ray.runs.removal import remove_runs
+
+    found = _found(runs, results)
+    gone = remove_runs(found, only_checkpoints=checkpoints, agrees=lambda _: True, notify=print)
+    return sum(deletion.bytes for deletion in gone)
+
+
+def _listed(names: Names | None) -> list[str]:
+    return [] if names is None else [names] if isinstance(names, str) else list(names)
+
+
+def _named(run: Run | Place) -> str:
+    return f"{run.sweep}/{run.run_id}" if isinstance(run, RunRow) else os.fspath(run)
+
+
+def _found(runs: Run | Sequence[Run], results: Place) -> list[StoredRun]:
+    from lyot_ray.runs.lookup import find_runs
+
+    each = [runs] if isinstance(runs, str | RunRow) else runs
+    return find_runs(Location.parse(results), [_named(run) for run in each])
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=4)

@@ -1,6 +1,8 @@
 """The strict base of all configs, and of the variants that a config chooses by name."""
 
 import json
+import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -22,10 +24,21 @@ NOT_IDENTITY = frozenset({"max_epochs", "stall", "logging", "hardware", "workers
 """Config keys that decide how long and where a run trains, but not what it computes."""
 
 SOURCE = "source"
-"""Where settings show the hash of a user's code or files. It is worked out, never given."""
+"""Where settings show the hash of a user's code or files. It is always worked out anew."""
 
 CLASS = "class"
 """Where settings hold a variant's very class, as another may have the same name."""
+
+
+def is_variable(value: Any) -> bool:
+    """Whether it is one of Ray Tune's grids or samplers, or a list that holds one."""
+    if isinstance(value, Mapping):
+        return "grid_search" in value
+    if isinstance(value, list | tuple):
+        return any(is_variable(item) for item in value)
+    # A space that uses a sampler has imported Tune. One that doesn't shouldn't wait for it.
+    sample = sys.modules.get("ray.tune.search.sample")
+    return sample is not None and isinstance(value, sample.Domain)
 
 
 class Config(BaseModel):
@@ -46,6 +59,8 @@ class Config(BaseModel):
         for key in values:
             if key != SOURCE and key not in cls.model_fields:
                 raise unknown("key", str(key), cls.model_fields)
+            if is_variable(values[key]):
+                raise InputError(cls._how_to_vary(values))
         # A default isn't validated, so `gamma: float = 2` must not come back from a store as 2.0.
         was_stored = SOURCE in values
         return {
@@ -53,6 +68,17 @@ class Config(BaseModel):
             for key, value in values.items()
             if key != SOURCE and not (was_stored and cls._is_default(key, value))
         }
+
+    @classmethod
+    def _how_to_vary(cls, values: dict[str, Any]) -> str:
+        def text(value: Any) -> str:
+            if isinstance(value, Mapping) and is_variable(value):
+                return f"tune.grid_search({value['grid_search']!r})"
+            return "<the sampler>" if is_variable(value) else repr(value)
+
+        options = ({"name": cls.name} if hasattr(cls, "name") else {}) | values
+        as_dict = ", ".join(f"{key!r}: {text(value)}" for key, value in options.items())
+        return f"an object can't hold a grid or a sampler; in its place, write {{{as_dict}}}"
 
     @classmethod
     def _is_default(cls, option: str, value: Any) -> bool:
@@ -73,7 +99,7 @@ class Config(BaseModel):
         return [self, *(part for each in inner for part in each.parts())]
 
     def is_built_in(self) -> bool:
-        return all(_is_ours(type(part)) for part in self.parts())
+        return all(is_ours(type(part)) for part in self.parts())
 
     def files(self) -> list[str]:
         named = (getattr(part, option) for part in self.parts() for option in part.paths)
@@ -81,7 +107,7 @@ class Config(BaseModel):
 
     def source(self) -> str | None:
         """A hash of the user's code or files behind this config, if there are any."""
-        return None if _is_ours(type(self)) else self._fingerprint
+        return None if is_ours(type(self)) else self._fingerprint
 
     @cached_property
     def _fingerprint(self) -> str:
@@ -105,7 +131,7 @@ class Config(BaseModel):
         return {k: v for k, v in settings.items() if v is not None and k not in left_out}
 
 
-def _is_ours(kind: type) -> bool:
+def is_ours(kind: type) -> bool:
     return kind.__module__.partition(".")[0] == __package__
 
 
@@ -135,11 +161,7 @@ class Variant(Config):
         elif "name" in cls.model_fields:
             raise InputError(f'in {cls.__name__}, write `name = "..."` with no annotation')
         elif "name" in vars(cls):
-            taken = cls.choices.get(cls.name)
-            if taken is not None and _is_ours(taken):
-                raise InputError(f"{cls.__name__} can't take the built-in name {cls.name!r}")
-            cls.replaced_classes.extend(filter(None, [taken]))
-            cls.choices[cls.name] = cls
+            register(cls)
 
     @model_validator(mode="after")
     def _has_its_own_name(self) -> Self:
@@ -173,3 +195,12 @@ class Variant(Config):
 
     def settings(self) -> dict[str, Any]:
         return {"name": self.name, **super().settings()}
+
+
+def register(kind: type[Variant]) -> None:
+    """Make it the class that its name chooses."""
+    taken = kind.choices.get(kind.name)
+    if taken is not None and is_ours(taken):
+        raise InputError(f"{kind.__name__} can't take the built-in name {kind.name!r}")
+    kind.replaced_classes.extend(filter(None, [taken]))
+    kind.choices[kind.name] = kind

@@ -5,10 +5,12 @@ import shlex
 from pathlib import Path
 
 import pytest
+import typer
 from helpers import ROOT, TINY, code_blocks
 
 import lyot_ray
 from lyot_ray.analysis.labels import flat_settings
+from lyot_ray.cli.app import EXAMPLES, app
 from lyot_ray.config.resolve import resolve
 from lyot_ray.store.schema import SCHEMAS
 from lyot_ray.sweep.space import load_space
@@ -59,10 +61,26 @@ def test_a_query_agrees_in_sql_and_pandas(index, lyot, published):
 def test_the_commands_on_the_published_study_run(lyot, published):
     blocks = (block for page in PAGES for block in code_blocks(page, "sh"))
     lines = [line for block in blocks for line in block.replace("\\\n", "").splitlines()]
-    commands = {line for line in lines if re.match(r"\S*lyot (compare|query).*star2x5-s", line)}
+    commands = {
+        line for line in lines if re.match(r"\S*lyot (compare|query|ls|show).*star2x5-s", line)
+    }
     assert len(commands) > 5
     for command in commands:
         assert lyot(*shlex.split(command, comments=True)[1:]).code == 0, command
+
+
+@pytest.mark.parametrize("example", EXAMPLES.values())
+def test_a_commands_help_has_an_example_that_parses(lyot, example):
+    name, *arguments = shlex.split(example)
+    text = lyot(name, "--help").out
+    assert f"lyot {name} " in text.partition("Example:")[2]
+    assert "bool" not in text.lower()
+    typer.main.get_command(app).commands[name].make_context(name, arguments)
+
+
+def test_every_public_function_is_documented():
+    page = (ROOT / "docs/notebook.md").read_text()
+    assert all(f"`{name}(" in page for name in lyot_ray.__all__ if name.islower())
 
 
 def test_every_setting_and_column_is_documented():

@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 
 def audit(
     sources: Annotated[
-        list[str], typer.Argument(metavar="FILE_OR_SPACE...", help="Task files, or a search space.")
+        list[str], typer.Argument(metavar="FILE_OR_SPACE", help="Task files, or a search space.")
     ],
     arm: Annotated[str | None, typer.Option(help="The space's arm, if not its first.")] = None,
     node_ids: Annotated[int, typer.Option(min=2, max=4096, help="The ids a file may use.")] = 31,
     form: Form = Format.TABLE,
 ) -> None:
-    """Report depths, overlap between splits, and what each shortcut scores."""
+    """Report tasks' depths, overlap and shortcuts."""
     from lyot_ray.tasks.audit import audit as audit_tasks
     from lyot_ray.tasks.files import read_tasks
 

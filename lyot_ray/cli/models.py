@@ -6,23 +6,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from lyot_ray.analysis.tables import Table
-from lyot_ray.cli.options import Form
-from lyot_ray.cli.output import Format, say, show, show_json
+from lyot_ray.cli.options import DEFAULT_RESULTS, Endpoint, Form, Results, Space, load_classes
+from lyot_ray.cli.output import Format, say, show, show_json, warn
 from lyot_ray.errors import InputError
 
 if TYPE_CHECKING:
     from lyot_ray.checkpoints.trained import TrainedModel
-    from lyot_ray.probes.probe import Probe
 
 Source = Annotated[
-    str, typer.Argument(help="A file, a run's or an exported folder, or hf://OWNER/REPO/FILE.")
+    str,
+    typer.Argument(
+        help="A run, by its id or as SWEEP/ARM/SEED; a file or folder; or hf://OWNER/REPO/FILE."
+    ),
 ]
 Heads = Annotated[
     int | None,
     typer.Option(min=1, metavar="N", help="For a file that doesn't say; the card's is 8."),
-]
-Space = Annotated[
-    str | None, typer.Option(help="The search space that defines its own family or curriculum.")
 ]
 
 SECTIONS = {
@@ -46,27 +45,20 @@ def predict(
     file: Annotated[Path, typer.Argument(help="Tasks as JSON, JSON Lines, Parquet or prompts.")],
     space: Space = None,
     heads: Heads = None,
+    results: Results = DEFAULT_RESULTS,
+    endpoint: Endpoint = None,
     form: Form = Format.TABLE,
 ) -> None:
     """Answer each task in a file."""
-    import numpy as np
-
-    from lyot_ray.probes.answers import answer_probabilities, usual_thoughts
+    from lyot_ray.probes.answers import chosen_thoughts, predictions
     from lyot_ray.tasks.files import read_tasks
 
-    model = _load(checkpoint, heads, space)
+    model = _load(checkpoint, heads, space, results, endpoint)
     given = read_tasks(file, model.vocabulary.node_ids)
-    tasks = given.tasks
-    thoughts = np.where(given.thoughts > 0, given.thoughts, usual_thoughts(model, tasks))
-    probabilities = answer_probabilities(model, tasks, thoughts)
-    top = probabilities.argmax(axis=1)
-    rows = [
-        (i + 1, model.vocabulary.spell(top[i]), float(probabilities[i, top[i]]), str(target), count)
-        for i, (target, count) in enumerate(zip(tasks.target, thoughts.tolist(), strict=True))
-    ]
-    show(Table(("task", "answer", "probability", "target", "thoughts"), rows), form)
-    right = top == tasks.target
-    say(f"{right.sum()} of {len(right)} right ({right.mean():.3f}), with {model.heads} heads.")
+    found = predictions(model, given, chosen_thoughts(model, given))
+    show(Table.of(found), form)
+    right = sum(each["answer"] == each["target"] for each in found)
+    say(f"{right} of {len(found)} right ({right / len(found):.3f}), with {model.heads} heads.")
 
 
 def probe(
@@ -81,27 +73,26 @@ def probe(
     ] = None,
     space: Space = None,
     heads: Heads = None,
+    results: Results = DEFAULT_RESULTS,
+    endpoint: Endpoint = None,
     form: Form = Format.TABLE,
 ) -> None:
     """Show per-stage scores, the logit lens and ablations."""
-    from lyot_ray.probes.picture import save_picture, text_picture
+    from lyot_ray.probes.picture import check_picture_name, draw_picture, text_picture
+    from lyot_ray.probes.probe import Probe
 
-    subject = _subject(checkpoint, heads, tasks, graphs, space)
+    if picture:
+        check_picture_name(picture)
+    subject = Probe.of(_load(checkpoint, heads, space, results, endpoint), tasks, graphs, say)
     if task > len(subject.tasks):
         raise InputError(f"--task {task} is beyond the {len(subject.tasks)} tasks")
-    one = subject.tasks[task - 1 : task]
+    found, one = subject.views(graphs, say), subject.tasks[task - 1 : task]
     thoughts = subject.probabilities[
         task - 1, [*range(subject.evaluator.layout.final_stages(one)[0]), -1]
     ]
     if picture:
-        save_picture(one, thoughts, picture)
+        draw_picture(one, thoughts).savefig(picture, dpi=130)
     one_arm = subject.lens.get("thoughts/one_arm")
-    found = {
-        "stages": subject.stages(),
-        "lens": subject.thoughts(),
-        "ablations": subject.ablations(),
-        "harder": subject.harder_graphs(graphs),
-    }
     if form is Format.JSON:
         return show_json({**found, "one_arm_share": one_arm and one_arm.value})
     flat = [{"section": name, **record} for name, records in found.items() for record in records]
@@ -115,39 +106,16 @@ def probe(
         print(text_picture(one, thoughts))
 
 
-def _load(checkpoint: str, heads: int | None, space: str | None) -> "TrainedModel":
-    from lyot_ray.checkpoints.trained import TrainedModel
-    from lyot_ray.sweep.space import find_space, load_space
+def _load(
+    source: str, heads: int | None, space: str | None, results: str, endpoint: str | None
+) -> "TrainedModel":
+    from lyot_ray.probes.loading import load_trained, use_idle_cores
+    from lyot_ray.store.location import Location
 
-    if space:
-        load_space(find_space(space))
-    model = TrainedModel.load(checkpoint, heads)
-    if name := model.unknown_curriculum:
-        say(f"warning: running it as ring, since its curriculum {name!r} is unknown: pass --space")
+    load_classes(space)
+    model = load_trained(source, Location.parse(results, endpoint), heads, warn)
+    use_idle_cores(model.shape.n_embd)
     return model
-
-
-def _subject(
-    checkpoint: str, heads: int | None, file: Path | None, graphs: int, space: str | None
-) -> "Probe":
-    from lyot_ray.probes.probe import Probe, held_out_tasks
-    from lyot_ray.tasks.families import Star
-    from lyot_ray.tasks.files import read_tasks
-    from lyot_ray.tasks.from_files import Files
-    from lyot_ray.tasks.splits import Split
-
-    model = _load(checkpoint, heads, space)
-    family, node_ids = model.family, model.vocabulary.node_ids
-    if family is None:
-        if "task" in model.settings and file is None:
-            raise InputError(f"{checkpoint} trained on tasks unknown here: pass --space or --tasks")
-        say(f"Assuming that it trained on star2x5, and has {model.heads} heads.")
-        family = Star()
-    if file is not None:
-        return Probe(model, read_tasks(file, node_ids).tasks, family)
-    if isinstance(family, Files):
-        return Probe(model, family.splits(node_ids)[Split.TEST], family)
-    return Probe(model, held_out_tasks(model, family, graphs), family)
 
 
 def _readable(section: str, records: list[dict[str, Any]]) -> Table:
@@ -171,13 +139,17 @@ def export(
         Path, typer.Option(metavar="PATH", help="A transformers folder, or the card's .pt file.")
     ],
     heads: Heads = None,
+    results: Results = DEFAULT_RESULTS,
+    endpoint: Endpoint = None,
 ) -> None:
     """Write a checkpoint's weights in another format."""
     from transformers.utils import logging
 
     from lyot_ray.checkpoints.export import export_model
-    from lyot_ray.checkpoints.trained import TrainedModel
+    from lyot_ray.probes.loading import load_trained
+    from lyot_ray.store.location import Location
 
     logging.disable_progress_bar()
-    export_model(TrainedModel.load(checkpoint, heads), out)
+    location = Location.parse(results, endpoint)
+    export_model(load_trained(checkpoint, location, heads, warn=lambda _: None), out)
     print(out)

@@ -29,6 +29,15 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Set a config key, by its dotted path."),
 ]
 
+RUN_HELP = "A run's id, a unique prefix of it, or SWEEP/ARM/SEED."
+Runs = Annotated[
+    list[str], typer.Argument(metavar="RUN", help=f"{RUN_HELP} An ARM or a SEED may be *.")
+]
+Space = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="The search space that defines its family or curriculum."),
+]
+
 WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -60,3 +69,10 @@ def one_sweep_at(results: str, endpoint: str | None, names: Sequence[str]) -> "S
     if others:
         raise InputError("this command takes one --sweep at a time")
     return folder
+
+
+def load_classes(space: str | None) -> None:
+    from lyot_ray.sweep.space import find_space, load_space
+
+    if space:
+        load_space(find_space(space))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any
 
-from rich import box
+from rich import box, filesize
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
@@ -32,8 +32,21 @@ def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
-def show(data: Table, form: Format, readable: Sequence[Table] | None = None) -> None:
-    """Print `data` for a program, or for a person the `readable` tables if there are any."""
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+def size_text(count: int) -> str:
+    return filesize.decimal(count).replace("bytes", "B")
+
+
+def show(
+    data: Table, form: Format, readable: Sequence[Table] | None = None, *, wraps: bool = True
+) -> None:
+    """Print `data` for a program, or for a person the `readable` tables if there are any.
+
+    When piped, those wrap to a page's width, unless each row should stay one line.
+    """
     if form is Format.JSON:
         show_json([dict(zip(data.columns, row, strict=True)) for row in data.rows])
     elif form is Format.CSV:
@@ -43,7 +56,9 @@ def show(data: Table, form: Format, readable: Sequence[Table] | None = None) -> 
         for index, table in enumerate([data] if readable is None else readable):
             print(end="\n" if index else "")
             if form is Format.TABLE:
-                _print_plain(table, piped_width=PAGE_WIDTH if readable else UNBOUNDED_WIDTH)
+                _print_plain(
+                    table, piped_width=PAGE_WIDTH if readable and wraps else UNBOUNDED_WIDTH
+                )
             else:
                 print(table.markdown() if form is Format.MARKDOWN else table.latex())
 

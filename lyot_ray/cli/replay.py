@@ -19,7 +19,7 @@ def replay(
     endpoint: Endpoint = None,
     form: Form = Format.TABLE,
 ) -> None:
-    """Show what early stopping would have saved on a finished sweep, and at what loss."""
+    """Show what early stopping would have saved, and at what loss."""
     folder = one_sweep_at(results, endpoint, sweep)
     from lyot_ray.sweep.stopping.replay import WINNING_ACCURACY, summaries, unpruned_curves
 

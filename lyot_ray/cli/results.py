@@ -9,14 +9,19 @@ import typer
 
 from lyot_ray.analysis.tables import Table
 from lyot_ray.cli.options import DEFAULT_RESULTS, Endpoint, Form, Results, one_sweep_at, sweeps_at
-from lyot_ray.cli.output import Format, show
+from lyot_ray.cli.output import Format, say, show
 from lyot_ray.errors import InputError
 
 if TYPE_CHECKING:
-    from lyot_ray.analysis.compare import Question
+    from lyot_ray.analysis.questions import Question
     from lyot_ray.store.folder import SweepFolder
 
 Sweeps = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these sweeps.")]
+Arms = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Only these arms, or rows such as 'gate threshold=0.3'."),
+]
+By = Annotated[list[str] | None, typer.Option(metavar="KEY", help="A row per value of a setting.")]
 
 
 class Measure(StrEnum):
@@ -29,54 +34,50 @@ def compare(
     at_step: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Compare on validation at this step.")
     ] = None,
-    by: Annotated[
-        list[str] | None, typer.Option(metavar="KEY", help="A row per value of a config key.")
-    ] = None,
+    arm: Arms = None,
+    by: By = None,
     versus: Annotated[
         list[str] | None,
         typer.Option(metavar="ARM", help="Give twice or more: the first arm against the others."),
     ] = None,
     on: Annotated[Measure, typer.Option(help="What --versus judges.")] = Measure.TEST_ACC,
     paired: Annotated[bool, typer.Option("--paired", help="Pair --versus by seed.")] = False,
+    stages: Annotated[
+        bool, typer.Option("--stages", help="Each stage's scores, with chance and ceiling.")
+    ] = False,
     results: Results = DEFAULT_RESULTS,
     endpoint: Endpoint = None,
     form: Form = Format.TABLE,
 ) -> None:
     """Print the comparison table."""
-    from lyot_ray.analysis.compare import Question
-    from lyot_ray.analysis.questions import Comparison
+    from lyot_ray.analysis.questions import Question, first_against_the_rest
 
     folders = sweeps_at(results, endpoint, sweep)
-    first, *others = list(dict.fromkeys(versus or ())) or [""]
-    if versus and not others:
-        raise InputError("--versus needs two different arms: --versus A --versus B")
-    if not versus and (paired or on is not Measure.TEST_ACC):
-        raise InputError("--on and --paired go with --versus")
-    if versus and len(folders) > 1:
-        raise InputError("--versus judges the arms of one sweep: name it with --sweep")
-    pairs = [
-        Comparison(a=first, b=other, on=on.value, test="paired" if paired else "unpaired")
-        for other in others
-    ]
-    show_comparison(folders, form, Question(at_step, by or (), pairs))
+    if stages and versus:
+        raise InputError("--stages gives no verdicts: choose its arms with --arm, not --versus")
+    pairs = first_against_the_rest(versus or (), on, paired)
+    show_comparison(folders, form, Question(at_step, by or (), pairs, arm or ()), stages=stages)
 
 
 def show_comparison(
-    folders: Sequence["SweepFolder"], form: Format, question: "Question | None" = None
+    folders: Sequence["SweepFolder"], form: Format, question: "Question", *, stages: bool = False
 ) -> None:
-    from lyot_ray.analysis.compare import Question, SweepComparison
+    from lyot_ray.analysis.compare import compare_sweeps
+    from lyot_ray.analysis.stage_scores import StageScores
 
-    found = [
-        each for folder in folders for each in SweepComparison.of(folder, question or Question())
-    ]
+    found = [StageScores(each) if stages else each for each in compare_sweeps(folders, question)]
     if form in (Format.JSON, Format.CSV):
         show(Table.of([record for each in found for record in each.records()]), form)
+    elif tables := [table for each in found for table in each.tables().values()]:
+        show(Table((), ()), form, tables)
     else:
-        show(Table((), ()), form, [table for each in found for table in each.tables().values()])
+        say("No run has a score yet.")
 
 
 def query(
-    sql: Annotated[str, typer.Argument(help="One SELECT over runs, metrics and predictions.")],
+    sql: Annotated[
+        str, typer.Argument(help="One SELECT over runs, metrics, predictions, evaluations.")
+    ],
     sweep: Sweeps = None,
     results: Results = DEFAULT_RESULTS,
     endpoint: Endpoint = None,
@@ -98,11 +99,14 @@ def query(
 def report(
     sweep: Annotated[list[str], typer.Option(metavar="NAME", help="The sweep to report on.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files go.")],
+    arm: Arms = None,
+    by: By = None,
     results: Results = DEFAULT_RESULTS,
     endpoint: Endpoint = None,
 ) -> None:
     """Write an HTML page, PDF figures and LaTeX tables."""
     folder = one_sweep_at(results, endpoint, sweep)
+    from lyot_ray.analysis.questions import Question
     from lyot_ray.analysis.report import write_report
 
-    print(write_report(folder, out))
+    print(write_report(folder, out, Question(by=by or (), arms=arm or ())))

@@ -15,6 +15,7 @@ from lyot_ray.cli.options import (
     Form,
     Overrides,
     Results,
+    load_classes,
     parse_overrides,
 )
 from lyot_ray.cli.output import Format, say, show
@@ -40,12 +41,23 @@ def tune(
     ] = Profile.AUTO,
     arm: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these arms.")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, metavar="N", help="Seeds 0 to N-1.")] = None,
+    seed: Annotated[
+        list[int] | None, typer.Option(min=0, metavar="N", help="Only these seeds.")
+    ] = None,
     overrides: Overrides = None,
-    name: Annotated[str | None, typer.Option(help="The sweep's name, if not the file's.")] = None,
+    classes: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Another space, whose own classes --set may name."),
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(metavar="SWEEP", help="Its name, if not the file's.")
+    ] = None,
     results: Results = DEFAULT_RESULTS,
     endpoint: Endpoint = None,
     address: Annotated[str | None, typer.Option(metavar="RAY", help="A cluster to join.")] = None,
-    wait: Annotated[float, typer.Option(min=1, help="Seconds to wait for a node.")] = 900,
+    wait: Annotated[
+        float, typer.Option(min=1, metavar="SECONDS", help="How long to wait for a node.")
+    ] = 900,
     no_early_stop: Annotated[
         bool, typer.Option("--no-early-stop", help="Prune nothing; continue what was stopped.")
     ] = False,
@@ -59,6 +71,7 @@ def tune(
     """Run or continue a sweep, then print its table."""
     started = time.monotonic()
     from lyot_ray.analysis.labels import run_label
+    from lyot_ray.analysis.questions import Question
     from lyot_ray.cli.live import ProgressView, closing_line
     from lyot_ray.cli.results import show_comparison
     from lyot_ray.store.folder import SweepFolder
@@ -71,11 +84,17 @@ def tune(
     from lyot_ray.sweep.sweep import Sweep
 
     file, location = find_space(space), Location.parse(results, endpoint)
-    runtime = Runtime(file, cluster_address(address), wait, verbose)
+    if seed and seeds:
+        raise InputError("give a count as --seeds, or each seed as --seed, and not both")
+    runtime = Runtime(
+        find_space(classes) if classes else file, cluster_address(address), wait, verbose
+    )
     set_driver_variables(is_local=runtime.address is None)
-    choices = Choices(arm or (), seeds, parse_overrides(overrides), not no_early_stop, not no_share)
+    settings = parse_overrides(overrides)
+    choices = Choices(arm or (), seed or seeds, settings, not no_early_stop, not no_share)
     location.check_usable()
     patient = replace(location, patience=S3_PATIENCE_SECONDS)
+    load_classes(classes)
     loaded = load_space(file)
     folder = SweepFolder(patient, (loaded.name or file.stem) if name is None else name)
     with ProgressView() as view:
@@ -84,7 +103,7 @@ def tune(
             return _show_preview(sweep.preview(), folder.name, form)
         ending = sweep.run()
     if (folder.root / "runs").exists():
-        show_comparison([folder], form)
+        show_comparison([folder], form, Question())
     if ending.busy_seconds > 0:
         say(closing_line(ending, time.monotonic() - started))
     if ending.interrupted:

@@ -1,32 +1,48 @@
 """Layers a user's settings over a profile, and names what is wrong with them."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from lyot_ray.config.profiles import CLOCK_EPOCHS, PROFILES, Settings
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError, unknown
-from lyot_ray.settings import CLASS, Config, Variant
+from lyot_ray.settings import CLASS, SOURCE, Config, Variant
+
+C = TypeVar("C", bound=Config)
 
 
-def resolve(profile: str, *layers: Settings) -> RunConfig:
-    """A profile's config with each layer of settings applied in turn."""
+def resolve(profile: str, *layers: Settings, locate: Callable[[str], str] = str) -> RunConfig:
+    """A profile's config with each layer of settings applied in turn.
+
+    `locate` turns what `init.checkpoint` names, which may be a run, into a checkpoint.
+    """
     if profile not in PROFILES:
         raise unknown("profile", profile, PROFILES)
-    tree: dict[str, Any] = {"profile": profile}
-    for layer in (PROFILES[profile], *layers):
-        # Whole values go first, so that `staging.threshold` can refine `staging` in any order.
-        for key in sorted(layer, key=lambda key: str(key).count(".")):
-            _assign(tree, RunConfig, str(key).split("."), layer[key], key)
+    tree = layered(RunConfig, {"profile": profile}, PROFILES[profile], *layers)
+    if isinstance(start := (tree.get("init") or {}).get("checkpoint"), str | int):
+        tree["init"]["checkpoint"] = locate(str(start))
     if tree["profile"] != profile:
         raise InputError("the profile isn't a setting: choose it with --profile")
     staging = tree.get("staging")
     if isinstance(staging, dict) and staging["name"] == "clock":
         staging.setdefault("epochs_per_stage", CLOCK_EPOCHS[profile])
+    return validated(RunConfig, tree)
+
+
+def layered(owner: type[Config], tree: dict[str, Any], *layers: Settings) -> dict[str, Any]:
+    """The tree of a config's settings, changed by each layer in turn."""
+    for layer in layers:
+        # Whole values go first, so that `staging.threshold` can refine `staging` in any order.
+        for key in sorted(layer, key=lambda key: str(key).count(".")):
+            _assign(tree, owner, str(key).split("."), layer[key], key)
+    return tree
+
+
+def validated(kind: type[C], tree: dict[str, Any]) -> C:
     try:
-        return RunConfig.model_validate(tree)
+        return kind.model_validate(tree)
     except ValidationError as error:
         raise InputError(explain(error)) from None
 
@@ -47,6 +63,9 @@ def _assign(
     tree: dict[str, Any], owner: type[Config], path: list[str], value: Any, key: str
 ) -> None:
     field, *rest = path
+    if path == [SOURCE] and issubclass(owner, Variant):  # as in a command that repeats a run
+        tree[SOURCE] = str(value)
+        return
     if field not in owner.model_fields:
         prefix = key[: len(key) - len(".".join(path))]
         raise unknown("key", key, (prefix + known for known in _keys(owner)))

@@ -7,6 +7,9 @@ from pathlib import Path
 from lyot_ray.fingerprint.source import DIGITS, short_hash, source_of
 from lyot_ray.fingerprint.values import UsedValues
 
+PINNED: dict[type, str] = {}
+"""The hashes of classes that came from another process, whose source and values this one lacks."""
+
 
 def file_fingerprint(path: Path) -> str:
     status = path.stat()
@@ -21,5 +24,7 @@ def _content_hash(path: Path, size: int, modified: int) -> str:
 
 def class_fingerprint(kind: type) -> str:
     """A hash of a class's source, and of each value that it uses which the source doesn't give."""
+    if kind in PINNED:
+        return PINNED[kind]
     digest, values = source_of(kind).digest, UsedValues(kind).beyond_source
     return short_hash([digest, values]) if values else digest

@@ -1,19 +1,22 @@
 """From a search space to a checked list of runs, without Ray."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 from lyot_ray.config.profiles import Settings
 from lyot_ray.config.resolve import resolve
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.records import Status
+from lyot_ray.runs.lookup import checkpoint_source
+from lyot_ray.store.location import Location
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep import sampling
 from lyot_ray.sweep.checks import Checker, GateCheck
 from lyot_ray.sweep.rows import new_row
-from lyot_ray.sweep.space import SearchSpace
+from lyot_ray.sweep.space import SearchSpace, checked_seeds
 
 MOST_RUNS = 100_000
 
@@ -23,7 +26,7 @@ class Choices:
     """What the command line says about a space."""
 
     arms: Sequence[str] = ()
-    seeds: int | None = None
+    seeds: int | Sequence[int] | None = None
     overrides: Settings = field(default_factory=dict)
     early_stop: bool = True
     share: bool = True
@@ -46,12 +49,26 @@ class PlannedRun:
             return has_budget and not early_stop
         return has_budget or stored.status != Status.EXHAUSTED
 
+    def waiting_row(self, stored: Mapping[str, RunRow]) -> RunRow:
+        """Where the run stands before it starts, with the budget that it is about to have."""
+        return replace(stored.get(self.row.run_id, self.row), max_epochs=self.row.max_epochs)
+
 
 class Planner:
-    def __init__(self, space: SearchSpace, choices: Choices, profile: str, sweep: str) -> None:
+    """`results` is where a RUN that `init.checkpoint` names is looked up."""
+
+    def __init__(
+        self,
+        space: SearchSpace,
+        choices: Choices,
+        profile: str,
+        sweep: str,
+        results: Location | None = None,
+    ) -> None:
         self.space, self.choices, self.profile, self.sweep = space, choices, profile, sweep
         self.arms = space.chosen_arms(choices.arms)
-        self.seeds = space.seed_list if choices.seeds is None else range(choices.seeds)
+        self.seeds = space.seed_list if choices.seeds is None else checked_seeds(choices.seeds)
+        self._locate = cache(partial(checkpoint_source, results=results)) if results else str
         self.notes: list[str] = []
         self._checker = Checker()
         self._arms_by_config: dict[str, list[str]] = defaultdict(list)
@@ -92,7 +109,8 @@ class Planner:
             layers.append({"stall": None})
         try:
             configs = [
-                resolve(self.profile, *layers, {"seed": s}) for s in dict.fromkeys(self.seeds)
+                resolve(self.profile, *layers, {"seed": s}, locate=self._locate)
+                for s in dict.fromkeys(self.seeds)
             ]
             gate = self._checker.check(configs[0])
         except InputError as error:

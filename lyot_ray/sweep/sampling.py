@@ -1,7 +1,6 @@
 """Ray Tune's grids and samplers, drawn the same way every time."""
 
 import random
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
@@ -11,19 +10,9 @@ import numpy as np
 
 from lyot_ray.config.profiles import Settings
 from lyot_ray.errors import InputError
-from lyot_ray.settings import Config
+from lyot_ray.settings import Config, is_variable
 
 MOST_POINTS = 10_000
-
-
-def is_variable(value: Any) -> bool:
-    if isinstance(value, Mapping):
-        return "grid_search" in value
-    if isinstance(value, list | tuple):
-        return any(is_variable(item) for item in value)
-    # A space that uses a sampler has imported Tune. One that doesn't shouldn't wait for it.
-    sample = sys.modules.get("ray.tune.search.sample")
-    return sample is not None and isinstance(value, sample.Domain)
 
 
 def separate(*layers: Settings) -> tuple[list[dict[str, Any]], dict[str, Any]]:

@@ -52,9 +52,7 @@ class SearchSpace:
                 raise InputError(f"{name} must be a dict of settings, not {settings!r}")
         if not isinstance(self.samples, int) or self.samples < 1:
             raise InputError(f"samples must be 1 or more, not {self.samples!r}")
-        seeds = self.seed_list if isinstance(self.seeds, int | Sequence) else []
-        if not seeds or not all(isinstance(seed, int) for seed in seeds):
-            raise InputError(f"seeds must be a count or a list of seeds, not {self.seeds!r}")
+        checked_seeds(self.seeds)
         if not isinstance(self.profiles, list | tuple) or not self.profiles:
             raise InputError(f'profiles must be a list, such as ["scratch"], not {self.profiles!r}')
         for profile in map(str, self.profiles):
@@ -67,13 +65,20 @@ class SearchSpace:
 
     @property
     def seed_list(self) -> list[int]:
-        return list(range(self.seeds) if isinstance(self.seeds, int) else self.seeds)
+        return checked_seeds(self.seeds)
 
     def chosen_arms(self, names: Sequence[str]) -> dict[str, Settings]:
         for name in names:
             if name not in self.arms:
                 raise unknown("arm", name, self.arms)
         return {name: arm for name, arm in self.arms.items() if name in names or not names}
+
+
+def checked_seeds(given: int | Sequence[int]) -> list[int]:
+    seeds = range(given) if isinstance(given, int) else given if isinstance(given, Sequence) else []
+    if not seeds or not all(isinstance(seed, int) for seed in seeds):
+        raise InputError(f"seeds must be a count or a list of seeds, not {given!r}")
+    return list(seeds)
 
 
 def find_space(name: str) -> Path:

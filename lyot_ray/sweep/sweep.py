@@ -13,9 +13,10 @@ from lyot_ray.errors import InputError
 from lyot_ray.records import Outcome, Status
 from lyot_ray.store.claim import claim
 from lyot_ray.store.folder import SweepFolder
-from lyot_ray.store.reading import ABANDONED, add_missing_columns, read_runs
+from lyot_ray.store.reading import ABANDONED, read_runs
 from lyot_ray.store.row_writer import RowWriter
 from lyot_ray.store.schema import RunRow
+from lyot_ray.store.upkeep import bring_up_to_date
 from lyot_ray.sweep.algorithms import Algorithms, checked_algorithms
 from lyot_ray.sweep.cluster.capacity import Capacity
 from lyot_ray.sweep.execution.interrupts import Interruption
@@ -84,6 +85,7 @@ class Sweep:
                 self.view.note("Nothing is left to train.")
                 return Ending()
             self.folder.set_aside_space()
+            self.folder.write_queue([run.waiting_row(stored) for run in due])
             return self._train(due, plan.algorithms, stored, Interruption(claim_lost))
 
     def _train(
@@ -130,7 +132,7 @@ class Sweep:
 
     def _plan(self, stored: dict[str, RunRow]) -> _Plan:
         profile = self._choose_profile({row.profile for row in stored.values()})
-        planner = Planner(self.space, self.choices, profile, self.folder.name)
+        planner = Planner(self.space, self.choices, profile, self.folder.name, self.folder.results)
         if self.space.searcher is None:
             runs = planner.plan()
         else:  # the points that a searcher proposed before are continued like those of a grid
@@ -198,7 +200,7 @@ class Sweep:
     def _tidied(self, plan: _Plan, stored: dict[str, RunRow]) -> dict[str, RunRow]:
         """The rows, after those of a dead driver, skipped runs and renamed arms are written."""
         self.folder.temporary.delete()
-        add_missing_columns(self.folder)
+        bring_up_to_date(self.folder)
         for row in stored.values():
             writer = RowWriter(self.folder, row)
             if row.status == Status.RUNNING:

@@ -139,6 +139,17 @@ def test_a_sweep_on_both_nodes_survives_the_loss_of_one(lab, lyot, monkeypatch):
     ]
 
 
+def test_siblings_share_epochs_through_s3(lab, lyot, monkeypatch):
+    arms = "{s: {'staging': Scripted(stages=s)} for s in ('0012', '0011', '0121')}"
+    write_space(lab.head.home / "work", f"base=TINY, arms={arms}")
+    store = ["--results", "s3://bucket/siblings", "--s3-endpoint", lab.relay.url]
+    assert "exit code 0" in lab.on_head(f"{TUNE} {' '.join(store)}")
+    for name, value in KEYS.items():
+        monkeypatch.setenv(name, value)
+    sql = "SELECT sum(steps) AS steps, sum(trained_steps) AS trained FROM runs"
+    assert lyot("query", sql, *store, "--format", "json").json() == [{"steps": 36, "trained": 24}]
+
+
 def test_ray_down(lab):
     assert lab.head.ray_processes()
     lab.finish(down := lab.start("down", "--yes"))

@@ -56,6 +56,7 @@ def test_a_killed_worker_is_replaced(start, lyot):
     worker = driver.held_worker()
     assert status() == "running"
     assert lyot("tune", "chain10", "--name", "space").is_refusal("another driver")
+    assert lyot("rm", "space/default/0", "--yes").is_refusal("is running")
     worker.kill()
     driver.release()
     assert_ends_unharmed(driver)
@@ -103,6 +104,8 @@ def test_a_kill_while_siblings_follow(tune, tmp_path, victim, workers):
     options = "--profile", "laptop", "--set", f"workers={workers}", "--set", "logging.wandb=off"
     driver = tune(*options)
     worker = driver.held_worker()
+    waiting = lyot_ray.list_runs().set_index("arm").status
+    assert (waiting["leader"], waiting["0121"]) == ("running", "queued")
     (worker if victim == "worker" else driver.process).kill()
     driver.release()
     if victim == "driver":

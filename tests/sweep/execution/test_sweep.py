@@ -101,6 +101,7 @@ def test_a_users_classes_run_on_the_workers(sweep):
     row = sweep.runs.loc["ideas"]
     assert (row.loss, row.curriculum, row.staging) == ("focal", "narrowing", "plateau")
     assert json.loads(row.config)["task"]["name"] == "broom"
+    assert row.space_file == str(sweep.home / "space.py")
 
 
 def test_a_worker_trains_the_class_that_was_given_and_not_its_namesake(sweep):

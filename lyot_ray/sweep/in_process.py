@@ -1,0 +1,55 @@
+"""Trains one config in the caller's own process, with no Ray, and records it as a sweep would."""
+
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from lyot_ray.config.resolve import resolve
+from lyot_ray.errors import InputError
+from lyot_ray.runs.lookup import checkpoint_source
+from lyot_ray.store.claim import claim
+from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.reading import read_runs
+from lyot_ray.store.schema import RunRow
+from lyot_ray.store.upkeep import bring_up_to_date
+from lyot_ray.sweep.checks import Checker
+from lyot_ray.sweep.cluster.capacity import Capacity
+from lyot_ray.sweep.plan import PlannedRun
+from lyot_ray.sweep.rows import new_row
+from lyot_ray.sweep.sampling import separate
+from lyot_ray.sweep.stopping.stall_observer import StallObserver
+from lyot_ray.training.process import callers_settings_kept
+from lyot_ray.training.run import execute
+
+
+def train_here(
+    settings: Mapping[str, Any] | None, profile: str, folder: SweepFolder, arm: str
+) -> RunRow:
+    if not isinstance(settings, Mapping | None):
+        raise InputError(
+            f"train takes one config as a dict of settings, not a {type(settings).__name__}; "
+            "run_sweep or `lyot tune FILE` runs a search space"
+        )
+    if variables := separate(settings or {})[1]:
+        raise InputError(f"train takes one value of {min(variables)}; `lyot tune FILE` runs a grid")
+    folder.results.check_usable()
+    locate, sweep = partial(checkpoint_source, results=folder.results), folder.name
+    config = resolve(profile, settings or {}, locate=locate)
+    run = PlannedRun(config, new_row(config, sweep, arm, {}), Checker().check(config))
+    if run.gate.skip or config.workers > 1:
+        raise InputError(run.gate.skip or "more than one worker takes Ray: use `lyot tune`")
+    if run.gate.warning:
+        warnings.warn(run.gate.warning, stacklevel=3)
+    device = "cuda" if "GPU" in Capacity.of_this_machine().worker_resources(config) else "cpu"
+    with claim(folder, notify=print), callers_settings_kept():
+        stored = {row.run_id: row for row in read_runs(folder)}
+        if other := {row.profile for row in stored.values()} - {profile}:
+            raise InputError(f"the sweep {sweep!r} has the {other.pop()} profile: name another")
+        bring_up_to_date(folder)
+        if run.is_due(stored.get(config.run_id), early_stop=config.stall is not None):
+            try:
+                execute(config, folder, run.row, StallObserver(), device)
+            finally:
+                folder.temporary.delete()
+    return read_runs(folder, config.run_id)[0]
