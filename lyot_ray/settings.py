@@ -178,11 +178,11 @@ class Variant(Config):
         name = str(options.pop("name", ""))
         if name not in cls.choices:
             raise unknown(cls.__name__.lower(), name, cls.choices)
-        kind = options.pop(CLASS, None) or cls._class_of(name, options.get(SOURCE))
+        kind = options.pop(CLASS, None) or cls.class_named(name, options.get(SOURCE))
         return kind.model_validate(options)
 
     @classmethod
-    def _class_of(cls, name: str, source: str | None) -> type["Variant"]:
+    def class_named(cls, name: str, source: str | None) -> type["Variant"]:
         """The class of that name which made stored settings, or else the newest."""
         namesakes = [
             kind for kind in reversed(cls.replaced_classes) if source and kind.name == name

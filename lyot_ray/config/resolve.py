@@ -34,10 +34,15 @@ def resolve(profile: str, *layers: Settings, locate: Callable[[str], str] = str)
 def layered(owner: type[Config], tree: dict[str, Any], *layers: Settings) -> dict[str, Any]:
     """The tree of a config's settings, changed by each layer in turn."""
     for layer in layers:
-        # Whole values go first, so that `staging.threshold` can refine `staging` in any order.
-        for key in sorted(layer, key=lambda key: str(key).count(".")):
+        for key in sorted(layer, key=_precedence):
             _assign(tree, owner, str(key).split("."), layer[key], key)
     return tree
+
+
+def _precedence(key: str) -> tuple[int, bool, bool]:
+    """Whole values go before their parts, and what chooses a class goes before its options."""
+    *owners, field = str(key).split(".")
+    return len(owners), field != "name", field != SOURCE
 
 
 def validated(kind: type[C], tree: dict[str, Any]) -> C:
@@ -88,7 +93,8 @@ def _assign(
             raise InputError(f"{key} needs {field} to be one of: {', '.join(part.choices)}")
         chosen = part
         if issubclass(part, Variant):
-            chosen = tree[field].get(CLASS) or part.choices[tree[field]["name"]]
+            so_far = tree[field]
+            chosen = so_far.get(CLASS) or part.class_named(so_far["name"], so_far.get(SOURCE))
         _assign(tree[field], chosen, rest, value, key)
     elif isinstance(value, Variant) and isinstance(value, part):
         tree[field] = {**_given(value), CLASS: type(value)}
@@ -96,7 +102,7 @@ def _assign(
         _switch(tree, field, part, value)
     elif isinstance(value, Mapping | part):
         options = _given(value) if isinstance(value, Config) else value
-        for option in sorted(options, key=lambda option: option != "name"):
+        for option in sorted(options, key=_precedence):
             _assign(
                 tree, owner, [field, *str(option).split(".")], options[option], f"{key}.{option}"
             )

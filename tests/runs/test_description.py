@@ -62,6 +62,17 @@ def test_the_command_repeats_the_run(lyot, profile, settings):
     assert (run["run_id"], run["config"]) == (config.run_id, config.settings())
 
 
+def test_the_command_finds_the_runs_class_among_two_of_one_name(lyot):
+    config = resolve("laptop", {"loss": scaled(3)})
+
+    class Namesake(lyot_ray.Loss):
+        name = "scaled"
+
+    Path("space.py").write_text("from lyot_ray import SearchSpace\nspace = SearchSpace()")
+    row = replace(new_row(config, "sweep", "arm", {}), space_file="space.py")
+    assert repeated(lyot, row)["run_id"] == config.run_id
+
+
 def test_the_command_repeats_a_released_run_and_a_pruned_one(lyot):
     rows = {row.arm: row for row in read_runs(folder_at(ROOT / "results", "star2x5-study"))}
     for row in rows.values():
