@@ -19,9 +19,14 @@ from drivers import wait_until
 KEYS = {"AWS_ACCESS_KEY_ID": "testing", "AWS_SECRET_ACCESS_KEY": "testing"}
 
 
+PORTS = iter(range(20_000 + os.getpid() % 5_000, 30_000))
+"""Below those that the system hands out, which a connection could take before the server does."""
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for port in PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def server_command(port, folder):
