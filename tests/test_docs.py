@@ -32,7 +32,7 @@ def published():
 def test_an_extension_trains(code, tmp_path):
     (file := tmp_path / "space.py").write_text(code)
     name, arm = next(iter(load_space(file).arms.items()))
-    row = lyot_ray.train({**TINY, **arm})
+    row = lyot_ray.train({**TINY, "max_epochs": 7, **arm})
     assert row.status == "exhausted"
     assert f'"name": "{name}"' in row.config
 

@@ -132,8 +132,7 @@ def test_the_fast_gelu_is_gpt2s():
 def test_the_narrow_models_take_the_narrow_layer_and_the_cards_doesnt():
     for profile, expected in {"scratch": True, "laptop": True, "card": False}.items():
         config = resolve(profile)
-        with torch.device("meta"):
-            block = build_gpt2(config.model, config.layout.vocabulary).transformer.h[0]
+        block = build_gpt2(config.model, config.layout.vocabulary).transformer.h[0]
         assert narrow.is_narrow(block, torch.zeros(())) == expected
 
 

@@ -19,6 +19,7 @@ def folder(s3):
     return SweepFolder(Location.parse(s3.results, s3.url), "space")
 
 
+@pytest.mark.slow
 def test_readers_see_past_the_first_thousand_objects(s3, folder, lyot):
     first = stored_run(folder, "arm", 0, 0.5)
     with ThreadPoolExecutor(4) as pool:
@@ -48,6 +49,7 @@ def test_a_lease_is_refused_while_it_beats_and_taken_when_it_stops(folder):
     assert Lease(folder).lapse_seconds + Lease(folder).beat_seconds <= 60
 
 
+@pytest.mark.slow
 def test_a_sweep_rides_out_an_outage(s3, folder, tune, lyot, tmp_path):
     write_space(tmp_path, "base={**TINY, 'staging': Pausing()}")
     driver = tune("--profile", "laptop", *s3.options)

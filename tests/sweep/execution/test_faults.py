@@ -62,6 +62,7 @@ def test_a_killed_worker_is_replaced(start, lyot):
     assert_ends_unharmed(driver)
 
 
+@pytest.mark.slow
 def test_ctrl_c_and_then_a_truncated_checkpoint(start):
     interrupt(start(), signal.SIGINT)
     newest = Path(runs_by_arm(STORE).checkpoint["default"])
