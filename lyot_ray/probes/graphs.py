@@ -12,7 +12,6 @@ from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.config.resolve import layered, validated
 from lyot_ray.config.run_config import DataConfig
 from lyot_ray.errors import InputError
-from lyot_ray.fingerprint import file_fingerprint
 from lyot_ray.fingerprint.source import short_hash
 from lyot_ray.probes.reach import Reach
 from lyot_ray.settings import SOURCE, Config
@@ -42,7 +41,11 @@ class Graphs:
     @classmethod
     def of_file(cls, model: TrainedModel, file: Path) -> Self:
         given = read_tasks(file, model.vocabulary.node_ids)
-        return cls(f"{file.name}#{file_fingerprint(file)[:HASH_DIGITS]}", given, drawn=False)
+        # The tasks, not the bytes: a file saved again with other line ends is the same test.
+        tasks = given.tasks
+        parts = tasks.edges, tasks.root, tasks.target, tasks.distractor, tasks.target_first
+        content = short_hash([part.tolist() for part in (*parts, given.thoughts)])
+        return cls(f"{file.name}#{content[:HASH_DIGITS]}", given, drawn=False)
 
     @classmethod
     def of_settings(cls, model: TrainedModel, changes: Mapping[str, Any]) -> Self:

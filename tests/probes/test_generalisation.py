@@ -74,6 +74,18 @@ def test_a_file_is_scored_by_depth_as_predict_answers_it(runs, lyot):
     assert model.predict("tasks.txt").thoughts[:3].tolist() == [1, 2, 1]
 
 
+def test_a_file_is_named_by_its_tasks_however_it_is_saved(runs, lyot):
+    def name_of(text, encoding):
+        Path("tasks.txt").write_bytes(text.encode(encoding))
+        result = lyot("eval", runs[0].run_id, "--tasks", "tasks.txt", "--format", "json")
+        return result.json()[0]["tasks"]
+
+    clean = name_of(TASKS, "utf-8")
+    assert name_of(TASKS.replace("\n", "\r\n") + "\r\n", "utf-8-sig") == clean
+    assert name_of(TASKS * 2, "utf-8") != clean
+    assert lyot_ray.load("evaluations").tasks.nunique() == 2
+
+
 def test_each_evaluation_is_stored_once_and_drawn_across_seeds(runs, lyot):
     tree = "--set", "task=tree", "--set", "task.nodes=10", "--set", "task.max_depth=3"
     for options in (tree, tree, ("--thoughts", 1)):
