@@ -20,7 +20,7 @@ def _own_surroundings(tmp_path, monkeypatch):
     """No test sees the user's folder, keys or cluster, and none leaves settings behind."""
     environment, path = dict(os.environ), list(sys.path)
     for name in environment:
-        if name.startswith(("WANDB_", "AWS_", "LYOT_", "RAY_ADDRESS")):
+        if name.startswith(("WANDB_", "AWS_", "LYOT_", "RAY_ADDRESS", "SLURM_", "KUBERNETES_")):
             del os.environ[name]
     os.environ.update(HOME=str(tmp_path), COLUMNS="80", AWS_EC2_METADATA_DISABLED="true")
     monkeypatch.chdir(tmp_path)

@@ -17,9 +17,9 @@ from lyot_ray.config.profiles import Settings
 from lyot_ray.config.resolve import resolve
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.evaluation.readouts import in_parts, scoring
+from lyot_ray.limits import usable_cores
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.plain import plain_states
-from lyot_ray.provenance import usable_cores
 from lyot_ray.records import Status
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData

@@ -24,7 +24,8 @@ def bench(
     import torch
 
     from lyot_ray.bench.parts import PARTS, SLOW_PARTS, Bench
-    from lyot_ray.provenance import processor, usable_cores
+    from lyot_ray.limits import usable_cores
+    from lyot_ray.provenance import processor
 
     names = list(PARTS) if part == ["all"] else part or [n for n in PARTS if n not in SLOW_PARTS]
     for name in names:

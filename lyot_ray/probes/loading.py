@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from lyot_ray.checkpoints.trained import TrainedModel
-from lyot_ray.provenance import usable_cores
+from lyot_ray.limits import usable_cores
 from lyot_ray.runs.lookup import checkpoint_source
 from lyot_ray.store.location import Location
 

@@ -1,6 +1,6 @@
-"""One driver to a sweep: an OS lock on a disk, and a heartbeat lease on S3."""
+"""One driver to a sweep: an OS lock, or a heartbeat lease where there are no locks."""
 
-import fcntl
+import errno
 import os
 import socket
 import threading
@@ -11,20 +11,22 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import IO
+
+from filelock import lock_descriptor
 
 from lyot_ray.errors import InputError
 from lyot_ray.store.folder import SweepFolder
 
 LOCK_NAME = ".lock"
 LEASE_NAME = ".lease"
+NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
 
 Notify = Callable[[str], None]
 
 
 def claim(folder: SweepFolder, notify: Notify) -> AbstractContextManager[threading.Event]:
-    """Hold the sweep. The event is set if another driver takes it over, which only S3 allows."""
-    return Lease(folder).held(notify) if folder.results.on_s3 else _locked(folder)
+    """Hold the sweep. The event is set if another driver takes it over, as only a lease allows."""
+    return _locked(folder) if _has_locks(folder) else Lease(folder).held(notify)
 
 
 def _holder() -> str:
@@ -42,23 +44,32 @@ def _taken(folder: SweepFolder, holder: str) -> InputError:
     )
 
 
-def _try_lock(file: IO[str], mode: int) -> bool:
-    try:
-        fcntl.flock(file, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
+def _lock_file(folder: SweepFolder) -> Path:
+    return Path(folder.root.path, LOCK_NAME)
+
+
+def _has_locks(folder: SweepFolder) -> bool:
+    """S3 has none, and nor have some shared disks, such as Lustre mounted without `flock`."""
+    if folder.results.on_s3:
         return False
+    _lock_file(folder).parent.mkdir(parents=True, exist_ok=True)
+    with _lock_file(folder).open("a") as file:
+        try:
+            lock_descriptor(file.fileno(), blocking=False)
+        except OSError as error:
+            if error.errno not in NO_LOCKS:
+                raise
+            return False
     return True
 
 
 @contextmanager
 def _locked(folder: SweepFolder) -> Iterator[threading.Event]:
-    path = Path(folder.root.path, LOCK_NAME)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a+") as file:
+    with _lock_file(folder).open("a+") as file:
         deadline = time.monotonic() + 1  # a reader may be holding it for an instant
-        while not _try_lock(file, fcntl.LOCK_EX):
+        while not lock_descriptor(file.fileno(), blocking=False):
             if time.monotonic() > deadline:
-                raise _taken(folder, path.read_text())
+                raise _taken(folder, _last_holder(folder))
             time.sleep(0.05)
         file.truncate(0)
         file.write(_holder())
@@ -69,24 +80,37 @@ def _locked(folder: SweepFolder) -> Iterator[threading.Event]:
             file.truncate(0)
 
 
+def _last_holder(folder: SweepFolder) -> str:
+    """Empty once a driver has let go."""
+    try:
+        return _lock_file(folder).read_text()
+    except PermissionError:  # Windows lets nobody read a locked file
+        return "another process"
+
+
+def _is_locked(folder: SweepFolder) -> bool:
+    path = _lock_file(folder)
+    with path.open("r+" if os.access(path, os.W_OK) else "r") as file:  # NFS wants it writable
+        return not lock_descriptor(file.fileno(), blocking=False)
+
+
 def driver_died(folder: SweepFolder) -> bool:
     """Whether the lock proves that the last driver, on this machine, ended without letting go."""
     if folder.results.on_s3:
         return False
-    with suppress(OSError), Path(folder.root.path, LOCK_NAME).open() as file:
-        return file.read().endswith(f" on {socket.gethostname()}") and _try_lock(
-            file, fcntl.LOCK_SH
-        )
+    with suppress(OSError):
+        was_here = _last_holder(folder).endswith(f" on {socket.gethostname()}")
+        return was_here and not _is_locked(folder)
     return False
 
 
 def is_claimed(folder: SweepFolder) -> bool:
-    """At a glance, which on S3 trusts the clocks. Whatever writes takes the claim instead."""
-    if folder.results.on_s3:
-        beat = (folder.root / LEASE_NAME).modified()
-        return beat is not None and (datetime.now(UTC) - beat).total_seconds() < Lease.lapse_seconds
-    with suppress(OSError), Path(folder.root.path, LOCK_NAME).open() as file:
-        return not _try_lock(file, fcntl.LOCK_SH)
+    """At a glance, which for a lease trusts the clocks. Whatever writes takes the claim instead."""
+    beat = (folder.root / LEASE_NAME).modified()
+    if beat and (datetime.now(UTC) - beat).total_seconds() < Lease.lapse_seconds:
+        return True
+    with suppress(OSError):
+        return not folder.results.on_s3 and bool(_last_holder(folder)) and _is_locked(folder)
     return False
 
 

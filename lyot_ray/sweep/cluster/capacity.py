@@ -8,7 +8,7 @@ from typing import Self
 from lyot_ray.config.profiles import GPU_PROFILE
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
-from lyot_ray.provenance import usable_cores
+from lyot_ray.limits import usable_cores
 
 TRIAL_BYTES = 3 << 29
 """The memory of one trial's processes, with a narrow model."""
