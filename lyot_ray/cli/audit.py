@@ -11,7 +11,7 @@ from lyot_ray.cli.output import Format, show, show_json
 from lyot_ray.errors import InputError
 
 if TYPE_CHECKING:
-    from lyot_ray.tasks.graphs import Tasks
+    from lyot_ray.tasks.files import TaskFile
 
 
 def audit(
@@ -24,17 +24,15 @@ def audit(
 ) -> None:
     """Report tasks' depths, overlap and shortcuts."""
     from lyot_ray.tasks.audit import audit as audit_tasks
-    from lyot_ray.tasks.files import read_tasks
+    from lyot_ray.tasks.files import read_parts
 
     first = Path(sources[0])
     if first.suffix == ".py" or not (first.suffix or first.exists() or "/" in sources[0]):
         if len(sources) > 1:
             raise InputError("audit takes one search space, or any number of task files")
-        found = audit_tasks(_space_splits(sources[0], arm), orders_candidates=True)
+        found = audit_tasks(_space_splits(sources[0], arm))
     else:
-        files = {source: read_tasks(Path(source), node_ids) for source in sources}
-        ordered = all(file.orders_candidates for file in files.values())
-        found = audit_tasks({name: file.tasks for name, file in files.items()}, ordered)
+        found = audit_tasks({source: read_parts(Path(source), node_ids) for source in sources})
     if form is Format.JSON:
         return show_json(found)
 
@@ -55,14 +53,16 @@ def audit(
     show(Table(("section", "name", "value"), flat), form, [table for table in tables if table.rows])
 
 
-def _space_splits(name: str, arm: str | None) -> dict[str, "Tasks"]:
+def _space_splits(name: str, arm: str | None) -> dict[str, list["TaskFile"]]:
     """What the first seed of the arm's first config would see. Fresh graphs are a sample."""
     from lyot_ray.sweep.plan import Choices, Planner
     from lyot_ray.sweep.space import find_space, load_space
+    from lyot_ray.tasks.files import TaskFile
     from lyot_ray.tasks.splits import Split
     from lyot_ray.training.data import RunData
 
     space = load_space(find_space(name))
     choices = Choices([arm or next(iter(space.arms))])
     data = RunData(Planner(space, choices, "card", "audit").plan()[0].config)
-    return {split.name.lower(): data.split(split) for split in Split}
+    splits = {split.name.lower(): data.split(split) for split in Split}
+    return {name: [TaskFile(tasks, 0 * tasks.depth, True)] for name, tasks in splits.items()}

@@ -1,21 +1,31 @@
 """What a set of tasks holds, and how far a model could get on it without any search."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
+from lyot_ray.tasks.files import TaskFile
 from lyot_ray.tasks.graphs import Ints, Tasks
 
 
-def audit(splits: Mapping[str, Tasks], orders_candidates: bool) -> dict[str, Any]:
-    depths = np.concatenate([tasks.depth for tasks in splits.values()])
-    wins = [shortcut_wins(tasks) for tasks in splits.values()]
-    shortcuts = {name: float(np.concatenate([w[name] for w in wins]).mean()) for name in wins[0]}
+def audit(splits: Mapping[str, Iterable[TaskFile]]) -> dict[str, Any]:
+    """Each split comes in parts, of which only a few numbers a task are kept."""
+    each_depth, wins, graphs, orders_candidates = [], Counter[str](), {}, True
+    for name, parts in splits.items():
+        fingerprints = []
+        for part in parts:
+            each_depth.append(part.tasks.depth)
+            fingerprints.append(part.tasks.fingerprints())
+            wins.update({rule: won.sum() for rule, won in shortcut_wins(part.tasks).items()})
+            orders_candidates &= part.orders_candidates
+        graphs[name] = np.concatenate(fingerprints)
+    depths = np.concatenate(each_depth)
+    shortcuts = {rule: float(won / len(depths)) for rule, won in wins.items()}
     if not orders_candidates:
         del shortcuts["first_candidate"]
-    graphs = {name: tasks.fingerprints() for name, tasks in splits.items()}
     return {
         "tasks": len(depths),
         "depths": {str(hops): int(n) for hops, n in enumerate(np.bincount(depths)) if n},

@@ -1,26 +1,24 @@
-"""Reads tasks from ProsQA's JSON, JSON Lines, Parquet, or text in the model card's notation."""
+"""Turns a file's records into tasks, and refuses those that aren't."""
 
-import codecs
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lyot_ray.errors import InputError
+from lyot_ray.tasks.file_formats import FIELDS, MOST_TASKS, find_records
 from lyot_ray.tasks.graphs import ABSENT, Bools, Ints, Tasks, distances
 
-MOST_BYTES = 200_000_000
-MOST_TASKS = 200_000
+PART = 1000
 MOST_EDGES = 330
 """The most that fit GPT-2's 1,024 positions, with room for thoughts."""
 MOST_CELLS = 50_000_000
 """Tasks times the longest task's edges, or times the node ids."""
 
-FIELDS = ("edges", "root", "target", "neg_target")
 PROMPT = re.compile(
     r"(?:<eos>)?(?P<edges>[^\[\]<>]*)\[Q\](?P<candidates>[^\[\]<>]*)\[R\]\s*(?P<root>[^\s\[<]+?)"
     r"(?P<thoughts>(?:\s*<(?:L|\|latent\||\|start-latent\||\|end-latent\|)>)*)"
@@ -48,85 +46,46 @@ class TaskFile:
 
 def read_tasks(path: Path, node_ids: int) -> TaskFile:
     """All of a file's tasks in its own order, or an error that names the first bad record."""
+    parts = list(read_parts(path, node_ids))
+    sizes = np.cumsum([0, *(len(part.tasks) for part in parts)])
+    edges = np.full((sizes[-1], max(part.tasks.edges.shape[1] for part in parts), 2), ABSENT)
+    for start, end, own in zip(sizes, sizes[1:], (p.tasks.edges for p in parts), strict=False):
+        edges[start:end, -own.shape[1] :] = own
+    tasks = Tasks.join([replace(part.tasks, edges=part.tasks.edges[:, :0]) for part in parts])
+    thoughts = np.concatenate([part.thoughts for part in parts])
+    return TaskFile(replace(tasks, edges=edges), thoughts, parts[0].orders_candidates)
+
+
+def read_parts(path: Path, node_ids: int) -> Iterator[TaskFile]:
+    """The same a few at a time, so that memory needn't hold them all at the longest one's size."""
     try:
-        is_text, found = _find_records(path)
-        records: list[_Record] = []
-        for place, value in found:
-            if len(records) == MOST_TASKS:
+        are_prompts, found = find_records(path)
+        count, widest = 0, node_ids
+        while records := [_parsed(*each, are_prompts, node_ids) for each in islice(found, PART)]:
+            count, widest = count + len(records), max(widest, *(len(r.edges) for r in records))
+            if count > MOST_TASKS:
                 raise InputError(f"it has more than the limit of {MOST_TASKS:,} tasks")
-            try:
-                records.append((_from_prompt if is_text else _from_fields)(place, value, node_ids))
-            except InputError as error:
-                raise InputError(f"{place}: {error}") from None
-        return _assemble(records, node_ids, is_text)
+            if count * widest > MOST_CELLS:
+                raise InputError(
+                    f"its tasks times their edges or ids pass the limit of {MOST_CELLS:,}"
+                )
+            yield _assemble(records, node_ids, are_prompts)
+        if not count:
+            raise InputError("it holds no tasks")
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _parsed(place: str, value: Any, is_prompt: bool, node_ids: int) -> _Record:
+    try:
+        return (_from_prompt if is_prompt else _from_fields)(place, value, node_ids)
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def read_prompt(prompt: str, node_ids: int) -> TaskFile:
     """One task, as a line of a text file would give it."""
     return _assemble([_from_prompt("the prompt", prompt.strip(), node_ids)], node_ids, True)
-
-
-def _find_records(path: Path) -> tuple[bool, Iterator[tuple[str, Any]]]:
-    """Goes by content, not by name. Returns whether the records are prompts, and the records."""
-    if not path.is_file():
-        raise InputError("it is a folder" if path.is_dir() else "there is no such file")
-    if path.stat().st_size > MOST_BYTES:
-        raise InputError(f"it is larger than the limit of {MOST_BYTES // 10**6} MB")
-    content = path.read_bytes()
-    if content.startswith(b"PAR1"):
-        return False, _parquet_records(content)
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line}: it is neither Parquet nor UTF-8 text") from None
-    if re.match(r"\s*(\[\s*(\{|\]|$)|\{)", text):
-        return False, _json_records(text)
-    lines = enumerate(re.split(r"\r\n?|\n", text), 1)
-    return True, ((f"line {number}", line.strip()) for number, line in lines if line.strip())
-
-
-def _json_records(text: str) -> Iterator[tuple[str, Any]]:
-    """Takes the records one by one, from a list or from JSON Lines, so as to name a broken one."""
-    decoder, skip = json.JSONDecoder(), re.compile(r"[\s,\ufeff]*")
-    is_list = text.lstrip().startswith("[")
-    at, count, line, counted = text.index("[") + 1 if is_list else 0, 0, 1, 0
-    while (at := skip.match(text, at).end()) < len(text):  # type: ignore[union-attr]
-        line, counted, count = line + text.count("\n", counted, at), at, count + 1
-        if is_list and text[at] == "]":
-            if text[at + 1 :].strip():
-                raise InputError(f"line {line}: there is more text after the list of tasks")
-            return
-        place = f"record {count} (line {line})"
-        try:
-            value, at = decoder.raw_decode(text, at)
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", "too large or too deeply nested")
-            raise InputError(f"{place}: the JSON is truncated or broken ({cause})") from None
-        yield place, value
-    if is_list:
-        raise InputError(f"it is truncated after record {count}: the list never closes")
-
-
-def _parquet_records(content: bytes) -> Iterator[tuple[str, Any]]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        file = pq.ParquetFile(pa.BufferReader(content))
-        if file.metadata.num_rows > MOST_TASKS:
-            raise InputError(f"it has more than the limit of {MOST_TASKS:,} tasks")
-        columns = [name for name in file.schema_arrow.names if name in FIELDS]
-        rows = (
-            row for batch in file.iter_batches(256, columns=columns) for row in batch.to_pylist()
-        )
-        for number, row in enumerate(rows, 1):
-            yield f"record {number}", row
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"the Parquet file is truncated or damaged ({error})") from None
 
 
 def _node(value: Any, role: str, node_ids: int) -> int:
@@ -169,7 +128,8 @@ def _from_prompt(place: str, line: str, node_ids: int) -> _Record:
     parts = PROMPT.fullmatch(line.lstrip("\ufeff"))
     if parts is None or len(parts["candidates"].split()) != 2:
         form = "<eos> u v | u v [Q] c1 c2 [R] root <L> [A] -> answer"
-        raise InputError(f"expected a prompt like `{form}`, as the file doesn't start as JSON")
+        others = f"or a file of JSON, JSON Lines, Parquet or CSV with {', '.join(FIELDS)}"
+        raise InputError(f"expected a prompt like `{form}`, {others}")
     edges = _edges([pair.split() for pair in parts["edges"].split("|")], node_ids)
     first, second = (_node(c, "a candidate", node_ids) for c in parts["candidates"].split())
     target = _node(parts["answer"], "the answer", node_ids) if parts["answer"] else ABSENT
@@ -181,11 +141,7 @@ def _from_prompt(place: str, line: str, node_ids: int) -> _Record:
 
 
 def _assemble(records: list[_Record], node_ids: int, orders_candidates: bool) -> TaskFile:
-    if not records:
-        raise InputError("it holds no tasks")
     longest = max(len(record.edges) for record in records)
-    if len(records) * max(longest, node_ids) > MOST_CELLS:
-        raise InputError(f"its tasks times their edges or ids pass the limit of {MOST_CELLS:,}")
     edges = np.full((len(records), longest, 2), ABSENT)
     for row, record in zip(edges, records, strict=True):
         row[-len(record.edges) :] = record.edges

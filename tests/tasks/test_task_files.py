@@ -1,9 +1,11 @@
 """Users' task files, through `audit` and `predict`."""
 
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -11,7 +13,7 @@ from helpers import ROOT, TINY, tiny
 
 import lyot_ray
 from lyot_ray.curricula.batch import spell_prompts
-from lyot_ray.tasks import files
+from lyot_ray.tasks import file_formats, files
 from lyot_ray.tasks.files import read_tasks
 from lyot_ray.tasks.splits import Split
 
@@ -55,6 +57,12 @@ SAME_TASKS = {
     "bom, crlf, blanks": "\ufeff\r\n" + lines(RECORDS).replace("\n", "\r\n  \r\n"),
     "extra fields": lines({**record, "question": "?"} for record in RECORDS),
     "ids as text": json.dumps(with_text_ids(RECORDS)),
+    "csv": pd.DataFrame(RECORDS).to_csv(),
+    "csv of parquet": pq.read_table(pa.BufferReader(parquet(RECORDS))).to_pandas().to_csv(),
+    "spreadsheet": "\ufeffRoot; Target ;neg_target;Edges;\r\n2;1;3.0;2 0 | 5 3 | 0 1 | 4 5;\r\n"
+    ";;;;\r\n0;1;3;[(0, 1), (1, 0), (0, 1), (2, 3)];\r\n",
+    "tabs": pd.DataFrame(RECORDS).to_csv(sep="\t", index=False).encode("utf-16"),
+    "csv of prompts": pd.DataFrame({"task": [0, 1], "prompt": PROMPTS}).to_csv(index=False),
     "prompts": "\n".join(PROMPTS),
     "whole prompts": f"{PROMPTS[0]} <L> <L> [A]  ->  1\n{PROMPTS[1]} <|latent|> [A] -> 1\n",
     "untidy prompts": "\ufeff" + "\r\n\r\n".join(f"  {p.replace(' ', '  ')} " for p in PROMPTS),
@@ -85,6 +93,10 @@ BAD_FILES = {
     "too many edges": (second(edges=[[0, 1]] * 331), "record 2", "limit of 330"),
     "cut prompt": (f"{PROMPTS[0]}\n{PROMPTS[1][:20]}", "line 2", "expected"),
     "wrong answer": (f"{PROMPTS[0]} -> 3", "line 1", "unreachable"),
+    "other columns": ("from,to\n0,1\n", "line 1", "CSV with edges, root, target, neg_target"),
+    "missing column": ('edges,root\n"[[0, 1]]",0\n', "line 2", "'target' is missing"),
+    "unquoted edges": ("edges,root\n[[0, 1]],0\n", "line 2", "quote its edges"),
+    "half an edge": ("edges,root,target,neg_target\n0 1 | 2,0,1,2\n", "line 2", "not a pair"),
     "empty": ("\n", "no tasks"),
     "binary": (b"\x89PNG\xff", "neither Parquet nor UTF-8"),
 }
@@ -100,8 +112,27 @@ def test_a_bad_file_is_refused_by_record(fault, lyot, barely_trained):
 
 def test_an_oversized_file_is_refused_unread(lyot):
     with open("large.json", "wb") as file:
-        file.truncate(files.MOST_BYTES + 1)
+        file.truncate(file_formats.MOST_BYTES + 1)
     assert lyot("audit", "large.json").is_refusal("200 MB")
+
+
+def test_a_file_read_in_parts_is_the_file_read_whole(lyot, monkeypatch):
+    short = {"edges": [[0, 1]], "root": 0, "target": 1, "neg_target": 2}
+    file = written(lines([short, short, *RECORDS, short]))
+    whole, audited = read_tasks(file, 31), lyot("audit", file, "--format", "json").json()
+    monkeypatch.setattr(files, "PART", 2)
+    np.testing.assert_equal(vars(read_tasks(file, 31).tasks), vars(whole.tasks))
+    assert lyot("audit", file, "--format", "json").json() == audited
+
+
+def test_an_audit_doesnt_hold_every_task_at_the_longest_ones_size(lyot):
+    short = {"edges": [[0, 1]], "root": 0, "target": 1, "neg_target": 2}
+    file = written(lines([{**short, "edges": [[0, 1]] * 330}, *[short] * 15_000]))
+    tracemalloc.start()
+    found = lyot("audit", file, "--format", "json").json()
+    peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
+    assert found["tasks"] == 15_001
+    assert peak < 15_001 * 330 * 2 * 8 / 2
 
 
 def test_predict_repeats_the_stores_predictions_from_their_prompts(lyot, barely_trained):

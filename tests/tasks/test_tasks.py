@@ -14,6 +14,7 @@ from lyot_ray.config.resolve import resolve
 from lyot_ray.curricula.batch import spell_prompts
 from lyot_ray.curricula.curriculum import Path, Ring
 from lyot_ray.tasks.audit import audit
+from lyot_ray.tasks.files import TaskFile
 from lyot_ray.tasks.splits import Sampler, Split
 from lyot_ray.training.data import RunData
 
@@ -87,7 +88,7 @@ def test_a_family_too_small_for_its_splits_is_refused():
 @pytest.mark.parametrize("split", [Split.TEST, Split.TRAIN])
 def test_no_id_position_or_degree_predicts_the_answer(family, split):
     tasks = Sampler(family, 31, 22).distinct(split, 3000, np.random.default_rng(0))
-    for share in audit({"tasks": tasks}, orders_candidates=True)["shortcuts"].values():
+    for share in audit({"tasks": [TaskFile(tasks, 0 * tasks.depth, True)]})["shortcuts"].values():
         assert share == pytest.approx(0.5, abs=0.03)
 
 
