@@ -9,6 +9,10 @@ Resources:
     DeletionPolicy: Retain
     Properties:
       BucketName: {Ref: Bucket}
+      # A worker that is taken away during a large upload leaves parts, unlisted but billed.
+      LifecycleConfiguration:
+        Rules:
+          - {Status: Enabled, AbortIncompleteMultipartUpload: {DaysAfterInitiation: 1}}
 
   UseResults:
     Type: AWS::IAM::ManagedPolicy

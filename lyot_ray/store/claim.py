@@ -131,7 +131,9 @@ class Lease:
         if not (current := self._read()).startswith(token):
             raise _taken(self.folder, current.partition("\n")[0])
         lost, done = threading.Event(), threading.Event()
-        renewal = threading.Thread(target=self._renew, args=(token, lost, done), daemon=True)
+        renewal = threading.Thread(
+            target=self._renew, args=(token, lost, done, notify), daemon=True
+        )
         renewal.start()
         try:
             yield lost
@@ -155,14 +157,21 @@ class Lease:
                 raise _taken(self.folder, current.partition("\n")[0])
             seen = current
 
-    def _renew(self, token: str, lost: threading.Event, done: threading.Event) -> None:
+    def _renew(
+        self, token: str, lost: threading.Event, done: threading.Event, notify: Notify
+    ) -> None:
         impatient = replace(self.folder.results, patience=0.0)
-        lease = replace(self, folder=replace(self.folder, results=impatient))
+        lease, was_out = replace(self, folder=replace(self.folder, results=impatient)), False
         while not done.wait(self.beat_seconds):
-            with suppress(OSError):  # in an outage, nobody else can take the lease either
+            try:
                 if (current := lease._read()) and not current.startswith(token):
                     return lost.set()
                 lease._write(token)
+                was_out = False
+            except OSError as error:  # in an outage, nobody else can take the lease either
+                if not was_out:
+                    notify(f"warning: {self.folder.results} can't be written just now: {error}")
+                was_out = True
 
     def _read(self) -> str:
         try:

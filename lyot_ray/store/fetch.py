@@ -4,7 +4,7 @@ import hashlib
 import tempfile
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from lyot_ray.errors import InputError
 from lyot_ray.store.folder import by_epoch
@@ -20,9 +20,6 @@ def local_file(source: str) -> Path:
     A transformers model comes with its config beside it.
     """
     if source.startswith("hf://"):
-        if source.endswith(f"/{WEIGHTS_NAME}"):
-            with suppress(InputError):
-                _from_hub(source.removesuffix(WEIGHTS_NAME) + CONFIG_NAME)
         return _from_hub(source)
     location = Location.parse(source)
     if not location.exists():
@@ -48,12 +45,27 @@ def _from_s3(location: Location) -> Path:
 
 def _from_hub(source: str) -> Path:
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.utils import parse_hf_uri
 
-    parts = source.removeprefix("hf://").split("/", 2)
-    if len(parts) < 3 or not all(parts):
-        raise InputError(f"{source}: a file on the Hugging Face Hub is hf://OWNER/REPO/FILE")
     try:
-        return Path(hf_hub_download(f"{parts[0]}/{parts[1]}", parts[2]))
-    except Exception as error:  # the hub's own errors, and those of its HTTP client
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"can't download {source}: {cause}") from None
+        uri = parse_hf_uri(source.rstrip("/"))
+    except ValueError:
+        form = "hf://[datasets/]OWNER/REPO[@REVISION]/FILE"
+        raise InputError(f"{source}: a file on the Hugging Face Hub is {form}") from None
+
+    def download(file: PurePosixPath) -> Path:
+        try:
+            return Path(
+                hf_hub_download(uri.id, str(file), repo_type=uri.type, revision=uri.revision)
+            )
+        except Exception as error:  # the hub's own errors, and those of its HTTP client
+            cause = str(error).strip().partition("\n")[0]
+            raise InputError(f"can't download {file} of {source}: {cause}") from None
+
+    file = PurePosixPath(uri.path_in_repo)
+    if not file.name or source.endswith("/"):
+        file /= WEIGHTS_NAME
+    if file.name == WEIGHTS_NAME:
+        with suppress(InputError):
+            download(file.with_name(CONFIG_NAME))
+    return download(file)

@@ -1,13 +1,11 @@
 """A path on a disk or on S3, whose files appear whole or not at all."""
 
 import os
-import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cache
 from pathlib import Path
 from typing import Self, TypeVar
 from urllib.parse import parse_qs, urlencode, urlsplit
@@ -16,10 +14,9 @@ import pyarrow as pa
 from pyarrow import fs
 
 from lyot_ray.errors import InputError
+from lyot_ray.store import s3
 
 T = TypeVar("T")
-
-RETRY_PAUSE_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,7 @@ class Location:
     @property
     def filesystem(self) -> fs.FileSystem:
         if self.on_s3:
-            return _s3(self.path.partition("/")[0], self.endpoint, self.region)
+            return s3.connect(self.path.partition("/")[0], self.endpoint, self.region)
         return fs.LocalFileSystem()
 
     def exists(self) -> bool:
@@ -100,7 +97,11 @@ class Location:
         if self.on_s3 or not os.path.isdir(self.path):
             own = self._retried(lambda: self.filesystem.get_file_info(self.path))
             within = fs.FileSelector(self.path, allow_not_found=True, recursive=True)
-            found = [own] if own.is_file else self.filesystem.get_file_info(within)
+            found = (
+                [own]
+                if own.is_file
+                else self._retried(lambda: self.filesystem.get_file_info(within))
+            )
             return {each.path: each.size for each in found if each.is_file}
         sizes = {}
         for folder, _, names in os.walk(self.path):  # pyarrow would follow W&B's links
@@ -128,7 +129,7 @@ class Location:
         return self._retried(attempt)
 
     def write(self, content: bytes, temporary: "Location") -> None:
-        """Replace the file in one PUT, or by a rename from `temporary`, which no reader lists."""
+        """Replace the file by an upload, or by a rename from `temporary`, which no reader lists."""
         if self.on_s3:
             return self._retried(lambda: self._put(content))
         target, draft = Path(self.path), Path(temporary.path, uuid.uuid4().hex)
@@ -160,22 +161,4 @@ class Location:
             file.write(pa.py_buffer(content))
 
     def _retried(self, action: Callable[[], T]) -> T:
-        deadline = time.monotonic() + (self.patience if self.on_s3 else 0)
-        while True:
-            try:
-                return action()
-            except OSError as error:
-                if isinstance(error, FileNotFoundError) or time.monotonic() >= deadline:
-                    raise
-                time.sleep(RETRY_PAUSE_SECONDS)
-
-
-@cache
-def _s3(bucket: str, endpoint: str | None, region: str | None) -> fs.FileSystem:
-    return fs.S3FileSystem(
-        endpoint_override=endpoint,
-        region=(region or "us-east-1") if endpoint else fs.resolve_s3_region(bucket),
-        connect_timeout=5,
-        request_timeout=60,
-        allow_delayed_open=True,  # a small file then takes one PUT, not a multipart upload
-    )
+        return s3.retried(action, str(self), self.patience) if self.on_s3 else action()

@@ -53,7 +53,29 @@ def test_a_hub_file_comes_through_the_hubs_cache(ours, predict, monkeypatch, tmp
     export_model(ours, repo / "snapshots" / commit / "model.pt")
     assert predict("hf://owner/repo/model.pt").json() == predict(ours.name).json()
     assert predict("hf://owner/repo/other.pt").is_refusal("can't download")
-    assert predict("hf://owner").is_refusal("OWNER/REPO/FILE")
+    assert predict("hf://owner").is_refusal("OWNER/REPO[@REVISION]/FILE")
+
+
+@pytest.mark.parametrize(
+    ("source", "kind", "revision", "saved"),
+    [
+        ("owner/repo@v1.0/deep/model.pt", "models", "v1.0", "deep/model.pt"),
+        ("owner/repo@refs/pr/3/model.pt", "models", "refs/pr/3", "model.pt"),
+        ("models/owner/repo@my%2Fbranch/model.pt", "models", "my/branch", "model.pt"),
+        ("datasets/owner/repo/model.pt", "datasets", "main", "model.pt"),
+        ("owner/repo@v2", "models", "v2", ""),
+        ("owner/repo/best/", "models", "main", "best"),
+    ],
+)
+def test_a_hub_path_takes_the_hubs_forms(ours, predict, monkeypatch, source, kind, revision, saved):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(Path.cwd()))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    repo, commit = Path(f"{kind}--owner--repo"), "1" * 40
+    for file in (ref := repo / "refs" / revision, model := repo / "snapshots" / commit / saved):
+        file.parent.mkdir(parents=True)
+    ref.write_text(commit)
+    export_model(ours, model)
+    assert predict(f"hf://{source}").json() == predict(ours.name).json()
 
 
 class MakesAFolder:

@@ -54,6 +54,14 @@ def test_each_node_has_a_role_that_may_use_the_bucket():
         assert {"Ref": "UseResults"} in role["ManagedPolicyArns"]
 
 
+def test_the_bucket_drops_abandoned_parts():
+    bucket = yaml.safe_load((ROOT / "docs/aws-setup.yaml").read_text())["Resources"]["Results"]
+    (rule,) = bucket["Properties"]["LifecycleConfiguration"]["Rules"]
+    s3 = botocore.session.get_session().get_service_model("s3")
+    validate_parameters(rule, s3.shape_for("LifecycleRule"))
+    assert rule.keys() == {"Status", "AbortIncompleteMultipartUpload"}  # so no result expires
+
+
 def test_a_cluster_scaled_to_zero_still_counts_its_gpus():
     config = prepared("cluster.yaml")
     assert config["available_node_types"]["gpu"]["min_workers"] == 0
