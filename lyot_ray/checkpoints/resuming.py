@@ -1,6 +1,7 @@
 """Whether a stored run can go on without losing its record."""
 
 import json
+import math
 
 from lyot_ray.errors import InputError
 from lyot_ray.store.folder import SweepFolder, by_epoch
@@ -17,11 +18,14 @@ def resume_epoch(folder: SweepFolder, stored: RunRow) -> int:
 def check_resumable(stored: RunRow, checkpoint_epoch: int) -> None:
     """Training replaces all that was recorded after the checkpoint.
 
-    A crash, and then a damaged newest checkpoint, may cost up to two checkpoints' epochs.
+    A crash, and then a damaged newest checkpoint, may cost up to two checkpoints' epochs. Where
+    time set their pace, that may be any number.
     """
     every = json.loads(stored.config)["logging"]["checkpoint_every"]
-    starts_over = stored.test_acc is not None and not checkpoint_epoch
-    if starts_over or stored.epochs - checkpoint_epoch >= 2 * every:
+    has_ended = stored.test_acc is not None
+    if every is None:
+        every = math.inf if checkpoint_epoch and not has_ended else 1
+    if (has_ended and not checkpoint_epoch) or stored.epochs - checkpoint_epoch >= 2 * every:
         raise InputError(
             f"{stored.arm} seed {stored.seed} can't go on from epoch {stored.epochs}, as its "
             "checkpoints are gone or damaged, and starting over would replace its record: "

@@ -87,7 +87,8 @@ class HardwareConfig(Config):
 class LoggingConfig(Config):
     wandb: Literal["auto", "offline", "off"] = "auto"
     wandb_project: str = Field("lyot-ray", min_length=1)
-    checkpoint_every: int = Field(1, ge=1)
+    checkpoint_every: int | None = Field(None, ge=1)
+    """In epochs. None is as often as fits in a twentieth of the run's time."""
 
 
 class RunConfig(Config):

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from lyot_ray import provenance
+from lyot_ray.checkpoints.pace import CheckpointPace
 from lyot_ray.checkpoints.retention import RunCheckpoints
 from lyot_ray.curricula.batch import spell_prompts
 from lyot_ray.records import EpochRecord, Outcome, Score
@@ -25,6 +26,7 @@ class Recorder:
     def __init__(self, folder: SweepFolder, row: RunRow, state: RunState) -> None:
         self.folder, self.state, self.run_id = folder, state, row.run_id
         self.checkpoints = RunCheckpoints(folder, row.run_id)
+        self.pace = CheckpointPace(state.config.logging.checkpoint_every)
         row = replace(
             row,
             parameters=state.gpt2.num_parameters(),
@@ -44,9 +46,10 @@ class Recorder:
             yield
 
     def epoch_ended(self, *, is_last: bool) -> None:
-        if is_last or len(self.state.history) % self.state.config.logging.checkpoint_every == 0:
-            self.checkpoints.write(self.state.checkpoint())
-            self.checkpoints.keep_only_needed(self.state.history)
+        if is_last or self.pace.is_due(len(self.state.history)):
+            with self.pace.saving():
+                self.checkpoints.write(self.state.checkpoint())
+                self.checkpoints.keep_only_needed(self.state.history)
         self._write_metrics()
         self.writer.update(**self._progress())
 

@@ -8,6 +8,7 @@ import pytest
 from helpers import CARD_LIKE, TINY, assert_same_tensors, folder_at, losses, runs_by_arm, tiny
 
 import lyot_ray
+from lyot_ray.checkpoints.pace import CheckpointPace
 from lyot_ray.records import Outcome, Status
 from lyot_ray.sweep.rows import new_row
 from lyot_ray.training.run import Observer, execute
@@ -77,3 +78,31 @@ def test_only_the_last_two_checkpoints_and_the_best_are_kept():
     assert kept == {*(f"epoch-000{n}.safetensors" for n in (7, 8)), Path(row.best_checkpoint).name}
     accuracy = lyot_ray.load("metrics").query("metric == 'eval/acc'").set_index("epoch").value
     assert accuracy[int(Path(row.best_checkpoint).stem[-4:])] == accuracy.max()
+
+
+@pytest.mark.parametrize(("epoch_seconds", "save_seconds"), [(0.4, 0.5), (2, 3), (4, 0.02)])
+def test_saving_takes_under_a_twentieth_of_a_run(epoch_seconds, save_seconds):
+    now, saved = 0.0, []
+    pace = CheckpointPace(None, lambda: now)
+    for epoch in range(1, 501):
+        now += epoch_seconds
+        if pace.is_due(epoch) or epoch == 500:
+            with pace.saving():
+                now += save_seconds
+            saved.append(epoch)
+    assert pace.spent / now <= 0.05
+    assert len(saved) == 500 or pace.spent / now > 0.04
+    assert saved[0] == 1
+
+
+def test_a_run_that_saves_seldom_resumes_exactly(monkeypatch):
+    config = tiny({"max_epochs": 6})
+    straight = run(config, "straight")
+    monkeypatch.setattr(CheckpointPace, "is_due", lambda _, epoch: epoch == 1)
+    stopped = run(config, "resumed", StopsAt(26))
+    assert (stopped.epochs, Path(stopped.checkpoint).name) == (5, "epoch-0001.safetensors")
+    ended = run(config, "resumed")
+    assert_same_run(ended, straight)
+    Path(ended.checkpoint).unlink()
+    with pytest.raises(lyot_ray.InputError, match="can't go on from epoch 6"):
+        run(tiny({"max_epochs": 7}), "resumed")
