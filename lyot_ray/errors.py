@@ -1,7 +1,10 @@
 """The error for bad input, which the command line prints as one line."""
 
+import sysconfig
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -14,3 +17,18 @@ def unknown(kind: str, given: str, known: Iterable[str]) -> InputError:
     if nearest := get_close_matches(given, names, n=1):
         return InputError(f"unknown {kind} {given!r}; did you mean {nearest[0]!r}?")
     return InputError(f"unknown {kind} {given!r}; choose from: {', '.join(names) or '(none)'}")
+
+
+def describe_error(error: BaseException) -> str:
+    """In a line, after its place in the user's own code: the last that it passed through."""
+    libraries = (Path(sysconfig.get_path("stdlib")), Path(__file__).parent)
+    own = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not any(Path(frame.filename).is_relative_to(each) for each in libraries)
+        and not frame.filename.startswith(("<frozen", "<string"))
+        and not {"site-packages", "dist-packages"} & set(Path(frame.filename).parts)
+    ]
+    place = f"{Path(own[-1].filename).name}, line {own[-1].lineno}: " if own else ""
+    kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+    return place + kind + str(error).strip().partition("\n")[0]

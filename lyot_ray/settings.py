@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -41,6 +42,15 @@ def is_variable(value: Any) -> bool:
     return sample is not None and isinstance(value, sample.Domain)
 
 
+def native(value: Any) -> Any:
+    """NumPy's numbers and arrays as Python's, at any depth."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if type(value) in (list, tuple):
+        return type(value)(map(native, value))
+    return {key: native(item) for key, item in value.items()} if type(value) is dict else value
+
+
 class Config(BaseModel):
     """Frozen settings that refuse unknown keys."""
 
@@ -64,7 +74,7 @@ class Config(BaseModel):
         # A default isn't validated, so `gamma: float = 2` must not come back from a store as 2.0.
         was_stored = SOURCE in values
         return {
-            key: value
+            key: native(value)
             for key, value in values.items()
             if key != SOURCE and not (was_stored and cls._is_default(key, value))
         }

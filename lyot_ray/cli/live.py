@@ -88,6 +88,9 @@ class ProgressView:
             self.printed[row.run_id] = (time.monotonic(), report["stage"])
             say(f"{line['run']}: " + ", ".join(f"{name} {line[name]}" for name in COLUMNS[2:]))
 
+    def dropped(self, row: RunRow) -> None:
+        del self.lines[row.run_id]
+
     def ended(self, row: RunRow) -> None:
         self.lines[row.run_id].update(status=row.status, gate="", left="")
         if not self.console.is_terminal or row.status == Status.FAILED:

@@ -1,7 +1,6 @@
 """`lyot tune`."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -22,9 +21,10 @@ from lyot_ray.cli.output import Format, say, show
 from lyot_ray.errors import InputError
 
 if TYPE_CHECKING:
-    from lyot_ray.sweep.plan import PlannedRun
+    from lyot_ray.sweep.sweep import Preview
 
 S3_PATIENCE_SECONDS = 600.0
+COLUMNS = ("run_id", "arm", "seed", "profile", "curriculum", "loss", "staging", "threshold")
 
 
 class Profile(StrEnum):
@@ -110,19 +110,18 @@ def tune(
         raise typer.Exit(130)
     if ending.failed:
         names = ", ".join(run_label(row) for row in ending.failed)
-        say(f"Failed: {names}. Any tracebacks are in {folder.root / 'errors'}.")
+        untried = f" {len(ending.untried)} more run(s) weren't started." if ending.untried else ""
+        say(f"Failed: {names}.{untried} Any tracebacks are in {folder.root / 'errors'}.")
         raise typer.Exit(1)
 
 
-def _show_preview(runs: Sequence[tuple["PlannedRun", str]], sweep: str, form: Format) -> None:
+def _show_preview(preview: "Preview", sweep: str, form: Format) -> None:
     from lyot_ray.analysis.labels import config_label, staging_label
 
+    runs, search = preview.actions, preview.algorithms
     records = [
         {
-            **{key: getattr(run.row, key) for key in ("run_id", "arm", "seed", "profile")},
-            **{
-                key: getattr(run.row, key) for key in ("curriculum", "loss", "staging", "threshold")
-            },
+            **{key: getattr(run.row, key) for key in COLUMNS},
             "action": action,
             "reason": run.gate.skip or run.gate.warning,
             "config": run.config.settings(),
@@ -133,9 +132,13 @@ def _show_preview(runs: Sequence[tuple["PlannedRun", str]], sweep: str, form: Fo
         (config_label(r), r.seed, f"{r.curriculum} {r.loss}", staging_label(r), action)
         for r, action in ((run.row, action) for run, action in runs)
     ]
-    profiles = ", ".join({run.row.profile: None for run, _ in runs})
-    title = f"{sweep}: {len(runs)} run(s)" + (f", {profiles} profile" if runs else "")
+    title = f"{sweep}: {len(runs) + search.left:,} run(s), {search.planner.profile} profile"
+    for seed in search.planner.seeds * search.points_left:  # their settings are yet to be chosen
+        arm, action = search.example.row.arm, "search"
+        known = {"arm": arm, "seed": seed, "profile": search.planner.profile, "action": action}
+        records.append(dict.fromkeys((*COLUMNS, "action", "reason", "config")) | known)
+        lines.append((arm, seed, f"by {type(search.planner.space.searcher).__name__}", "", action))
     readable = Table(("arm", "seed", "method", "staging", "action"), lines, title)
     show(Table.of(records), form, [readable])
-    if runs and all(run.gate.skip for run, _ in runs):
+    if runs and all(run.gate.skip for run, _ in runs) and not search.left:
         raise InputError(f"no run is left to train: {runs[0][0].gate.skip}")

@@ -31,6 +31,25 @@ def resolve(profile: str, *layers: Settings, locate: Callable[[str], str] = str)
     return validated(RunConfig, tree)
 
 
+def unchecked(profile: str, *layers: Settings) -> dict[str, Any]:
+    """All settings, with their defaults, before they have to fit together."""
+    tree = layered(RunConfig, {"profile": profile}, PROFILES[profile], *layers)
+    return _with_defaults(RunConfig, tree)
+
+
+def _with_defaults(owner: type[Config], tree: dict[str, Any]) -> dict[str, Any]:
+    if issubclass(owner, Variant):
+        owner = tree.get(CLASS) or owner.class_named(tree["name"], tree.get(SOURCE))
+    filled = {key: value for key, value in tree.items() if key != CLASS}
+    for name, field in owner.model_fields.items():
+        if name not in filled and not field.is_required():
+            default = field.get_default(call_default_factory=True)
+            filled[name] = default.settings() if isinstance(default, Config) else default
+        elif isinstance(filled.get(name), dict) and (part := _part_type(owner, name)):
+            filled[name] = _with_defaults(part, filled[name])
+    return filled
+
+
 def layered(owner: type[Config], tree: dict[str, Any], *layers: Settings) -> dict[str, Any]:
     """The tree of a config's settings, changed by each layer in turn."""
     for layer in layers:

@@ -1,9 +1,9 @@
 """A sweep's scheduler and search algorithm, checked before anything trains."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
-from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError, unknown
 from lyot_ray.records import Status
 from lyot_ray.store.folder import SweepFolder
@@ -20,7 +20,7 @@ class Algorithms:
 
     planner: Planner
     folder: SweepFolder
-    example: RunConfig
+    example: PlannedRun
     scheduler: Any
     points_left: int
 
@@ -42,20 +42,33 @@ class Algorithms:
 def checked_algorithms(planner: Planner, runs: list[PlannedRun], folder: SweepFolder) -> Algorithms:
     space, scheduler, points_left = planner.space, None, 0
     if space.searcher is None:
-        example = runs[0].config
+        example = runs[0]
     else:
         example = _prepare_searcher(planner)
-        points_left = max(space.samples - len({run.row.config_id for run in runs}), 0)
+        points_left = _points_left(planner, runs)
     if space.scheduler is not None:
         from lyot_ray.sweep.stopping.schedulers import checked_scheduler
 
-        names = [reported_names(config) for config in (example, *(run.config for run in runs))]
+        names = [reported_names(run.config) for run in (example, *runs)]
         scheduler = checked_scheduler(space.scheduler, set.intersection(*names))
     return Algorithms(planner, folder, example, scheduler, points_left)
 
 
-def _prepare_searcher(planner: Planner) -> RunConfig:
-    """Hand the searcher its variables. Returns one config that it could propose."""
+def _points_left(planner: Planner, runs: list[PlannedRun]) -> int:
+    """Those that `samples` still asks for, as far as the samplers have any to give."""
+    variables, samples = planner.variables(next(iter(planner.arms))), planner.space.samples
+    tried = [json.loads(run.row.varied) for run in {r.row.config_id: r for r in runs}.values()]
+    size = sampling.count_points(variables)
+    if size is None or size >= samples + len(tried):
+        return max(samples - len(tried), 0)
+    if size < samples:
+        planner.notes.append(f"samples={samples}, but the samplers have only {size} point(s)")
+    within = sum(all(variables[key].is_valid(point[key]) for key in point) for point in tried)
+    return max(min(samples - len(tried), size - within), 0)
+
+
+def _prepare_searcher(planner: Planner) -> PlannedRun:
+    """Hand the searcher its variables. Returns one run that it could propose."""
     from ray.tune.search import Searcher
 
     from lyot_ray.sweep.stopping.schedulers import DEFAULT_METRIC, DEFAULT_MODE
@@ -71,10 +84,10 @@ def _prepare_searcher(planner: Planner) -> RunConfig:
         raise InputError(f"{name} searches one arm at a time: choose it with --arm")
     if not variables or any(isinstance(value, dict) for value in variables.values()):
         raise InputError(f"{name} needs samplers, such as tune.choice, and can't follow a grid")
-    example = planner.runs_at(arm, sampling.points(variables, 1)[0])[0].config
+    example = planner.runs_at(arm, planner.points(arm, 1)[0])[0]
     metric, mode = searcher.metric or DEFAULT_METRIC, searcher.mode or DEFAULT_MODE
-    if not isinstance(metric, str) or metric not in reported_names(example):
-        raise unknown(f"metric for {name}", str(metric), reported_names(example))
+    if not isinstance(metric, str) or metric not in reported_names(example.config):
+        raise unknown(f"metric for {name}", str(metric), reported_names(example.config))
     try:
         accepted = searcher.set_search_properties(metric, mode, dict(variables))
     except ValueError as error:

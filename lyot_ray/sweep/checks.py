@@ -1,20 +1,21 @@
 """Checks that need a config's tasks or files, made before anything trains."""
 
 import json
-import traceback
 from dataclasses import dataclass
-from pathlib import Path
 
 from lyot_ray.config.losses import SetLoss
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.staging import Clock, Gated
-from lyot_ray.curricula.bounds import stage_bounds
-from lyot_ray.errors import InputError
+from lyot_ray.curricula.bounds import Bounds, stage_bounds
+from lyot_ray.errors import InputError, describe_error
 from lyot_ray.tasks.graphs import Tasks
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
 
 ROUNDING = 1e-9
+
+StageBounds = list[dict[str, Bounds]]
+"""By stage and metric."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Checker:
 
     def __init__(self) -> None:
         self._validation: dict[str, Tasks] = {}
+        self._bounds: dict[str, StageBounds] = {}
 
     def check(self, config: RunConfig) -> GateCheck:
         if config.init is not None:
@@ -35,13 +37,22 @@ class Checker:
 
             initial_weights(config)
         try:
-            return _check_gate(config, self._tasks(config))
+            return _check_gate(config, self._stage_bounds(config))
         except Exception as error:
             if isinstance(error, InputError) or config.is_built_in():
                 raise
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            place = f"{Path(frame.filename).name}, line {frame.lineno}"
-            raise InputError(f"{place}: {type(error).__name__}: {error}") from None
+            raise InputError(describe_error(error)) from None
+
+    def _stage_bounds(self, config: RunConfig) -> StageBounds:
+        curriculum, layout, all_rows = config.curriculum, config.layout, config.gate_rows == "all"
+        parts = [part.settings() for part in (config.task, config.data, curriculum)]
+        if (key := json.dumps([*parts, layout.last_stage, all_rows])) not in self._bounds:
+            tasks = self._tasks(config)
+            stages = range(int(layout.final_stages(tasks).max()))
+            self._bounds[key] = [
+                stage_bounds(tasks, s, curriculum, layout, all_rows) for s in stages
+            ]
+        return self._bounds[key]
 
     def _tasks(self, config: RunConfig) -> Tasks:
         key = json.dumps([config.task.settings(), config.data.settings()])
@@ -55,12 +66,9 @@ class Checker:
         return self._validation[key]
 
 
-def _check_gate(config: RunConfig, tasks: Tasks) -> GateCheck:
+def _check_gate(config: RunConfig, bounds: StageBounds) -> GateCheck:
     """Whether a perfect model could pass the gate at every stage."""
-    gate, layout = config.staging, config.layout
-    stages = range(int(layout.final_stages(tasks).max()))
-    all_rows = config.gate_rows == "all"
-    bounds = [stage_bounds(tasks, stage, config.curriculum, layout, all_rows) for stage in stages]
+    gate = config.staging
     if isinstance(gate, Clock):
         return GateCheck(warning=_slow_clock(gate, config))
     if not isinstance(gate, Gated):

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from lyot_ray.config.profiles import PROFILES
 from lyot_ray.errors import InputError, unknown
+from lyot_ray.settings import native
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.sweep.plan import Choices
 from lyot_ray.sweep.space import checked_seeds
@@ -33,7 +34,7 @@ def tune_arguments(
     arguments += [f"--arm={arm}" for arm in choices.arms]
     if choices.seeds is not None:
         arguments += [f"--seed={seed}" for seed in checked_seeds(choices.seeds)]
-    for key, value in choices.overrides.items():
+    for key, value in native(dict(choices.overrides)).items():
         try:
             ast.literal_eval(repr(value))
         except (ValueError, SyntaxError):

@@ -1,16 +1,19 @@
 """From a search space to a checked list of runs, without Ray."""
 
+import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from typing import Any
 
 from lyot_ray.config.profiles import Settings
-from lyot_ray.config.resolve import resolve
+from lyot_ray.config.resolve import resolve, unchecked
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.records import Status
 from lyot_ray.runs.lookup import checkpoint_source
+from lyot_ray.settings import is_variable
 from lyot_ray.store.location import Location
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep import sampling
@@ -19,6 +22,8 @@ from lyot_ray.sweep.rows import new_row
 from lyot_ray.sweep.space import SearchSpace, checked_seeds
 
 MOST_RUNS = 100_000
+MANY_RUNS, NOTE_SECONDS = 1000, 5.0
+"""Planning says so at once for this many, and says how far it is this often."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,21 @@ class PlannedRun:
         return replace(stored.get(self.row.run_id, self.row), max_epochs=self.row.max_epochs)
 
 
+@dataclass
+class _Progress:
+    total: int
+    note: Callable[[str], None] | None
+    done: int = 0
+    noted_at: float = field(default_factory=time.monotonic)
+
+    def add(self, runs: int) -> None:
+        is_first = not self.done and self.total >= MANY_RUNS
+        if self.note and (is_first or time.monotonic() > self.noted_at + NOTE_SECONDS):
+            self.noted_at = time.monotonic()
+            self.note(f"Planning {self.total:,} runs: {self.done:,} are checked.")
+        self.done += runs
+
+
 class Planner:
     """`results` is where a RUN that `init.checkpoint` names is looked up."""
 
@@ -75,17 +95,35 @@ class Planner:
         if any("seed" in layer for layer in (space.base, *self.arms.values(), choices.overrides)):
             raise InputError("seeds are an axis of their own: use --seeds, or the space's `seeds`")
 
-    def variables(self, arm: str) -> dict[str, object]:
+    def variables(self, arm: str) -> dict[str, Any]:
         return self._layers(arm)[1]
 
-    def plan(self, points: Sequence[Settings] | None = None) -> list[PlannedRun]:
+    def points(self, arm: str, samples: int) -> list[dict[str, Any]]:
+        layers, variables = self._layers(arm)
+        drawn = tuple(f"{key.removesuffix('.name')}." for key in variables)  # with their options
+        fixed = [
+            {k: v for k, v in layer.items() if not (is_variable(v) or k.startswith(drawn))}
+            for layer in layers
+        ]
+        try:
+            return sampling.points(variables, samples, partial(unchecked, self.profile, *fixed))
+        except InputError as error:
+            raise InputError(f"{error} (arm {arm})") from None
+
+    def plan(
+        self, points: Sequence[Settings] | None = None, note: Callable[[str], None] | None = None
+    ) -> list[PlannedRun]:
         """All runs, seed by seed. `points` stands in for the space's own grids and samplers."""
+        samples = self.space.samples
+        by_arm = {arm: self.points(arm, samples) if points is None else points for arm in self.arms}
+        total = len(self.seeds) * sum(map(len, by_arm.values()))
+        if total > MOST_RUNS:
+            raise InputError(f"a sweep can have at most {MOST_RUNS:,} runs")
         configs: dict[str, list[PlannedRun]] = {}
-        for arm in self.arms:
-            own = sampling.points(self.variables(arm), self.space.samples) if points is None else []
-            if len(own) * len(self.arms) * len(self.seeds) > MOST_RUNS:
-                raise InputError(f"a sweep can have at most {MOST_RUNS:,} runs")
-            for point in own if points is None else points:
+        progress = _Progress(total, note)
+        for arm, own in by_arm.items():
+            for point in own:
+                progress.add(len(self.seeds))
                 runs = self.runs_at(arm, point)
                 self._arms_by_config[runs[0].row.config_id].append(arm)
                 twin = configs.setdefault(runs[0].row.config_id, runs)[0].row.arm
@@ -120,5 +158,5 @@ class Planner:
         varied = sampling.as_data(point)
         return [PlannedRun(c, new_row(c, self.sweep, arm, varied), gate) for c in configs]
 
-    def _layers(self, arm: str) -> tuple[list[dict[str, object]], dict[str, object]]:
+    def _layers(self, arm: str) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         return sampling.separate(self.space.base, self.arms[arm], self.choices.overrides)

@@ -1,16 +1,19 @@
 """Ray Tune's grids and samplers, drawn the same way every time."""
 
+import math
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from lyot_ray.config.profiles import Settings
-from lyot_ray.errors import InputError
-from lyot_ray.settings import Config, is_variable
+from lyot_ray.errors import InputError, describe_error
+from lyot_ray.settings import Config, is_variable, native
+from lyot_ray.sweep.sample_from import seeing_all
 
 MOST_POINTS = 10_000
 
@@ -51,34 +54,54 @@ def _flattened(settings: Settings, prefix: str = "") -> Iterator[tuple[str, Any]
             yield f"{prefix}{key}", value
 
 
-def points(variables: Settings, samples: int) -> list[dict[str, Any]]:
-    """Every grid point, `samples` times over. More samples only add to the list."""
+def points(
+    variables: Settings, samples: int, fixed: Callable[[], Settings] = dict
+) -> list[dict[str, Any]]:
+    """Every grid point, `samples` times over. More samples only add to the list.
+
+    `fixed` gives the other settings, for `tune.sample_from` to read.
+    """
     if not variables:
         return [{}]
     from ray.tune.search.variant_generator import generate_variants
 
-    state = np.random.RandomState(0)
+    state, fixed = np.random.RandomState(0), cache(fixed)
+    spec = {"config": {key: seeing_all(value, fixed) for key, value in variables.items()}}
     variants = (
-        {key: _native(value) for key, value in spec["config"].items()}
+        {key: native(value) for key, value in variant["config"].items()}
         for _ in range(samples)
-        for _, spec in generate_variants({"config": dict(variables)}, random_state=state)
+        for _, variant in generate_variants(spec, random_state=state)
     )
     try:
         with _seeded_globals():
             drawn = list(islice(variants, MOST_POINTS + 1))
     except Exception as error:
-        raise InputError(f"Ray Tune can't draw {', '.join(variables)}: {error}") from None
+        # Tune's own error names no cause.
+        cause = describe_error(error.__context__) if error.__context__ else error
+        raise InputError(f"Ray Tune can't draw {', '.join(variables)}: {cause}") from None
     if not 0 < len(drawn) <= MOST_POINTS:
         raise InputError(f"{', '.join(variables)} must give between 1 and {MOST_POINTS:,} points")
     return drawn
 
 
+def count_points(variables: Settings) -> int | None:
+    """How many the samplers can give at most, or None where one of them has no end."""
+    from ray.tune.search.sample import Categorical, Integer, Quantized
+
+    sizes = []
+    for domain in variables.values():
+        if isinstance(domain, Categorical):
+            sizes.append(len(domain.categories))
+        elif isinstance(domain, Integer):  # with a step, it includes its upper end
+            span, sampler = domain.upper - domain.lower, domain.get_sampler()
+            sizes.append(span // sampler.q + 1 if isinstance(sampler, Quantized) else span)
+        else:
+            return None
+    return math.prod(sizes)
+
+
 def as_data(point: Settings) -> dict[str, Any]:
     return {k: v.settings() if isinstance(v, Config) else v for k, v in point.items()}
-
-
-def _native(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
 
 
 @contextmanager

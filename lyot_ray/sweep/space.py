@@ -2,8 +2,9 @@
 
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,6 +16,7 @@ from lyot_ray.config.profiles import PROFILES, Settings
 from lyot_ray.config.resolve import explain
 from lyot_ray.errors import InputError, unknown
 from lyot_ray.provenance import PACKAGE
+from lyot_ray.settings import native
 
 # A wheel carries the bundled spaces inside the package; a checkout has them beside it.
 BUNDLED = (PACKAGE if (PACKAGE / "search_spaces").is_dir() else PACKAGE.parent) / "search_spaces"
@@ -50,7 +52,7 @@ class SearchSpace:
         for name, settings in (("base", self.base), *self.arms.items()):
             if not isinstance(settings, Mapping):
                 raise InputError(f"{name} must be a dict of settings, not {settings!r}")
-        if not isinstance(self.samples, int) or self.samples < 1:
+        if not isinstance(self.samples, Integral) or self.samples < 1:
             raise InputError(f"samples must be 1 or more, not {self.samples!r}")
         checked_seeds(self.seeds)
         if not isinstance(self.profiles, list | tuple) or not self.profiles:
@@ -75,10 +77,13 @@ class SearchSpace:
 
 
 def checked_seeds(given: int | Sequence[int]) -> list[int]:
-    seeds = range(given) if isinstance(given, int) else given if isinstance(given, Sequence) else []
-    if not seeds or not all(isinstance(seed, int) for seed in seeds):
+    listed = range(count) if isinstance(count := native(given), int) else given
+    seeds = (
+        list(listed) if isinstance(listed, Collection) and not isinstance(listed, Mapping) else []
+    )
+    if not seeds or not all(isinstance(seed, Integral) for seed in seeds):
         raise InputError(f"seeds must be a count or a list of seeds, not {given!r}")
-    return list(seeds)
+    return list(map(int, seeds))
 
 
 def find_space(name: str) -> Path:

@@ -8,9 +8,9 @@ from functools import cached_property
 
 from lyot_ray.analysis.questions import save_comparisons
 from lyot_ray.checkpoints.resuming import resume_epoch
-from lyot_ray.config.profiles import GPU_PROFILE
 from lyot_ray.errors import InputError
 from lyot_ray.records import Outcome, Status
+from lyot_ray.runs.files import run_files
 from lyot_ray.store.claim import claim
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import ABANDONED, read_runs
@@ -21,7 +21,10 @@ from lyot_ray.sweep.algorithms import Algorithms, checked_algorithms
 from lyot_ray.sweep.cluster.capacity import Capacity
 from lyot_ray.sweep.execution.interrupts import Interruption
 from lyot_ray.sweep.execution.runtime import Runtime
+from lyot_ray.sweep.execution.slots import Slots
+from lyot_ray.sweep.own_classes import check_own_classes
 from lyot_ray.sweep.plan import Choices, PlannedRun, Planner
+from lyot_ray.sweep.profile_choice import profiles_in_use, suited_profile
 from lyot_ray.sweep.space import SearchSpace
 from lyot_ray.sweep.view import View
 
@@ -35,6 +38,13 @@ class Ending:
     steps: int = 0
     trained_steps: int = 0
     """Of the steps that it added to the runs' records, those that it computed."""
+    untried: Sequence[RunRow] = ()
+
+
+@dataclass(frozen=True)
+class Preview:
+    actions: list[tuple[PlannedRun, str]]
+    algorithms: Algorithms
 
 
 @dataclass(frozen=True)
@@ -53,14 +63,16 @@ class Sweep:
     view: View
     _dry: bool = field(default=False, init=False)
 
-    def preview(self) -> list[tuple[PlannedRun, str]]:
-        """Each run, with what the command would do to it. Starts no Ray and writes nothing."""
+    def preview(self) -> Preview:
+        """What the command would do. Starts no Ray and writes nothing."""
         self._dry = True
         stored = self._stored()
-        runs = self._plan(stored).runs
+        plan = self._plan(stored)
         if self.runtime.address is None:
-            self._check_placement(runs)
-        return [(run, self._action(run, stored.get(run.row.run_id))) for run in runs]
+            self._check_placement(plan.runs)
+        self._check_classes(plan, stored)
+        actions = [(run, self._action(run, stored.get(run.row.run_id))) for run in plan.runs]
+        return Preview(actions, plan.algorithms)
 
     def run(self) -> Ending:
         with ExitStack() as stack:
@@ -70,6 +82,7 @@ class Sweep:
             if plan.runs and all(run.gate.skip for run in plan.runs) and not plan.algorithms.left:
                 raise InputError(f"no run is left to train: {plan.runs[0].gate.skip}")
             self._check_placement(self._due(plan, stored))
+            self._check_classes(plan, stored)
 
             claim_lost = stack.enter_context(claim(self.folder, self.view.note))
             stack.callback(self.folder.temporary.delete)
@@ -95,21 +108,22 @@ class Sweep:
         stored: dict[str, RunRow],
         interruption: Interruption,
     ) -> Ending:
-        sample = [run.config for run in due] or [algorithms.example]
-        at_once = min(self._capacity.runs_at_once(config) for config in sample)
-        where = self.runtime.address or "this machine"
+        sample = [run.config for run in due] or [algorithms.example.config]
+        slots, where = Slots(self._capacity, sample, self.runtime), self.runtime.address
+        runs, at_once = len(due) + algorithms.left, slots.at_once
+        limit = ", as its memory allows no more" if slots.is_short_of_memory else ""
         self.view.note(
-            f"Training {len(due) + algorithms.left} run(s) on {where}, {at_once} at a time."
+            f"Training {runs} run(s) on {where or 'this machine'}, {at_once} at a time{limit}."
         )
-        on_gpu = any("GPU" in self._capacity.worker_resources(config) for config in sample)
-        self.runtime.prepare({file for config in sample for file in config.files()}, on_gpu=on_gpu)
+        files = {file for config in sample for file in config.files()}
+        self.runtime.prepare(files, on_gpu=slots.on_gpu)
+        if any(config.logging.wandb != "off" for config in sample) and self.runtime.wandb.problem:
+            self.view.note(f"warning: {self.runtime.wandb.problem}")
         from lyot_ray.sweep.execution.driver import Driver
 
-        driver = Driver(
-            self.folder, self.runtime, self._capacity, self.view, interruption, algorithms
-        )
+        driver = Driver(self.folder, self.runtime, slots, self.view, interruption, algorithms)
         try:
-            driver.run(due, stored, at_once, sample)
+            driver.run(due, stored)
         except KeyboardInterrupt:
             interruption.force()
         finally:
@@ -125,16 +139,17 @@ class Sweep:
             for column in ("train_seconds", "steps", "trained_steps")
         )
         was_interrupted = interruption.reason is not None
-        return Ending(failed, was_interrupted, seconds / at_once, steps, trained_steps)
+        busy = seconds / slots.most_at_once
+        return Ending(failed, was_interrupted, busy, steps, trained_steps, driver.untried)
 
     def _stored(self) -> dict[str, RunRow]:
         return {row.run_id: row for row in read_runs(self.folder)}
 
     def _plan(self, stored: dict[str, RunRow]) -> _Plan:
-        profile = self._choose_profile({row.profile for row in stored.values()})
-        planner = Planner(self.space, self.choices, profile, self.folder.name, self.folder.results)
+        folder, profile = self.folder, self._choose_profile(stored)
+        planner = Planner(self.space, self.choices, profile, folder.name, folder.results)
         if self.space.searcher is None:
-            runs = planner.plan()
+            runs = planner.plan(note=self.view.note)
         else:  # the points that a searcher proposed before are continued like those of a grid
             keys = {key for arm in planner.arms for key in planner.variables(arm)}
             points = [json.loads(varied) for varied in {r.varied: 0 for r in stored.values()}]
@@ -145,12 +160,13 @@ class Sweep:
             self.view.note(f"warning: {note}")
         return _Plan(runs, algorithms)
 
-    def _choose_profile(self, existing: set[str]) -> str:
+    def _choose_profile(self, stored: dict[str, RunRow]) -> str:
+        existing = profiles_in_use(stored.values())
         profile, why = self.profile, "as asked"
         if profile == "auto" and existing:
             profile, why = min(existing), f"as the sweep {self.folder.name!r} has it already"
         elif profile == "auto":
-            profile, why = self._suited_profile()
+            profile, why = suited_profile(self.space.profiles, lambda: self._capacity, self._dry)
         elif existing - {profile}:
             problem = (
                 f"the sweep {self.folder.name!r} has the {min(existing)} profile, and a sweep "
@@ -162,21 +178,6 @@ class Sweep:
         self.view.note(f"Profile: {profile}, {why}.")
         return profile
 
-    def _suited_profile(self) -> tuple[str, str]:
-        """The first of the space's profiles that the hardware suits, and why."""
-        first, *others = profiles = self.space.profiles
-        if first != GPU_PROFILE:
-            return first, "as the space names it first" if others else "as the space names no other"
-        hardware = f"{self._capacity.owner} has {self._capacity.gpus or 'no'} GPU(s)"
-        hardware += "; a dry run goes by this machine" if self._dry else ""
-        for profile in profiles:
-            if profile != GPU_PROFILE or self._capacity.gpus:
-                return profile, f"as {hardware}"
-        raise InputError(
-            f"the space names only the {first} profile, which needs a GPU, and {hardware}: "
-            "choose one with --profile"
-        )
-
     @cached_property
     def _capacity(self) -> Capacity:
         return Capacity.of_this_machine() if self._dry else self.runtime.capacity()
@@ -184,6 +185,11 @@ class Sweep:
     def _check_placement(self, runs: Sequence[PlannedRun]) -> None:
         for run in runs:
             self._capacity.runs_at_once(run.config)
+
+    def _check_classes(self, plan: _Plan, stored: dict[str, RunRow]) -> None:
+        examples = [plan.algorithms.example] if plan.algorithms.left else []
+        for warning in check_own_classes([*self._due(plan, stored), *examples]):
+            self.view.note(f"warning: {warning}")
 
     def _due(self, plan: _Plan, stored: dict[str, RunRow]) -> list[PlannedRun]:
         early_stop = self.choices.early_stop
@@ -201,6 +207,8 @@ class Sweep:
         """The rows, after those of a dead driver, skipped runs and renamed arms are written."""
         self.folder.temporary.delete()
         bring_up_to_date(self.folder)
+        if not profiles_in_use(stored.values()):
+            stored = self._without_false_starts(stored, plan.algorithms.planner.profile)
         for row in stored.values():
             writer = RowWriter(self.folder, row)
             if row.status == Status.RUNNING:
@@ -210,4 +218,12 @@ class Sweep:
         for run in plan.runs:
             if run.gate.skip and run.row.run_id not in stored:
                 RowWriter(self.folder, run.row).end(Outcome(Status.SKIPPED, run.gate.skip))
+        return self._stored()
+
+    def _without_false_starts(self, stored: dict[str, RunRow], profile: str) -> dict[str, RunRow]:
+        """Delete the records of another profile's runs, which hold no epoch."""
+        others = [row for row in stored.values() if row.profile != profile]
+        for places in run_files(self.folder, others).values():
+            for place in places:
+                place.delete()
         return self._stored()

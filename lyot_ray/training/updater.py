@@ -8,6 +8,11 @@ from lyot_ray.config.optimizers import Muon, Optimizer
 from lyot_ray.training.muon import Float32Muon
 
 
+class _AdamW(torch.optim.AdamW):
+    def _accelerator_graph_capture_health_check(self) -> None:
+        """torch's own starts CUDA wherever there is a GPU, even for weights on the CPU."""
+
+
 def build_optimizers(model: nn.Module, settings: Optimizer) -> list[torch.optim.Optimizer]:
     """Optimizers that share out the model's parameters."""
     optimizers: list[torch.optim.Optimizer] = []
@@ -15,9 +20,7 @@ def build_optimizers(model: nn.Module, settings: Optimizer) -> list[torch.optim.
     if isinstance(settings, Muon):
         matrices = [named.pop(n) for n in list(named) if ".h." in n and named[n].ndim == 2]
         optimizers.append(Float32Muon(matrices, settings.matrix_lr, settings.momentum, decay))
-    adamw = torch.optim.AdamW(
-        named.values(), settings.lr, settings.betas, weight_decay=decay, fused=True
-    )
+    adamw = _AdamW(named.values(), settings.lr, settings.betas, weight_decay=decay, fused=True)
     return [*optimizers, adamw]
 
 

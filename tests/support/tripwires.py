@@ -43,7 +43,9 @@ class Raising(Staging):
     name = "raising"
 
     def next_stage(self, history, last_stage):
-        raise KeyError("a bug in one arm")
+        if len(history) == 2:  # later than any check before the run
+            raise KeyError("a bug in one arm")
+        return 1
 
 
 class NotANumber(Loss):

@@ -203,3 +203,75 @@ def test_the_published_study_still_matches_its_search_space(plan):
     assert len(runs) == 72
     assert all(run["action"].startswith("keep") for run in runs)
     assert len(json.loads((ROOT / "results/star2x5-study/comparisons.json").read_text())) == 7
+
+
+def test_numpys_numbers_are_numbers(plan):
+    def run_ids(arguments):
+        return [run["run_id"] for run in plan(space(arguments, "import numpy as np")).json()]
+
+    plain = "base={'batch_size': tune.grid_search([8, 16]), 'optimizer.betas': (0.5, 0.75)}"
+    arrays = "{'batch_size': tune.grid_search(2 ** np.arange(3, 5)), "
+    arrays += "'optimizer.betas': np.array([0.5, 0.75], np.float32), 'c_thought': np.int64(1)}"
+    expected = run_ids(f"{plain}, seeds=3")
+    assert run_ids(f"base={arrays}, seeds=np.arange(3), samples=np.int64(1)") == expected
+    assert run_ids(f"{plain}, seeds=np.int64(3)") == expected
+    for seeds in ("np.linspace(0, 1, 3)", "'012'", "np.zeros((2, 2), int)", "[]"):
+        assert plan(space(f"seeds={seeds}", "import numpy as np")).is_refusal("seeds must be")
+
+
+@pytest.mark.parametrize(
+    ("function", "others", "rate"),
+    [
+        ("config['batch_size'] * 1e-5", "", 32e-5),
+        ("config['batch_size'] * 1e-5", "'batch_size': 8", 8e-5),
+        ("config['batch_size'] * 1e-5", "'batch_size': tune.choice([4])", 4e-5),
+        ("config.config.batch_size * 1e-5", "'batch_size': tune.grid_search([4])", 4e-5),
+        ("config['optimizer.matrix_lr'] / 2", "'optimizer.matrix_lr': tune.choice([0.2])", 0.1),
+        ("config['optimizer']['matrix_lr']", "'optimizer.matrix_lr': tune.choice([0.2])", 0.2),
+        ("config['model']['n_embd'] ** -1", "'model.n_layer': tune.choice([1])", 1 / 64),
+        ("config['task.length'] / 100", "'task': tune.grid_search([Star(length=3)])", 0.03),
+        ("{'ce': 0.1, 'set': 0.2}[config['loss']]", "'loss': 'set'", 0.2),
+        (
+            "config['batch_size'] * 1e-5",
+            "'staging': tune.grid_search(['clock']), 'staging.epochs_per_stage': 3",
+            32e-5,
+        ),
+        ("config.get('staging.threshold', 0)", "", 0.45),
+    ],
+)
+def test_sample_from_reads_any_setting(plan, function, others, rate):
+    base = f"{{'optimizer.lr': tune.sample_from(lambda config: {function}), {others}}}"
+    (run,) = plan(space(f"base={base}")).json()
+    assert run["config"]["optimizer"]["lr"] == pytest.approx(rate)
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        ("config['batchsize']", ["space.py, line 4", "did you mean 'batch_size'"]),
+        ("1 / 0", ["space.py, line 4", "ZeroDivisionError"]),
+        ("config['uniform_prob']", ["depends on itself"]),
+    ],
+)
+def test_a_broken_sample_from_is_named(plan, function, words):
+    base = f"{{'uniform_prob': tune.sample_from(lambda config: {function})}}"
+    assert plan(space(f"base={base}")).is_refusal(*words)
+
+
+def test_a_dry_run_counts_what_a_searcher_can_propose(lyot, plan):
+    def searched(sampler):
+        arguments = f"base={{'batch_size': {sampler}}}, searcher=OptunaSearch(), samples=6, seeds=2"
+        return space(arguments, "from ray.tune.search.optuna import OptunaSearch")
+
+    result = lyot("tune", searched("tune.choice([8, 16])"), "--dry-run")
+    assert "space: 4 run(s)" in result.out
+    assert "only 2 point(s)" in result.err
+    assert len(plan(searched("tune.qrandint(8, 24, 8)")).json()) == 6
+    runs = plan(searched("tune.randint(8, 99)")).json()
+    assert [(run["action"], run["run_id"]) for run in runs] == [("search", None)] * 12
+
+
+def test_a_long_plan_says_how_far_it_is(plan, monkeypatch):
+    monkeypatch.setattr("lyot_ray.sweep.plan.MANY_RUNS", 20)
+    assert "Planning 20 runs" in plan(space("seeds=20")).err
+    assert "Planning" not in plan(space("seeds=19")).err

@@ -2,28 +2,21 @@
 
 import os
 import socket
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
-import yaml
-
 from lyot_ray.errors import InputError
+from lyot_ray.sweep.cluster.autoscaler import cluster_file, is_on_a_head, possible_nodes
 from lyot_ray.sweep.cluster.capacity import Capacity, Node
-
-BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
-
-
-def cluster_file() -> dict[str, Any]:
-    """The cluster's config, which `ray up` leaves on the head. Elsewhere it is empty."""
-    file = Path.home() / BOOTSTRAP_FILE
-    config = yaml.safe_load(file.read_text()) if file.is_file() else None
-    return config if isinstance(config, dict) and "provider" in config else {}
+from lyot_ray.training.gpu_check import PATIENCE_SECONDS, gpu_problem
 
 
 def cluster_address(given: str | None) -> str | None:
     """The cluster to join, or None for a private Ray."""
-    address = given or os.getenv("RAY_ADDRESS") or ("auto" if cluster_file() else "local")
+    address = given or os.getenv("RAY_ADDRESS") or ("auto" if is_on_a_head() else "local")
     if "://" in address:
         raise InputError(
             f"{address}: the driver must run on a node of the cluster; "
@@ -44,29 +37,50 @@ def join_cluster(address: str, options: dict[str, Any]) -> None:
         raise InputError(f"can't join a Ray cluster at {address}: {error}") from None
 
 
-def cluster_capacity() -> Capacity:
+def live_nodes() -> list[dict[str, Any]]:
     import ray
 
-    live = [_node(node["Resources"]) for node in ray.nodes() if node["Alive"]]
-    return capacity_with_autoscaler(live, cluster_file())
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
+def on_node(node: Mapping[str, Any], function: Callable[..., Any], **options: Any) -> Any:
+    """The function as a task that runs there, however busy the node is."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+    return ray.remote(function).options(num_cpus=0, scheduling_strategy=there, **options)
+
+
+def cluster_capacity() -> Capacity:
+    """As it is now."""
+    import ray
+
+    live = [Node.of(node["Resources"]) for node in live_nodes()]
+    config = cluster_file(ray.get_runtime_context().gcs_address)
+    return replace(capacity_with_autoscaler(live, config), gpu_problem=cache(_gpu_problem))
 
 
 def capacity_with_autoscaler(live: list[Node], config: Mapping[str, Any]) -> Capacity:
     """The live nodes, or all that the autoscaler may start, where its file gives their sizes."""
-    possible: list[Node] = []
-    workers_left = config.get("max_workers", 0)
-    for name, kind in config.get("available_node_types", {}).items():
-        count = 1
-        if name != config.get("head_node_type"):
-            count = min(kind.get("max_workers", workers_left), workers_left)
-            workers_left -= count
-        possible += [_node(kind.get("resources", {}))] * count
 
     def size(nodes: list[Node]) -> tuple[float, float]:
         return sum(node.gpus for node in nodes), sum(node.cpus for node in nodes)
 
-    return Capacity(max(live, possible, key=size), "the cluster")
+    nodes = max(live, possible_nodes(config), key=size)
+    # KubeRay's autoscaler has no file, and a cluster with no cores can only be waiting for some.
+    is_in_a_pod = not config and "KUBERNETES_SERVICE_HOST" in os.environ
+    return Capacity(nodes, "the cluster", is_in_a_pod or not any(node.cpus for node in nodes))
 
 
-def _node(resources: Mapping[str, float]) -> Node:
-    return Node(resources.get("CPU", 0), resources.get("GPU", 0))
+def _gpu_problem() -> str | None:
+    """None as soon as one node's GPU takes a step, and where none is up to try."""
+    import ray
+
+    problem, sees_gpus = None, {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
+    for node in (node for node in live_nodes() if node["Resources"].get("GPU")):
+        with suppress(ray.exceptions.RayError):  # the node is going away
+            answer = on_node(node, gpu_problem, runtime_env=sees_gpus).remote()
+            if not (problem := ray.get(answer, timeout=2 * PATIENCE_SECONDS)):
+                break
+    return problem

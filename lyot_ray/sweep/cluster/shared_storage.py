@@ -4,21 +4,26 @@ import os
 import uuid
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from lyot_ray.errors import InputError
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.sweep.cluster.capacity import Capacity
+from lyot_ray.sweep.cluster.connection import live_nodes, on_node
 
 PROBE_SECONDS = 120
 NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "ceph", "beegfs", "cifs", "smb", "fuse", "wekafs")
 REMEDY = "use --results s3://BUCKET/PREFIX, or a folder that is mounted on every node"
 
 
-def check_nodes_share(folder: SweepFolder, capacity: Capacity) -> None:
+class UnsharedFolderError(InputError):
+    pass
+
+
+def check_nodes_share(folder: SweepFolder, capacity: Capacity) -> str | None:
+    """Returns a file by which a node that joins later can check itself."""
     if folder.results.on_s3:
-        return
-    nodes = [node for node in ray.nodes() if node["Alive"]]
+        return None
+    nodes = live_nodes()
     if len(capacity.nodes) > len(nodes) and not _is_on_network(folder.root.path):
         raise InputError(
             f"{folder.results} is on this node's own disk, which the nodes that the autoscaler "
@@ -26,20 +31,22 @@ def check_nodes_share(folder: SweepFolder, capacity: Capacity) -> None:
         )
     marker = folder.temporary / f"marker-{uuid.uuid4().hex}"
     folder.put(marker, b"")
-    probe = ray.remote(num_cpus=0)(_exists)
     for node in nodes:
-        there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        answer = probe.options(scheduling_strategy=there).remote(marker.path)
         try:
-            if not ray.get(answer, timeout=PROBE_SECONDS):
-                address = node["NodeManagerAddress"]
-                raise InputError(f"the node {address} doesn't see {folder.results}: {REMEDY}")
+            ray.get(
+                on_node(node, check_this_node).remote(folder, marker.path), timeout=PROBE_SECONDS
+            )
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause from None
         except ray.exceptions.RayError:
             continue  # the node is going away, so it won't train
+    return marker.path
 
 
-def _exists(path: str) -> bool:
-    return os.path.exists(path)
+def check_this_node(folder: SweepFolder, marker: str | None) -> None:
+    if marker and not os.path.exists(marker):
+        address = ray.util.get_node_ip_address()
+        raise UnsharedFolderError(f"the node {address} doesn't see {folder.results}: {REMEDY}")
 
 
 def _is_on_network(path: str) -> bool:

@@ -1,5 +1,6 @@
 """The channel from the driver to the workers, which crosses nodes."""
 
+import math
 import time
 
 from lyot_ray.records import Outcome
@@ -21,6 +22,7 @@ class Coordinator:
         self.stops: dict[str, Outcome] = {}
         self.stop_for_all: Outcome | None = None
         self.last_heard: dict[str, float] = {}
+        self.last_heard_any = -math.inf
 
     def line_up(self, run_id: str) -> None:
         if run_id not in self.line:
@@ -37,7 +39,7 @@ class Coordinator:
 
     def check_in(self, run_id: str) -> tuple[bool, Outcome | None]:
         """Whether the run may train, and whether it should stop."""
-        self.last_heard[run_id] = time.monotonic()
+        self.last_heard_any = self.last_heard[run_id] = time.monotonic()
         self.line_up(run_id)  # a worker that Train restarts may have left
         return run_id in self.line[: self.turns], self.stop_request(run_id)
 
@@ -49,3 +51,6 @@ class Coordinator:
         """The runs that have a live worker."""
         recently = time.monotonic() - SILENT_AFTER_SECONDS
         return {run_id for run_id, heard in self.last_heard.items() if heard > recently}
+
+    def had_a_worker_within(self, seconds: float) -> bool:
+        return time.monotonic() - self.last_heard_any < seconds

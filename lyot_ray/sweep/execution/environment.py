@@ -5,10 +5,9 @@ import secrets
 import sys
 from pathlib import Path
 
-from lyot_ray.sweep.execution.wandb_logger import wandb_variables
-
 DRIVER_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run` too, workers use the Python that runs us
     "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",  # in a Ray job, workers still get our snapshot
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
@@ -30,6 +29,7 @@ LOCAL_ENVIRONMENT = {
 WORKER_ENVIRONMENT = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # a report waits for this poll
     "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # a worker that asked for no GPU sees none
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 LOCAL_WORKER_ENVIRONMENT = {
@@ -46,7 +46,7 @@ def set_driver_variables(*, is_local: bool) -> None:
 
 
 def worker_variables(wait_seconds: float, *, is_local: bool) -> dict[str, str]:
-    variables = {**WORKER_ENVIRONMENT, **wandb_variables()}
+    variables = dict(WORKER_ENVIRONMENT)
     variables["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"] = str(wait_seconds)
     if is_local:
         variables |= {**LOCAL_WORKER_ENVIRONMENT, "HOME": str(Path.home())}

@@ -25,6 +25,8 @@ class Job:
     coordinator_name: str
     scratch: Location
     wait_seconds: float
+    marker: str | None
+    """A file in the sweep's folder, which a cluster's node must see."""
     siblings: Siblings | None
     """None where the sweep shares nothing."""
 

@@ -7,27 +7,40 @@ import site
 import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from lyot_ray.errors import InputError
+from lyot_ray.sweep.cluster.autoscaler import BOOTSTRAP_FILE
 from lyot_ray.sweep.cluster.capacity import Node
-from lyot_ray.sweep.cluster.connection import BOOTSTRAP_FILE
 from lyot_ray.sweep.execution import forkserver
+
+LONGEST_TEMPORARY_PATH = 21
+"""A socket's path may have 103 bytes on macOS, and ours and Ray's folders take the rest."""
+
+
+def short_temporary_folder() -> str:
+    """Where the scratch folder goes. Schedulers set a TMPDIR that is too long for sockets."""
+    for folder in (os.getenv("RAY_TMPDIR", ""), tempfile.gettempdir(), "/tmp", "/var/tmp"):
+        is_short = len(os.fsencode(os.path.abspath(folder))) <= LONGEST_TEMPORARY_PATH
+        if is_short and os.access(folder, os.W_OK):
+            return os.path.abspath(folder)
+    raise InputError(
+        "Ray's sockets need a temporary folder with a short path: set RAY_TMPDIR to one "
+        f"of at most {LONGEST_TEMPORARY_PATH} characters"
+    )
 
 
 @contextmanager
-def fork_server(scratch: Path, variables: dict[str, str]) -> Iterator[str | None]:
-    """Yields the command that Ray should use as Python, or None if there can't be a server."""
+def fork_server(scratch: Path, variables: dict[str, str]) -> Iterator[str]:
+    """Yields the command that Ray should use as Python."""
     script, address = scratch / "forkserver.py", str(scratch / "forks")
     shutil.copyfile(forkserver.__file__, script)
     with socket.socket(socket.AF_UNIX) as listener:
-        try:
-            listener.bind(address)
-        except OSError:  # a socket's path can't be long
-            yield None
-            return
+        listener.bind(address)
         listener.listen()
         server = subprocess.Popen(
             [sys.executable, script, "--serve", str(listener.fileno())],
@@ -57,6 +70,7 @@ def start_local_ray(size: Node, home: Path, options: dict[str, Any]) -> None:
             num_gpus=int(size.gpus),
             object_store_memory=100 << 20,
             include_dashboard=False,
+            _temp_dir=str(home / "ray"),
             **options,
         )
 

@@ -26,15 +26,18 @@ class Proposals(Searcher):
         self,
         queue: RunQueue,
         admit: Callable[[PlannedRun, Siblings | None], dict[str, Any] | None],
+        has_room: Callable[[], bool],
         search: "PointSearch | None",
     ) -> None:
         super().__init__()
-        self.queue, self.admit, self.search = queue, admit, search
+        self.queue, self.admit, self.has_room, self.search = queue, admit, has_room, search
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its searcher for a restore that we never ask for
 
     def suggest(self, trial_id: str) -> Any:
+        if not self.has_room():
+            return None
         if not self.queue.has_ready() and self.search:
             self.queue.add(self.search.next_runs())
         if self.queue.has_ready():
@@ -60,6 +63,7 @@ class PointSearch:
         self.rows = {row.run_id: row for row in earlier}
         self.open: dict[str, set[str]] = {}
         self.unfinished: set[str] = set()
+        self.noted: set[str] = set()
         self.wasted = 0
         for varied in {row.varied for row in earlier}:
             score = self._score({row.run_id for row in earlier if row.varied == varied})
@@ -68,25 +72,36 @@ class PointSearch:
                     self.searcher.add_evaluated_point(json.loads(varied), score)
 
     def next_runs(self) -> list[PlannedRun]:
-        planner, name = self.algorithms.planner, f"point-{uuid.uuid4().hex}"
-        point = self.searcher.suggest(name) if self.left else None
-        if point == Searcher.FINISHED:
-            self.left = 0
-        if not isinstance(point, dict):
-            return []
+        """Empty if the searcher has ended, or waits for scores. Tune would be slow to ask again."""
+        while self.left:
+            point = self.searcher.suggest(name := f"point-{uuid.uuid4().hex}")
+            if point == Searcher.FINISHED:
+                self.left = 0
+            if not isinstance(point, dict):
+                break
+            if runs := self._new_runs(name, point):
+                return runs
+        return []
+
+    def _new_runs(self, name: str, point: dict[str, Any]) -> list[PlannedRun]:
+        planner = self.algorithms.planner
         try:
             runs = planner.runs_at(next(iter(planner.arms)), point)
             if runs[0].gate.skip:
                 raise InputError(runs[0].gate.skip)
         except InputError as error:
-            self.note(f"warning: the searcher's point {point} is left out: {error}")
+            if (note := f"the searcher's point {point} is left out: {error}") not in self.noted:
+                self.noted.add(note)
+                self.note(f"warning: {note}")
             runs = []
         self.open[name] = {run.row.run_id for run in runs}
         new = [run for run in runs if run.row.run_id not in self.rows.keys() | self.unfinished]
         self.unfinished |= {run.row.run_id for run in new}
         # A seeded searcher starts over in each command, so points it has tried don't count.
-        self.wasted = 0 if new else self.wasted + 1
-        self.left = 0 if self.wasted > MOST_WASTED_POINTS else self.left - bool(new)
+        self.wasted, self.left = 0 if new else self.wasted + 1, self.left - bool(new)
+        if self.wasted > MOST_WASTED_POINTS:
+            self.note(f"The searcher has no new point to propose, so {self.left} stay untried.")
+            self.left = 0
         self._close_finished_points()
         return new
 

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import shlex
 import sys
 import tempfile
 from collections.abc import Collection
@@ -16,7 +17,8 @@ from lyot_ray.sweep.cluster.connection import cluster_capacity, join_cluster
 from lyot_ray.sweep.cluster.shipping import shipped_name, snapshot
 from lyot_ray.sweep.execution import watchdog
 from lyot_ray.sweep.execution.environment import worker_variables
-from lyot_ray.sweep.execution.local_ray import fork_server, start_local_ray
+from lyot_ray.sweep.execution.local_ray import fork_server, short_temporary_folder, start_local_ray
+from lyot_ray.sweep.execution.wandb_settings import WandbSettings, users_wandb_settings
 
 
 @dataclass
@@ -48,9 +50,12 @@ class Runtime:
         if self.address is not None and files:
             self.close()  # a driver ships its files as it connects
             self.shipped = {path: shipped_name(path) for path in files}
-        # CUDA doesn't survive a fork, and a GPU run is long enough not to care.
-        if self.address is None and not on_gpu and sys.platform == "linux":
+        if self.forks(on_gpu=on_gpu):
             self._python = self._stack.enter_context(fork_server(self._scratch, self._variables))
+
+    def forks(self, *, on_gpu: bool) -> bool:
+        """CUDA doesn't survive a fork, and a GPU run is long enough not to care."""
+        return self.address is None and not on_gpu and sys.platform == "linux"
 
     def connect(self, size: Node | None = None) -> Path:
         """Become a Ray driver, and return a scratch folder. `size` is a private Ray's."""
@@ -61,9 +66,12 @@ class Runtime:
         if not self.verbose:
             _silence_ray()
         snapshot(code := self._scratch / "code", self.space_file, self.shipped)
-        environment = {"working_dir": str(code), "env_vars": self._variables}
+        environment = {"working_dir": str(code), "env_vars": self._variables | self.wandb.variables}
+        # Ray hands its Python's path to a shell unquoted, so one with a space would split.
+        if (python := self._python or shlex.quote(sys.executable)) != sys.executable:
+            environment["py_executable"] = python
         options: dict[str, Any] = {
-            "runtime_env": environment | ({"py_executable": self._python} if self._python else {}),
+            "runtime_env": environment,
             "log_to_driver": self.verbose,
             "logging_level": logging.INFO if self.verbose else logging.CRITICAL,
         }
@@ -84,8 +92,13 @@ class Runtime:
         vars(self).pop("_scratch", None)
 
     @cached_property
+    def wandb(self) -> WandbSettings:
+        return users_wandb_settings()
+
+    @cached_property
     def _scratch(self) -> Path:
-        folder = tempfile.TemporaryDirectory(prefix="lyot-", ignore_cleanup_errors=True)
+        parent = short_temporary_folder() if self.address is None else None
+        folder = tempfile.TemporaryDirectory(prefix="lyot-", dir=parent, ignore_cleanup_errors=True)
         return Path(self._stack.enter_context(folder))
 
     @cached_property

@@ -1,7 +1,6 @@
 """A Tune trial: it starts one run's TorchTrainer and waits. It never loads transformers."""
 
 import uuid
-from dataclasses import dataclass
 from typing import Any
 
 import ray
@@ -12,29 +11,31 @@ from ray.tune.integration.ray_train import TuneReportCallback
 from lyot_ray.sweep.execution.job import Job
 
 WORKER_RESTARTS = 10
-
-
-@dataclass(frozen=True)
-class _Attempt:
-    error: str | None = None
-    unplaced: bool = False
+START_RETRIES = 3
 
 
 def run_trial(config: dict[str, Any]) -> dict[str, Any]:
-    job = Job.unpacked(config["job"])
-    run_id, attempt = job.row.run_id, _Attempt()
+    job, failed_starts = Job.unpacked(config["job"]), 0
+    run_id, coordinator = job.row.run_id, job.coordinator
     try:
-        while not ray.get(job.coordinator.stop_request.remote(run_id)):
-            attempt = _fit(job)
-            # While other runs hold workers, this one is queueing, not waiting on the autoscaler.
-            if not (attempt.unplaced and ray.get(job.coordinator.placed.remote())):
+        while not ray.get(coordinator.stop_request.remote(run_id)):
+            if (error := _fit(job)) is None:
                 break
+            cause = getattr(error, "controller_failure", None)
+            if type(cause).__name__ == "WorkerGroupStartupTimeoutError":
+                # While other runs get workers, this one is queueing, and not short of a node.
+                if not ray.get(coordinator.had_a_worker_within.remote(job.wait_seconds)):
+                    failure = f"no node had room for its workers within {job.wait_seconds:g} s"
+                    return {"failure": failure, "unplaced": True}
+            # Train has one limit for slow starts and failed ones, so we count the failed here.
+            elif cause is None or (failed_starts := failed_starts + 1) > START_RETRIES:
+                return {"failure": str(cause or error).strip().splitlines()[-1]}
     finally:
-        job.coordinator.leave.remote(run_id)
-    return {"failure": attempt.error}
+        coordinator.leave.remote(run_id)
+    return {"failure": None}
 
 
-def _fit(job: Job) -> _Attempt:
+def _fit(job: Job) -> Exception | None:
     trainer = TorchTrainer(
         _work,
         train_loop_config={"job": job},
@@ -55,11 +56,8 @@ def _fit(job: Job) -> _Attempt:
     try:
         trainer.fit()
     except train.TrainingFailedError as error:
-        cause = getattr(error, "controller_failure", None)
-        if type(cause).__name__ == "WorkerGroupStartupTimeoutError":
-            return _Attempt(f"no node had room for its workers within {job.wait_seconds:g} s", True)
-        return _Attempt(str(cause or error).strip().splitlines()[-1])
-    return _Attempt()
+        return error
+    return None
 
 
 def _work(config: dict[str, Job]) -> None:

@@ -1,17 +1,15 @@
 """A run's copy in W&B. The store is the record, so nothing here may fail training."""
 
 import json
-import netrc
 import os
 import shutil
 import tempfile
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.records import EpochRecord, Outcome, Score, Status
@@ -23,23 +21,12 @@ CONNECT_SECONDS = 30
 FINISH_SECONDS = 60
 
 
-def wandb_variables() -> dict[str, str]:
-    """The driver's W&B settings, with the key from `wandb login` if the variable isn't set."""
-    settings = {name: value for name, value in os.environ.items() if name.startswith("WANDB_")}
-    host = urlsplit(settings.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
-    with suppress(OSError, netrc.NetrcParseError):
-        if login := netrc.netrc(os.getenv("NETRC")).hosts.get(host):
-            settings.setdefault("WANDB_API_KEY", login[2] or "")
-    return {"WANDB_ERROR_REPORTING": "false", **settings}
-
-
 def mode_of(config: RunConfig) -> str:
-    """`online`, `offline` or `off`."""
-    asked = os.getenv("WANDB_MODE", "online")
-    if config.logging.wandb == "off" or asked == "disabled":
+    """`online`, `offline` or `off`. The driver has put what W&B itself would do in WANDB_MODE."""
+    mode = os.getenv("WANDB_MODE", "offline")
+    if config.logging.wandb == "off" or mode == "disabled":
         return "off"
-    online = config.logging.wandb == "auto" and asked == "online" and os.getenv("WANDB_API_KEY")
-    return "online" if online else "offline"
+    return "online" if mode == "online" and config.logging.wandb == "auto" else "offline"
 
 
 class WandbLogger:
@@ -59,10 +46,17 @@ class WandbLogger:
         """Start the W&B run, or take up the one that the store names. Returns its id."""
         stored = read_runs(self.folder, self.row.run_id)
         known_id = stored[0].wandb_run_id if stored else None
-        for mode in {"online": ["online", "offline"], "offline": ["offline"], "off": []}[self.mode]:
-            with self._forgiven():
-                self._start(mode, known_id or f"{self.row.run_id}-{uuid.uuid4().hex[:6]}")
-                return str(self.run.id)
+        new_id = f"{self.row.run_id}-{uuid.uuid4().hex[:6]}"
+        # A server never takes a deleted run's id again, so such a run is replayed under a new one.
+        attempts = [("online", each) for each in (known_id, new_id) if self.mode == "online"]
+        attempts += [("offline", known_id or new_id)] if self.mode != "off" else []
+        for mode, wandb_id in attempts:
+            if wandb_id:
+                with self._forgiven():
+                    self._start(mode, wandb_id)
+                    if known_id not in (None, wandb_id):
+                        self.warnings[-1:] = [f"W&B refused its run {known_id}, now {wandb_id}"]
+                    return wandb_id
         return known_id
 
     def catch_up(self, warmup: dict[str, Score], history: Sequence[EpochRecord]) -> None:

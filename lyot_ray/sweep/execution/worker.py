@@ -15,6 +15,7 @@ from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.records import Outcome, Score, Status
 from lyot_ray.store.schema import RunRow
+from lyot_ray.sweep.cluster.shared_storage import UnsharedFolderError, check_this_node
 from lyot_ray.sweep.cluster.shipping import SHIPPED_SPACE, with_shipped_paths
 from lyot_ray.sweep.execution.job import Job
 from lyot_ray.sweep.execution.wandb_logger import WandbLogger
@@ -38,13 +39,16 @@ def work(job: Job) -> None:
             raise  # a peer died: Train starts all ranks again, from the last checkpoint
         # Any other error would only happen again, so the run ends here.
         ray.get(job.coordinator.stop.remote(job.row.run_id, ending_of(error)))
-        with suppress(OSError):
-            job.folder.put(job.folder.error_log(job.row.run_id), traceback.format_exc().encode())
+        if not isinstance(error, UnsharedFolderError):
+            with suppress(OSError):
+                log = traceback.format_exc().encode()
+                job.folder.put(job.folder.error_log(job.row.run_id), log)
         if ranks.size > 1:
             raise  # peers may be waiting on this rank, and only Train can end them
 
 
 def _work(job: Job, ranks: Ranks) -> None:
+    check_this_node(job.folder, job.marker)
     if job.space_file:
         load_space(SHIPPED_SPACE / job.space_file)
     config = _config_of(job.row, job)

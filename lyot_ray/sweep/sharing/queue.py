@@ -1,7 +1,7 @@
 """The runs that are yet to start, and which of them follow a run that has."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from lyot_ray.store.schema import RunRow
@@ -52,6 +52,13 @@ class RunQueue:
             for follower, its_leader in self._leader_of.items()
             if its_leader != leader or follower in still_following
         }
+
+    def drop(self, is_unwanted: Callable[[PlannedRun], bool]) -> list[PlannedRun]:
+        dropped = list(filter(is_unwanted, self.waiting.values()))
+        for run in dropped:
+            del self.waiting[run.row.run_id]
+            self._leader_of.pop(run.row.run_id, None)
+        return dropped
 
     def _is_ready(self, run_id: str) -> bool:
         return run_id in self.waiting and run_id not in self._leader_of

@@ -1,0 +1,36 @@
+"""A run in miniature, which finds an error in a user's class or a device before real work."""
+
+import numpy as np
+import torch
+
+from lyot_ray.config.run_config import RunConfig
+from lyot_ray.evaluation.evaluator import Evaluator
+from lyot_ray.model.inputs import Inputs
+from lyot_ray.records import EpochRecord, Score
+from lyot_ray.tasks.splits import Split
+from lyot_ray.training.data import RunData
+from lyot_ray.training.process import callers_settings_kept
+from lyot_ray.training.state import RunState
+from lyot_ray.training.step import Objective, Stepper
+
+ROWS = 4
+
+
+def rehearse(config: RunConfig, device: str = "cpu") -> None:
+    """A step at the first stage and at the last, some scores, and the staging rule's choice."""
+    small = config.model_copy(update={"batch_size": ROWS, "steps_per_epoch": 1})
+    with callers_settings_kept():
+        torch.set_num_threads(1)
+        state, data = RunState.initial(small, device), RunData(small)
+        step, first = Stepper(Objective(state.gpt2, small), state.updater), small.stage_after([])
+        for stage in dict.fromkeys([first, small.layout.last_stage]):
+            batch, weights = next(data.blocks(1, stage))
+            loss = step(Inputs.of(batch, device), torch.from_numpy(weights).to(device))
+
+        # The deepest tasks have a score at every stage, so the rule finds all that it would.
+        tasks, rng = data.split(Split.VALIDATION), np.random.default_rng(0)
+        deepest, all_rows = tasks[tasks.depth.argsort()[-ROWS:]], config.gate_rows == "all"
+        evaluator = Evaluator(deepest, small.curriculum, small.layout, rng, device, all_rows)
+        scores = {"train/loss": Score(loss.item()), "train/lr": Score(config.optimizer.lr)}
+        scores |= evaluator.scores(evaluator.probabilities(state.scored))
+    config.stage_after([EpochRecord(1, config.epoch_steps, first, scores)])
