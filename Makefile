@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test test-slow test-cluster lint
+.PHONY: install run test test-slow test-cluster test-gpu lint
 
 install: .venv/installed
 
@@ -23,6 +23,10 @@ test-slow: install
 # Needs root, OpenSSH's server and client, and rsync.
 test-cluster: install
 	.ci/offline $(BIN)/python -m pytest -m cluster $(ARGS)
+
+# It installs nothing. With no .venv, it takes a Python that has its own torch.
+test-gpu:
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m lyot_ray.bench.gpu $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ from transformers import GPT2LMHeadModel
 from lyot_ray.bench import measure
 from lyot_ray.bench.contenders import BASELINE, FUSED, TUNED, Step, initial_state
 from lyot_ray.bench.large_store import SWEEP, time_commands
+from lyot_ray.bench.timed_run import train_for
 from lyot_ray.config.profiles import Settings
 from lyot_ray.config.resolve import resolve
 from lyot_ray.config.run_config import RunConfig
@@ -29,6 +30,8 @@ from lyot_ray.training.loop import Trainer
 NAMES = (TUNED, BASELINE, FUSED)
 NARROW_STEPS = 30
 """One narrow step is too short to time well, so a round has this many."""
+
+CHECKPOINT_RUN_SECONDS = 60
 
 COVERAGE_ARM = {
     "loss": "uniform",
@@ -156,6 +159,17 @@ class Bench:
                 "median time to solve", median(times) / step, f"{name} steps", None, target
             )
 
+    def checkpoints(self) -> Iterator[Figure]:
+        """On a CPU, the card's epoch is cut to about the time that a GPU should take for it."""
+        short = {"batch_size": 4, "steps_per_epoch": 1, "data.validation_graphs": 10}
+        short = {} if self.device == "cuda" else short | {"data.test_graphs": 10}
+        for name, every, target in (("every epoch", 1, None), ("by default", None, "< 5")):
+            config = self.config("card", short, {"logging.checkpoint_every": every})
+            run = train_for(CHECKPOINT_RUN_SECONDS, config, self.device)
+            epoch = run.state.train_seconds / len(run.state.history)
+            yield Figure(f"{name}: an epoch's training", epoch, "s")
+            yield Figure(f"{name}: saving", 100 * run.saving_share, "% of the run", None, target)
+
     def store(self) -> Iterator[Figure]:
         config = self.config("laptop")
         listings = ("ls", f"ls --sweep {SWEEP}")
@@ -202,7 +216,7 @@ PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     part.__name__: part
     for part in (
         *(Bench.card, Bench.dropout, Bench.laptop, Bench.scoring, Bench.scaling),
-        *(Bench.learning, Bench.store),
+        *(Bench.learning, Bench.checkpoints, Bench.store),
     )
 }
-SLOW_PARTS = ("learning", "store")
+SLOW_PARTS = ("learning", "checkpoints", "store")

@@ -10,7 +10,10 @@ from lyot_ray.cli.options import Form, Overrides, parse_overrides
 from lyot_ray.cli.output import Format, say, show
 from lyot_ray.errors import InputError, unknown
 
-PART_HELP = "card, dropout, laptop, scoring and scaling by default; also learning, store, or all."
+PART_HELP = (
+    "card, dropout, laptop, scoring and scaling by default; "
+    "also learning, checkpoints, store, or all."
+)
 
 
 def bench(

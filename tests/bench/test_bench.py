@@ -1,11 +1,13 @@
 """The benchmark's plumbing, at a toy size. Its timings are never asserted."""
 
 import json
+import os
 import subprocess
 import sys
 
+import pytest
 import torch
-from helpers import tiny
+from helpers import ROOT, tiny
 
 from lyot_ray.bench import measure
 from lyot_ray.bench.contenders import BASELINE, FUSED, TUNED, Step
@@ -54,3 +56,17 @@ def test_the_generated_store_is_one_that_compare_reads():
     ((seconds, peak_bytes),) = time_commands(tiny(), 20, "compare")
     assert seconds > 0
     assert 10**7 < peak_bytes < 10**9
+
+
+@pytest.mark.slow
+def test_make_test_gpu_runs_on_a_cpu_without_ray_or_wandb(tmp_path):
+    for package in ("ray", "wandb", "typer", "duckdb", "boto3"):
+        (tmp_path / f"{package}.py").write_text("raise ImportError")
+    arguments = f"ARGS=--device cpu --minutes 4 --out {tmp_path / 'report.json'}"
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    made = subprocess.run(["make", "-C", ROOT, "test-gpu", arguments], env=environment)
+    parts = json.loads((tmp_path / "report.json").read_text())["parts"]
+    assert (made.returncode, len(parts)) == (0, 8), parts
+    assert "passed" in parts["tests"]["result"]
+    assert parts["bf16"]["speedup_low"] <= parts["bf16"]["speedup"]
+    assert parts["training"]["steps"] >= 20

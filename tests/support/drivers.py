@@ -3,6 +3,7 @@
 import ctypes
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ from helpers import TINY, Result
 
 PATIENCE_SECONDS = 400
 PR_SET_CHILD_SUBREAPER = 36
+TUNE = (sys.executable, "-m", "lyot_ray.tune")
 
 
 def wait_until(condition, seconds=PATIENCE_SECONDS):
@@ -43,13 +45,13 @@ def living_descendants():
 class Driver:
     """`lyot tune space.py`, started in `folder`, which is also its home."""
 
-    def __init__(self, folder, *arguments, launcher=(), **environment):
+    def __init__(self, folder, *arguments, launcher=(), command=TUNE, **environment):
         if sys.platform == "linux":  # orphans then stay among our descendants
             ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
         self.folder, self.bystanders = folder, living_descendants()
         self.out, self.err = folder / "stdout.txt", folder / "stderr.txt"
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("WANDB_", "RAY_"))}
-        command = [*launcher, sys.executable, "-m", "lyot_ray.tune", "space.py", *arguments]
+        command = [*launcher, *command, "space.py", *arguments]
         with self.out.open("w") as out, self.err.open("w") as err:
             self.process = subprocess.Popen(
                 list(map(str, command)),
@@ -79,11 +81,20 @@ class Driver:
         assert not [process.cmdline() for process in self._own_processes()]
         return Result(code, self.out.read_text(), self.err.read_text())
 
+    def preempt(self):
+        """As Slurm ends a job: every process is asked to stop, and then killed."""
+        self._signal_all(signal.SIGTERM)
+        time.sleep(3)
+        self.kill_all()
+
     def kill_all(self):
+        self._signal_all(signal.SIGKILL)
+        self.process.wait()
+
+    def _signal_all(self, number):
         for process in self._own_processes():
             with suppress(psutil.NoSuchProcess):
-                process.kill()
-        self.process.wait()
+                process.send_signal(number)
 
     def _own_processes(self):
         return living_descendants() - self.bystanders

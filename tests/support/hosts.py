@@ -51,6 +51,13 @@ def make_network(folder, names):
     return [Host(folder, name, f"{NETWORK}.{number}") for number, name in enumerate(names, 2)]
 
 
+def remove_network(hosts):
+    for host in hosts:
+        host.power_off()
+    run("ip link delete lab")
+    wait_until(lambda: list(psutil.net_if_addrs()) == ["lo"], 30)
+
+
 class Host:
     def __init__(self, folder, name, address):
         self.address, sshd = address, shutil.which("sshd")

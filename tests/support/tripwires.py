@@ -41,9 +41,10 @@ class Scripted(Staging):
 
 class Raising(Staging):
     name = "raising"
+    after: int = 1
 
     def next_stage(self, history, last_stage):
-        if len(history) == 2:  # later than any check before the run
+        if len(history) >= self.after:
             raise KeyError("a bug in one arm")
         return 1
 

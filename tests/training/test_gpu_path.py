@@ -10,11 +10,8 @@ from lyot_ray.config.resolve import resolve
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.sweep.cluster.capacity import Capacity, Node
 from lyot_ray.training.data import RunData
-from lyot_ray.training.loop import Trainer
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Objective, Stepper
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 def small_card(*layers):
@@ -93,29 +90,3 @@ def test_trials_can_share_a_gpu():
     machine = Capacity([Node(cpus=16, gpus=2)])
     assert machine.runs_at_once(resolve("card")) == 2
     assert machine.runs_at_once(resolve("card", {"hardware.gpu_share": 0.25})) == 8
-
-
-@needs_cuda
-@pytest.mark.parametrize(
-    "settings", [{}, {"precision": "bf16"}, {"hardware.compile": True}], ids=str
-)
-def test_cuda_trains_as_the_cpu_does(settings):
-    def first_losses(device, *layers):
-        config = small_card({"model.dropout": 0}, *layers)
-        epochs = Trainer(RunState.initial(config, device)).epochs()
-        return [next(epochs).scores["train/loss"].value for _ in range(3)]
-
-    assert first_losses("cuda", settings) == pytest.approx(first_losses("cpu"), rel=0.02)
-
-
-@needs_cuda
-def test_a_cuda_step_never_waits_for_the_host():
-    state, objective, given = step_parts(small_card(), "cuda")
-    step = Stepper(objective, state.updater)
-    step(*given)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        loss = step(*given)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert loss.isfinite()

@@ -11,7 +11,7 @@ import pytest
 import yaml
 from drivers import PATIENCE_SECONDS, wait_until, write_space
 from helpers import ROOT, losses, read_table
-from hosts import GATEWAY, make_network
+from hosts import GATEWAY, make_network, remove_network
 from s3_server import KEYS, Relay
 
 pytestmark = pytest.mark.cluster
@@ -77,8 +77,8 @@ def lab(tmp_path_factory, s3_port):
         assert not (worker.home / "work").exists()
         yield SimpleNamespace(**locals())
     finally:
-        head.power_off()
-        worker.power_off()
+        relay.shutdown()
+        remove_network([head, worker])
 
 
 def test_a_results_folder_that_only_the_head_has_is_refused(lab):
@@ -88,16 +88,11 @@ def test_a_results_folder_that_only_the_head_has_is_refused(lab):
     assert "exit code 2" in output
 
 
-def test_gpus_scaled_to_zero_are_waited_for_up_to_a_limit(lab):
-    # In this home, the head believes that it came from the AWS file. Nothing will add its nodes.
+def test_another_clusters_file_isnt_believed(lab):
     shutil.copytree(lab.head.home / ".ray", lab.head.home / "aws/.ray")
     shutil.copy(ROOT / "cluster.yaml", lab.head.home / "aws/ray_bootstrap_config.yaml")
-    store = f"--results s3://bucket/gpus --s3-endpoint {lab.relay.url}"
-    output = lab.on_head(f"HOME=~/aws {TUNE} {store} --wait 50")
-    assert "Profile: card, as the cluster has 4 GPU(s)" in output
-    assert "for a node with 1 CPU and 1 GPU free" in output
-    assert "no node had room for its workers within 50 s" in output
-    assert "exit code 1" in output
+    output = lab.on_head(f"HOME=~/aws {TUNE} --address auto --results mine")
+    assert "Profile: laptop, as the cluster has no GPU(s)" in output
 
 
 def test_a_ray_job_trains_one_run_across_both_nodes(lab):

@@ -21,7 +21,7 @@ ARMS = """{
     "ideas": dict(loss=Focal(), curriculum=Narrowing(), staging=Plateau(), task=Broom()),
     "pruned": {"loss": "set", "max_epochs": 500, "stall": None},
     "nan": {"loss": NotANumber()},
-    "raises": {"staging": Raising()},
+    "raises": {"staging": Raising(after=2)},  # later than the check before Ray starts
     "impossible": {"staging": Threshold(metric="acc", threshold=0.9)},
     "ddp": {"loss": "uniform", "workers": 2, "warmup.batch_size": 6},
     "halved": {"loss": (scaled(0.5), scaled(3))[0]},
@@ -85,7 +85,7 @@ def test_a_sibling_starts_where_it_parts(sweep):
     assert (ours.steps, ours.trained_steps, alone.trained_steps) == (12, 6, 12)
     assert losses(sweep.store, ours.run_id) == losses(Path("results/python"), alone.run_id)
     assert_same_tensors(ours.checkpoint, alone.checkpoint)
-    assert "Shared epochs saved 9 of" in sweep.result.err  # `raises` took its one epoch too
+    assert "Shared epochs saved 12 of" in sweep.result.err  # `raises` took its two epochs too
 
 
 def test_two_workers_match_one_to_rounding(sweep):

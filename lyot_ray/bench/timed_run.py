@@ -1,0 +1,44 @@
+"""A recorded run that ends on time, and where that time went."""
+
+import tempfile
+import time
+from dataclasses import dataclass
+
+from lyot_ray.config.run_config import RunConfig
+from lyot_ray.records import Outcome, Score, Status
+from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.location import Location
+from lyot_ray.sweep.rows import new_row
+from lyot_ray.training.run import Observer, execute
+from lyot_ray.training.state import RunState
+
+
+@dataclass
+class TimedRun(Observer):
+    """It ends with the first epoch after `deadline`, on the clock of `time.monotonic`."""
+
+    deadline: float
+
+    def started(self, state: RunState, warnings: list[str]) -> None:
+        self.state, self._started = state, time.monotonic()
+
+    def stop_request(self) -> Outcome | None:
+        is_late = time.monotonic() > self.deadline
+        return Outcome(Status.PRUNED, "its time is up") if is_late else None
+
+    def tested(self, scores: dict[str, Score]) -> None:
+        self.seconds, self.test_acc = time.monotonic() - self._started, scores["test/acc"].value
+
+    @property
+    def saving_share(self) -> float:
+        """Of all that isn't training or scoring: the checkpoints, and the store's tables."""
+        return 1 - self.state.train_seconds / self.seconds
+
+
+def train_for(seconds: float, config: RunConfig, device: str) -> TimedRun:
+    """Its store is a temporary folder in the current one, since the disk is part of the figure."""
+    run = TimedRun(time.monotonic() + seconds)
+    with tempfile.TemporaryDirectory(prefix=".lyot-bench-", dir=".") as results:
+        folder = SweepFolder(Location.parse(results), "bench")
+        execute(config, folder, new_row(config, folder.name, "timed", {}), run, device)
+    return run

@@ -1,0 +1,109 @@
+"""What only a GPU can show. `make test-gpu` runs this file alone, so it needs no other."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from lyot_ray.checkpoints.format import Checkpoint
+from lyot_ray.config.resolve import resolve
+from lyot_ray.model.inputs import Inputs
+from lyot_ray.store.location import Location
+from lyot_ray.training.data import RunData
+from lyot_ray.training.gpu_check import gpu_problem
+from lyot_ray.training.loop import Trainer
+from lyot_ray.training.process import callers_settings_kept, prepare_process
+from lyot_ray.training.state import RunState
+from lyot_ray.training.step import Objective, Stepper
+
+DEVICE = os.getenv("GPU_TEST_DEVICE", "cuda")
+"""`cpu` runs the tests themselves where there is no GPU."""
+
+SMALL = {
+    "task.length": 2,
+    "model": {"n_embd": 16, "dropout": 0},
+    "data": {"train_graphs": 64, "validation_graphs": 50, "test_graphs": 50},
+    "staging": {"name": "clock", "epochs_per_stage": 1},
+    "batch_size": 8,
+    "steps_per_epoch": 3,
+}
+
+pytestmark = pytest.mark.skipif(
+    DEVICE == "cuda" and not torch.cuda.is_available(), reason="needs a CUDA device"
+)
+only_cuda = pytest.mark.skipif(DEVICE != "cuda", reason="needs a CUDA device")
+
+
+def first_losses(state, count=3):
+    with callers_settings_kept():
+        prepare_process(state.config)
+        epochs = Trainer(state).epochs()
+        return [next(epochs).scores["train/loss"].value for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("profile", "method", "arithmetic"),
+    [
+        ("card", {}, {}),
+        ("card", {}, {"precision": "tf32"}),
+        ("card", {}, {"precision": "bf16"}),
+        ("card", {"model.n_embd": 768}, {}),
+        ("card", {"curriculum": "text"}, {}),
+        ("card", {"backprop_passes": 1}, {}),
+        ("scratch", {}, {}),
+        ("laptop", {"warmup": {"length": 16, "max_steps": 4}}, {}),
+        pytest.param("card", {"staging": "none"}, {"hardware.compile": True}, marks=only_cuda),
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("error:compiling failed")
+def test_it_trains_as_the_cpu_does(profile, method, arithmetic):
+    expected = first_losses(RunState.initial(resolve(profile, SMALL, method)))
+    state = RunState.initial(resolve(profile, SMALL, method, arithmetic), DEVICE)
+    assert first_losses(state) == pytest.approx(expected, rel=0.02)
+    assert 0 <= Trainer(state).test().scores["test/acc"].value <= 1
+
+
+@pytest.mark.parametrize("profile", ["card", "scratch"])
+def test_a_checkpoint_resumes_on_either_device(profile, tmp_path):
+    config = resolve(profile, SMALL)
+    first_losses(state := RunState.initial(config, DEVICE), 1)
+    (tmp_path / "saved").write_bytes(state.checkpoint().to_bytes())
+    expected = first_losses(state, 2)
+    for device in ("cpu", DEVICE):
+        resumed = RunState.initial(config, device)
+        resumed.restore(Checkpoint.read(Location.parse(tmp_path / "saved")))
+        assert first_losses(resumed, 2) == pytest.approx(expected, rel=1e-3)
+
+
+@only_cuda
+def test_a_step_never_waits_for_the_host():
+    config = resolve("card", SMALL, {"model.dropout": 0.1})
+    state, (batch, weights) = RunState.initial(config, "cuda"), next(RunData(config).blocks(1, 2))
+    given = Inputs.of(batch, "cuda"), torch.from_numpy(weights).cuda()
+    step = Stepper(Objective(state.gpt2, config), state.updater)
+    step(*given)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        loss = step(*given)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()
+
+
+@only_cuda
+def test_the_check_before_a_sweep_passes():
+    assert gpu_problem() is None
+
+
+@only_cuda
+def test_a_cpu_run_leaves_cuda_alone():
+    code = f"""if True:
+        import torch
+        from lyot_ray.config.resolve import resolve
+        from lyot_ray.training.rehearsal import rehearse
+        rehearse(resolve("scratch", {SMALL}))
+        print(torch.cuda.is_initialized())"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
