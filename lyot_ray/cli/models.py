@@ -42,7 +42,7 @@ SECTIONS = {
 
 def predict(
     checkpoint: Source,
-    file: Annotated[Path, typer.Argument(help="Tasks as JSON, JSON Lines, Parquet or prompts.")],
+    file: Annotated[Path, typer.Argument(help="Tasks as JSON, JSON Lines, Parquet, CSV or prompts.")],
     space: Space = None,
     heads: Heads = None,
     results: Results = DEFAULT_RESULTS,
