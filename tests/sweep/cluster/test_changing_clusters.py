@@ -57,7 +57,6 @@ def after(tune, tmp_path):
             "PYTHONPATH": str(tmp_path),
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": "a" * 64,
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         }
         options = ("--address=auto", "--set=logging.wandb=off", *arguments)
