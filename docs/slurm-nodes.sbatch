@@ -26,7 +26,7 @@ export RAY_SYMMETRIC_RUN_CLUSTER_WAIT_TIMEOUT=300 # Python starts slowly from a 
 started=$(mktemp -u "$PWD/.lyot-started-XXXXXX")
 srun --ntasks="$SLURM_JOB_NUM_NODES" --cpus-per-task="$SLURM_CPUS_ON_NODE" \
   ray symmetric-run --address "$head" --min-nodes "$SLURM_JOB_NUM_NODES" \
-  --num-cpus "$SLURM_CPUS_ON_NODE" --include-dashboard=false -- \
+  --num-cpus "$SLURM_CPUS_ON_NODE" -- \
   sh -c 'touch "$0" && exec "$@"' "$started" lyot tune "$@" --address auto &
 sweep=$!
 until wait $sweep; code=$?; ! kill -0 $sweep 2>/dev/null; do :; done # a signal ends a wait early

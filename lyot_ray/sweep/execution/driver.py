@@ -40,6 +40,8 @@ GRACE_SECONDS = 45.0
 """How long workers get to close their files after an interruption."""
 
 CLUSTER_POLL_SECONDS = 5.0
+TRIAL_RESTARTS = 3
+"""A run's own errors don't fail its trial, so this is for faults of Ray's processes."""
 
 
 @dataclass(eq=False)
@@ -95,6 +97,7 @@ class Driver(tune.Callback):
                 name="tune",
                 storage_path=self.scratch.path,
                 storage_filesystem=self.scratch.filesystem,
+                failure_config=tune.FailureConfig(TRIAL_RESTARTS),
                 callbacks=[self],
                 verbose=0,
             ),
@@ -149,7 +152,8 @@ class Driver(tune.Callback):
         )
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self._trial_ended(trial, str(trial.get_error()).strip().splitlines()[-1])
+        error = trial.get_error() or "its trial's process died, or couldn't start"
+        self._trial_ended(trial, str(error).strip().splitlines()[-1])
 
     def _connect(self) -> None:
         """Start Ray and the coordinator."""

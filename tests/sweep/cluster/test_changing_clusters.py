@@ -15,7 +15,8 @@ pytestmark = pytest.mark.cluster
 
 BIN, STORE = Path(sys.executable).parent, Path("results/space")
 START = "ray start --disable-usage-stats --object-store-memory=100000000"
-HEAD = f"{START} --head --port=6379 --include-dashboard=false --num-cpus=0"
+OWN_DISK = "mkdir -p /tmp/ray; mount -t tmpfs none /tmp/ray"
+HEAD = f"{OWN_DISK}; {START} --head --port=6379 --include-dashboard=false --num-cpus=0"
 
 SHARED = """
 from lyot_ray.sweep.cluster import shared_storage
@@ -67,7 +68,7 @@ def after(tune, tmp_path):
 
 def test_workers_that_join_late_are_used(after, tmp_path):
     write_space(tmp_path, "base={**TINY, 'staging': Pausing()}, seeds=2")
-    worker = f"{START} --address=127.0.0.1:6379 --num-cpus=1"
+    worker = f"unshare --mount sh -c '{OWN_DISK}; {START} --address=127.0.0.1:6379 --num-cpus=1'"
     when = "until grep -q {0} stderr.txt; do sleep 1; done; ".format
     joins = f"{when('Training')}{worker}; {when(shlex.quote('seed 0: epoch'))}{worker}"
     # Seed 0 holds the first node until seed 1 has trained on the second.
@@ -87,10 +88,12 @@ def test_a_gpu_that_ray_lists_and_torch_cant_use_isnt_chosen(after, tmp_path):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_cloud_with_no_quota_stops_the_sweep_after_one_wave(after, tmp_path, version):
-    config = yaml.safe_load((ROOT / "cluster.yaml").read_text()) | {"max_workers": 2}
+    config = prepare_config(
+        yaml.safe_load((ROOT / "cluster.yaml").read_text()) | {"max_workers": 2}
+    )
     config |= {"provider": {"type": "external", "module": "cloud.Cloud"}, "file_mounts": {}}
     Path("cloud.py").write_text(NO_QUOTA)
-    Path("cloud.yaml").write_text(yaml.safe_dump(prepare_config(config)))
+    Path("cloud.yaml").write_text(yaml.safe_dump(config))
     write_space(
         tmp_path,
         "base=TINY, arms={loss: {'loss': loss} for loss in ('ce', 'set')}, seeds=3",

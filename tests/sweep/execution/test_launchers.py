@@ -70,14 +70,15 @@ def test_the_same_error_twice_stops_a_configs_other_seeds(tune, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_worker_that_dies_as_it_starts_is_started_again(tune, tmp_path):
+@pytest.mark.parametrize("name", ["ray::RayTrainW", "ray::ImplicitFu"], ids=["worker", "trial"])
+def test_a_process_that_dies_as_it_starts_is_started_again(tune, tmp_path, name):
     write_space(tmp_path, "base=TINY")
     driver = tune(*QUIET)
 
     def starting_worker():
         for process in psutil.Process(driver.process.pid).children(recursive=True):
             with suppress(psutil.Error):
-                if process.name().startswith("ray::RayTrainW"):
+                if process.name().startswith(name):
                     return process
 
     while not (worker := starting_worker()):
