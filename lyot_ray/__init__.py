@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from lyot_ray.config.staging import Revisit as Revisit
     from lyot_ray.config.staging import Staging as Staging
     from lyot_ray.config.staging import Threshold as Threshold
+    from lyot_ray.config.thoughts import Thought as Thought
     from lyot_ray.curricula.curriculum import Curriculum as Curriculum
     from lyot_ray.errors import InputError as InputError
     from lyot_ray.sweep.space import SearchSpace as SearchSpace
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
     from lyot_ray.tasks.from_files import Files as Files
     from lyot_ray.tasks.random_graphs import Dag as Dag
     from lyot_ray.tasks.random_graphs import Tree as Tree
+    from lyot_ray.tasks.random_graphs import TwinDag as TwinDag
+    from lyot_ray.tasks.random_graphs import UniformTree as UniformTree
 
 _EXPORTS = {
     "analysis.questions": ["Comparison"],
@@ -48,9 +51,10 @@ _EXPORTS = {
     "sweep.space": ["SearchSpace"],
     "tasks.families": ["Chain", "Family", "Size", "Star"],
     "tasks.from_files": ["Files"],
-    "tasks.random_graphs": ["Dag", "Tree"],
+    "tasks.random_graphs": ["Dag", "Tree", "TwinDag", "UniformTree"],
     "config.losses": ["Loss"],
     "config.staging": ["Clock", "Revisit", "Staging", "Threshold"],
+    "config.thoughts": ["Thought"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULES)

@@ -128,13 +128,25 @@ def load(
 
 
 def load_model(
-    source: Run | Place, *, results: Place = "results", heads: int | None = None
+    source: Run | Place,
+    *,
+    results: Place = "results",
+    heads: int | None = None,
+    space: Place | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> Model:
-    """A run's last weights, or any checkpoint that `lyot predict` takes."""
-    from lyot_ray.probes.loading import load_trained
+    """A run's last weights, or any checkpoint that `lyot predict` takes.
+
+    `space` is the file that defines its own classes, if this process hasn't. `settings` are for
+    a checkpoint that doesn't record how it was trained, such as `{"curriculum": "atc"}`.
+    """
+    from lyot_ray.probes.loading import check_thought, load_trained
     from lyot_ray.probes.model import Model
 
-    return Model(load_trained(_named(source), Location.parse(results), heads, _warn))
+    _load_classes(space)
+    model = load_trained(_named(source), Location.parse(results), heads, _warn, settings)
+    check_thought(model, _warn)
+    return Model(model)
 
 
 def evaluate(
@@ -144,10 +156,12 @@ def evaluate(
     thoughts: int | None = None,
     settings: Mapping[str, Any] | None = None,
     results: Place = "results",
+    space: Place | None = None,
 ) -> pandas.DataFrame:
     """As `lyot eval`: score runs on a family or a task file, and keep that in `evaluations`."""
     from lyot_ray.probes.generalisation import Request, evaluate_runs
 
+    _load_classes(space)
     request = Request.of(tasks, settings, thoughts)
     return pandas.DataFrame(evaluate_runs(_found(runs, results), request, _warn, lambda _: None))
 
@@ -199,6 +213,13 @@ def _found(runs: Run | Sequence[Run], results: Place) -> list[StoredRun]:
 
     each = [runs] if isinstance(runs, str | RunRow) else runs
     return find_runs(Location.parse(results), [_named(run) for run in each])
+
+
+def _load_classes(space: Place | None) -> None:
+    from lyot_ray.sweep.space import find_space, load_space
+
+    if space is not None:
+        load_space(find_space(os.fspath(space)))
 
 
 def _warn(message: str) -> None:

@@ -17,8 +17,8 @@ _PUBLISHED = {
 
 
 def published_accuracy(arm: str, settings: Mapping[str, Any]) -> float | None:
-    """The card's figure, if the arm still has the card's task, curriculum, loss and staging."""
+    """The card's figure, if the arm still has the card's task, method and thought."""
     accuracy, method = _PUBLISHED.get(arm, (None, None))
     task = tuple(settings.get(key) for key in ("task", "task.arms", "task.length"))
     matches = task == ("star", 2, 5) and method == tuple(settings.get(key) for key in _KEYS)
-    return accuracy if matches else None
+    return accuracy if matches and settings.get("thought", "hidden") == "hidden" else None

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from lyot_ray.analysis import card, notes
+from lyot_ray.analysis import card, notes, shortcuts
 from lyot_ray.analysis.gates import UNGATED, read_traces
 from lyot_ray.analysis.groups import (
     Group,
@@ -116,6 +116,7 @@ class SweepComparison:
             "varied": dict(group.place.point),
             "config_id": None if pooled else group.runs[0].config_id,
             **{key: group.settings.get(key) for key in ("curriculum", "loss", "staging")},
+            "thought": group.settings.get("thought", None if pooled else "hidden"),
             "gate": group.settings.get("staging.metric"),
             "threshold": group.settings.get("staging.threshold"),
             "seeds": len({run.seed for run in group.runs}),
@@ -183,6 +184,8 @@ class SweepComparison:
         yield from notes.on_the_runs(self.groups, self.question.at_step)
         yield from notes.on_stray_copies(self.stray_copies)
         yield from notes.on_the_levels(self.groups)
+        if self.question.at_step is None:
+            yield from shortcuts.on_the_test_tasks(self.folder, self.groups)
         yield from notes.on_the_gates(self.groups, self._identical)
 
     def _seeds(self, seeds: Sequence[int]) -> Table:

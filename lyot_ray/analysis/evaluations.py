@@ -25,6 +25,7 @@ class Evaluation:
     interval: tuple[float, float]
     is_untrained: bool
     """Whether the graphs have node ids or positions that some run never trained on."""
+    shortcut: tuple[str, float] | None = None
 
     @property
     def subject(self) -> str:
@@ -58,7 +59,8 @@ def _across_seeds(cell: Sequence[tuple[Any, Group, dict[str, Any]]]) -> Evaluati
     interval = statistics.interval_of_mean(list(by_seed.values()), graphs)
     untrained = any(row["untrained_ids"] or row["untrained_positions"] for _, _, row in cell)
     subject = first["tasks"], first["thoughts"], first["depth"]
-    return Evaluation(group, *subject, by_seed, interval, untrained)
+    shortcut = (first["shortcut"], first["shortcut_acc"]) if first["shortcut"] else None
+    return Evaluation(group, *subject, by_seed, interval, untrained, shortcut)
 
 
 def evaluation_table(comparison: SweepComparison, evaluations: Sequence[Evaluation]) -> Table:
@@ -80,5 +82,7 @@ def warnings_on(evaluations: Sequence[Evaluation]) -> Iterator[str]:
             "A low score says little about reasoning where training never reached some of the "
             f"node ids or positions: {'; '.join(untrained)}."
         )
+    for tasks, (rule, score) in {e.tasks: e.shortcut for e in evaluations if e.shortcut}.items():
+        yield f"On {tasks}, the best shortcut, {rule}, scores {score:.3f}."
     if any(len(each.by_seed) == 1 for each in evaluations):
         yield "With one seed, an interval covers only the graphs, not seeds."

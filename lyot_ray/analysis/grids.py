@@ -80,7 +80,8 @@ def run_settings(run: RunRow) -> dict[str, Any]:
 
 
 def _later_defaults(kind: type[Config]) -> dict[str, Any]:
-    return {option: kind.model_fields[option].default for option in kind.later_options}
+    defaults = {option: kind.model_fields[option].default for option in kind.later_options}
+    return {k: v.settings() if isinstance(v, Config) else v for k, v in defaults.items()}
 
 
 def varying_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:

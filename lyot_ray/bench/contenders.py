@@ -39,7 +39,9 @@ class Step:
         one_batch = config.model_copy(update={"steps_per_epoch": 1})
         batch, shares = next(RunData(one_batch).blocks(1, config.layout.last_stage))
         inputs, weights = Inputs.of(batch, device), torch.from_numpy(shares).to(device)
-        objective = Objective(state.gpt2, config, None if name == TUNED else plain_states)
+        objective = Objective(
+            state.gpt2, config, None if name == TUNED else plain_states, state.feedback
+        )
         stepper = Stepper(
             objective, state.updater, compile=config.hardware.compile and name == TUNED
         )
@@ -53,5 +55,5 @@ class Step:
     def peak_bytes(self) -> int:
         """With the weights and the optimizer's state. It also serves as a first, untimed step."""
         peak = peak_bytes(self.run)
-        held = [*self.state.gpt2.parameters(), *self.state.updater.tensors().values()]
+        held = [*self.state.updater.parameters, *self.state.updater.tensors().values()]
         return peak + sum(tensor.nbytes for tensor in held)

@@ -11,6 +11,7 @@ from transformers import PreTrainedTokenizerFast
 from lyot_ray.checkpoints.card_format import card_state
 from lyot_ray.checkpoints.format import METADATA_KEY
 from lyot_ray.checkpoints.trained import TrainedModel
+from lyot_ray.config.thoughts import Hidden
 from lyot_ray.errors import InputError
 from lyot_ray.store.location import Location
 from lyot_ray.tasks.vocabulary import Vocabulary
@@ -18,6 +19,11 @@ from lyot_ray.tasks.vocabulary import Vocabulary
 
 def export_model(model: TrainedModel, out: Path) -> None:
     """The model card's file where `out` ends in `.pt`, and otherwise a transformers folder."""
+    if model.thought_name != Hidden.name:
+        raise InputError(
+            f"{model.name} feeds back the thought {model.thought_name!r}, which neither export "
+            "can hold: other tools would feed back its hidden state; share its own checkpoint"
+        )
     gpt2 = model.gpt2
     if out.exists() and not (out.is_dir() and out.suffix != ".pt" and not any(out.iterdir())):
         raise InputError(f"{out} already exists")

@@ -1,20 +1,22 @@
 """Checkpoints: the whole training state in one safetensors file, which runs no code to load."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from lyot_ray.config.thoughts import Hidden
 from lyot_ray.errors import InputError
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.store.location import Location
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Only a file with a thought other than `hidden` needs it: a reader of 1 would misread that."""
 METADATA_KEY = "lyot_ray"
 SIZE_BYTES = 8
 """A safetensors file starts with the size of its JSON header."""
@@ -40,6 +42,8 @@ class Checkpoint:
     train_seconds: float
     inherited_steps: int = 0
     """Those that the run took from a sibling, and didn't train itself."""
+    thought: dict[str, Tensor] = field(default_factory=dict)
+    stepped_thought: dict[str, Tensor] = field(default_factory=dict)
 
     @property
     def steps(self) -> int:
@@ -47,13 +51,14 @@ class Checkpoint:
 
     def to_bytes(self) -> bytes:
         parts = {"transformer": self.weights, "stepped": self.stepped, "optimizer": self.optimizer}
+        parts |= {"thought": self.thought, "stepped_thought": self.stepped_thought}
         tensors = {
             f"{part}.{name}": tensor.detach().cpu().contiguous()
             for part, named in parts.items()
             for name, tensor in named.items()
         }
         facts = {
-            "format": FORMAT_VERSION,
+            "format": 1 if thought_name(self.config) == Hidden.name else FORMAT_VERSION,
             "config": self.config,
             "warmup": {name: asdict(score) for name, score in self.warmup.items()},
             "history": [vars(record) for record in self.history],
@@ -76,7 +81,13 @@ class Checkpoint:
             _history(facts),
             facts["train_seconds"],
             facts.get("inherited_steps", 0),
+            _part(tensors, "thought."),
+            _part(tensors, "stepped_thought."),
         )
+
+
+def thought_name(settings: Mapping[str, Any]) -> str:
+    return str(settings.get("thought", {}).get("name", Hidden.name))
 
 
 def history_in(file: Location) -> list[EpochRecord]:

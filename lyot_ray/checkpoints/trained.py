@@ -1,25 +1,32 @@
 """A trained model from any checkpoint, ours or not."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import safetensors
+from pydantic import Field, ValidationError
 from torch import Tensor
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from lyot_ray.checkpoints.card_format import body_weights, read_torch_file
-from lyot_ray.checkpoints.format import METADATA_KEY, Checkpoint
+from lyot_ray.checkpoints.format import METADATA_KEY, Checkpoint, thought_name
+from lyot_ray.config.resolve import explain, layered, validated
 from lyot_ray.config.run_config import RunConfig
+from lyot_ray.config.thoughts import Hidden, Thought
+from lyot_ray.curricula.atc import Atc
 from lyot_ray.curricula.curriculum import Curriculum, Layout, Ring
 from lyot_ray.errors import InputError
 from lyot_ray.model.backbone import build_gpt2
 from lyot_ray.model.config import ModelConfig
+from lyot_ray.model.feedback import Feedback
+from lyot_ray.settings import Config
 from lyot_ray.store.fetch import CONFIG_NAME, WEIGHTS_NAME, local_file
 from lyot_ray.store.location import Location
-from lyot_ray.tasks.families import Family
+from lyot_ray.tasks.families import Family, Star
 from lyot_ray.tasks.vocabulary import SYMBOLS, Vocabulary
 
 CARD_HEADS = 8
@@ -43,6 +50,7 @@ class TrainedModel:
     metrics: dict[str, Any] = field(default_factory=dict)
     top_stage: int | None = None
     """The highest that it trained, where its file has the history."""
+    thought_weights: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
     def load(cls, source: str, heads: int | None = None) -> Self:
@@ -66,7 +74,7 @@ class TrainedModel:
         except safetensors.SafetensorError as error:
             raise InputError(f"{path} is truncated or damaged ({error})") from None
         ours = Checkpoint.read(Location(str(path)))
-        found = cls("", ours.weights, settings=ours.config)
+        found = cls("", ours.weights, settings=ours.config, thought_weights=ours.thought)
         for last in ours.history[-1:]:
             metrics = {name: score.value for name, score in last.scores.items()}
             found = replace(found, epoch=last.epoch, stage=last.stage, metrics=metrics)
@@ -116,6 +124,32 @@ class TrainedModel:
         return gpt2.eval()
 
     @property
+    def thought_name(self) -> str:
+        return thought_name(self.settings)
+
+    @cached_property
+    def thought(self) -> Thought:
+        """A file names its class and never holds it, so a user's must have been loaded."""
+        if self.thought_name not in Thought.choices:
+            raise InputError(
+                f"{self.name} feeds back the thought {self.thought_name!r}, whose class isn't "
+                "loaded: pass the search space that defines it, as --space or `space=`"
+            )
+        try:
+            return Thought.model_validate(self.settings.get("thought", Hidden.name))
+        except ValidationError as error:
+            raise InputError(
+                f"{self.name} doesn't fit its thought's class: {explain(error)}"
+            ) from None
+
+    @cached_property
+    def feedback(self) -> Feedback | None:
+        feedback = feedback_of(self.thought, self.gpt2, self.settings.get("seed", 0))
+        if feedback:
+            feedback.eval().load_own_state(self.thought_weights)
+        return feedback
+
+    @cached_property
     def curriculum(self) -> Curriculum:
         """The one that trained it if that is known here, and otherwise the card's."""
         recorded = self.settings.get("curriculum", {})
@@ -137,9 +171,40 @@ class TrainedModel:
             return None
 
     def layout(self, depth: int) -> Layout:
-        cap = self.settings.get("max_latent_stage")
-        last_stage = depth if cap is None else min(depth, cap)
-        return Layout(self.vocabulary, last_stage, self.settings.get("c_thought", 1))
+        """For tasks that deep. A budget that ignores a task's depth stays as it was trained."""
+        curriculum, cap = self.curriculum, self.settings.get("max_latent_stage")
+        if isinstance(curriculum, Atc) and curriculum.budget in ("stage", "most"):
+            depth = self.family.size().depth if self.family else (self.stage_count or depth)
+        return curriculum.layout(self.vocabulary, depth, cap, self.settings.get("c_thought", 1))
+
+    @property
+    def stage_count(self) -> int:
+        """As far as its file shows them, by their scores or by the stage that it reached."""
+        scored = sum(
+            str(name).startswith("stage") and name.endswith("/acc") for name in self.metrics
+        )
+        return max(scored, self.stage) + 1 if scored or self.stage else 0
+
+    def described(self, settings: Mapping[str, Any]) -> Self:
+        """With what its file doesn't say of how it was trained."""
+        if settings and "curriculum" in self.settings:
+            raise InputError(f"{self.name} records its own settings, which can't be changed")
+        given = validated(_Method, layered(_Method, {}, settings))
+        said = {
+            key: value for key, value in given.settings().items() if key in given.model_fields_set
+        }
+        return replace(self, settings=self.settings | said)
+
+
+class _Method(Config):
+    task: Family = Star()
+    curriculum: Curriculum = Ring()
+    c_thought: int = Field(1, ge=1)
+    max_latent_stage: int | None = Field(None, ge=0)
+
+
+def feedback_of(thought: Thought, gpt2: GPT2LMHeadModel, seed: int) -> Feedback | None:
+    return None if type(thought) is Hidden else Feedback.built(thought.build, gpt2, seed)
 
 
 def _settings_beside(weights: Path) -> dict[str, Any]:
@@ -159,8 +224,8 @@ def _settings_beside(weights: Path) -> dict[str, Any]:
     return {**settings, "model": model}
 
 
-def initial_weights(config: RunConfig) -> dict[str, Tensor]:
-    """The weights that `config.init` names, if they fit the config's model."""
+def starting_point(config: RunConfig) -> TrainedModel:
+    """What `config.init` names, if it fits the config's model."""
     assert config.init is not None
     found = TrainedModel.load(config.init.checkpoint, config.model.n_head)
     sizes = {
@@ -169,5 +234,4 @@ def initial_weights(config: RunConfig) -> dict[str, Tensor]:
     } | {"data.node_ids": (found.vocabulary.node_ids, config.data.node_ids)}
     if needed := [f"{key}={theirs}" for key, (theirs, ours) in sizes.items() if theirs != ours]:
         raise InputError(f"to start from {config.init.checkpoint}, set {' and '.join(needed)}")
-    weights: dict[str, Tensor] = found.gpt2.transformer.state_dict()
-    return weights
+    return replace(found, weights=found.gpt2.transformer.state_dict())

@@ -55,7 +55,10 @@ def evaluate(
     by_tasks = defaultdict(list)
     for record in records:
         by_tasks[record["tasks"]].append(record)
-    show(Table.of(records), form, [_readable(each) for each in by_tasks.values()])
+    tables = []
+    for each in by_tasks.values():
+        tables += [_readable(each), *([_controls(each)] if "shortcut" in each[0] else [])]
+    show(Table.of(records), form, tables)
 
 
 def _readable(records: list[dict[str, Any]]) -> Table:
@@ -77,3 +80,23 @@ def _readable(records: list[dict[str, Any]]) -> Table:
     size = f"{first['n']:,} tasks" + (f" of depth {depths[0]}" if len(depths) == 1 else "")
     note = f"{size}. Chance is 0.5. neither: the answer was no candidate."
     return Table.of(lines, f"Accuracy on {first['tasks']}{thoughts}", [note])
+
+
+def _controls(records: list[dict[str, Any]]) -> Table:
+    lines = [
+        {
+            **{"arm": record["label"], "seed": record["seed"], "acc": share_text(record["acc"])},
+            "shortcut": share_text(record["shortcut_acc"]),
+            "hard tasks": record["hard_n"],
+            "acc on those": share_text(record["hard_acc"]),
+            "fixed thoughts": share_text(record.get("fixed_acc")),
+        }
+        for record in records
+    ]
+    rules = " or ".join(dict.fromkeys(record["shortcut"] for record in records))
+    notes = [f"shortcut: {rules}, the best with no search. It is wrong or ties on the hard tasks."]
+    if counts := {str(r["fixed_thoughts"]): None for r in records if "fixed_acc" in r}:
+        notes.append(
+            f"fixed thoughts: with {' or '.join(counts)} for every task, which hides its depth."
+        )
+    return Table.of(lines, "Against the best shortcut", notes).without_empty_columns()

@@ -1,12 +1,21 @@
 """`lyot predict`, `lyot probe` and `lyot export`: the commands that take a checkpoint."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from lyot_ray.analysis.tables import Table
-from lyot_ray.cli.options import DEFAULT_RESULTS, Endpoint, Form, Results, Space, load_classes
+from lyot_ray.cli.options import (
+    DEFAULT_RESULTS,
+    Endpoint,
+    Form,
+    Results,
+    Space,
+    load_classes,
+    parse_overrides,
+)
 from lyot_ray.cli.output import Format, say, show, show_json, warn
 from lyot_ray.errors import InputError
 
@@ -23,7 +32,16 @@ Heads = Annotated[
     int | None,
     typer.Option(min=1, metavar="N", help="For a file that doesn't say; the card's is 8."),
 ]
+Method = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="For a file that doesn't say: its curriculum, task, c_thought or max_latent_stage.",
+    ),
+]
 
+PROSE = (Format.TABLE, Format.MARKDOWN)
 SECTIONS = {
     "stages": ("Each stage at its own number of thoughts", "low, high: a 95% interval."),
     "lens": (
@@ -42,23 +60,31 @@ SECTIONS = {
 
 def predict(
     checkpoint: Source,
-    file: Annotated[Path, typer.Argument(help="Tasks as JSON, JSON Lines, Parquet, CSV or prompts.")],
+    file: Annotated[
+        Path, typer.Argument(help="Tasks as JSON, JSON Lines, Parquet, CSV or prompts.")
+    ],
     space: Space = None,
     heads: Heads = None,
+    method: Method = None,
     results: Results = DEFAULT_RESULTS,
     endpoint: Endpoint = None,
     form: Form = Format.TABLE,
 ) -> None:
     """Answer each task in a file."""
+    import numpy as np
+
+    from lyot_ray.analysis.shortcuts import shortcut_note
     from lyot_ray.probes.answers import chosen_thoughts, predictions
     from lyot_ray.tasks.files import read_tasks
+    from lyot_ray.tasks.shortcuts import BestShortcut
 
-    model = _load(checkpoint, heads, space, results, endpoint)
+    model = _load(checkpoint, heads, method, space, results, endpoint)
     given = read_tasks(file, model.vocabulary.node_ids)
     found = predictions(model, given, chosen_thoughts(model, given))
     show(Table.of(found), form)
-    right = sum(each["answer"] == each["target"] for each in found)
-    say(f"{right} of {len(found)} right ({right / len(found):.3f}), with {model.heads} heads.")
+    right = np.array([each["answer"] == each["target"] for each in found])
+    say(f"{right.sum()} of {len(found)} right ({right.mean():.3f}), with {model.heads} heads.")
+    say(shortcut_note(BestShortcut.of(given.tasks, given.orders_candidates).beside(right)))
 
 
 def probe(
@@ -73,31 +99,36 @@ def probe(
     ] = None,
     space: Space = None,
     heads: Heads = None,
+    method: Method = None,
     results: Results = DEFAULT_RESULTS,
     endpoint: Endpoint = None,
     form: Form = Format.TABLE,
 ) -> None:
     """Show per-stage scores, the logit lens and ablations."""
+    from lyot_ray.analysis.shortcuts import shortcut_note
     from lyot_ray.probes.picture import check_picture_name, draw_picture, text_picture
     from lyot_ray.probes.probe import Probe
 
     if picture:
         check_picture_name(picture)
-    subject = Probe.of(_load(checkpoint, heads, space, results, endpoint), tasks, graphs, say)
+    subject = Probe.of(
+        _load(checkpoint, heads, method, space, results, endpoint), tasks, graphs, say
+    )
     if task > len(subject.tasks):
         raise InputError(f"--task {task} is beyond the {len(subject.tasks)} tasks")
     found, one = subject.views(graphs, say), subject.tasks[task - 1 : task]
-    thoughts = subject.probabilities[
-        task - 1, [*range(subject.evaluator.layout.final_stages(one)[0]), -1]
-    ]
+    stages = [*range(subject.evaluator.lens_depths[task - 1]), -1]
+    thoughts = subject.lens_probabilities[task - 1, stages]
     if picture:
         draw_picture(one, thoughts).savefig(picture, dpi=130)
-    one_arm = subject.lens.get("thoughts/one_arm")
+    one_arm, shortcut = subject.lens.get("thoughts/one_arm"), subject.shortcut()
     if form is Format.JSON:
-        return show_json({**found, "one_arm_share": one_arm and one_arm.value})
+        return show_json({**found, "one_arm_share": one_arm and one_arm.value, **shortcut})
     flat = [{"section": name, **record} for name, records in found.items() for record in records]
     show(Table.of(flat), form, [_readable(name, rows) for name, rows in found.items() if rows])
-    if one_arm and form in (Format.TABLE, Format.MARKDOWN):
+    if shortcut:
+        print(f"\n{shortcut_note(shortcut)}", file=None if form in PROSE else sys.stderr)
+    if one_arm and form in PROSE:
         print(f"\nIn {one_arm.value:.1%} of tasks, most thoughts follow a single branch.")
     if form is Format.TABLE:
         candidates = f"target {one.target[0]}, distractor {one.distractor[0]}"
@@ -107,13 +138,20 @@ def probe(
 
 
 def _load(
-    source: str, heads: int | None, space: str | None, results: str, endpoint: str | None
+    source: str,
+    heads: int | None,
+    method: list[str] | None,
+    space: str | None,
+    results: str,
+    endpoint: str | None,
 ) -> "TrainedModel":
-    from lyot_ray.probes.loading import load_trained, use_idle_cores
+    from lyot_ray.probes.loading import check_thought, load_trained, use_idle_cores
     from lyot_ray.store.location import Location
 
     load_classes(space)
-    model = load_trained(source, Location.parse(results, endpoint), heads, warn)
+    location = Location.parse(results, endpoint)
+    model = load_trained(source, location, heads, warn, parse_overrides(method))
+    check_thought(model, warn)
     use_idle_cores(model.shape.n_embd)
     return model
 
@@ -139,6 +177,7 @@ def export(
         Path, typer.Option(metavar="PATH", help="A transformers folder, or the card's .pt file.")
     ],
     heads: Heads = None,
+    method: Method = None,
     results: Results = DEFAULT_RESULTS,
     endpoint: Endpoint = None,
 ) -> None:
@@ -151,5 +190,6 @@ def export(
 
     logging.disable_progress_bar()
     location = Location.parse(results, endpoint)
-    export_model(load_trained(checkpoint, location, heads, warn=lambda _: None), out)
+    model = load_trained(checkpoint, location, heads, lambda _: None, parse_overrides(method))
+    export_model(model, out)
     print(out)

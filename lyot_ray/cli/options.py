@@ -35,7 +35,7 @@ Runs = Annotated[
 ]
 Space = Annotated[
     str | None,
-    typer.Option(metavar="FILE", help="The search space that defines its family or curriculum."),
+    typer.Option(metavar="FILE", help="The search space that defines its own classes."),
 ]
 
 WORDS = {"true": True, "false": False, "none": None, "null": None}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from abc import abstractmethod
 from typing import TYPE_CHECKING, ClassVar
@@ -13,9 +14,22 @@ if TYPE_CHECKING:
 
 
 class Loss(Variant):
+    """How a stage's prediction is scored. Subclass it, set `name`, and write `__call__`.
+
+    Annotated attributes are options. For an auxiliary term, give `__call__` one more parameter,
+    `hidden`: the final hidden states that the predictions were read from, [row, stage, width].
+    """
+
     @abstractmethod
     def __call__(self, log_probs: Tensor, label: Tensor, valid: Tensor) -> Tensor:
         """[row, stage], like `label`. `log_probs` and `valid` are [row, stage, token]."""
+
+    def reads_hidden(self) -> bool:
+        """A `hidden` that has a default of its own is the loss's own business."""
+        parameter = inspect.signature(self.__call__).parameters.get("hidden")
+        return parameter is not None and (
+            parameter.default is None or parameter.default is parameter.empty
+        )
 
 
 class CrossEntropy(Loss):

@@ -12,9 +12,10 @@ from lyot_ray.config.losses import CrossEntropy, Loss
 from lyot_ray.config.lr_schedules import LRSchedule
 from lyot_ray.config.optimizers import AdamW, Muon, Optimizer
 from lyot_ray.config.staging import Revisit, Staging
+from lyot_ray.config.thoughts import Hidden, Mixture, Thought
 
 # Importing a variant is what lets a config name it.
-from lyot_ray.curricula import controls  # noqa: F401
+from lyot_ray.curricula import atc, controls  # noqa: F401
 from lyot_ray.curricula.batch import prompt_length
 from lyot_ray.curricula.curriculum import Curriculum, Layout, Ring
 from lyot_ray.errors import InputError
@@ -92,7 +93,7 @@ class LoggingConfig(Config):
 
 
 class RunConfig(Config):
-    later_options: ClassVar[tuple[str, ...]] = ("uniform_range", "gate_rows")
+    later_options: ClassVar[tuple[str, ...]] = ("uniform_range", "gate_rows", "thought")
 
     profile: Literal["card", "scratch", "laptop"] = "card"
     seed: int = Field(0, ge=0, lt=2**32)
@@ -106,6 +107,7 @@ class RunConfig(Config):
     curriculum: Curriculum = Ring()
     loss: Loss = CrossEntropy()
     staging: Staging = Revisit(metric="acc", threshold=0.45)
+    thought: Thought = Hidden()
     c_thought: int = Field(1, ge=1)
     max_latent_stage: int | None = Field(None, ge=0)
     uniform_prob: float = Field(0.5, ge=0, le=1)
@@ -164,11 +166,26 @@ class RunConfig(Config):
             raise ValueError("fresh graphs (data.train_graphs=None) need steps_per_epoch")
         return self
 
+    @model_validator(mode="after")
+    def _thought_fits_curriculum(self) -> Self:
+        thought, curriculum = self.thought, self.curriculum
+        if type(thought) is not Hidden and not curriculum.feeds_back:
+            raise ValueError(
+                f"the {curriculum.name} curriculum feeds nothing back, "
+                f"so it can't take thought={thought.name}"
+            )
+        is_forced = isinstance(thought, Mixture) and thought.teacher_forcing
+        if is_forced and (curriculum.shows_label or self.c_thought > 1):
+            raise ValueError(
+                "teacher forcing needs a label for every thought, which neither c_thought over 1 "
+                "nor an answer-only curriculum gives"
+            )
+        return self
+
     @property
     def layout(self) -> Layout:
-        depth, cap = self.task.size().depth, self.max_latent_stage
-        last_stage = depth if cap is None else min(depth, cap)
-        return Layout(Vocabulary(self.data.node_ids), last_stage, self.c_thought)
+        vocabulary, depth = Vocabulary(self.data.node_ids), self.task.size().depth
+        return self.curriculum.layout(vocabulary, depth, self.max_latent_stage, self.c_thought)
 
     @property
     def id_pool(self) -> int:

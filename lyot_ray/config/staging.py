@@ -11,6 +11,12 @@ from lyot_ray.settings import Variant
 
 
 class Staging(Variant):
+    """When to advance. Subclass it, set `name`, and write `next_stage`.
+
+    Annotated attributes are options. Keep no state and draw nothing at random: a resumed run has
+    only its history, and a sibling run may ask this rule about its own.
+    """
+
     def first_stage(self, last_stage: int) -> int:
         return 0
 

@@ -65,14 +65,16 @@ def thinking_tokens(
 
 
 def answer_batch(
-    tasks: Tasks, thoughts: Ints, vocabulary: Vocabulary, feeds_back: bool = True
+    tasks: Tasks,
+    thoughts: Ints,
+    vocabulary: Vocabulary,
+    feeds_back: bool = True,
+    marks_answer: bool = True,
 ) -> Batch:
     """Asks only for the answer, after any number of thoughts."""
-    tokens = thinking_tokens(tasks, thoughts, thoughts.max() + 2, vocabulary, feeds_back)
-    label = tasks.target[:, None]
-    return Batch(
-        *tokens, thoughts[:, None] + 1, label, label[..., None] == np.arange(len(vocabulary))
-    )
+    readout, label = thoughts[:, None] + marks_answer, tasks.target[:, None]
+    tokens = thinking_tokens(tasks, thoughts, readout.max() + 1, vocabulary, feeds_back)
+    return Batch(*tokens, readout, label, label[..., None] == np.arange(len(vocabulary)))
 
 
 def spell_prompts(tasks: Tasks, vocabulary: Vocabulary) -> list[str]:

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from lyot_ray.curricula.batch import Batch, thinking_tokens
 from lyot_ray.curricula.curriculum import Layout, Path, Ring, StageMix
-from lyot_ray.tasks.graphs import ABSENT, Floats, Ints, Tasks, pick
+from lyot_ray.tasks.graphs import ABSENT, Bools, Floats, Ints, Tasks, pick
 
 
 class Pause(Ring):
@@ -81,23 +81,34 @@ class AnswerOnly(Ring):
     def _asking(
         self, tasks: Tasks, stages: Ints, hidden: float, layout: Layout, rng: np.random.Generator
     ) -> Batch:
-        vocabulary, rows, final = (
-            layout.vocabulary,
-            np.arange(len(tasks)),
-            layout.final_stages(tasks),
-        )
-        stages = np.minimum(stages, final)
-        answers, ring = stages == final, tasks.distance == stages[:, None] + 1
+        final = layout.final_stages(tasks)
+        answers, ring = stages >= final, tasks.distance == np.minimum(stages, final)[:, None] + 1
         label = np.where(answers, tasks.target, pick(ring, rng))
-        twin = tasks.twin[rows, label]
-        distractor = np.where(answers | (twin == ABSENT), tasks.distractor, twin)
         hides = ~answers & (rng.random(len(tasks)) < hidden)
-        shown = np.where(hides, vocabulary["<|no-answer|>"], [label, distractor])
+        thoughts = self.thoughts(tasks, stages, layout)
+        return asking_about(tasks, label, ring, hides, thoughts, layout, is_marked=answers)
 
-        valid = np.zeros((len(tasks), 1, len(vocabulary)), bool)
-        valid[:, 0, : vocabulary.node_ids] = ring & hides[:, None]
-        valid[rows, 0, label] = True
-        thoughts = stages * layout.c_thought
-        asked, readout = replace(tasks, target=shown[0], distractor=shown[1]), thoughts + answers
-        tokens = thinking_tokens(asked, thoughts, readout.max() + 1, vocabulary)
-        return Batch(*tokens, readout[:, None], label[:, None], valid)
+
+def asking_about(
+    tasks: Tasks,
+    label: Ints,
+    ring: Bools,
+    hides: Bools,
+    thoughts: Ints,
+    layout: Layout,
+    is_marked: Bools | bool = False,
+) -> Batch:
+    """`label` beside its twin as the candidates. A row that `hides` them may name any of `ring`.
+
+    A row is read at its last thought, or if it `is_marked`, at the `[A]` after that.
+    """
+    vocabulary, rows = layout.vocabulary, np.arange(len(tasks))
+    twin = tasks.twin[rows, label]
+    distractor = np.where((label == tasks.target) | (twin == ABSENT), tasks.distractor, twin)
+    shown = np.where(hides, vocabulary["<|no-answer|>"], [label, distractor])
+    valid = np.zeros((len(tasks), 1, len(vocabulary)), bool)
+    valid[:, 0, : vocabulary.node_ids] = ring & hides[:, None]
+    valid[rows, 0, label] = True
+    asked, readout = replace(tasks, target=shown[0], distractor=shown[1]), thoughts + is_marked
+    tokens = thinking_tokens(asked, thoughts, readout.max() + 1, vocabulary)
+    return Batch(*tokens, readout[:, None], label[:, None], valid)

@@ -14,19 +14,21 @@ from lyot_ray.tasks.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class Layout:
-    """How a run spells its tasks. `last_stage` is the deepest task's depth, or the cap on it."""
+    """How a run spells its tasks. `last_stage` is the deepest task's final stage, or the cap."""
 
     vocabulary: Vocabulary
     last_stage: int
     c_thought: int = 1
+    marks_answer: bool = True
+    """Whether the answer follows an `[A]`, in a stage of its own after the last hop's."""
 
     def final_stages(self, tasks: Tasks) -> Ints:
         """The stage at which each task is asked for its answer."""
-        return np.minimum(tasks.depth, self.last_stage)
+        return np.minimum(tasks.depth - (not self.marks_answer), self.last_stage)
 
     def slots(self, stage: int) -> int:
-        """The longest tail at a stage: the root, the thoughts and `[A]`."""
-        return stage * self.c_thought + 2
+        """The longest tail at a stage: the root, the thoughts and any `[A]`."""
+        return 1 + stage * self.c_thought + self.marks_answer
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,11 @@ class StageMix:
 
 
 class Curriculum(Variant):
-    """A new one needs only `valid_nodes`. The rest is for those that change the tokens too."""
+    """What each stage asks for. Subclass it, set `name`, and write `valid_nodes`.
+
+    Annotated attributes are options. Chance and ceiling follow from the nodes that it returns.
+    The other methods are for curricula that change the tokens too.
+    """
 
     shows_label: ClassVar[bool] = False
     """Whether every stage has its label among the two candidates."""
@@ -74,10 +80,26 @@ class Curriculum(Variant):
     """Whether the model writes its own steps, as text, before it answers."""
     feeds_back: ClassVar[bool] = True
     """Whether a thought's input is a hidden state, and not just the token `<|latent|>`."""
+    marks_answer: ClassVar[bool] = True
+    truncates_prompt: ClassVar[bool] = False
+    """Whether `backprop_passes` counts the prompt as part of the first pass."""
 
     @abstractmethod
     def valid_nodes(self, tasks: Tasks, hops: int) -> Bools:
         """[task, node id]: the right answers at `hops` from the root."""
+
+    def frontier(self, tasks: Tasks, hops: int) -> Bools:
+        """[task, node id]: what `set_acc` and `coverage` count at `hops` from the root."""
+        return np.asarray(tasks.distance == hops)
+
+    def layout(self, vocabulary: Vocabulary, depth: int, cap: int | None, c_thought: int) -> Layout:
+        deepest = depth - (not self.marks_answer)
+        last_stage = deepest if cap is None else min(deepest, cap)
+        return Layout(vocabulary, last_stage, c_thought, self.marks_answer)
+
+    def thoughts(self, tasks: Tasks, stages: Ints | int, layout: Layout) -> Ints:
+        """How many each task gets at its stage."""
+        return np.minimum(stages, layout.final_stages(tasks)) * layout.c_thought
 
     def lesson(
         self, tasks: Tasks, mix: StageMix, layout: Layout, rng: np.random.Generator
@@ -124,3 +146,15 @@ class Path(Curriculum):
 
     def valid_nodes(self, tasks: Tasks, hops: int) -> Bools:
         return np.asarray((tasks.distance == hops) & tasks.on_path)
+
+
+class Ball(Curriculum):
+    """Any node within that distance from the root, but for the root, which the prompt shows."""
+
+    name: ClassVar[str] = "ball"
+
+    def valid_nodes(self, tasks: Tasks, hops: int) -> Bools:
+        return np.asarray((tasks.distance >= 1) & (tasks.distance <= hops))
+
+    def frontier(self, tasks: Tasks, hops: int) -> Bools:
+        return self.valid_nodes(tasks, hops)

@@ -1,5 +1,6 @@
 """Scores a model on held-out tasks: every stage and the answer, from one pass where it can."""
 
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -9,9 +10,10 @@ from transformers import GPT2LMHeadModel
 from lyot_ray.curricula.bounds import ANSWER, stage_bounds
 from lyot_ray.curricula.curriculum import Curriculum, Layout
 from lyot_ray.evaluation.readouts import decoded_answers, readout_probabilities, scoring
+from lyot_ray.model.feedback import Feedback
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.records import Score
-from lyot_ray.tasks.graphs import Bools, Floats, Tasks
+from lyot_ray.tasks.graphs import Bools, Floats, Ints, Tasks
 
 COVERAGE_SHARE = 0.4
 """A ring is covered when each member has this share of an even split of the probability."""
@@ -38,14 +40,36 @@ class Evaluator:
         deepest = int(layout.final_stages(tasks).max())
         self.bounds = [stage_bounds(tasks, s, curriculum, layout, all_rows) for s in range(deepest)]
 
-    def probabilities(self, gpt2: GPT2LMHeadModel) -> Floats:
+    def probabilities(self, gpt2: GPT2LMHeadModel, feedback: Feedback | None = None) -> Floats:
         """[task, stage, token]"""
-        with scoring(gpt2):
-            found = torch.cat([readout_probabilities(gpt2, each) for each in self.inputs], dim=1)
+        with scoring(gpt2, feedback):
+            found = torch.cat(
+                [readout_probabilities(gpt2, i, feedback) for i in self.inputs], dim=1
+            )
             if self.curriculum.decodes_freely:
                 marker, most_steps = self.layout.vocabulary["[A]"], self.layout.last_stage
                 found[:, -1] = decoded_answers(gpt2, self.inputs[0], marker, most_steps)
         return found.cpu().numpy()
+
+    @property
+    def lens_depths(self) -> Ints:
+        """How many hops each task's thoughts stand for."""
+        thoughts = self.curriculum.thoughts(self.tasks, self.layout.last_stage, self.layout)
+        return np.minimum(self.layout.final_stages(self.tasks), thoughts)
+
+    def through_the_lens(
+        self, probabilities: Floats, gpt2: GPT2LMHeadModel, feedback: Feedback | None
+    ) -> Floats:
+        """The same, with each stage's read on the way to the answer, on the task's own prompt."""
+        if not self.curriculum.shows_label:  # no stage has a prompt of its own
+            return probabilities
+        inputs, stages = self.inputs[-1], torch.arange(self.layout.last_stage + 1)
+        slots = (stages * self.layout.c_thought).to(inputs.readout).minimum(inputs.readout)
+        slots[:, -1:] = inputs.readout
+        with scoring(gpt2, feedback):
+            return (
+                readout_probabilities(gpt2, replace(inputs, readout=slots), feedback).cpu().numpy()
+            )
 
     def answer_scores(self, probabilities: Floats, split: str) -> dict[str, Score]:
         top = probabilities[:, -1].argmax(axis=1)
@@ -79,7 +103,8 @@ class Evaluator:
         asked = self.layout.final_stages(self.tasks) > stage
         spread = probabilities[asked, stage]
         ring = np.zeros(spread.shape, bool)
-        ring[:, : self.layout.vocabulary.node_ids] = self.tasks.distance[asked] == stage + 1
+        frontier = self.curriculum.frontier(self.tasks, stage + 1)
+        ring[:, : self.layout.vocabulary.node_ids] = frontier[asked]
         top = spread.argmax(axis=1)
         enough = spread >= COVERAGE_SHARE / ring.sum(axis=1, keepdims=True)
         hits = {
@@ -87,7 +112,7 @@ class Evaluator:
             "set_acc": ring[np.arange(len(top)), top],
             "coverage": np.asarray((enough | ~ring).all(axis=1)),
         }
-        answered = (probabilities[:, -1].argmax(axis=1) == self.tasks.target)[
-            ~asked & self.all_rows
-        ]
+        # A shallow task's answer may depend on the stage, through its number of thoughts.
+        answers = probabilities[:, -1 if self.layout.marks_answer else stage].argmax(axis=1)
+        answered = (answers == self.tasks.target)[~asked & self.all_rows]
         return {metric: np.concatenate([each, answered]) for metric, each in hits.items()}

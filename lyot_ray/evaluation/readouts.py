@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import GPT2LMHeadModel
 
+from lyot_ray.model.feedback import Feedback
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.tuned import tuned_states
 
@@ -15,15 +16,17 @@ ROWS_AT_ONCE = 256
 
 
 @contextmanager
-def scoring(gpt2: GPT2LMHeadModel) -> Iterator[None]:
-    """No dropout and no gradients."""
-    was_training = gpt2.training
+def scoring(*modules: nn.Module | None) -> Iterator[None]:
+    """No dropout, no teacher forcing and no gradients."""
+    modes = {module: module.training for module in modules if module is not None}
     try:
         with torch.inference_mode():
-            gpt2.eval()
+            for module in modes:
+                module.eval()
             yield
     finally:
-        gpt2.train(was_training)
+        for module, was_training in modes.items():
+            module.train(was_training)
 
 
 def in_parts(inputs: Inputs, compute: Callable[[Inputs], Tensor]) -> Tensor:
@@ -31,9 +34,11 @@ def in_parts(inputs: Inputs, compute: Callable[[Inputs], Tensor]) -> Tensor:
     return torch.cat([compute(inputs[start : start + ROWS_AT_ONCE]) for start in starts])
 
 
-def readout_probabilities(gpt2: GPT2LMHeadModel, inputs: Inputs) -> Tensor:
+def readout_probabilities(
+    gpt2: GPT2LMHeadModel, inputs: Inputs, feedback: Feedback | None = None
+) -> Tensor:
     """[row, readout, token]"""
-    states = in_parts(inputs, lambda part: part.read(tuned_states(gpt2, part)))
+    states = in_parts(inputs, lambda part: part.read(tuned_states(gpt2, part, None, feedback)))
     probabilities: Tensor = gpt2.lm_head(states).softmax(dim=-1)
     return probabilities
 

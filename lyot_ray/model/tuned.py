@@ -8,6 +8,7 @@ from torch.nn import functional
 from transformers import GPT2LMHeadModel, GPT2Model
 
 from lyot_ray.model.context import context_memories
+from lyot_ray.model.feedback import Feedback
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.kernels import Reused
 from lyot_ray.model.narrow import NarrowLayer, is_narrow
@@ -17,47 +18,31 @@ REUSE_FROM_VALUES = 1 << 17
 
 
 def tuned_states(
-    gpt2: GPT2LMHeadModel, inputs: Inputs, backprop_passes: int | None = None
+    gpt2: GPT2LMHeadModel,
+    inputs: Inputs,
+    backprop_passes: int | None = None,
+    feedback: Feedback | None = None,
 ) -> Tensor:
     """[row, slot, width]: the final hidden state of each slot of the tail.
 
-    With `backprop_passes`, only that many passes at the end of the tail keep a graph.
+    With `backprop_passes`, only the prompt and that many passes at the end keep a graph. With no
+    `feedback`, a thought is the hidden state itself.
     """
     body = gpt2.transformer
-    return _tail_states(body, inputs, _memories(body, inputs), backprop_passes)
+    return tail_states(body, inputs, prompt_memories(body, inputs), backprop_passes, feedback)
 
 
-def truncated_readouts(
-    gpt2: GPT2LMHeadModel, inputs: Inputs, wanted: Tensor, backprop_passes: int
-) -> Tensor:
-    """[row, stage, width]: the `wanted` readouts, each with a graph through its own last passes.
-
-    Readouts of different passes need different graphs, so the rows that want each pass run the
-    tail that far on their own. They share the pass over the context.
-    """
-    body = gpt2.transformer
-    memories = _memories(body, inputs)
-    found = body.wte.weight.new_zeros(*wanted.shape, body.config.n_embd)
-    # A readout belongs to the pass of its row's last thought, whatever other rows do after that.
-    own_pass = inputs.is_thought.cumsum(dim=1).gather(1, inputs.readout)
-    whole = min(backprop_passes, len(inputs.passes))
-    for passes in range(whole, len(inputs.passes) + 1):
-        ends_here = wanted & (own_pass.clamp(min=whole - 1) == passes - 1)
-        rows = ends_here.any(dim=1).nonzero()[:, 0]
-        if len(rows):
-            part = inputs[rows].first_passes(passes, int(inputs.readout[ends_here].max()) + 1)
-            states = _tail_states(body, part, [each[rows] for each in memories], backprop_passes)
-            found = found.index_add(0, rows, part.read(states).to(found) * ends_here[rows, :, None])
-    return found
-
-
-def _memories(body: GPT2Model, inputs: Inputs) -> list[Tensor]:
+def prompt_memories(body: GPT2Model, inputs: Inputs) -> list[Tensor]:
     positions = inputs.positions()[:, : inputs.context.shape[1]]
     return context_memories(body, inputs.context, positions, inputs.padded)
 
 
-def _tail_states(
-    body: GPT2Model, inputs: Inputs, memories: list[Tensor], backprop_passes: int | None
+def tail_states(
+    body: GPT2Model,
+    inputs: Inputs,
+    memories: list[Tensor],
+    backprop_passes: int | None,
+    feedback: Feedback | None,
 ) -> Tensor:
     positions, context_length = inputs.positions(), inputs.context.shape[1]
     slots = inputs.tail.shape[1]
@@ -76,6 +61,8 @@ def _tail_states(
         with torch.set_grad_enabled(torch.is_grad_enabled() and len(states) >= first_tracked):
             if states:
                 before = states[-1] if states[-1].shape[1] == 1 else states[-1][:, -1:]
+                if feedback is not None:
+                    before = feedback(before[:, 0], inputs, start - 1)[:, None]
                 hidden = torch.where(inputs.is_thought[:, start:stop, None], before, hidden)
             hidden = body.drop(hidden + placed).flatten(0, 1)
             blocked = _blocked(positions[:, : context_length + stop], stop - start, inputs.padded)

@@ -15,11 +15,13 @@ from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError
 from lyot_ray.probes import answers
 from lyot_ray.probes.graphs import Graphs
+from lyot_ray.probes.loading import check_thought
 from lyot_ray.probes.reach import Reach
 from lyot_ray.records import Status
 from lyot_ray.runs.lookup import StoredRun
 from lyot_ray.tasks.families import Family
-from lyot_ray.tasks.graphs import Ints
+from lyot_ray.tasks.graphs import Bools, Ints
+from lyot_ray.tasks.shortcuts import BestShortcut, has_no_twins
 
 Record = dict[str, Any]
 Notify = Callable[[str], None]
@@ -74,8 +76,9 @@ class Evaluation:
     def rows(self) -> list[Record]:
         """All the tasks, with no `depth`, and then those of each depth."""
         tasks = self.graphs.given.tasks
-        top = answers.answer_probabilities(self.model, tasks, self.thoughts).argmax(axis=1)
+        top = self._tops(self.thoughts)
         right, wrong = top == tasks.target, top == tasks.distractor
+        controls = self._controls(right)
         parts = {None: tasks.depth > 0} | {
             d: tasks.depth == d for d in np.unique(tasks.depth).tolist()
         }
@@ -85,12 +88,31 @@ class Evaluation:
                 "acc": float(right[rows].mean()),
                 "no_candidate": float((~right & ~wrong)[rows].mean()),
                 "n": int(rows.sum()),
+                **(controls if depth is None else {}),
                 **(
                     self._reach.exceeded_by(tasks[rows], self.thoughts[rows]) if self._reach else {}
                 ),
             }
             for depth, rows in parts.items()
         ]
+
+    def _controls(self, right: Bools) -> Record:
+        """What could be scored with no search, where tasks have no twins to rule that out."""
+        given, model = self.graphs.given, self.model
+        if not has_no_twins(given.tasks):
+            return {}
+        controls: Record = BestShortcut.of(given.tasks, given.orders_candidates).beside(right)
+        # A thought for each hop tells the model the target's depth, and one number for all doesn't.
+        fixed = np.full_like(self.thoughts, self.thoughts.max())
+        fits = answers.positions_needed(model, given.tasks, fixed).max() <= model.shape.n_positions
+        if fits and (fixed != self.thoughts).any() and not model.curriculum.decodes_freely:
+            controls["fixed_thoughts"] = int(fixed[0])
+            controls["fixed_acc"] = float((self._tops(fixed) == given.tasks.target).mean())
+        return controls
+
+    def _tops(self, thoughts: Ints) -> Ints:
+        tasks = self.graphs.given.tasks
+        return np.asarray(answers.answer_probabilities(self.model, tasks, thoughts).argmax(axis=1))
 
     def warnings(self) -> Iterator[str]:
         if self._reach is None:
@@ -122,12 +144,14 @@ def evaluate_runs(
     if len(trained) < len(runs):
         warn(f"left out {len(runs) - len(trained)} skipped run(s)")
     # A model is loaded twice, so that no more than one is in memory.
-    for warning in dict.fromkeys(w for run in trained for w in _checked(run, request).warnings()):
+    for warning in dict.fromkeys(
+        w for run in trained for w in _checked(run, request, warn).warnings()
+    ):
         warn(warning)
     records = []
     for number, run in enumerate(trained, 1):
         progress(f"{number}/{len(trained)}: scoring {run}...")
-        evaluation, row = _checked(run, request), run.row
+        evaluation, row = _checked(run, request, lambda _: None), run.row
         keys = {"sweep": row.sweep, "run_id": row.run_id, "epoch": evaluation.model.epoch}
         whole, *depths = rows = evaluation.rows()
         try:
@@ -148,8 +172,9 @@ def evaluate_runs(
     return records
 
 
-def _checked(run: StoredRun, request: Request) -> Evaluation:
+def _checked(run: StoredRun, request: Request, warn: Notify) -> Evaluation:
     model = replace(TrainedModel.load(run.newest_checkpoint().address), name=f"the run {run}")
     if name := model.unknown_curriculum:
         raise InputError(f"{model.name} has the unknown curriculum {name!r}: pass --space")
+    check_thought(model, warn)
     return Evaluation.of(model, request)

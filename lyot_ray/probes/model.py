@@ -43,18 +43,24 @@ class Model:
         return self._trained.gpt2
 
     @property
+    def thought_module(self) -> torch.nn.Module:
+        """What its `Thought` built, with the trained weights."""
+        feedback = self._trained.feedback
+        return feedback.module if feedback else torch.nn.Identity()
+
+    @property
     def settings(self) -> dict[str, Any]:
         """The config that trained it, as far as its file says."""
         return self._trained.settings
 
     def answer(self, prompt: str, thoughts: int | None = None) -> str:
-        """The likeliest token after `[A]`."""
+        """The likeliest token at the end."""
         return str(answers.predictions(self._trained, *self._read(prompt, thoughts))[0]["answer"])
 
     def thoughts(self, prompt: str, thoughts: int | None = None) -> Tensor:
-        """[thought, width]: the hidden states that it feeds back."""
+        """[thought, width]: what it feeds back, which by default is its hidden states."""
         given, counts = self._read(prompt, thoughts)
-        return answers.final_states(self._trained, given.tasks, counts)[:-1]
+        return answers.fed_back(self._trained, given.tasks, counts)
 
     def probabilities(self, prompt: str, thoughts: int | None = None) -> pandas.DataFrame:
         """The logit lens: a row for each thought and for the answer, and a column for each node."""

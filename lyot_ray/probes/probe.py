@@ -21,6 +21,7 @@ from lyot_ray.tasks.families import Chain, Family, Star
 from lyot_ray.tasks.files import read_tasks
 from lyot_ray.tasks.from_files import Files
 from lyot_ray.tasks.graphs import Floats, Ints, Tasks
+from lyot_ray.tasks.shortcuts import BestShortcut, has_no_twins
 from lyot_ray.tasks.splits import Sampler, Split
 
 Record = dict[str, Any]
@@ -81,13 +82,16 @@ class Probe:
 
     @cached_property
     def probabilities(self) -> Floats:
-        return self.evaluator.probabilities(self.model.gpt2)
+        return self.evaluator.probabilities(self.model.gpt2, self.model.feedback)
+
+    @cached_property
+    def lens_probabilities(self) -> Floats:
+        model = self.model
+        return self.evaluator.through_the_lens(self.probabilities, model.gpt2, model.feedback)
 
     @cached_property
     def lens(self) -> dict[str, Score]:
-        return lens_scores(
-            self.tasks, self.probabilities, self.evaluator.layout.final_stages(self.tasks)
-        )
+        return lens_scores(self.tasks, self.lens_probabilities, self.evaluator.lens_depths)
 
     def stages(self) -> list[Record]:
         scores = self.evaluator.scores(self.probabilities)
@@ -111,6 +115,13 @@ class Probe:
                 rows.setdefault(int(thought), {"thought": int(thought)})[part] = score.value
         return list(rows.values())
 
+    def shortcut(self) -> Record:
+        """Empty for tasks with twins, on which no rule of thumb works."""
+        if not has_no_twins(self.tasks):
+            return {}
+        is_right = self.probabilities[:, -1].argmax(axis=1) == self.tasks.target
+        return BestShortcut.of(self.tasks).beside(is_right)
+
     def ablations(self) -> list[Record]:
         model, tasks = self.model, self.tasks
         usual = answers.usual_thoughts(model, tasks)
@@ -131,7 +142,7 @@ class Probe:
             tasks = star.draw(count, rng := np.random.default_rng(SEED), model.vocabulary.node_ids)
             tasks = tasks.renamed(rng, max(star.size().nodes, reach.ids)).reordered(rng)
             thoughts = answers.usual_thoughts(model, tasks)
-            if answers.positions_needed(tasks, thoughts).max() <= model.shape.n_positions:
+            if answers.positions_needed(model, tasks, thoughts).max() <= model.shape.n_positions:
                 scores = _scored(tasks, self._tops(tasks, thoughts))
                 shape = {"arms": star.arms, "length": star.length}
                 rows.append({**shape, **scores, **reach.exceeded_by(tasks, thoughts)})

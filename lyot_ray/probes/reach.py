@@ -16,20 +16,23 @@ class Reach:
 
     ids: int
     positions: int
+    model: TrainedModel
 
     @classmethod
     def of(cls, model: TrainedModel, family: Family) -> Self:
         size, settings = family.size(), model.settings
         layout = model.layout(size.depth)
-        is_whole = model.top_stage is None or model.curriculum.decodes_freely
-        slots = layout.slots(layout.last_stage if is_whole else model.top_stage or 0)
+        stage, budget = model.top_stage, getattr(model.curriculum, "budget", None)
+        if stage is None or model.curriculum.decodes_freely or budget == "most":
+            stage = layout.last_stage
+        slots = layout.slots(0 if budget == "none" else stage)
         warmup = (settings.get("warmup") or {}).get("length", 0)
         ids = settings.get("data", {}).get("id_pool") or size.nodes
-        return cls(ids, max(prompt_length(size.edges) - 1 + slots, warmup))
+        return cls(ids, max(prompt_length(size.edges) - 1 + slots, warmup), model)
 
     def exceeded_by(self, tasks: Tasks, thoughts: Ints) -> dict[str, int]:
         used = {*tasks.edges.ravel().tolist(), *tasks.distractor.tolist()}
-        longest = int(positions_needed(tasks, thoughts).max())
+        longest = int(positions_needed(self.model, tasks, thoughts).max())
         return {
             "untrained_ids": sum(node >= self.ids for node in used),
             "untrained_positions": max(longest - self.positions, 0),

@@ -101,6 +101,12 @@ SCHEMAS = {
         n=pa.int64(),
         untrained_ids=pa.int64(),
         untrained_positions=pa.int64(),
+        shortcut=pa.string(),
+        shortcut_acc=pa.float64(),
+        hard_n=pa.int64(),
+        hard_acc=pa.float64(),
+        fixed_thoughts=pa.int64(),
+        fixed_acc=pa.float64(),
     ),
 }
 
@@ -108,7 +114,9 @@ DEFAULTS: dict[str, dict[str, object]] = {
     "runs": {field.name: field.default for field in fields(RunRow) if field.default is not MISSING},
     "metrics": dict.fromkeys(["n", "chance", "ceiling"]),
     "predictions": {"probability": None},
-    "evaluations": {},
+    "evaluations": dict.fromkeys(
+        ["shortcut", "shortcut_acc", "hard_n", "hard_acc", "fixed_thoughts", "fixed_acc"]
+    ),
 }
 """What a file reads as where it lacks a column. Any column that a release adds needs one."""
 

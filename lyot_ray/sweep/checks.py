@@ -33,9 +33,9 @@ class Checker:
 
     def check(self, config: RunConfig) -> GateCheck:
         if config.init is not None:
-            from lyot_ray.checkpoints.trained import initial_weights
+            from lyot_ray.checkpoints.trained import starting_point
 
-            initial_weights(config)
+            starting_point(config)
         try:
             return _check_gate(config, self._stage_bounds(config))
         except Exception as error:
@@ -99,5 +99,5 @@ def _slow_clock(clock: Clock, config: RunConfig) -> str | None:
     return (
         f"at {clock.epochs_per_stage} epoch(s) a stage, the clock reaches the last stage, "
         f"{last_stage}, in epoch {needed}, but max_epochs={config.max_epochs}: "
-        "the run will never train on [A]"
+        "the run will never train on " + ("[A]" if config.layout.marks_answer else "the whole task")
     )

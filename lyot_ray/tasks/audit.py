@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lyot_ray.tasks.files import TaskFile
-from lyot_ray.tasks.graphs import Ints, Tasks
+from lyot_ray.tasks.shortcuts import shortcut_wins
 
 
 def audit(splits: Mapping[str, Iterable[TaskFile]]) -> dict[str, Any]:
@@ -39,23 +39,3 @@ def audit(splits: Mapping[str, Iterable[TaskFile]]) -> dict[str, Any]:
             for a, b in combinations(graphs, 2)
         },
     }
-
-
-def shortcut_wins(tasks: Tasks) -> dict[str, Any]:
-    """For each rule of thumb and task: 1 if the rule picks the target, and a half for a tie."""
-
-    def features(node: Ints) -> dict[str, Ints]:
-        mentions = tasks.edges == node[:, None, None]
-        in_edge = mentions.any(axis=2)
-        return {
-            "lower_in_degree": -mentions[..., 1].sum(axis=1),
-            "lower_out_degree": -mentions[..., 0].sum(axis=1),
-            "higher_id": node,
-            "earlier_edge": -np.where(
-                in_edge.any(axis=1), in_edge.argmax(axis=1), in_edge.shape[1]
-            ),
-            "first_candidate": (tasks.candidates[:, 0] == node).astype(np.int64),
-        }
-
-    right, wrong = features(tasks.target), features(tasks.distractor)
-    return {name: (1 + np.sign(right[name] - wrong[name])) / 2 for name in right}

@@ -20,8 +20,15 @@ class Size(NamedTuple):
 
 
 class Family(Variant):
+    """A kind of graph. Subclass it, set `name`, and write `size` and `components`.
+
+    Annotated attributes are options. A task is one component and an unreachable copy of it, under
+    shuffled ids, with a deepest node as the target.
+    """
+
     @abstractmethod
-    def size(self) -> Size: ...
+    def size(self) -> Size:
+        """The most that a task can have, its twin included."""
 
     @abstractmethod
     def components(self, count: int, rng: np.random.Generator) -> Ints:

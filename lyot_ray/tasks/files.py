@@ -1,7 +1,7 @@
 """Turns a file's records into tasks, and refuses those that aren't."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -86,6 +86,11 @@ def _parsed(place: str, value: Any, is_prompt: bool, node_ids: int) -> _Record:
 def read_prompt(prompt: str, node_ids: int) -> TaskFile:
     """One task, as a line of a text file would give it."""
     return _assemble([_from_prompt("the prompt", prompt.strip(), node_ids)], node_ids, True)
+
+
+def read_prompts(prompts: Sequence[str], node_ids: int) -> TaskFile:
+    records = [_from_prompt("a prompt", prompt, node_ids) for prompt in prompts]
+    return _assemble(records, node_ids, True)
 
 
 def _node(value: Any, role: str, node_ids: int) -> int:

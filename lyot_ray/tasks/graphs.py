@@ -115,16 +115,21 @@ def _scramble(codes: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 def distances(edges: Ints, start: Ints, node_ids: int) -> Ints:
     """[task, node id]: hops from `start`, by a breadth-first search of all tasks at once."""
-    first_cell = np.arange(len(start)) * node_ids
+    return distances_from_any(edges, start[:, None] == np.arange(node_ids))
+
+
+def distances_from_any(edges: Ints, is_start: Bools) -> Ints:
+    """The same from each task's nearest start, where `is_start` is [task, node id]."""
+    first_cell = np.arange(len(is_start)) * is_start.shape[1]
     real = edges[..., 0] != ABSENT
     source, sink = ((edges[..., end] + first_cell[:, None])[real] for end in (0, 1))
-    distance = np.full(len(start) * node_ids, ABSENT)
-    frontier, hops = first_cell + start, 0
+    distance = np.full(is_start.size, ABSENT)
+    frontier, hops = np.flatnonzero(is_start), 0
     while len(frontier):
         distance[frontier] = hops
         reached = sink[distance[source] == hops]
         frontier, hops = reached[distance[reached] == ABSENT], hops + 1
-    return distance.reshape(len(start), node_ids)
+    return distance.reshape(is_start.shape)
 
 
 def pick(allowed: Bools, rng: np.random.Generator) -> Ints:

@@ -44,6 +44,78 @@ class Tree(_MixedDepth):
         return np.stack([parent, np.broadcast_to(np.arange(half), parent.shape)], axis=2)[:, 1:]
 
 
+class UniformTree(_MixedDepth):
+    """A uniformly random labelled tree and its twin, of `nodes` in all, within those depths.
+
+    The defaults are the tree20 task of ATC (arXiv 2609.19717).
+    """
+
+    name: ClassVar[str] = "uniform-tree"
+    nodes: int = Field(40, ge=6, multiple_of=2)
+    min_depth: int = Field(3, ge=1)
+    max_depth: int = Field(16, ge=1)
+
+    def size(self) -> Size:
+        return Size(self.nodes, self.nodes - 2, self.max_depth)
+
+    def components(self, count: int, rng: np.random.Generator) -> Ints:
+        parts: list[Ints] = []
+        while sum(map(len, parts)) < count:
+            trees = self._decoded(count + 500, rng)
+            depth = distances(trees, np.zeros(len(trees), np.int64), self.nodes // 2).max(axis=1)
+            parts.append(trees[(depth >= self.min_depth) & (depth <= self.max_depth)])
+            if len(parts) == MOST_EMPTY_DRAWS and not any(map(len, parts)):
+                raise InputError(f"hardly any tree fits {self.settings()}: widen its depths")
+        return np.concatenate(parts)[:count]
+
+    def _decoded(self, count: int, rng: np.random.Generator) -> Ints:
+        """From Prüfer's sequences, each of which lists the parents as the leaves are plucked."""
+        half, rows = self.nodes // 2, np.arange(count)
+        parents = np.pad(rng.integers(half, size=(count, half - 2)), ((0, 0), (0, 1)))
+        children_left = (parents[..., None] == np.arange(half)).sum(axis=1)
+        leaves = np.empty_like(parents)
+        for index in range(half - 1):
+            leaves[:, index] = leaf = (children_left == 0).argmax(axis=1)
+            children_left[rows, leaf] = ABSENT
+            children_left[rows, parents[:, index]] -= 1
+        return np.stack([parents, leaves], axis=2)
+
+
+class TwinDag(Tree):
+    """A random DAG and its twin, so that no feature of a candidate alone gives it away.
+
+    It is a `Tree` with more edges, up to `max_edges` in all, of which none shortens a path.
+    """
+
+    name: ClassVar[str] = "twin-dag"
+    nodes: int = Field(28, ge=4, multiple_of=2)
+    max_edges: int = Field(40, ge=2, multiple_of=2)
+    min_depth: int = Field(3, ge=1)
+    max_depth: int = Field(6, ge=1)
+
+    @model_validator(mode="after")
+    def _edges_fit(self) -> Self:
+        half = self.nodes // 2
+        if not self.nodes - 2 <= self.max_edges <= half * (half - 1):
+            raise ValueError(f"max_edges must be from {self.nodes - 2} to {half * (half - 1)}")
+        return self
+
+    def size(self) -> Size:
+        return Size(self.nodes, self.max_edges, self.max_depth)
+
+    def components(self, count: int, rng: np.random.Generator) -> Ints:
+        half, tree = self.nodes // 2, super().components(count, rng)
+        level = distances(tree, np.zeros(count, np.int64), half)
+        start, end = np.triu_indices(half, 1)  # edges that all point forward close no cycle
+        is_new = tree[:, end - 1, 0] != start
+        allowed = is_new & (level[:, start] + 1 >= level[:, end])
+        order = np.where(allowed, rng.random(allowed.shape), np.inf).argsort(axis=1)
+        chosen = order[:, : self.max_edges // 2 - (half - 1)]
+        extra = np.stack([start[chosen], end[chosen]], axis=2)
+        extra[~np.take_along_axis(allowed, chosen, axis=1)] = ABSENT
+        return np.concatenate([tree, extra], axis=1)
+
+
 class Dag(_MixedDepth):
     """Random DAGs of ProsQA's size, grown node by node from two sources, with no twin.
 

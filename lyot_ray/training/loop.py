@@ -18,7 +18,7 @@ from lyot_ray.training.data import RunData, Stream
 from lyot_ray.training.lr_factors import lr_factors
 from lyot_ray.training.ranks import Ranks
 from lyot_ray.training.state import RunState
-from lyot_ray.training.step import Objective, Stepper
+from lyot_ray.training.step import Stepper
 from lyot_ray.training.warmup import copying_warmup
 
 
@@ -64,7 +64,7 @@ class Trainer:
         self.warm_up()
         with self._timed():
             validation = self.evaluator(Split.VALIDATION)
-            objective = self.ranks.data_parallel(Objective(state.gpt2, config))
+            objective = self.ranks.data_parallel(state.objective(), state.has_thought_weights)
             step = Stepper(objective, state.updater, config.hardware.compile)
             schedule = lr_factors(config.lr_schedule, state.steps)
         while True:
@@ -72,7 +72,9 @@ class Trainer:
                 epoch, stage = len(state.history) + 1, config.stage_after(state.history)
                 scores = self._train_epoch(step, schedule, epoch, stage)
                 if self.ranks.is_first:
-                    scores |= validation.scores(validation.probabilities(state.scored))
+                    scores |= validation.scores(
+                        validation.probabilities(state.scored, state.scored_feedback)
+                    )
                 scores = self.ranks.broadcast(scores)
             state.history.append(EpochRecord(epoch, epoch * config.epoch_steps, stage, scores))
             yield state.history[-1]
@@ -81,12 +83,12 @@ class Trainer:
         """Score the current weights on the test graphs."""
         with self._timed():
             evaluator = self.evaluator(Split.TEST)
-            probabilities = evaluator.probabilities(self.state.scored)
+            model = self.state.scored, self.state.scored_feedback
+            probabilities = evaluator.probabilities(*model)
             scores, answers = evaluator.answer_scores(probabilities, "test"), probabilities[:, -1]
             scores |= {f"test/{k}": v for k, v in evaluator.stage_scores(probabilities).items()}
-            scores |= lens_scores(
-                evaluator.tasks, probabilities, evaluator.layout.final_stages(evaluator.tasks)
-            )
+            lens = evaluator.through_the_lens(probabilities, *model)
+            scores |= lens_scores(evaluator.tasks, lens, evaluator.lens_depths)
             return TestResult(evaluator.tasks, scores, answers.argmax(axis=1), answers.max(axis=1))
 
     def evaluator(self, split: Split) -> Evaluator:

@@ -30,9 +30,11 @@ class Ranks:
         each = rows // self.size
         return slice(start + self.rank * each, start + (self.rank + 1) * each)
 
-    def data_parallel(self, module: nn.Module) -> nn.Module:
+    def data_parallel(self, module: nn.Module, may_skip_weights: bool = False) -> nn.Module:
         """The module, with its gradients averaged across the ranks."""
-        return DistributedDataParallel(module) if self.size > 1 else module
+        if self.size == 1:
+            return module
+        return DistributedDataParallel(module, find_unused_parameters=may_skip_weights)
 
     def broadcast_weights(self, module: nn.Module) -> None:
         for parameter in module.parameters() if self.size > 1 else ():

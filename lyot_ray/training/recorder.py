@@ -29,7 +29,7 @@ class Recorder:
         self.pace = CheckpointPace(state.config.logging.checkpoint_every)
         row = replace(
             row,
-            parameters=state.gpt2.num_parameters(),
+            parameters=sum(parameter.numel() for parameter in state.updater.parameters),
             library_versions=provenance.library_versions(),
             hardware=_hardware(state),
         )

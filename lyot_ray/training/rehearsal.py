@@ -11,7 +11,7 @@ from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
 from lyot_ray.training.process import callers_settings_kept
 from lyot_ray.training.state import RunState
-from lyot_ray.training.step import Objective, Stepper
+from lyot_ray.training.step import Stepper
 
 ROWS = 4
 
@@ -22,7 +22,7 @@ def rehearse(config: RunConfig, device: str = "cpu") -> None:
     with callers_settings_kept():
         torch.set_num_threads(1)
         state, data = RunState.initial(small, device), RunData(small)
-        step, first = Stepper(Objective(state.gpt2, small), state.updater), small.stage_after([])
+        step, first = Stepper(state.objective(), state.updater), small.stage_after([])
         for stage in dict.fromkeys([first, small.layout.last_stage]):
             batch, weights = next(data.blocks(1, stage))
             loss = step(Inputs.of(batch, device), torch.from_numpy(weights).to(device))
@@ -32,5 +32,5 @@ def rehearse(config: RunConfig, device: str = "cpu") -> None:
         deepest, all_rows = tasks[tasks.depth.argsort()[-ROWS:]], config.gate_rows == "all"
         evaluator = Evaluator(deepest, small.curriculum, small.layout, rng, device, all_rows)
         scores = {"train/loss": Score(loss.item()), "train/lr": Score(config.optimizer.lr)}
-        scores |= evaluator.scores(evaluator.probabilities(state.scored))
+        scores |= evaluator.scores(evaluator.probabilities(state.scored, state.scored_feedback))
     config.stage_after([EpochRecord(1, config.epoch_steps, first, scores)])

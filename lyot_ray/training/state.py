@@ -10,21 +10,28 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from transformers import GPT2LMHeadModel
 
 from lyot_ray.checkpoints.format import Checkpoint
-from lyot_ray.checkpoints.trained import initial_weights
+from lyot_ray.checkpoints.trained import feedback_of, starting_point
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.model.backbone import build_gpt2
+from lyot_ray.model.feedback import Feedback
 from lyot_ray.records import EpochRecord, Score
+from lyot_ray.training.step import Objective
 from lyot_ray.training.updater import Updater
 
 
 @dataclass
 class RunState:
-    """`gpt2` takes the steps. `scored` is its running average, or else the same model."""
+    """`gpt2` takes the steps. `scored` is its running average, or else the same model.
+
+    Each has its feedback, which is None where a thought is the hidden state itself.
+    """
 
     config: RunConfig
     gpt2: GPT2LMHeadModel
     scored: GPT2LMHeadModel
     updater: Updater
+    feedback: Feedback | None = None
+    scored_feedback: Feedback | None = None
     warmup: dict[str, Score] = field(default_factory=dict)
     history: list[EpochRecord] = field(default_factory=list)
     train_seconds: float = 0.0
@@ -33,11 +40,27 @@ class RunState:
     @classmethod
     def initial(cls, config: RunConfig, device: torch.device | str = "cpu") -> Self:
         gpt2 = build_gpt2(config.model, config.layout.vocabulary, config.seed)
-        if config.init is not None:
-            gpt2.transformer.load_state_dict(initial_weights(config))
+        start = starting_point(config) if config.init else None
+        if start:
+            gpt2.transformer.load_state_dict(start.weights)
         torch.nn.Module.to(gpt2, device).train()
+        feedback = scored_feedback = feedback_of(config.thought, gpt2, config.seed)
+        if feedback and start and start.thought_name == config.thought.name:
+            feedback.load_own_state(start.thought_weights)
         scored = gpt2 if config.weight_average is None else copy.deepcopy(gpt2)
-        return cls(config, gpt2, scored, Updater(gpt2, config.optimizer))
+        if feedback and scored is not gpt2:  # built anew, as a copy could still call `gpt2`
+            scored_feedback = Feedback.built(config.thought.build, scored, config.seed)
+            scored_feedback.load_own_state(feedback.own_state())
+        updater = Updater(gpt2, config.optimizer, feedback.own_parameters() if feedback else ())
+        return cls(config, gpt2, scored, updater, feedback, scored_feedback)
+
+    def objective(self) -> Objective:
+        return Objective(self.gpt2, self.config, feedback=self.feedback)
+
+    @property
+    def has_thought_weights(self) -> bool:
+        """A stage with no thoughts leaves them without a gradient."""
+        return bool(self.feedback and self.feedback.own_parameters())
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(
@@ -49,11 +72,17 @@ class RunState:
             self.history,
             self.train_seconds,
             self.inherited_steps,
+            self.scored_feedback.own_state() if self.scored_feedback else {},
+            self.feedback.own_state() if self.feedback and self.gpt2 is not self.scored else {},
         )
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self.scored.transformer.load_state_dict(checkpoint.weights)
         self.gpt2.transformer.load_state_dict(checkpoint.stepped or checkpoint.weights)
+        # A warm-up doesn't train the thought, and its checkpoint may be another arm's.
+        if self.feedback and self.scored_feedback and checkpoint.history:
+            self.scored_feedback.load_own_state(checkpoint.thought)
+            self.feedback.load_own_state(checkpoint.stepped_thought or checkpoint.thought)
         self.updater.load(checkpoint.optimizer)
         self.warmup, self.history = checkpoint.warmup, checkpoint.history
         self.train_seconds = checkpoint.train_seconds
@@ -63,10 +92,15 @@ class RunState:
         if self.config.weight_average is not None:
             average = get_ema_multi_avg_fn(self.config.weight_average)
             average(self._averaged, self.updater.parameters, None)
+            if self.feedback and self.scored_feedback:
+                buffers = self.scored_feedback.own_buffers(), self.feedback.own_buffers()
+                for scored, stepped in zip(*buffers, strict=True):
+                    scored.copy_(stepped)
 
     @cached_property
     def _averaged(self) -> list[torch.nn.Parameter]:
-        return list(self.scored.parameters())
+        own = self.scored_feedback.own_parameters() if self.scored_feedback else []
+        return [*self.scored.parameters(), *own]
 
     @property
     def steps(self) -> int:

@@ -8,25 +8,33 @@ from torch import Tensor, nn
 from transformers import GPT2LMHeadModel
 
 from lyot_ray.config.run_config import RunConfig
+from lyot_ray.model.feedback import Feedback
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.model.tuned import truncated_readouts, tuned_states
+from lyot_ray.model.truncation import readouts_truncated_with_prompt, truncated_readouts
+from lyot_ray.model.tuned import tuned_states
 from lyot_ray.training.updater import Updater
 
 MOST_GRAPHS = 64
 
-LatentLoop = Callable[[GPT2LMHeadModel, Inputs], Tensor]
+LatentLoop = Callable[[GPT2LMHeadModel, Inputs, int | None, Feedback | None], Tensor]
 
 
 class Objective(nn.Module):
     """The model and its loss as one module, which is what DDP and the compiler wrap."""
 
     def __init__(
-        self, gpt2: GPT2LMHeadModel, config: RunConfig, loop: LatentLoop | None = None
+        self,
+        gpt2: GPT2LMHeadModel,
+        config: RunConfig,
+        loop: LatentLoop | None = None,
+        feedback: Feedback | None = None,
     ) -> None:
         super().__init__()
-        self.gpt2, self.loss, self.loop = gpt2, config.loss, loop
+        self.gpt2, self.feedback, self.loss, self.loop = gpt2, feedback, config.loss, loop
         self.backprop_passes, self.bf16 = config.backprop_passes, config.precision == "bf16"
         self.truncates_each_readout = config.truncates_each_readout
+        self.truncates_prompt = config.curriculum.truncates_prompt
+        self.loss_reads_hidden = config.loss.reads_hidden()
 
     def forward(self, inputs: Inputs, weights: Tensor) -> Tensor:
         if self.bf16:
@@ -34,16 +42,21 @@ class Objective(nn.Module):
                 states = self._readouts(inputs, weights)
         else:
             states = self._readouts(inputs, weights)
-        logits = self.gpt2.lm_head(states.to(self.gpt2.lm_head.weight.dtype))
-        losses = self.loss(logits.log_softmax(dim=-1), inputs.label, inputs.valid)
+        states = states.to(self.gpt2.lm_head.weight.dtype)
+        log_probs = self.gpt2.lm_head(states).log_softmax(dim=-1)
+        asked = {"hidden": states} if self.loss_reads_hidden else {}
+        losses = self.loss(log_probs, inputs.label, inputs.valid, **asked)
         return (losses * weights).sum() / len(inputs)
 
     def _readouts(self, inputs: Inputs, weights: Tensor) -> Tensor:
+        gpt2, passes, feedback = self.gpt2, self.backprop_passes, self.feedback
         if self.loop is not None:
-            return inputs.read(self.loop(self.gpt2, inputs))
-        if self.backprop_passes and self.truncates_each_readout:
-            return truncated_readouts(self.gpt2, inputs, weights != 0, self.backprop_passes)
-        return inputs.read(tuned_states(self.gpt2, inputs, self.backprop_passes))
+            return inputs.read(self.loop(gpt2, inputs, None, feedback))
+        if passes and self.truncates_prompt:
+            return readouts_truncated_with_prompt(gpt2, inputs, weights != 0, passes, feedback)
+        if passes and self.truncates_each_readout:
+            return truncated_readouts(gpt2, inputs, weights != 0, passes, feedback)
+        return inputs.read(tuned_states(gpt2, inputs, passes, feedback))
 
 
 class Stepper:

@@ -1,5 +1,7 @@
 """A run's optimizers, built from its settings."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from transformers import GPT2LMHeadModel
@@ -13,23 +15,29 @@ class _AdamW(torch.optim.AdamW):
         """torch's own starts CUDA wherever there is a GPU, even for weights on the CPU."""
 
 
-def build_optimizers(model: nn.Module, settings: Optimizer) -> list[torch.optim.Optimizer]:
-    """Optimizers that share out the model's parameters."""
+def build_optimizers(
+    model: nn.Module, settings: Optimizer, others: Sequence[nn.Parameter] = ()
+) -> list[torch.optim.Optimizer]:
+    """Optimizers that share out the model's parameters. AdamW takes the `others` too."""
     optimizers: list[torch.optim.Optimizer] = []
     named, decay = dict(model.named_parameters()), settings.weight_decay
     if isinstance(settings, Muon):
         matrices = [named.pop(n) for n in list(named) if ".h." in n and named[n].ndim == 2]
         optimizers.append(Float32Muon(matrices, settings.matrix_lr, settings.momentum, decay))
-    adamw = _AdamW(named.values(), settings.lr, settings.betas, weight_decay=decay, fused=True)
+    adamw = _AdamW(
+        [*named.values(), *others], settings.lr, settings.betas, weight_decay=decay, fused=True
+    )
     return [*optimizers, adamw]
 
 
 class Updater:
     """A model's optimizers, driven as one."""
 
-    def __init__(self, gpt2: GPT2LMHeadModel, settings: Optimizer) -> None:
-        self.parameters, self.clip = list(gpt2.parameters()), settings.clip
-        self.optimizers = build_optimizers(gpt2, settings)
+    def __init__(
+        self, gpt2: GPT2LMHeadModel, settings: Optimizer, others: Sequence[nn.Parameter] = ()
+    ) -> None:
+        self.parameters, self.clip = [*gpt2.parameters(), *others], settings.clip
+        self.optimizers = build_optimizers(gpt2, settings, others)
         self._groups = [
             (group, group["lr"]) for each in self.optimizers for group in each.param_groups
         ]

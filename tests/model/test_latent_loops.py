@@ -7,11 +7,13 @@ import pytest
 import torch
 from helpers import tiny
 from scipy import stats
+from tripwires import Gated
 
 from lyot_ray.config.resolve import resolve
 from lyot_ray.curricula.curriculum import StageMix
 from lyot_ray.model import context, narrow, tuned
 from lyot_ray.model.backbone import build_gpt2
+from lyot_ray.model.feedback import Feedback
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.kernels import gelu_
 from lyot_ray.model.plain import plain_states
@@ -35,7 +37,7 @@ def model_and_batch(settings, stage, rows=6):
     return gpt2, config.curriculum.encode(tasks, stage, config.layout, rng)
 
 
-def oracle_logits(gpt2, batch):
+def oracle_logits(gpt2, batch, think=lambda state, row, slot: state):
     """Each row alone, with the whole sequence run again for every slot."""
     found = []
     for row in range(len(batch)):
@@ -43,7 +45,7 @@ def oracle_logits(gpt2, batch):
         sequence, states = gpt2.transformer.wte(tokens), []
         for slot in range(batch.readout[row].max() + 1):
             token = gpt2.transformer.wte(torch.tensor(batch.tail[row, slot]))
-            given = states[-1] if batch.is_thought[row, slot] else token
+            given = think(states[-1], row, slot - 1) if batch.is_thought[row, slot] else token
             sequence = torch.cat([sequence, given[None]])
             output = gpt2.transformer(inputs_embeds=sequence[None], use_cache=False)
             states.append(output.last_hidden_state[0, -1])
@@ -56,9 +58,9 @@ def loop_logits(loop, gpt2, batch, *options):
     return gpt2.lm_head(inputs.read(loop(gpt2, inputs, *options)))
 
 
-def with_gradients(gpt2, logits):
+def with_gradients(model, logits):
     mixture = torch.randn(logits.shape, generator=torch.Generator().manual_seed(0)).double()
-    names, parameters = zip(*gpt2.named_parameters(), strict=True)
+    names, parameters = zip(*model.named_parameters(), strict=True)
     gradients = torch.autograd.grad((logits * mixture).sum(), parameters)
     return {"logits": logits, **dict(zip(names, gradients, strict=True))}
 
@@ -109,6 +111,70 @@ def test_the_savings_that_only_wide_models_take(task, monkeypatch):
     gpt2, batch = model_and_batch({**task, "model.n_embd": 168}, stage=2)
     assert context._first_projection(gpt2.transformer, batch.context.shape[1])
     assert_loops_match_oracle(gpt2, batch)
+
+
+@pytest.mark.parametrize("thought", ["projected", "mixture", "forced", Gated()], ids=str)
+def test_both_loops_feed_back_a_thought(thought):
+    forced = {"name": "mixture", "teacher_forcing": True}
+    settings = {**RAGGED, "thought": forced if thought == "forced" else thought}
+    gpt2, batch = model_and_batch(settings, stage=3)
+    feedback = Feedback.built(tiny(settings).thought.build, gpt2, seed=0)
+    with torch.no_grad():
+        for parameter in feedback.own_parameters():
+            parameter += 0.1 * torch.randn_like(parameter)
+
+    def think(state, row, slot):
+        tokens = gpt2.transformer.wte.weight
+        if thought == "forced":
+            return tokens[batch.valid[row, slot]].mean(dim=0)
+        if thought == "mixture":
+            return gpt2.lm_head(state).softmax(dim=0) @ tokens
+        return feedback.module(state[None])[0]
+
+    both = torch.nn.ModuleList([gpt2, feedback])
+    expected = with_gradients(both, oracle_logits(gpt2, batch, think))
+    assert not torch.allclose(expected["logits"], oracle_logits(gpt2, batch))
+    for loop in (tuned_states, tuned_as_if_wide, plain_states):
+        found = with_gradients(both, loop_logits(loop, gpt2, batch, None, feedback))
+        torch.testing.assert_close(found, expected, **EXACT)
+
+
+@pytest.mark.parametrize("passes", [1, 2, 9])
+def test_atcs_truncation_fixes_all_before_a_rows_last_passes(passes):
+    trees = {
+        "task": {"name": "twin-dag", "nodes": 8, "max_edges": 10, "min_depth": 1, "max_depth": 3}
+    }
+    settings = {**trees, "curriculum": "atc", "backprop_passes": passes}
+    (gpt2, _), config = model_and_batch(trees, stage=0), tiny(settings)
+    tasks = RunData(config).sampler.fresh(8, rng := np.random.default_rng(1)).reordered(rng)
+    batch, weights = config.curriculum.lesson(tasks, StageMix(2, 0.5, False), config.layout, rng)
+    assert set(batch.readout[:, 0]) == {0, 1, 2}
+
+    def alone(row):
+        """With no cache: hooks cut the earlier tokens' keys, values and states from the graph."""
+        tokens = torch.tensor([*batch.context[row, batch.padding[row] :], batch.tail[row, 0]])
+        thoughts = int(batch.readout[row, 0])
+        fixed = len(tokens) + thoughts - passes if thoughts >= passes else 0
+
+        def fix(module, given, output):
+            return torch.cat([output[:, :fixed].detach(), output[:, fixed:]], dim=1)
+
+        body = gpt2.transformer
+        hooks = [
+            part.register_forward_hook(fix)
+            for part in (*(b.attn.c_attn for b in body.h), body.ln_f)
+        ]
+        sequence = body.wte(tokens)
+        for _ in range(thoughts + 1):
+            state = body(inputs_embeds=sequence[None], use_cache=False).last_hidden_state[0, -1]
+            sequence = torch.cat([sequence, state[None]])
+        for hook in hooks:
+            hook.remove()
+        return -gpt2.lm_head(state).log_softmax(dim=0)[batch.label[row, 0]]
+
+    expected = sum(alone(row) for row in range(8)) / 8
+    found = Objective(gpt2, config)(Inputs.of(batch), torch.from_numpy(weights))
+    torch.testing.assert_close(with_gradients(gpt2, found), with_gradients(gpt2, expected), **EXACT)
 
 
 def test_one_pass_scores_each_stage_as_a_pass_of_its_own_would():

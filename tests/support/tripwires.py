@@ -4,9 +4,10 @@ import os
 import time
 from pathlib import Path
 
+import torch
 from ray.tune.schedulers import FIFOScheduler
 
-from lyot_ray import Loss, Staging
+from lyot_ray import Loss, Staging, Thought
 
 
 class Pausing(Staging):
@@ -54,6 +55,27 @@ class NotANumber(Loss):
 
     def __call__(self, log_probs, label, valid):
         return log_probs[..., 0].log()
+
+
+class Gate(torch.nn.Module):
+    """With weights and a buffer of its own, a part of the GPT-2, and a closure over another."""
+
+    def __init__(self, gpt2):
+        super().__init__()
+        self.gate, self.tokens = torch.nn.Linear(gpt2.config.n_embd, 1), gpt2.transformer.wte
+        self.predict = lambda hidden: gpt2.lm_head(hidden).softmax(dim=-1)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, hidden):
+        self.calls += self.training
+        return hidden.lerp(self.predict(hidden) @ self.tokens.weight, self.gate(hidden).sigmoid())
+
+
+class Gated(Thought):
+    name = "gated"
+
+    def build(self, gpt2):
+        return Gate(gpt2)
 
 
 def scaled(weight):

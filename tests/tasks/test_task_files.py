@@ -195,6 +195,7 @@ def test_audit_finds_prosqas_shortcuts(lyot):
     assert (found["tasks"], found["depths"]) == (300, {"3": 124, "4": 133, "5": 36, "6": 7})
     assert round(found["shortcuts"]["lower_in_degree"], 3) == 0.667
     assert round(found["shortcuts"]["higher_id"], 3) == 0.603
+    assert round(found["shortcuts"]["farther_from_a_source"], 3) == 0.925
 
 
 @needs_prosqa

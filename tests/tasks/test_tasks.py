@@ -1,5 +1,6 @@
 """Generated tasks, with networkx as the oracle."""
 
+from collections import Counter
 from itertools import combinations
 
 import networkx as nx
@@ -8,13 +9,15 @@ import pytest
 from helpers import tiny
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
-from lyot_ray import Chain, Dag, InputError, Star, Tree
+from lyot_ray import Chain, Dag, InputError, Star, Tree, TwinDag, UniformTree
 from lyot_ray.config.resolve import resolve
 from lyot_ray.curricula.batch import spell_prompts
 from lyot_ray.curricula.curriculum import Path, Ring
 from lyot_ray.tasks.audit import audit
 from lyot_ray.tasks.files import TaskFile
+from lyot_ray.tasks.shortcuts import shortcut_wins
 from lyot_ray.tasks.splits import Sampler, Split
 from lyot_ray.training.data import RunData
 
@@ -22,6 +25,8 @@ twin_families = st.one_of(
     st.builds(Star, arms=st.integers(1, 4), length=st.integers(1, 6)),
     st.builds(Chain, length=st.integers(1, 10)),
     st.builds(Tree, nodes=st.sampled_from([10, 14, 20])),
+    st.just(UniformTree()),
+    st.builds(TwinDag, max_edges=st.sampled_from([26, 40, 182])),
 )
 seeds = st.integers(0, 1000)
 
@@ -84,12 +89,48 @@ def test_a_family_too_small_for_its_splits_is_refused():
         Sampler(Chain(length=2), 31, 6).distinct(Split.TEST, 1000, np.random.default_rng(0))
 
 
-@pytest.mark.parametrize("family", [Star(), Chain(), Tree()], ids=lambda family: family.name)
+@pytest.mark.parametrize(
+    "family", [Star(), Chain(), Tree(), TwinDag()], ids=lambda family: family.name
+)
 @pytest.mark.parametrize("split", [Split.TEST, Split.TRAIN])
 def test_no_id_position_or_degree_predicts_the_answer(family, split):
-    tasks = Sampler(family, 31, 22).distinct(split, 3000, np.random.default_rng(0))
+    tasks = Sampler(family, 31, max(22, family.size().nodes)).distinct(
+        split, 3000, np.random.default_rng(0)
+    )
     for share in audit({"tasks": [TaskFile(tasks, 0 * tasks.depth, True)]})["shortcuts"].values():
         assert share == pytest.approx(0.5, abs=0.03)
+
+
+def test_every_labelled_tree_is_as_likely_as_any_other():
+    edges = UniformTree(nodes=8, min_depth=1, max_depth=3).components(
+        8000, np.random.default_rng(0)
+    )
+    counts = Counter(frozenset(map(tuple, tree)) for tree in edges.tolist())
+    assert len(counts) == 4**2  # Cayley's formula
+    assert stats.chisquare(list(counts.values())).pvalue > 0.01
+
+
+def test_tree20_has_the_published_size_and_depths():
+    tasks = UniformTree().draw(20_000, np.random.default_rng(0), 40)
+    assert tasks.edges.shape[1] == 38
+    assert 3 <= tasks.depth.min() < tasks.depth.max() <= 16
+    assert tasks.depth.mean() == pytest.approx(8.216, abs=0.04)  # exact, by counting such trees
+
+
+@given(st.sampled_from([Dag(), TwinDag()]), seeds)
+def test_the_distance_from_a_source(family, seed):
+    for task, graph, _, target, distractor in graphs(family, seed):
+        sources = [node for node in graph if not graph.in_degree(node)]
+        hops = nx.multi_source_dijkstra_path_length(graph, sources)
+        expected = (1 + np.sign(hops[target] - hops[distractor])) / 2
+        assert shortcut_wins(task)["farther_from_a_source"].tolist() == [expected]
+        assert expected == 0.5 or family == Dag()
+
+
+def test_a_twinned_dag_has_paths_that_meet():
+    tasks = TwinDag().draw(200, np.random.default_rng(0), 28)
+    assert set(tasks.depth) == {3, 4, 5, 6}
+    assert (tasks.edges[..., 0] >= 0).sum(axis=1).mean() > 39
 
 
 def test_star2x5_is_spelled_as_on_the_card():

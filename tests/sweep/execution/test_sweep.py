@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from drivers import Driver, write_space
 from helpers import ROOT, TINY, assert_same_tensors, code_blocks, losses, read_table, runs_by_arm
-from tripwires import Scripted
+from tripwires import Gated, Scripted
 from wandb.proto.wandb_internal_pb2 import Record
 
 import lyot_ray
@@ -23,7 +23,7 @@ ARMS = """{
     "nan": {"loss": NotANumber()},
     "raises": {"staging": Raising(after=2)},  # later than the check before Ray starts
     "impossible": {"staging": Threshold(metric="acc", threshold=0.9)},
-    "ddp": {"loss": "uniform", "workers": 2, "warmup.batch_size": 6},
+    "ddp": {"loss": "uniform", "thought": Gated(), "workers": 2, "warmup.batch_size": 6},
     "halved": {"loss": (scaled(0.5), scaled(3))[0]},
 }"""
 WATCHED = [ROOT / ".ci/offline", sys.executable, ROOT / "tests/support/watch_network.py"]
@@ -89,8 +89,9 @@ def test_a_sibling_starts_where_it_parts(sweep):
 
 
 def test_two_workers_match_one_to_rounding(sweep):
-    own_warmup = {"loss": "uniform", "warmup.batch_size": 6}  # so that both ranks run it
-    ddp, alone = sweep.runs.loc["ddp"], lyot_ray.train({**TINY, **own_warmup})
+    own_warmup = {"warmup.batch_size": 6}  # so that both ranks run it
+    method = {"loss": "uniform", "thought": Gated()}
+    ddp, alone = sweep.runs.loc["ddp"], lyot_ray.train({**TINY, **own_warmup, **method})
     assert "workers 2" in ddp.hardware
     expected = losses(Path("results/python"), alone.run_id)
     assert losses(sweep.store, ddp.run_id) == pytest.approx(expected, rel=1e-5)

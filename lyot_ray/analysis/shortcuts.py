@@ -1,0 +1,35 @@
+"""What a rule of thumb scores on the tasks behind an accuracy, as a note beside it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from lyot_ray.analysis.groups import Group
+from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.reading import read_file
+from lyot_ray.tasks.files import read_prompts
+from lyot_ray.tasks.random_graphs import Dag
+from lyot_ray.tasks.shortcuts import BestShortcut
+
+
+def shortcut_note(scores: Mapping[str, Any]) -> str:
+    """From what `BestShortcut.beside` returns."""
+    note = f"The best shortcut, {scores['shortcut']}, scores {scores['shortcut_acc']:.3f}"
+    if scores.get("hard_acc") is None:
+        return f"{note}."
+    hard = f"the {scores['hard_n']:,} task(s) where it is wrong or ties"
+    return f"{note}. On {hard}, the model scores {scores['hard_acc']:.3f}."
+
+
+def on_the_test_tasks(folder: SweepFolder, groups: Sequence[Group]) -> Iterator[str]:
+    """For files and for DAGs, which have no twins. It goes by each row's first seed."""
+    labels = defaultdict(list)
+    for group in groups:
+        scored = [run for run in group.runs if run.test_acc is not None]
+        if scored and ("task.train" in group.settings or group.settings.get("task") == Dag.name):
+            answers = read_file(folder.file("predictions", scored[0].run_id), "predictions")
+            if len(answers) and (node_ids := group.settings.get("data.node_ids")):
+                best = BestShortcut.of(read_prompts(answers["prompt"].to_pylist(), node_ids).tasks)
+                labels[best.name, f"{best.accuracy:.3f}"].append(group.label)
+    for (name, accuracy), arms in labels.items():
+        yield f"The best shortcut, {name}, scores {accuracy} on the test tasks: {', '.join(arms)}."

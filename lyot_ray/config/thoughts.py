@@ -1,0 +1,70 @@
+"""Thoughts: what is fed back as the next input. Importing this loads no torch."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, ClassVar
+
+from pydantic import Field
+
+from lyot_ray.settings import Variant
+
+if TYPE_CHECKING:
+    from torch import nn
+    from transformers import GPT2LMHeadModel
+
+
+class Thought(Variant):
+    """What a model feeds back to itself. Subclass it, set `name`, and write `build`.
+
+    Annotated attributes are options. The module's parameters are trained by AdamW, averaged and
+    saved with the model's own.
+    """
+
+    @abstractmethod
+    def build(self, gpt2: GPT2LMHeadModel) -> nn.Module:
+        """A module from a final hidden state, [row, width], to the next input embedding.
+
+        It may keep and call parts of `gpt2`, but not change them. It is built again for the
+        running average and for each load, with torch's generator seeded alike.
+        """
+
+
+class Hidden(Thought):
+    """Coconut's: the final hidden state itself."""
+
+    name: ClassVar[str] = "hidden"
+
+    def build(self, gpt2: GPT2LMHeadModel) -> nn.Module:
+        from torch import nn
+
+        return nn.Identity()
+
+
+class Projected(Thought):
+    """A learned linear map of the hidden state, which starts as the identity."""
+
+    name: ClassVar[str] = "projected"
+
+    def build(self, gpt2: GPT2LMHeadModel) -> nn.Module:
+        from torch import nn
+
+        projection = nn.Linear(gpt2.config.n_embd, gpt2.config.n_embd, bias=False)
+        nn.init.eye_(projection.weight)
+        return projection
+
+
+class Mixture(Thought):
+    """The token embeddings, weighted by the prediction, as in CoT2 and Soft Thinking.
+
+    With `teacher_forcing`, training feeds back an even mixture of the valid labels instead.
+    """
+
+    name: ClassVar[str] = "mixture"
+    temperature: float = Field(1.0, gt=0)
+    teacher_forcing: bool = False
+
+    def build(self, gpt2: GPT2LMHeadModel) -> nn.Module:
+        from lyot_ray.model.feedback import TokenMixture
+
+        return TokenMixture(gpt2.transformer.wte, self.temperature, self.teacher_forcing)

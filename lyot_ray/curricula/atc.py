@@ -1,0 +1,63 @@
+"""Answer-only training as its author defines it (ATC; arXiv 2609.19717)."""
+
+from dataclasses import replace
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from lyot_ray.curricula.batch import Batch
+from lyot_ray.curricula.controls import asking_about
+from lyot_ray.curricula.curriculum import Layout, Ring, StageMix
+from lyot_ray.tasks.graphs import ABSENT, Floats, Ints, Tasks, pick
+
+
+class Atc(Ring):
+    """Stage s asks the task's own question about a node at s+1 hops and its twin, with no `[A]`.
+
+    So a task of depth d is whole at stage d-1. A share `hidden` of all training rows shows
+    `<|no-answer|>` in place of both candidates. `budget` gives a row at stage s its thoughts:
+    min(s, d-1) for `depth`, s for `stage`, and the last stage's for `most`. `none` is a control.
+    """
+
+    name: ClassVar[str] = "atc"
+    shows_label: ClassVar[bool] = True
+    marks_answer: ClassVar[bool] = False
+    truncates_prompt: ClassVar[bool] = True
+    hidden: float = Field(0.75, ge=0, le=1)
+    budget: Literal["depth", "stage", "most", "none"] = "depth"
+
+    def thoughts(self, tasks: Tasks, stages: Ints | int, layout: Layout) -> Ints:
+        if self.budget == "depth":
+            return super().thoughts(tasks, stages, layout)
+        counted = {"stage": stages, "most": layout.last_stage, "none": 0}[self.budget]
+        return np.broadcast_to(counted * layout.c_thought, len(tasks)).copy()
+
+    def lesson(
+        self, tasks: Tasks, mix: StageMix, layout: Layout, rng: np.random.Generator
+    ) -> tuple[Batch, Floats]:
+        # A shallow row that isn't mixed stays at the run's stage, which its budget may count.
+        is_mixed = rng.random(len(tasks)) < mix.uniform_prob
+        stages = np.where(is_mixed, replace(mix, uniform_prob=1).draw(len(tasks), rng), mix.stage)
+        batch = self._asking(tasks, stages, layout, rng, is_training=True)
+        return batch, np.ones((len(tasks), 1), np.float32)
+
+    def exam(self, tasks: Tasks, layout: Layout, rng: np.random.Generator) -> list[Batch]:
+        stages = (np.full(len(tasks), stage) for stage in range(layout.last_stage + 1))
+        return [self._asking(tasks, each, layout, rng, is_training=False) for each in stages]
+
+    def _asking(
+        self,
+        tasks: Tasks,
+        stages: Ints,
+        layout: Layout,
+        rng: np.random.Generator,
+        is_training: bool,
+    ) -> Batch:
+        is_whole = stages >= layout.final_stages(tasks)
+        ring = tasks.distance == np.where(is_whole, tasks.depth, stages + 1)[:, None]
+        # Training asks about any of the deepest nodes, where each has a twin to stand beside it.
+        has_twins = (tasks.twin != ABSENT).any(axis=1)
+        label = np.where(is_whole & ~(is_training & has_twins), tasks.target, pick(ring, rng))
+        hides = rng.random(len(tasks)) < self.hidden * is_training
+        return asking_about(tasks, label, ring, hides, self.thoughts(tasks, stages, layout), layout)

@@ -1,0 +1,74 @@
+"""A thought's module, as the latent loops call it and as checkpoints hold it."""
+
+from collections.abc import Callable, Mapping
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from transformers import GPT2LMHeadModel
+
+from lyot_ray.errors import InputError
+from lyot_ray.model.inputs import Inputs
+
+
+class TokenMixture(nn.Module):
+    def __init__(self, embedding: nn.Embedding, temperature: float, teacher_forcing: bool) -> None:
+        super().__init__()
+        self.embedding, self.temperature = embedding, temperature
+        self.teacher_forcing = teacher_forcing
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        tokens = self.embedding.weight  # the output layer is tied to it
+        return (hidden @ tokens.T / self.temperature).softmax(dim=-1) @ tokens
+
+    def of_labels(self, valid: Tensor) -> Tensor:
+        shares = valid.to(self.embedding.weight.dtype)
+        return shares / shares.sum(dim=-1, keepdim=True) @ self.embedding.weight
+
+
+class Feedback(nn.Module):
+    """The module may hold parts of the GPT-2. What it has besides those is its own."""
+
+    def __init__(self, module: nn.Module, gpt2: GPT2LMHeadModel) -> None:
+        super().__init__()
+        self.module = module
+        self._borrowed = {id(tensor) for tensor in (*gpt2.parameters(), *gpt2.buffers())}
+
+    @classmethod
+    def built(
+        cls, build: Callable[[GPT2LMHeadModel], nn.Module], gpt2: GPT2LMHeadModel, seed: int
+    ) -> Self:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed + (1 << 32))  # not the GPT-2's own numbers
+            module = build(gpt2)
+        if not isinstance(module, nn.Module):
+            raise InputError(f"a thought's build must return a torch.nn.Module, not {module!r}")
+        return cls(module.to(gpt2.device, gpt2.dtype), gpt2)
+
+    def forward(self, hidden: Tensor, inputs: Inputs, slot: int) -> Tensor:
+        """[row, width]: the input that follows `slot`, given that slot's final hidden state."""
+        module = self.module
+        if self.training and isinstance(module, TokenMixture) and module.teacher_forcing:
+            return module.of_labels(inputs.valid[:, slot])  # each stage is read one slot further on
+        thought: Tensor = module(hidden)
+        if thought.shape != hidden.shape:
+            shapes = f"{list(hidden.shape)}, and not {list(thought.shape)}"
+            raise InputError(f"a thought's module must return [row, width], here {shapes}")
+        return thought
+
+    def own_parameters(self) -> list[nn.Parameter]:
+        return [each for each in self.parameters() if id(each) not in self._borrowed]
+
+    def own_buffers(self) -> list[Tensor]:
+        return [each for each in self.buffers() if id(each) not in self._borrowed]
+
+    def own_state(self) -> dict[str, Tensor]:
+        """Copies, since a file can't hold one tensor under two names."""
+        state = self.module.state_dict(keep_vars=True)
+        return {k: v.detach().clone() for k, v in state.items() if id(v) not in self._borrowed}
+
+    def load_own_state(self, state: Mapping[str, Tensor]) -> None:
+        saved, built = ({k: list(v.shape) for k, v in s.items()} for s in (state, self.own_state()))
+        if saved != built:
+            raise InputError(f"the thought was saved with {saved}, and its class builds {built}")
+        self.module.load_state_dict(state, strict=False)

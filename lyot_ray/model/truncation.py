@@ -1,0 +1,68 @@
+"""Readouts whose gradients flow through only their own last passes."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+from transformers import GPT2LMHeadModel
+
+from lyot_ray.model.feedback import Feedback
+from lyot_ray.model.inputs import Inputs
+from lyot_ray.model.plain import plain_states
+from lyot_ray.model.tuned import prompt_memories, tail_states
+
+
+def truncated_readouts(
+    gpt2: GPT2LMHeadModel,
+    inputs: Inputs,
+    wanted: Tensor,
+    backprop_passes: int,
+    feedback: Feedback | None = None,
+) -> Tensor:
+    """[row, stage, width]: the `wanted` readouts. The prompt keeps its graph, and all share it."""
+    body = gpt2.transformer
+    memories = prompt_memories(body, inputs)
+
+    def states(part: Inputs, rows: Tensor) -> Tensor:
+        return tail_states(body, part, [each[rows] for each in memories], backprop_passes, feedback)
+
+    return _by_last_pass(gpt2, inputs, wanted, backprop_passes, states)
+
+
+def readouts_truncated_with_prompt(
+    gpt2: GPT2LMHeadModel,
+    inputs: Inputs,
+    wanted: Tensor,
+    backprop_passes: int,
+    feedback: Feedback | None = None,
+) -> Tensor:
+    """The same where the prompt is part of the first pass, and earlier keys and values are fixed.
+
+    That takes the plain loop: the tuned one builds no keys, so their weights would get a gradient.
+    """
+
+    def states(part: Inputs, _: Tensor) -> Tensor:
+        return plain_states(gpt2, part, backprop_passes, feedback)
+
+    return _by_last_pass(gpt2, inputs, wanted, backprop_passes, states)
+
+
+def _by_last_pass(
+    gpt2: GPT2LMHeadModel,
+    inputs: Inputs,
+    wanted: Tensor,
+    backprop_passes: int,
+    states: Callable[[Inputs, Tensor], Tensor],
+) -> Tensor:
+    """Readouts of different passes need different graphs, so each pass's rows run on their own."""
+    found = gpt2.transformer.wte.weight.new_zeros(*wanted.shape, gpt2.config.n_embd)
+    # A readout belongs to the pass of its row's last thought, whatever other rows do after that.
+    own_pass = inputs.is_thought.cumsum(dim=1).gather(1, inputs.readout)
+    whole = min(backprop_passes, len(inputs.passes))
+    for passes in range(whole, len(inputs.passes) + 1):
+        ends_here = wanted & (own_pass.clamp(min=whole - 1) == passes - 1)
+        rows = ends_here.any(dim=1).nonzero()[:, 0]
+        if len(rows):
+            part = inputs[rows].first_passes(passes, int(inputs.readout[ends_here].max()) + 1)
+            read = part.read(states(part, rows)).to(found)
+            found = found.index_add(0, rows, read * ends_here[rows, :, None])
+    return found

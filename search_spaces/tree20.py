@@ -1,0 +1,42 @@
+"""The seven arms of ATC's published table (arXiv 2609.19717), on its tree20 task. It needs a GPU.
+
+Each arm has taken a few steps, and none has been run to an end. docs/methods.md has the published
+figures, and the settings that we had to assume.
+"""
+
+from lyot_ray import Clock, SearchSpace, Threshold, UniformTree
+
+atc_gate = Threshold(metric="acc", threshold=0.9, patience=5, patience_from="stage")
+frontier_gate = Threshold(metric="set_acc", threshold=0.9, patience=1, patience_from="stage")
+
+space = SearchSpace(
+    base={
+        "task": UniformTree(nodes=40, min_depth=3, max_depth=16),
+        "data": {"node_ids": 40, "train_graphs": 100_000, "test_graphs": 5000},
+        "model.n_positions": 1024,
+        "optimizer.lr": 3e-5,
+        "uniform_prob": 0.1,
+        "uniform_range": "row",
+        "gate_rows": "all",
+        "reset_optimizer": "never",
+        "max_epochs": 800,
+        # The best published figure is 0.998, so no run may end at 0.99, or early.
+        "solved_at": 1,
+        "stall": None,
+    },
+    profiles=["card"],
+    scheduler="fifo",
+    arms={
+        "atc": {"curriculum": "atc", "staging": atc_gate},
+        "coconut-gated": {"staging": frontier_gate, "max_epochs": 300},
+        "coconut-clock": {
+            "staging": Clock(epochs_per_stage=25),
+            "optimizer.lr": 1e-4,
+            "max_epochs": 600,
+        },
+        "text-chain": {"curriculum": "text", "staging": "none"},
+        "no-thoughts": {"max_latent_stage": 0, "staging": "none"},
+        "no-curriculum": {"curriculum": "atc", "staging": "none", "uniform_prob": 0},
+        "harder-data": {"curriculum": {"name": "atc", "budget": "none"}, "staging": atc_gate},
+    },
+)
