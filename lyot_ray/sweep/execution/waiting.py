@@ -27,9 +27,11 @@ class Waiting:
         if not unplaced:
             self._refusal = None
             return
-        reason = self.reason()  # the autoscaler doesn't keep it for long
+        had_none, reason = self._refusal is None, self.reason()  # Ray doesn't keep it for long
+        if had_none and reason:
+            self._next_note = now
         late = {run: now - t for run, t in self._since.items() if now - t > NOTE_SECONDS / 2}
-        if late and now > self._next_note:
+        if late and now >= self._next_note:
             self._next_note, job = now + NOTE_SECONDS, unplaced[next(iter(late))]
             self.note(
                 f"{len(late)} run(s) have waited {max(late.values()):.0f} s for a node with "
