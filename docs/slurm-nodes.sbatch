@@ -19,8 +19,9 @@ trap 'scontrol requeue "$SLURM_JOB_ID"' USR1
 head=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1):6379
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_UV_RUN_RUNTIME_ENV=0
-export RAY_TMPDIR=/tmp/lyot-$SLURM_JOB_ID         # Slurm's TMPDIR may be too long for a socket
-export RAY_SYMMETRIC_RUN_CLUSTER_WAIT_TIMEOUT=300 # Python starts slowly from a shared disk
+export RAY_TMPDIR=/tmp/lyot-$SLURM_JOB_ID # Slurm's TMPDIR may be too long for a socket
+# Python starts slowly from a shared disk, and a worker would give up on the head too soon.
+export RAY_SYMMETRIC_RUN_CLUSTER_WAIT_TIMEOUT=300 RAY_NUM_REDIS_GET_RETRIES=300
 
 # `ray symmetric-run` exits with 0 if Ray fails to start, so the head notes that it did start.
 started=$(mktemp -u "$PWD/.lyot-started-XXXXXX")

@@ -93,6 +93,12 @@ def _print_plain(table: Table, piped_width: int) -> None:
     console = Console(width=None if sized else piped_width)
     grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
     header, *rows = table.text_rows()
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    if sum(widths) + 2 * (len(widths) - 1) > console.width:  # headings give way before figures do
+        cells = [max(map(len, column)) for column in zip(*rows, strict=True)] or widths
+        header = [
+            h.replace(" ", "\n") if len(h) > n else h for h, n in zip(header, cells, strict=True)
+        ]
     for name, numeric in zip(header, table.numeric_columns(), strict=True):
         grid.add_column(Text(name), justify="right" if numeric else "left", overflow="fold")
     if not any(" " in row[0] or len(row[0]) > console.width // 3 for row in rows):

@@ -100,7 +100,9 @@ def test_a_cloud_with_no_quota_stops_the_sweep_after_one_wave(after, tmp_path, v
         SHARED,
     )
     head = f"{HEAD} --autoscaling-config={tmp_path}/cloud.yaml"
-    result = after(head, "--wait=40", RAY_enable_autoscaler_v2=str(version - 1)).finish()
+    as_ray_up_sets = {"RAY_CLOUD_INSTANCE_ID": "head", "RAY_NODE_TYPE_NAME": "head"}
+    as_ray_up_sets["RAY_enable_autoscaler_v2"] = str(version - 1)
+    result = after(head, "--wait=40", **as_ray_up_sets).finish()
     assert "Profile: card, as the cluster has 2 GPU(s)" in result.err
     assert "for a node with 1 CPU and 1 GPU free; the autoscaler says" in result.err
     assert "4 more run(s) weren't started" in result.err
