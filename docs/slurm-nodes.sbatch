@@ -24,7 +24,8 @@ export RAY_TMPDIR=/tmp/lyot-$SLURM_JOB_ID # Slurm's TMPDIR may be too long for a
 export RAY_SYMMETRIC_RUN_CLUSTER_WAIT_TIMEOUT=300 RAY_NUM_REDIS_GET_RETRIES=300
 
 # `ray symmetric-run` exits with 0 if Ray fails to start, so the head notes that it did start.
-started=$(mktemp -u "$PWD/.lyot-started-XXXXXX")
+started=$PWD/.lyot-started-$SLURM_JOB_ID
+rm -f "$started"
 srun --ntasks="$SLURM_JOB_NUM_NODES" --cpus-per-task="$SLURM_CPUS_ON_NODE" \
   ray symmetric-run --address "$head" --min-nodes "$SLURM_JOB_NUM_NODES" \
   --num-cpus "$SLURM_CPUS_ON_NODE" -- \

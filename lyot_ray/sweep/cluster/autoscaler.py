@@ -1,6 +1,8 @@
 """What Ray's autoscaler may add to a cluster, and why it hasn't."""
 
 import json
+import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +14,7 @@ import yaml
 from lyot_ray.sweep.cluster.capacity import Node
 
 BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
+RECENT_SECONDS, LOG_TAIL_BYTES = 600, 1 << 18
 
 
 def is_on_a_head() -> bool:
@@ -51,20 +54,36 @@ def possible_nodes(config: Mapping[str, Any]) -> list[Node]:
 
 
 def launch_failure() -> str | None:
-    """The cloud's reason for the last node that it refused, as `ray status` would give it."""
-    import ray
-    from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
-    from ray.autoscaler.v2.sdk import get_cluster_status
+    """The cloud's reason for the last node that it refused."""
     from ray.autoscaler.v2.utils import is_autoscaler_v2
+
+    reason = _from_version_2() if is_autoscaler_v2() else _from_version_1()
+    return reason and " ".join(reason.split())
+
+
+def _from_version_1() -> str | None:
+    from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
     from ray.experimental.internal_kv import _internal_kv_get
 
-    if is_autoscaler_v2():
-        failed = get_cluster_status(ray.get_runtime_context().gcs_address).failed_launches
-        reasons = [each.details for each in sorted(failed, key=lambda each: each.failed_ts_s)]
-    else:
-        report = json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}")
-        summary = (report.get("autoscaler_report") or {}).get("node_availability_summary") or {}
-        kinds = summary.get("node_availabilities", {}).values()
-        refusals = filter(None, (kind["unavailable_node_information"] for kind in kinds))
-        reasons = [f"{each['category']}: {each['description']}" for each in refusals]
-    return " ".join(reasons[-1].split()) if reasons else None
+    report = json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}")
+    summary = (report.get("autoscaler_report") or {}).get("node_availability_summary") or {}
+    kinds = summary.get("node_availabilities", {}).values()
+    refusals = filter(None, (kind["unavailable_node_information"] for kind in kinds))
+    return next((f"{each['category']}: {each['description']}" for each in refusals), None)
+
+
+def _from_version_2() -> str | None:
+    """Its status says that a launch failed, and only its log, on the head, says why."""
+    import ray
+    from ray.autoscaler.v2.sdk import get_cluster_status
+
+    launches = get_cluster_status(ray.get_runtime_context().gcs_address).failed_launches
+    recent = [each for each in launches if time.time() - each.failed_ts_s < RECENT_SECONDS]
+    if not recent:
+        return None
+    log = Path(ray._private.worker._global_node.get_logs_dir_path(), "monitor.log")
+    with suppress(OSError), log.open("rb") as file:
+        file.seek(max(log.stat().st_size - LOG_TAIL_BYTES, 0))
+        if found := re.findall(rb"Failed to launch \d+ nodes of type \S+: (.+)", file.read()):
+            return str(found[-1].decode(errors="replace"))
+    return f"a node of type {recent[-1].ray_node_type_name} failed to launch"
