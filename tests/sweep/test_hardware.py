@@ -1,6 +1,7 @@
 """Choosing a profile and a number of runs by the hardware. Nothing here starts Ray."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from lyot_ray.sweep.cluster.capacity import Capacity, Node
 from lyot_ray.sweep.cluster.connection import capacity_with_autoscaler, cluster_address
 from lyot_ray.sweep.execution.runtime import Runtime
 from lyot_ray.sweep.execution.slots import Slots
+from lyot_ray.sweep.sweep import Ending, Sweep
 
 GB = 1 << 30
 
@@ -53,13 +55,22 @@ def test_a_cpu_run_asks_cuda_for_nothing(monkeypatch):
     assert lyot_ray.train(TINY).status == "exhausted"
 
 
-def test_a_gpu_that_never_trained_doesnt_hold_the_sweep_to_its_profile(lyot):
+def test_a_gpu_that_never_trained_doesnt_hold_the_sweep_to_its_profile(lyot, monkeypatch):
     row = lyot_ray.train(TINY, results="elsewhere")
     folder = folder_at("results", "space")
     stored_run(folder, "default", 1, None, profile="card", status="failed", epochs=0, steps=0)
     Path("space.py").write_text(f"import lyot_ray\nspace = lyot_ray.SearchSpace(base={TINY})")
     (run,) = lyot("tune", "space.py", "--dry-run", "--format=json").json()
     assert (run["profile"], run["run_id"]) == ("laptop", row.run_id)
+
+    def train(*_):
+        shutil.copytree("elsewhere/python/runs", "results/space/runs", dirs_exist_ok=True)
+        shutil.copytree("elsewhere/python/metrics", "results/space/metrics")
+        return Ending()
+
+    monkeypatch.setattr(Sweep, "_train", train)
+    assert lyot("tune", "space.py").code == 0
+    assert lyot_ray.load().profile.tolist() == ["laptop"]
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,7 @@ def test_the_averaged_model_thinks_with_its_own_parts():
 
 @pytest.mark.parametrize("recipe", [{}, CARD_LIKE], ids=["laptop", "card-like"])
 @pytest.mark.parametrize("thought", THOUGHTS, ids=["projected", "forced", "own"])
+@pytest.mark.filterwarnings("ignore:at 1 epoch")
 def test_it_resumes_bit_for_bit(thought, recipe):
     settings = {**TINY, **recipe, "thought": thought}
     for epochs in (1, 2, 4):

@@ -45,3 +45,12 @@ def test_optuna_proposes_points_and_more_samples_add_to_them(tune, tmp_path):
         assert result.code == 0, result.err
         rates = {json.loads(config)["optimizer"]["lr"] for config in runs().config}
         assert len(rates) == len(runs()) == samples
+
+
+def test_a_searcher_stops_when_its_samplers_have_no_new_point(tune, tmp_path):
+    imports = "from ray import tune\nfrom ray.tune.search.optuna import OptunaSearch"
+    base = "{**TINY, 'optimizer.lr': tune.choice([1e-4, 1e-2])}"
+    write_space(tmp_path, f"base={base}, searcher=OptunaSearch(seed=0), samples=6", imports)
+    result = tune(*QUIET).finish()
+    assert (result.code, len(runs())) == (0, 2)
+    assert "Training 2 run(s)" in result.err
