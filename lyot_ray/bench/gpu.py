@@ -146,7 +146,8 @@ def train_the_card(device: str, until: float) -> dict[str, float]:
         eval_acc=last.scores["eval/acc"].value,
         test_acc=run.test_acc,
         seconds_per_epoch=run.seconds / last.epoch,
-        saving_share=run.saving_share,
+        checkpoint_share=run.checkpoint_share,
+        table_share=run.table_share,
         peak_gpu_mb=torch.cuda.max_memory_allocated() / 1e6 if device == "cuda" else 0,
     )
 

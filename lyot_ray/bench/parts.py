@@ -31,8 +31,6 @@ NAMES = (TUNED, BASELINE, FUSED)
 NARROW_STEPS = 30
 """One narrow step is too short to time well, so a round has this many."""
 
-CHECKPOINT_RUN_SECONDS = 60
-
 COVERAGE_ARM = {
     "loss": "uniform",
     "staging": {"name": "threshold", "metric": "coverage", "threshold": 0.8},
@@ -163,12 +161,12 @@ class Bench:
         """On a CPU, the card's epoch is cut to about the time that a GPU should take for it."""
         short = {"batch_size": 4, "steps_per_epoch": 1, "data.validation_graphs": 10}
         short = {} if self.device == "cuda" else short | {"data.test_graphs": 10}
-        for name, every, target in (("every epoch", 1, None), ("by default", None, "< 5")):
+        for name, every, seconds in (("every epoch", 1, 30), ("by default", None, 120)):
             config = self.config("card", short, {"logging.checkpoint_every": every})
-            run = train_for(CHECKPOINT_RUN_SECONDS, config, self.device)
-            epoch = run.state.train_seconds / len(run.state.history)
-            yield Figure(f"{name}: an epoch's training", epoch, "s")
-            yield Figure(f"{name}: saving", 100 * run.saving_share, "% of the run", None, target)
+            run, target = train_for(seconds, config, self.device), None if every else "< 5"
+            yield Figure(f"{name}: an epoch", run.state.train_seconds / len(run.state.history), "s")
+            yield Figure(f"{name}: checkpoints", 100 * run.checkpoint_share, "%", None, target)
+            yield Figure(f"{name}: tables", 100 * run.table_share, "%")
 
     def store(self) -> Iterator[Figure]:
         config = self.config("laptop")

@@ -30,9 +30,13 @@ class TimedRun(Observer):
         self.seconds, self.test_acc = time.monotonic() - self._started, scores["test/acc"].value
 
     @property
-    def saving_share(self) -> float:
-        """Of all that isn't training or scoring: the checkpoints, and the store's tables."""
-        return 1 - self.state.train_seconds / self.seconds
+    def checkpoint_share(self) -> float:
+        return self.state.checkpoint_seconds / self.seconds
+
+    @property
+    def table_share(self) -> float:
+        """All else that isn't training or scoring, which is mostly writing the store's tables."""
+        return 1 - self.state.train_seconds / self.seconds - self.checkpoint_share
 
 
 def train_for(seconds: float, config: RunConfig, device: str) -> TimedRun:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-SHARE = 0.05
+SHARE = 0.04
+"""We promise a twentieth, and one save may take longer than the one before."""
 FREE_SECONDS = 1.0
 """What saving may take however short the run, so that a quick one keeps every epoch."""
 

@@ -50,6 +50,7 @@ class Recorder:
             with self.pace.saving():
                 self.checkpoints.write(self.state.checkpoint())
                 self.checkpoints.keep_only_needed(self.state.history)
+            self.state.checkpoint_seconds = self.pace.spent
         self._write_metrics()
         self.writer.update(**self._progress())
 

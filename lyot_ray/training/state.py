@@ -36,6 +36,8 @@ class RunState:
     history: list[EpochRecord] = field(default_factory=list)
     train_seconds: float = 0.0
     inherited_steps: int = 0
+    checkpoint_seconds: float = 0.0
+    """What saving has taken in this process. No checkpoint holds it."""
 
     @classmethod
     def initial(cls, config: RunConfig, device: torch.device | str = "cpu") -> Self:

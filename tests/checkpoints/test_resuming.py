@@ -91,7 +91,7 @@ def test_saving_takes_under_a_twentieth_of_a_run(epoch_seconds, save_seconds):
                 now += save_seconds
             saved.append(epoch)
     assert pace.spent / now <= 0.05
-    assert len(saved) == 500 or pace.spent / now > 0.04
+    assert len(saved) == 500 or pace.spent / now > 0.03
     assert saved[0] == 1
 
 
