@@ -5,6 +5,7 @@ import csv
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ MOST_BYTES = 200_000_000
 MOST_TASKS = 200_000
 
 FIELDS = ("edges", "root", "target", "neg_target")
-CSV_HEADER = re.compile(r"\s*+[^\r\n]*\b(edges|prompt)\b[^\r\n]*", re.IGNORECASE)
+CSV_HEADER = re.compile(r"""(^|[,;\t])[ "]*(edges|prompt)[ "]*([,;\t]|\s*$)""", re.IGNORECASE)
+HEADER_WITHIN_LINES = 20
+"""A spreadsheet may have a title above it."""
 
 
 def find_records(path: Path) -> tuple[bool, Iterator[tuple[str, Any]]]:
@@ -34,8 +37,9 @@ def find_records(path: Path) -> tuple[bool, Iterator[tuple[str, Any]]]:
         raise InputError(f"line {line}: it is neither Parquet nor UTF-8 text") from None
     if re.match(r"\s*(\[\s*(\{|\]|$)|\{)", text):
         return False, _json_records(text)
-    if header := CSV_HEADER.match(text):
-        return _csv_records(text, header[0])
+    for above, line in enumerate(islice(_lines(text), HEADER_WITHIN_LINES)):
+        if CSV_HEADER.search(line):
+            return _csv_records(text, above, delimiter=max(",;\t", key=line.count))
     lines = enumerate(_lines(text), 1)
     return True, ((f"line {number}", line.strip()) for number, line in lines if line.strip())
 
@@ -44,16 +48,19 @@ def _lines(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n|$)", text))
 
 
-def _csv_records(text: str, header: str) -> tuple[bool, Iterator[tuple[str, Any]]]:
+def _csv_records(text: str, above: int, delimiter: str) -> tuple[bool, Iterator[tuple[str, Any]]]:
     """With the fields as columns, or else a `prompt` column, as our own tables have."""
-    rows = csv.reader(_lines(text), delimiter=max(",;\t", key=header.count), skipinitialspace=True)
+    rows = csv.reader(islice(_lines(text), above, None), delimiter=delimiter, skipinitialspace=True)
     filled = (row for row in rows if any(map(str.strip, row)))
-    names = [name.strip().lower() for name in next(filled)]
+    names = ["_".join(name.lower().split()) for name in next(filled)]
 
     def records() -> Iterator[tuple[str, Any]]:
         try:
             for row in filled:
-                place, cells = f"line {rows.line_num}", [cell.strip() or None for cell in row]
+                place, cells = (
+                    f"line {above + rows.line_num}",
+                    [cell.strip() or None for cell in row],
+                )
                 if any(cells[len(names) :]):
                     raise InputError(f"{place}: it has more cells than the header; quote its edges")
                 record: dict[str, Any] = dict(zip(names, cells, strict=False))
@@ -62,7 +69,7 @@ def _csv_records(text: str, header: str) -> tuple[bool, Iterator[tuple[str, Any]
                 else:
                     yield place, record.get("prompt") or ""
         except csv.Error as error:
-            raise InputError(f"line {rows.line_num}: the CSV is broken ({error})") from None
+            raise InputError(f"line {above + rows.line_num}: the CSV is broken ({error})") from None
 
     return "edges" not in names, records()
 
