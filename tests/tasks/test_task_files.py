@@ -59,8 +59,8 @@ SAME_TASKS = {
     "ids as text": json.dumps(with_text_ids(RECORDS)),
     "csv": pd.DataFrame(RECORDS).to_csv(),
     "csv of parquet": pq.read_table(pa.BufferReader(parquet(RECORDS))).to_pandas().to_csv(),
-    "spreadsheet": "\ufeffsep=;\r\nMy edges\r\nRoot; Target ;Neg Target;Edges;\r\n2;1;3.0;2 0 | 5 3 | 0 1 | 4 5;\r\n"
-    ";;;;\r\n0;1;3;[(0, 1), (1, 0), (0, 1), (2, 3)];\r\n",
+    "spreadsheet": "\ufeffsep=;\r\nMy edges\r\nRoot; Target ;Neg Target;Edges;\r\n"
+    "2;1;3.0;2 0 | 5 3 | 0 1 | 4 5;\r\n;;;;\r\n0;1;3;[(0, 1), (1, 0), (0, 1), (2, 3)];\r\n",
     "tabs": pd.DataFrame(RECORDS).to_csv(sep="\t", index=False).encode("utf-16"),
     "csv of prompts": pd.DataFrame({"task": [0, 1], "prompt": PROMPTS}).to_csv(index=False),
     "prompts": "\n".join(PROMPTS),
