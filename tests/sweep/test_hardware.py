@@ -101,7 +101,9 @@ def test_a_cluster_file_counts_only_while_its_autoscaler_runs():
     file = Path.home() / "ray_bootstrap_config.yaml"
     file.write_bytes((ROOT / "cluster.yaml").read_bytes())
     assert cluster_address(None) is None
-    options = ["--gcs-address=127.0.0.1:6379", f"--autoscaling-config={file}"]
+    options = ["--gcs-address=127.0.0.1:6379", f"--autoscaling-config=~/{file.name}"]
     waits = [sys.executable, "-c", "import sys; sys.stdin.read()", *options]
     with subprocess.Popen(waits, stdin=subprocess.PIPE):
         assert cluster_address(None) == "auto"
+        os.environ["HOME"] = str(shutil.copytree(Path.home(), Path.home() / "another"))
+        assert cluster_address(None) is None

@@ -37,7 +37,10 @@ def _running_here() -> Iterator[tuple[str, Path]]:
     for process in psutil.process_iter(["cmdline"]):
         options = dict(word.partition("=")[::2] for word in process.info["cmdline"] or ())
         if "--gcs-address" in options and "--autoscaling-config" in options:
-            yield options["--gcs-address"], Path(options["--autoscaling-config"]).expanduser()
+            with suppress(psutil.Error):  # it has ended, or is another user's
+                given, home = options["--autoscaling-config"], process.environ().get("HOME", "")
+                file = Path(home, given[2:]) if given[:2] == "~/" else Path(process.cwd(), given)
+                yield options["--gcs-address"], file
 
 
 def possible_nodes(config: Mapping[str, Any]) -> list[Node]:
