@@ -37,9 +37,9 @@ def find_records(path: Path) -> tuple[bool, Iterator[tuple[str, Any]]]:
         raise InputError(f"line {line}: it is neither Parquet nor UTF-8 text") from None
     if re.match(r"\s*(\[\s*(\{|\]|$)|\{)", text):
         return False, _json_records(text)
-    for above, line in enumerate(islice(_lines(text), HEADER_WITHIN_LINES)):
-        if CSV_HEADER.search(line):
-            return _csv_records(text, above, delimiter=max(",;\t", key=line.count))
+    for above, header in enumerate(islice(_lines(text), HEADER_WITHIN_LINES)):
+        if CSV_HEADER.search(header):
+            return _csv_records(text, above, delimiter=max(",;\t", key=header.count))
     lines = enumerate(_lines(text), 1)
     return True, ((f"line {number}", line.strip()) for number, line in lines if line.strip())
 
