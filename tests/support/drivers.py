@@ -86,6 +86,7 @@ class Driver:
         self._signal_all(signal.SIGTERM)
         time.sleep(3)
         self.kill_all()
+        wait_until(lambda: not self._own_processes(), 20)
 
     def kill_all(self):
         self._signal_all(signal.SIGKILL)
