@@ -18,8 +18,8 @@ from typing import Any
 from lyot_ray import provenance
 
 PRECISIONS = ("float32", "tf32", "bf16")
-TESTS_SHARE, EAGER_SHARE, COMPILED_SHARE = 0.22, 0.08, 0.13
-"""The most of the time that the tests and each benchmark may take."""
+TESTS_WEIGHT, EAGER_WEIGHT, COMPILED_WEIGHT, TRAINING_WEIGHT = 4.0, 1.0, 1.5, 1.5
+"""A part may take its weight's share of the time that is left, so later ones get what it spares."""
 ENDING_SECONDS = 20.0
 """Kept back from training, for its last epoch, checkpoint and test."""
 
@@ -63,18 +63,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parts(device: str, deadline: float) -> Iterator[tuple[str, dict[str, Any]]]:
-    seconds, tests = deadline - time.monotonic(), provenance.PACKAGE.parent / "tests" / "gpu"
-    pytest = ["-m", "pytest", "-q", f"--confcutdir={tests}", str(tests)]
-    yield "tests", _child(pytest, TESTS_SHARE * seconds, device, needs_an_end=True)
-    for compile, share in ((False, EAGER_SHARE), (True, COMPILED_SHARE)):
+    tests = provenance.PACKAGE.parent / "tests" / "gpu"
+    parts = [("tests", ["-m", "pytest", "-q", f"--confcutdir={tests}", str(tests)], TESTS_WEIGHT)]
+    for compile, weight in ((False, EAGER_WEIGHT), (True, COMPILED_WEIGHT)):
         for precision in PRECISIONS:
-            call = _call(
-                "time_a_step", device, {"precision": precision, "hardware.compile": compile}
-            )
-            yield precision + ", compiled" * compile, _child(call, share * seconds, device)
+            settings = {"precision": precision, "hardware.compile": compile}
+            name = precision + ", compiled" * compile
+            parts.append((name, _call("time_a_step", device, settings), weight))
+    for index, (name, call, weight) in enumerate(parts):
+        share = weight / (TRAINING_WEIGHT + sum(later for *_, later in parts[index:]))
+        seconds = share * (deadline - time.monotonic())
+        yield name, _child(call, seconds, device, needs_an_end=name == "tests")
     left = deadline - time.monotonic()
     call = _call("train_the_card", device, time.time() + left - ENDING_SECONDS)
-    yield "training", _child(call, left + ENDING_SECONDS, device, needs_an_end=True)
+    yield "training", _child(call, left + 2 * ENDING_SECONDS, device, needs_an_end=True)
 
 
 def _call(function: str, *arguments: Any) -> list[str]:

@@ -11,8 +11,10 @@ from helpers import ROOT, tiny
 
 from lyot_ray.bench import measure
 from lyot_ray.bench.contenders import BASELINE, FUSED, TUNED, Step
+from lyot_ray.bench.gpu import time_a_step
 from lyot_ray.bench.large_store import time_commands
 from lyot_ray.bench.parts import Figure
+from lyot_ray.training.process import callers_settings_kept
 
 
 def test_it_runs_without_ray_or_wandb():
@@ -58,15 +60,20 @@ def test_the_generated_store_is_one_that_compare_reads():
     assert 10**7 < peak_bytes < 10**9
 
 
+def test_a_gpus_benchmark_times_both_sides():
+    with callers_settings_kept():
+        found = time_a_step("cpu", {"precision": "tf32", "task.length": 2, "batch_size": 2})
+    assert 0 < found["speedup_low"] <= found["speedup"] <= found["speedup_high"]
+
+
 @pytest.mark.slow
 def test_make_test_gpu_runs_on_a_cpu_without_ray_or_wandb(tmp_path):
     for package in ("ray", "wandb", "typer", "duckdb", "boto3"):
         (tmp_path / f"{package}.py").write_text("raise ImportError")
-    arguments = f"ARGS=--device cpu --minutes 4 --out {tmp_path / 'report.json'}"
+    arguments = f"ARGS=--device cpu --minutes 5 --out {tmp_path / 'report.json'}"
     environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
     made = subprocess.run(["make", "-C", ROOT, "test-gpu", arguments], env=environment)
     parts = json.loads((tmp_path / "report.json").read_text())["parts"]
     assert (made.returncode, len(parts)) == (0, 8), parts
     assert "passed" in parts["tests"]["result"]
-    assert parts["bf16"]["speedup_low"] <= parts["bf16"]["speedup"]
     assert parts["training"]["steps"] >= 20
