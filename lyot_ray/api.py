@@ -142,8 +142,9 @@ def load_model(
     """
     from lyot_ray.probes.loading import check_thought, load_trained
     from lyot_ray.probes.model import Model
+    from lyot_ray.sweep.space import load_classes
 
-    _load_classes(space)
+    load_classes(space)
     model = load_trained(_named(source), Location.parse(results), heads, _warn, settings)
     check_thought(model, _warn)
     return Model(model)
@@ -160,8 +161,9 @@ def evaluate(
 ) -> pandas.DataFrame:
     """As `lyot eval`: score runs on a family or a task file, and keep that in `evaluations`."""
     from lyot_ray.probes.generalisation import Request, evaluate_runs
+    from lyot_ray.sweep.space import load_classes
 
-    _load_classes(space)
+    load_classes(space)
     request = Request.of(tasks, settings, thoughts)
     return pandas.DataFrame(evaluate_runs(_found(runs, results), request, _warn, lambda _: None))
 
@@ -213,13 +215,6 @@ def _found(runs: Run | Sequence[Run], results: Place) -> list[StoredRun]:
 
     each = [runs] if isinstance(runs, str | RunRow) else runs
     return find_runs(Location.parse(results), [_named(run) for run in each])
-
-
-def _load_classes(space: Place | None) -> None:
-    from lyot_ray.sweep.space import find_space, load_space
-
-    if space is not None:
-        load_space(find_space(os.fspath(space)))
 
 
 def _warn(message: str) -> None:

@@ -13,7 +13,6 @@ from lyot_ray.cli.options import (
     Form,
     Results,
     Space,
-    load_classes,
     parse_overrides,
 )
 from lyot_ray.cli.output import Format, say, show, show_json, warn
@@ -147,6 +146,7 @@ def _load(
 ) -> "TrainedModel":
     from lyot_ray.probes.loading import check_thought, load_trained, use_idle_cores
     from lyot_ray.store.location import Location
+    from lyot_ray.sweep.space import load_classes
 
     load_classes(space)
     location = Location.parse(results, endpoint)

@@ -69,10 +69,3 @@ def one_sweep_at(results: str, endpoint: str | None, names: Sequence[str]) -> "S
     if others:
         raise InputError("this command takes one --sweep at a time")
     return folder
-
-
-def load_classes(space: str | None) -> None:
-    from lyot_ray.sweep.space import find_space, load_space
-
-    if space:
-        load_space(find_space(space))

@@ -14,7 +14,6 @@ from lyot_ray.cli.options import (
     Form,
     Overrides,
     Results,
-    load_classes,
     parse_overrides,
 )
 from lyot_ray.cli.output import Format, say, show
@@ -80,7 +79,7 @@ def tune(
     from lyot_ray.sweep.execution.environment import set_driver_variables
     from lyot_ray.sweep.execution.runtime import Runtime
     from lyot_ray.sweep.plan import Choices
-    from lyot_ray.sweep.space import find_space, load_space
+    from lyot_ray.sweep.space import find_space, load_classes, load_space
     from lyot_ray.sweep.sweep import Sweep
 
     file, location = find_space(space), Location.parse(results, endpoint)

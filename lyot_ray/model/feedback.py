@@ -39,7 +39,7 @@ class Feedback(nn.Module):
         cls, build: Callable[[GPT2LMHeadModel], nn.Module], gpt2: GPT2LMHeadModel, seed: int
     ) -> Self:
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed + (1 << 32))  # not the GPT-2's own numbers
+            torch.default_generator.manual_seed(seed)
             module = build(gpt2)
         if not isinstance(module, nn.Module):
             raise InputError(f"a thought's build must return a torch.nn.Module, not {module!r}")

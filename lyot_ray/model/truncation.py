@@ -1,7 +1,5 @@
 """Readouts whose gradients flow through only their own last passes."""
 
-from collections.abc import Callable
-
 from torch import Tensor
 from transformers import GPT2LMHeadModel
 
@@ -16,44 +14,23 @@ def truncated_readouts(
     inputs: Inputs,
     wanted: Tensor,
     backprop_passes: int,
-    feedback: Feedback | None = None,
+    feedback: Feedback | None,
+    truncates_prompt: bool,
 ) -> Tensor:
-    """[row, stage, width]: the `wanted` readouts. The prompt keeps its graph, and all share it."""
+    """[row, stage, width]: the `wanted` readouts, each with a graph through its own last passes.
+
+    Readouts of different passes need different graphs, so each pass's rows run on their own. They
+    share the prompt's graph, unless it `truncates_prompt`. That fixes earlier keys and values too,
+    which takes the plain loop: the tuned one builds no keys, so their weights would get a gradient.
+    """
     body = gpt2.transformer
-    memories = prompt_memories(body, inputs)
+    memories = [] if truncates_prompt else prompt_memories(body, inputs)
 
     def states(part: Inputs, rows: Tensor) -> Tensor:
+        if truncates_prompt:
+            return plain_states(gpt2, part, backprop_passes, feedback)
         return tail_states(body, part, [each[rows] for each in memories], backprop_passes, feedback)
 
-    return _by_last_pass(gpt2, inputs, wanted, backprop_passes, states)
-
-
-def readouts_truncated_with_prompt(
-    gpt2: GPT2LMHeadModel,
-    inputs: Inputs,
-    wanted: Tensor,
-    backprop_passes: int,
-    feedback: Feedback | None = None,
-) -> Tensor:
-    """The same where the prompt is part of the first pass, and earlier keys and values are fixed.
-
-    That takes the plain loop: the tuned one builds no keys, so their weights would get a gradient.
-    """
-
-    def states(part: Inputs, _: Tensor) -> Tensor:
-        return plain_states(gpt2, part, backprop_passes, feedback)
-
-    return _by_last_pass(gpt2, inputs, wanted, backprop_passes, states)
-
-
-def _by_last_pass(
-    gpt2: GPT2LMHeadModel,
-    inputs: Inputs,
-    wanted: Tensor,
-    backprop_passes: int,
-    states: Callable[[Inputs, Tensor], Tensor],
-) -> Tensor:
-    """Readouts of different passes need different graphs, so each pass's rows run on their own."""
     found = gpt2.transformer.wte.weight.new_zeros(*wanted.shape, gpt2.config.n_embd)
     # A readout belongs to the pass of its row's last thought, whatever other rows do after that.
     own_pass = inputs.is_thought.cumsum(dim=1).gather(1, inputs.readout)

@@ -59,6 +59,10 @@ def answer_probabilities(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> F
     return found
 
 
+def top_tokens(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> Ints:
+    return np.asarray(answer_probabilities(model, tasks, thoughts).argmax(axis=1))
+
+
 def chosen_thoughts(model: TrainedModel, given: TaskFile, thoughts: int | None = None) -> Ints:
     """That many for every task, or else a prompt's own, or else the usual."""
     if thoughts is None:

@@ -76,7 +76,7 @@ class Evaluation:
     def rows(self) -> list[Record]:
         """All the tasks, with no `depth`, and then those of each depth."""
         tasks = self.graphs.given.tasks
-        top = self._tops(self.thoughts)
+        top = answers.top_tokens(self.model, tasks, self.thoughts)
         right, wrong = top == tasks.target, top == tasks.distractor
         controls = self._controls(right)
         parts = {None: tasks.depth > 0} | {
@@ -107,12 +107,9 @@ class Evaluation:
         fits = answers.positions_needed(model, given.tasks, fixed).max() <= model.shape.n_positions
         if fits and (fixed != self.thoughts).any() and not model.curriculum.decodes_freely:
             controls["fixed_thoughts"] = int(fixed[0])
-            controls["fixed_acc"] = float((self._tops(fixed) == given.tasks.target).mean())
+            top = answers.top_tokens(model, given.tasks, fixed)
+            controls["fixed_acc"] = float((top == given.tasks.target).mean())
         return controls
-
-    def _tops(self, thoughts: Ints) -> Ints:
-        tasks = self.graphs.given.tasks
-        return np.asarray(answers.answer_probabilities(self.model, tasks, thoughts).argmax(axis=1))
 
     def warnings(self) -> Iterator[str]:
         if self._reach is None:

@@ -128,7 +128,9 @@ class Probe:
         tops = {"all": self.probabilities[:, -1].argmax(axis=1)}
         if not model.curriculum.decodes_freely:
             for fewer in range(1, int(usual.max()) + 1):
-                tops[f"{fewer} fewer"] = self._tops(tasks, (usual - fewer).clip(min=0))
+                tops[f"{fewer} fewer"] = answers.top_tokens(
+                    model, tasks, (usual - fewer).clip(min=0)
+                )
         if model.curriculum.feeds_back and usual.any():
             tops["zeroed"] = answers.answers_with_edit(model, tasks, torch.zeros_like)
             tops["another task's"] = answers.answers_with_edit(model, tasks, lambda t: t.roll(1, 0))
@@ -143,7 +145,7 @@ class Probe:
             tasks = tasks.renamed(rng, max(star.size().nodes, reach.ids)).reordered(rng)
             thoughts = answers.usual_thoughts(model, tasks)
             if answers.positions_needed(model, tasks, thoughts).max() <= model.shape.n_positions:
-                scores = _scored(tasks, self._tops(tasks, thoughts))
+                scores = _scored(tasks, answers.top_tokens(model, tasks, thoughts))
                 shape = {"arms": star.arms, "length": star.length}
                 rows.append({**shape, **scores, **reach.exceeded_by(tasks, thoughts)})
         return rows
@@ -157,9 +159,6 @@ class Probe:
         for wider in (arms + 1, arms + 2, arms + 4):
             if length := min(depth, (self.model.vocabulary.node_ids // 2 - 1) // wider):
                 yield Star(arms=wider, length=length)
-
-    def _tops(self, tasks: Tasks, thoughts: Ints) -> Ints:
-        return np.asarray(answers.answer_probabilities(self.model, tasks, thoughts).argmax(axis=1))
 
 
 def _with_interval(name: str, share: float, tasks: int) -> Record:

@@ -1,5 +1,6 @@
 """Search spaces, and the Python files that define them."""
 
+import os
 import sys
 import traceback
 from collections.abc import Collection, Mapping, Sequence
@@ -116,6 +117,12 @@ def load_space(file: Path) -> SearchSpace:
     if len(spaces) == 1:
         return spaces.popitem()[1]
     raise InputError(f"{file.name} must define `space = SearchSpace(...)`")
+
+
+def load_classes(space: str | os.PathLike[str] | None) -> None:
+    """Define a space's own classes in this process, if a space is given."""
+    if space:
+        load_space(find_space(os.fspath(space)))
 
 
 def _describe(error: BaseException, file: Path) -> str:

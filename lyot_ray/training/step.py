@@ -10,7 +10,7 @@ from transformers import GPT2LMHeadModel
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.model.feedback import Feedback
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.model.truncation import readouts_truncated_with_prompt, truncated_readouts
+from lyot_ray.model.truncation import truncated_readouts
 from lyot_ray.model.tuned import tuned_states
 from lyot_ray.training.updater import Updater
 
@@ -52,10 +52,9 @@ class Objective(nn.Module):
         gpt2, passes, feedback = self.gpt2, self.backprop_passes, self.feedback
         if self.loop is not None:
             return inputs.read(self.loop(gpt2, inputs, None, feedback))
-        if passes and self.truncates_prompt:
-            return readouts_truncated_with_prompt(gpt2, inputs, weights != 0, passes, feedback)
-        if passes and self.truncates_each_readout:
-            return truncated_readouts(gpt2, inputs, weights != 0, passes, feedback)
+        if passes and (self.truncates_prompt or self.truncates_each_readout):
+            wanted = weights != 0
+            return truncated_readouts(gpt2, inputs, wanted, passes, feedback, self.truncates_prompt)
         return inputs.read(tuned_states(gpt2, inputs, passes, feedback))
 
 

@@ -21,7 +21,6 @@ from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.algorithms import Algorithms
 from lyot_ray.sweep.cluster.shared_storage import check_nodes_share
 from lyot_ray.sweep.execution.coordinator import Coordinator
-from lyot_ray.sweep.execution.failures import RepeatedErrors
 from lyot_ray.sweep.execution.interrupts import Interruption
 from lyot_ray.sweep.execution.job import Job
 from lyot_ray.sweep.execution.proposals import PointSearch, Proposals
@@ -62,7 +61,7 @@ class Driver(tune.Callback):
         self.active: dict[str, Job] = {}
         self.search: PointSearch | None = None
         self._stored: dict[str, RunRow] = {}
-        self._waiting, self._errors = Waiting(self.view.note), RepeatedErrors()
+        self._waiting = Waiting(self.view.note)
         self._epochs: dict[str, int] = {}
         self._marker: str | None = None
         self._warnings: set[str] = set()
@@ -238,8 +237,10 @@ class Driver(tune.Callback):
             with suppress(OSError):
                 if (log := self.folder.error_log(run_id)).exists():
                     self.view.note(f"Its traceback is in {log}")
-        if (alike := self._errors.add(row)) and not self.interruption.reason:
-            self._stop_other_seeds(alike)
+            error = row.config_id, row.status, row.reason
+            alike = [r for r in self.ended if (r.config_id, r.status, r.reason) == error]
+            if len(alike) > 1 and not self.interruption.reason:
+                self._stop_other_seeds(alike)
 
     def _stop_other_seeds(self, failed: Sequence[RunRow]) -> None:
         """A seed that has trained past their error goes on."""
