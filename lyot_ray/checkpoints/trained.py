@@ -175,7 +175,7 @@ class TrainedModel:
         curriculum, cap = self.curriculum, self.settings.get("max_latent_stage")
         if isinstance(curriculum, Atc) and curriculum.budget in ("stage", "most"):
             depth = self.family.size().depth if self.family else (self.stage_count or depth)
-        return curriculum.layout(self.vocabulary, depth, cap, self.settings.get("c_thought", 1))
+        return curriculum.layout_for(self.vocabulary, depth, cap, self.settings.get("c_thought", 1))
 
     @property
     def stage_count(self) -> int:

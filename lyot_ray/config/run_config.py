@@ -185,7 +185,7 @@ class RunConfig(Config):
     @property
     def layout(self) -> Layout:
         vocabulary, depth = Vocabulary(self.data.node_ids), self.task.size().depth
-        return self.curriculum.layout(vocabulary, depth, self.max_latent_stage, self.c_thought)
+        return self.curriculum.layout_for(vocabulary, depth, self.max_latent_stage, self.c_thought)
 
     @property
     def id_pool(self) -> int:

@@ -27,9 +27,9 @@ class Atc(Ring):
     hidden: float = Field(0.75, ge=0, le=1)
     budget: Literal["depth", "stage", "most", "none"] = "depth"
 
-    def thoughts(self, tasks: Tasks, stages: Ints | int, layout: Layout) -> Ints:
+    def thought_counts(self, tasks: Tasks, stages: Ints | int, layout: Layout) -> Ints:
         if self.budget == "depth":
-            return super().thoughts(tasks, stages, layout)
+            return super().thought_counts(tasks, stages, layout)
         counted = {"stage": stages, "most": layout.last_stage, "none": 0}[self.budget]
         return np.broadcast_to(counted * layout.c_thought, len(tasks)).copy()
 
@@ -60,4 +60,6 @@ class Atc(Ring):
         has_twins = (tasks.twin != ABSENT).any(axis=1)
         label = np.where(is_whole & ~(is_training & has_twins), tasks.target, pick(ring, rng))
         hides = rng.random(len(tasks)) < self.hidden * is_training
-        return asking_about(tasks, label, ring, hides, self.thoughts(tasks, stages, layout), layout)
+        return asking_about(
+            tasks, label, ring, hides, self.thought_counts(tasks, stages, layout), layout
+        )

@@ -38,7 +38,7 @@ def stage_bounds(
 
 
 def _search_bounds(tasks: Tasks, stage: int, curriculum: Curriculum) -> dict[str, Bounds]:
-    nodes, in_ring = tasks.nodes.sum(axis=1), curriculum.frontier(tasks, stage + 1)
+    nodes, in_ring = tasks.nodes.sum(axis=1), curriculum.gate_nodes(tasks, stage + 1)
     ring = in_ring.sum(axis=1)
     if curriculum.shows_label:  # it asks for the one member that it shows
         return {"acc": ANSWER, "set_acc": ANSWER, "coverage": Bounds(0.0, _share(ring == 1))}

@@ -85,7 +85,7 @@ class AnswerOnly(Ring):
         answers, ring = stages >= final, tasks.distance == np.minimum(stages, final)[:, None] + 1
         label = np.where(answers, tasks.target, pick(ring, rng))
         hides = ~answers & (rng.random(len(tasks)) < hidden)
-        thoughts = self.thoughts(tasks, stages, layout)
+        thoughts = self.thought_counts(tasks, stages, layout)
         return asking_about(tasks, label, ring, hides, thoughts, layout, is_marked=answers)
 
 

@@ -88,16 +88,18 @@ class Curriculum(Variant):
     def valid_nodes(self, tasks: Tasks, hops: int) -> Bools:
         """[task, node id]: the right answers at `hops` from the root."""
 
-    def frontier(self, tasks: Tasks, hops: int) -> Bools:
+    def gate_nodes(self, tasks: Tasks, hops: int) -> Bools:
         """[task, node id]: what `set_acc` and `coverage` count at `hops` from the root."""
         return np.asarray(tasks.distance == hops)
 
-    def layout(self, vocabulary: Vocabulary, depth: int, cap: int | None, c_thought: int) -> Layout:
+    def layout_for(
+        self, vocabulary: Vocabulary, depth: int, cap: int | None, c_thought: int
+    ) -> Layout:
         deepest = depth - (not self.marks_answer)
         last_stage = deepest if cap is None else min(deepest, cap)
         return Layout(vocabulary, last_stage, c_thought, self.marks_answer)
 
-    def thoughts(self, tasks: Tasks, stages: Ints | int, layout: Layout) -> Ints:
+    def thought_counts(self, tasks: Tasks, stages: Ints | int, layout: Layout) -> Ints:
         """How many each task gets at its stage."""
         return np.minimum(stages, layout.final_stages(tasks)) * layout.c_thought
 
@@ -156,5 +158,5 @@ class Ball(Curriculum):
     def valid_nodes(self, tasks: Tasks, hops: int) -> Bools:
         return np.asarray((tasks.distance >= 1) & (tasks.distance <= hops))
 
-    def frontier(self, tasks: Tasks, hops: int) -> Bools:
+    def gate_nodes(self, tasks: Tasks, hops: int) -> Bools:
         return self.valid_nodes(tasks, hops)

@@ -54,7 +54,7 @@ class Evaluator:
     @property
     def lens_depths(self) -> Ints:
         """How many hops each task's thoughts stand for."""
-        thoughts = self.curriculum.thoughts(self.tasks, self.layout.last_stage, self.layout)
+        thoughts = self.curriculum.thought_counts(self.tasks, self.layout.last_stage, self.layout)
         return np.minimum(self.layout.final_stages(self.tasks), thoughts)
 
     def through_the_lens(
@@ -103,7 +103,7 @@ class Evaluator:
         asked = self.layout.final_stages(self.tasks) > stage
         spread = probabilities[asked, stage]
         ring = np.zeros(spread.shape, bool)
-        frontier = self.curriculum.frontier(self.tasks, stage + 1)
+        frontier = self.curriculum.gate_nodes(self.tasks, stage + 1)
         ring[:, : self.layout.vocabulary.node_ids] = frontier[asked]
         top = spread.argmax(axis=1)
         enough = spread >= COVERAGE_SHARE / ring.sum(axis=1, keepdims=True)

@@ -26,7 +26,7 @@ from lyot_ray.tasks.graphs import ABSENT, Floats, Ints, Tasks
 def usual_thoughts(model: TrainedModel, tasks: Tasks) -> Ints:
     """One a hop, or what the model's curriculum, `c_thought` and `max_latent_stage` give."""
     layout = model.layout(int(tasks.depth.max()))
-    return model.curriculum.thoughts(tasks, layout.last_stage, layout)
+    return model.curriculum.thought_counts(tasks, layout.last_stage, layout)
 
 
 def positions_needed(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> Ints:

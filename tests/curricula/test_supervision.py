@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import tiny
 
-from lyot_ray import Clock, Revisit, Threshold, Tree
+from lyot_ray import Clock, Curriculum, Revisit, Threshold, Tree
 from lyot_ray.config.resolve import resolve
 from lyot_ray.curricula.curriculum import StageMix
 from lyot_ray.evaluation.evaluator import Evaluator
@@ -196,3 +196,21 @@ def test_each_of_the_authors_rules_has_its_own_id():
     gate = {"staging": Threshold(patience=2)}
     rules = [{}, {"uniform_range": "row"}, {"gate_rows": "all"}, {"staging.patience_from": "stage"}]
     assert len({tiny(TREES, gate, rule).run_id for rule in rules}) == 4
+
+
+def test_a_curriculums_own_names_dont_replace_the_trainers():
+    class Mine(Curriculum):
+        name = "mine-with-helpers"
+        thoughts: int = 3
+        layout: str = "wide"
+
+        def frontier(self, distance, hops):
+            return distance == hops
+
+        def valid_nodes(self, tasks, hops):
+            return self.frontier(tasks.distance, hops)
+
+    mine, ring = (
+        Trainer(RunState.initial(tiny({"curriculum": c}))).test() for c in (Mine(), "ring")
+    )
+    assert mine.scores == ring.scores
