@@ -30,6 +30,9 @@ SOURCE = "source"
 CLASS = "class"
 """Where settings hold a variant's very class, as another may have the same name."""
 
+LATER_NAMES = frozenset({"atc", "ball", "twin-dag", "uniform-tree"})
+"""Built in since the first release. A user's class may have had one by then, and keeps it."""
+
 
 def is_variable(value: Any) -> bool:
     """Whether it is one of Ray Tune's grids or samplers, or a list that holds one."""
@@ -203,6 +206,16 @@ class Variant(Config):
                     return kind
         return cls.choices[name]
 
+    @classmethod
+    def as_recorded(cls, settings: Mapping[str, Any]) -> dict[str, Any] | None:
+        """A run's own settings with the class that made them, or None if that isn't loaded."""
+        name, source = str(settings.get("name")), settings.get(SOURCE)
+        kinds = [cls.class_named(name, source)] if name in cls.choices else []
+        if name in LATER_NAMES:  # only a user's class leaves a source
+            kinds += [kind for kind in cls.replaced_classes if kind.name == name]
+            kinds = [kind for kind in kinds if is_ours(kind) != bool(source)]
+        return {**settings, CLASS: kinds[0]} if kinds else None
+
     def settings(self) -> dict[str, Any]:
         return {"name": self.name, **super().settings()}
 
@@ -210,7 +223,9 @@ class Variant(Config):
 def register(kind: type[Variant]) -> None:
     """Make it the class that its name chooses."""
     taken = kind.choices.get(kind.name)
-    if taken is not None and is_ours(taken):
+    if taken is not None and is_ours(taken) and kind.name not in LATER_NAMES:
         raise InputError(f"{kind.__name__} can't take the built-in name {kind.name!r}")
+    if taken is not None and is_ours(kind) and kind.name in LATER_NAMES:  # imported after theirs
+        kind, taken = taken, kind
     kind.replaced_classes.extend(filter(None, [taken]))
     kind.choices[kind.name] = kind

@@ -152,21 +152,20 @@ class TrainedModel:
     @cached_property
     def curriculum(self) -> Curriculum:
         """The one that trained it if that is known here, and otherwise the card's."""
-        recorded = self.settings.get("curriculum", {})
-        known = recorded.get("name") in Curriculum.choices
-        return Curriculum.model_validate(recorded) if known else Ring()
+        recorded = Curriculum.as_recorded(self.settings.get("curriculum", {}))
+        return Curriculum.model_validate(recorded) if recorded else Ring()
 
     @property
     def unknown_curriculum(self) -> str | None:
         """The name of a user's curriculum that trained it, where its class isn't loaded."""
-        name = self.settings.get("curriculum", {}).get("name")
-        return None if name in Curriculum.choices else name
+        recorded = self.settings.get("curriculum", {})
+        return None if Curriculum.as_recorded(recorded) else recorded.get("name")
 
     @cached_property
     def family(self) -> Family | None:
         """The one that trained it, if that is recorded and can be rebuilt here."""
         try:
-            return Family.model_validate(self.settings["task"])
+            return Family.model_validate(Family.as_recorded(self.settings["task"]))
         except (KeyError, ValueError):
             return None
 

@@ -31,6 +31,16 @@ def resolve(profile: str, *layers: Settings, locate: Callable[[str], str] = str)
     return validated(RunConfig, tree)
 
 
+def recorded_config(settings: Mapping[str, Any]) -> RunConfig:
+    """From a run's own settings, where a name means the class that it meant for that run."""
+    tree = dict(settings)
+    for field, value in settings.items():
+        part = _part_type(RunConfig, field)
+        if part and issubclass(part, Variant) and value:
+            tree[field] = part.as_recorded(value) or value
+    return RunConfig.model_validate(tree)
+
+
 def unchecked(profile: str, *layers: Settings) -> dict[str, Any]:
     """All settings, with their defaults, before they have to fit together."""
     tree = layered(RunConfig, {"profile": profile}, PROFILES[profile], *layers)

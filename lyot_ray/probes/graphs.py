@@ -87,8 +87,10 @@ def _changed(model: TrainedModel, changes: Mapping[str, Any]) -> _Choice:
                 f"task, its options, {' and '.join(DATA_KEYS)}"
             )
     own = {key: model.settings[key] for key in _Choice.model_fields if key in model.settings}
-    if (name := own.get("task", {}).get("name", Star.name)) not in Family.choices:
-        if "task" not in changes:
-            raise InputError(f"{model.name} trained on the unknown family {name!r}: pass --space")
-        del own["task"]
+    task = own.pop("task", {"name": Star.name})
+    if recorded := Family.as_recorded(task):
+        own["task"] = recorded
+    elif "task" not in changes:
+        name = task["name"]
+        raise InputError(f"{model.name} trained on the unknown family {name!r}: pass --space")
     return validated(_Choice, layered(_Choice, copy.deepcopy(own), changes))

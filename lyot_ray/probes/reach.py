@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from lyot_ray.checkpoints.trained import TrainedModel
+from lyot_ray.curricula.atc import Atc
 from lyot_ray.curricula.batch import prompt_length
 from lyot_ray.probes.answers import positions_needed
 from lyot_ray.tasks.families import Family
@@ -22,8 +23,9 @@ class Reach:
     def of(cls, model: TrainedModel, family: Family) -> Self:
         size, settings = family.size(), model.settings
         layout = model.layout(size.depth)
-        stage, budget = model.top_stage, getattr(model.curriculum, "budget", None)
-        if stage is None or model.curriculum.decodes_freely or budget == "most":
+        stage, curriculum = model.top_stage, model.curriculum
+        budget = curriculum.budget if isinstance(curriculum, Atc) else None
+        if stage is None or curriculum.decodes_freely or budget == "most":
             stage = layout.last_stage
         slots = layout.slots(0 if budget == "none" else stage)
         warmup = (settings.get("warmup") or {}).get("length", 0)

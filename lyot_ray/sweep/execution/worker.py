@@ -11,6 +11,7 @@ import ray
 import ray.train.torch
 import torch
 
+from lyot_ray.config.resolve import recorded_config
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.records import Outcome, Score, Status
@@ -67,7 +68,7 @@ def _work(job: Job, ranks: Ranks) -> None:
 
 
 def _config_of(row: RunRow, job: Job) -> RunConfig:
-    config = RunConfig.model_validate(with_shipped_paths(row.config, job.shipped_files))
+    config = recorded_config(with_shipped_paths(row.config, job.shipped_files))
     if config.run_id != row.run_id:
         raise InputError(
             "a file that this run reads, or a value that its classes use, differs on the worker: "
