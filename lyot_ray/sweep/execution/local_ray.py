@@ -21,6 +21,12 @@ from lyot_ray.sweep.execution import forkserver
 LONGEST_TEMPORARY_PATH = 21
 """A socket's path may have 103 bytes on macOS, and ours and Ray's folders take the rest."""
 
+IDLE_LOG_MONITOR = {
+    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
+    "LOG_NAME_UPDATE_INTERVAL_S": "inf",
+}
+"""It would poll the logs of every worker there has been, so a long sweep would keep slowing."""
+
 
 def short_temporary_folder() -> str:
     """Where the scratch folder goes. Schedulers set a TMPDIR that is too long for sockets."""
@@ -63,7 +69,8 @@ def start_local_ray(size: Node, home: Path, options: dict[str, Any]) -> None:
 
     # Unless it finds this file, Ray asks the clouds' metadata addresses who hosts it.
     (home / BOOTSTRAP_FILE).write_text("cluster_name: lyot-local\n")
-    with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
+    variables = {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
+    with _environment(variables if options["log_to_driver"] else variables | IDLE_LOG_MONITOR):
         ray.init(
             "local",
             num_cpus=int(size.cpus),

@@ -109,3 +109,30 @@ def test_a_slurm_job_on_one_node_is_requeued_and_continues(tune, tmp_path):
     assert tune(*QUIET, **job).finish().code == 0
     row = runs_by_arm(STORE).loc["default"]
     assert (row.status, len(losses(STORE, row.run_id))) == ("exhausted", 4)
+
+
+WATCHED_LOGS = """
+import sys, time, psutil
+from pathlib import Path
+from lyot_ray.sweep.execution.runtime import Runtime
+from lyot_ray.sweep.execution.environment import set_driver_variables
+set_driver_variables(is_local=True)
+with Runtime(Path(sys.argv[1]), verbose=sys.argv[2] == "True") as runtime:
+    logs = runtime.connect(runtime.capacity().nodes[0]) / "ray/session_latest/logs"
+    (logs / "worker-ab-01000000-1.out").write_text("a line\\n")
+    children = psutil.Process().children(recursive=True)
+    monitor = next(p for p in children if "log_monitor.py" in " ".join(p.cmdline()))
+    for _ in range(100):
+        if is_read := any("worker-ab" in file.path for file in monitor.open_files()):
+            break
+        time.sleep(0.1)
+    Path("is_read").write_text(str(is_read))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("verbose", ["True", "False"])
+def test_ray_polls_workers_logs_only_when_they_are_shown(verbose):
+    space = ROOT / "search_spaces/single.py"
+    subprocess.run([sys.executable, "-c", WATCHED_LOGS, space, verbose], check=True, timeout=120)
+    assert Path("is_read").read_text() == verbose
