@@ -176,8 +176,7 @@ class SweepComparison:
         yield from notes.on_the_model(self.groups)
         if any(self._card(group) is not None for group in self.groups):
             yield card.NOTE
-        if self.question.by:
-            yield "A row pools every config with its values, so other settings vary too."
+        yield from notes.on_pooling(self.groups, self.question.by)
         yield from notes.on_single_seeds(
             self.groups, "validation" if self.question.at_step else "test"
         )

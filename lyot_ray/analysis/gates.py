@@ -47,6 +47,11 @@ class Trace:
         """Those at a stage that had been trained before, apart from the last stage."""
         return int((self.epochs_by_stage[: self.last_stage] - 1).clip(min=0).sum())
 
+    @property
+    def ends_sent_back(self) -> bool:
+        """Whether it has trained the last stage, but its newest epoch was at an earlier one."""
+        return bool(self.stages[-1] < self.last_stage <= self.stages.max())
+
 
 def read_traces(folder: SweepFolder, runs: Sequence[RunRow], step: int | None) -> dict[str, Trace]:
     """Of each run that has trained, up to `step` if there is one."""

@@ -3,8 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from lyot_ray.analysis.grids import run_settings, varying_keys
 from lyot_ray.analysis.groups import Group
-from lyot_ray.analysis.labels import seeds_text, span_text
+from lyot_ray.analysis.labels import is_identity, seeds_text, span_text
 from lyot_ray.analysis.levels import level_warning
 from lyot_ray.records import Status
 
@@ -14,6 +15,13 @@ def on_the_model(groups: Sequence[Group]) -> Iterator[str]:
         warmups = [run.warmup_steps for run in trained]
         warmup = f", after a copying warm-up of {span_text(warmups)} steps" if any(warmups) else ""
         yield f"{span_text([run.parameters or 0 for run in trained])} parameters{warmup}."
+
+
+def on_pooling(groups: Sequence[Group], by: Sequence[str]) -> Iterator[str]:
+    configs = {run.config_id: run for group in groups for run in group.runs} if by else {}
+    varying = filter(is_identity, varying_keys([run_settings(run) for run in configs.values()]))
+    if set(varying) - set(by):
+        yield "A row pools every config with its values, so other settings vary too."
 
 
 def on_single_seeds(groups: Sequence[Group], split: str) -> Iterator[str]:
@@ -62,6 +70,12 @@ def on_the_gates(
 ) -> Iterator[str]:
     if idle := [group.label for group in groups if group.has_idle_gate]:
         yield f"The gate never held a run back: {', '.join(idle)}."
+    back = {
+        g.label: sum(trace.ends_sent_back for run, trace in g.traced if run.run_id in g.readings)
+        for g in groups
+    }
+    if named := ", ".join(f"{count} of {label}" for label, count in back.items() if count):
+        yield f"Scored after being sent back from the last stage, which may cost accuracy: {named}."
     epochs = {(g.label, run.seed): len(trace.stages) for g in groups for run, trace in g.traced}
     for labels, seeds in identical.items():
         is_uneven = any(len({epochs[label, seed] for label in labels}) > 1 for seed in seeds)

@@ -50,6 +50,24 @@ def test_held_epochs(compare, stages, staging, held, is_idle):
     assert ("never held a run back: a." in text) == is_idle
 
 
+def test_a_score_from_after_a_run_was_sent_back_is_flagged(compare):
+    staged_run("a", [0, 1, 2, 1])
+    staged_run("a", [0, 1, 2, 1, 2], seed=1)
+    staged_run("never there", [0, 1, 0], {"loss": "set"})
+    assert "from the last stage, which may cost accuracy: 1 of a." in compare()[1]
+    assert "may cost accuracy: 2 of a." in compare("--at-step", 400)[1]
+    assert "sent back from" not in compare("--at-step", 300)[1]
+
+
+def test_rows_by_a_setting_say_that_others_vary_only_if_they_do(compare):
+    staged_run("a", [0], {"staging.threshold": 0.2})
+    staged_run("b", [0], {"staging.threshold": 0.4, "max_epochs": 9})
+    staged_run("c", [0], {"staging.threshold": 0.4, "loss": "set"})
+    by = "--by", "staging.threshold"
+    assert "other settings vary too" in compare(*by)[1]
+    assert "other settings vary too" not in compare(*by, "--arm", "a", "--arm", "b")[1]
+
+
 def test_the_shipped_study_shows_its_idle_gates(compare):
     rows, text = compare(*STUDY, "--versus", "s2x5r-adaptive", "--versus", "s2x5rgate-adaptive")
     assert rows["s2x5-adaptive"]["held_epochs"] == 19
