@@ -122,3 +122,9 @@ def test_the_stage_figure_has_one_axis_of_steps_and_marks_the_trained_stage():
     assert fast.get_xlim() == stuck.get_xlim() == (0, 2000)
     stages, steps, _ = fast.patches[0].get_data()
     assert (list(stages[:7]), list(steps[:3])) == ([0, 1, 2, 3, 4, 5, 5], [0, 25, 50])
+
+    def legend(shown):
+        return [text.get_text() for text in stage_maps(shown).figure.legends[0].get_texts()]
+
+    assert "all seeds have ended" in legend(panels)
+    assert "all seeds have ended" not in legend(panels[:1])

@@ -92,13 +92,13 @@ def stage_maps(panels: Sequence[Panel]) -> Drawing:
 
     last_step = max(history[-1].step for panel in panels for history in panel.histories)
     figure = _grid(panels, draw, "step", "stage", share_x=True, share_y=False)
-    label = "coverage (top row: accuracy)"
-    figure.colorbar(figure.axes[0].images[0], ax=figure.axes, label=label, aspect=35)
-    _legend(
-        figure,
-        Line2D([], [], color=ORANGE, label="the stage that a seed is training"),
-        Line2D([], [], color="0.88", linewidth=6, label="all seeds have ended"),
-    )
+    label = "coverage\n(top row: accuracy)"
+    slimness = 8 * figure.get_figheight() - 6  # so that the bar is as wide with any number of rows
+    figure.colorbar(figure.axes[0].images[0], ax=figure.axes, label=label, aspect=slimness)
+    entries = [Line2D([], [], color=ORANGE, label="the stage that a seed is training")]
+    if any(max(h[-1].step for h in panel.histories) < last_step for panel in panels):
+        entries.append(Line2D([], [], color="0.88", linewidth=6, label="all seeds have ended"))
+    _legend(figure, *entries)
     caption = (
         "The share of validation graphs whose whole ring the model holds, as a mean over seeds. "
         "A run that has ended keeps its last value."
