@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import typer
-from helpers import ROOT, TINY, code_blocks
+from helpers import ROOT, SHIPPED_SWEEPS, TINY, code_blocks
 
 import lyot_ray
 from lyot_ray.analysis.labels import flat_settings
@@ -24,7 +24,7 @@ SPACES = code_blocks("docs/sweeps.md", "python") + code_blocks("docs/early-stopp
 @pytest.fixture
 def published():
     Path("results").mkdir()
-    for name in ("star2x5-study", "star2x5-unpruned", "star2x5-scratch-unpruned"):
+    for name in SHIPPED_SWEEPS:
         Path("results", name).symlink_to(ROOT / "results" / name)
 
 

@@ -15,6 +15,7 @@ from lyot_ray.store.location import Location
 from lyot_ray.sweep.rows import new_row
 
 ROOT = Path(__file__).parents[2]
+SHIPPED_SWEEPS = re.findall(r"^\| `(.+?)`", (ROOT / "results/README.md").read_text(), re.M)
 
 TINY = {
     "task": {"name": "star", "arms": 2, "length": 2},

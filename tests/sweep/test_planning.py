@@ -1,6 +1,5 @@
 """Search spaces and bad input. Nothing here starts Ray."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -195,14 +194,6 @@ def test_a_users_code_is_part_of_the_runs_identity(plan):
         return plan(file).json()[0]["run_id"]
 
     assert run_id(1) == run_id(1, "# a remark") != run_id(2)
-
-
-def test_the_published_study_still_matches_its_search_space(plan):
-    study = "star2x5_study", "--no-early-stop", "--results", ROOT / "results"
-    runs = plan(*study).json()
-    assert len(runs) == 72
-    assert all(run["action"].startswith("keep") for run in runs)
-    assert len(json.loads((ROOT / "results/star2x5-study/comparisons.json").read_text())) == 7
 
 
 def test_numpys_numbers_are_numbers(plan):

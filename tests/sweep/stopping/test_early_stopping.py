@@ -7,10 +7,12 @@ import pytest
 from helpers import ROOT, TINY, folder_at, tiny
 
 import lyot_ray
+from lyot_ray.config.resolve import resolve
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.sweep.rows import new_row
 from lyot_ray.sweep.stopping.pruning import ProgressScheduler, task_key
 from lyot_ray.sweep.stopping.replay import RULES, Curve, replay, unpruned_curves
+from lyot_ray.sweep.stopping.stalling import stalls
 
 
 def curve(name, coverages, settings=None):
@@ -134,8 +136,23 @@ def test_on_recorded_curves_it_saves_a_quarter_and_asha_kills_winners(lyot, swee
     assert asha[-1]["winners_stopped"] > 0
 
 
+@pytest.mark.parametrize(
+    ("sweep", "lost"),
+    [
+        ("star2x5-scratch", {"s2x5r-uniform": 2200}),
+        ("star2x5-scratch-long", {"s2x5r-adaptive": 5300}),
+    ],
+)
+def test_only_the_rule_for_a_finished_curriculum_stops_slow_climbers(sweep, lost):
+    winners = [c for c in unpruned_curves(folder_at(ROOT / "results", sweep)) if c.wins]
+    assert {c.row.arm: c.stalling_step for c in winners if c.stalling_step} == lost
+    for profile in ("scratch", "card"):
+        rule = resolve(profile, {"stall.last_stage_factor": None}).stall
+        assert not any(stall for c in winners for stall in stalls(rule, c.history))
+
+
 @pytest.mark.parametrize("slower", [1, 10])
-def test_no_winner_of_the_study_is_stopped_at_any_pace(slower):
+def test_no_winner_of_the_warm_up_study_is_stopped_at_any_pace(slower):
     def stretched(curve):
         repeated = (record for record in curve.history for _ in range(slower))
         pace = curve.history[0].step

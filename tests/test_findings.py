@@ -1,0 +1,100 @@
+"""The shipped studies match their spaces and their write-up, and work in a fresh clone."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import ROOT, SHIPPED_SWEEPS, code_blocks, folder_at
+
+import lyot_ray
+from lyot_ray.analysis.questions import load_comparisons
+from lyot_ray.store.reading import read_history, read_runs
+from lyot_ray.sweep.space import find_space, load_space
+
+RESULTS = ROOT / "results"
+STUDY, SOLVED = "star2x5-scratch", "star2x5-scratch/s2x5r-uniform-cover60/0"
+PAGE = (ROOT / "docs/findings.md").read_text()
+
+
+@pytest.fixture
+def clone():
+    shutil.copytree(RESULTS / STUDY, Path("results", STUDY))
+
+
+@pytest.mark.parametrize(
+    ("command", "count"),
+    [
+        ("star2x5_scratch", 70),
+        ("star2x5_scratch_long", 2),
+        ("star2x5_scratch_gates", 15),
+        ("star2x5_study --no-early-stop", 72),
+    ],
+)
+def test_a_store_is_all_that_its_space_asks_for(lyot, command, count):
+    name, *flags = command.split()
+    runs = lyot("tune", name, *flags, "--results", RESULTS, "--dry-run", "--format", "json").json()
+    space = load_space(find_space(name))
+    folder = folder_at(RESULTS, space.name)
+    assert len(runs) == len(read_runs(folder)) == count
+    assert all(run["action"].startswith("keep") for run in runs)
+    assert {row.status for row in read_runs(folder)} <= {"solved", "exhausted"}
+    assert load_comparisons(folder) == list(space.comparisons)
+
+
+def test_the_long_runs_go_on_from_the_studys():
+    study, long = folder_at(RESULTS, STUDY), folder_at(RESULTS, f"{STUDY}-long")
+    for row in read_runs(long):
+        start = read_history(study, row.run_id)[:-1]  # the last has the test scores too
+        assert start
+        assert read_history(long, row.run_id)[: len(start)] == start
+
+
+def test_the_study_is_under_ten_megabytes():
+    sweeps = (STUDY, f"{STUDY}-long", f"{STUDY}-gates")
+    files = [file for sweep in sweeps for file in (RESULTS / sweep).rglob("*")]
+    assert sum(file.stat().st_size for file in files) < 10_000_000
+
+
+@pytest.mark.parametrize("sweep", SHIPPED_SWEEPS)
+def test_a_store_names_no_place_on_a_machine(sweep):
+    text = pd.read_parquet(RESULTS / sweep / "runs").to_csv()
+    assert not re.findall(r"(?<![\w/])/\w+/\S*", text)
+
+
+def test_the_shipped_checkpoint_repeats_its_score(clone, lyot):
+    (scored,) = lyot("eval", SOLVED, "--format", "json").json()
+    stored = lyot_ray.load(sweep=STUDY).dropna(subset="checkpoint")
+    assert stored.run_id.tolist() == [scored["run_id"]]
+    assert scored["acc"] == pytest.approx(stored.test_acc.item(), abs=0.002)
+    assert scored["acc"] > 0.99
+
+
+def test_the_notebooks_example_opens_it(clone, capsys):
+    exec(code_blocks("docs/notebook.md", "python")[-1], {})
+    assert "0.99" in capsys.readouterr().out
+
+
+def test_the_pages_tables_are_the_stores(lyot):
+    printed = lyot("compare", "--sweep", STUDY, "--results", RESULTS, "--format", "markdown").out
+
+    def rows(text):
+        lines = re.findall(r"^\| (?:\d \| )?(s2x5.*)", text, re.M)
+        return [[cell.strip() for cell in line.split("|") if cell.strip()] for line in lines]
+
+    theirs = rows(printed)
+    assert len(rows(PAGE)) == 14 + 6
+    for row in rows(PAGE):
+        assert any(other[: len(row)] == row for other in theirs), row
+
+
+@pytest.mark.slow
+def test_each_figures_command_draws_it(clone, lyot):
+    commands = re.findall(r"^lyot (report .*)# (\S+\.png)$", PAGE.replace("\\\n", ""), re.M)
+    assert len(commands) == PAGE.count("![") == 5
+    for command, picture in commands:
+        arguments = shlex.split(command)
+        assert lyot(*arguments).code == 0, command
+        assert Path(arguments[-1], picture).is_file()
