@@ -15,7 +15,7 @@ import lyot_ray
 from lyot_ray.config.resolve import resolve
 from lyot_ray.sweep.packing import pack
 
-(EXAMPLE,) = code_blocks("docs/notebook.md", "python")
+EXAMPLE = code_blocks("docs/notebook.md", "python")[0]
 CELLS = f"""
 import json, os, signal
 import lyot_ray
