@@ -52,6 +52,7 @@ def in_a_new_interpreter(code):
     return result
 
 
+@pytest.mark.slow
 def test_the_example_runs():
     checks = "\nassert table.solved.tolist() == [1] and model.thoughts(prompt).shape == (2, 64)"
     result = in_a_new_interpreter(EXAMPLE + checks)

@@ -201,6 +201,7 @@ def test_a_kill_before_any_checkpoint_is_written(monkeypatch):
     assert fatal > 10
 
 
+@pytest.mark.slow
 def test_on_s3(s3):
     folder, arms = SweepFolder(Location.parse(s3.results, s3.url), "s"), scripted("0001", "0011")
     assert trained_epochs(sweep(folder, arms)) == {"0001": 4, "0011": 2}
