@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,11 +58,13 @@ def run_sweep(
     early_stop: bool = True,
     share: bool = True,
     address: str | None = None,
+    time: str | float | timedelta | None = None,
     results: Place = "results",
 ) -> pandas.DataFrame:
     """As `lyot tune`: run or continue a sweep, and return its `compare`.
 
     `space` is a `SearchSpace`, a file or a bundled space's name. `settings` are those of `--set`.
+    `time` is a deadline for this call: text such as "30m", a number of seconds or a `timedelta`.
     """
     from lyot_ray.sweep.child_process import tune_arguments, tune_in_a_child
     from lyot_ray.sweep.packing import space_as_file
@@ -70,7 +73,7 @@ def run_sweep(
     choices = Choices(_listed(arms), seeds, settings or {}, early_stop, share)
     with space_as_file(space) as (file, own_name):
         folder = SweepFolder(Location.parse(results), own_name if name is None else name)
-        tune_in_a_child(tune_arguments(file, folder, profile, choices, address))
+        tune_in_a_child(tune_arguments(file, folder, profile, choices, address, time))
     return compare(folder.name, results=results)
 
 
@@ -96,12 +99,13 @@ def compare(
 
     pairs = first_against_the_rest(_listed(versus), on, paired)
     question = Question(at_step, _listed(by), pairs, _listed(arms))
-    found = compare_sweeps(find_sweeps(Location.parse(results), *_listed(sweep)), question)
+    folders = find_sweeps(Location.parse(results), *_listed(sweep), starting=True)
+    found = compare_sweeps(folders, question)
     views = [StageScores(each) if stages else each for each in found]
     records = [record for view in views for record in view.records()]
     frame = pandas.DataFrame([record | record.get("varied", {}) for record in records])
     tables = (table for view in views for table in view.tables().values())
-    frame.attrs["notes"] = list(dict.fromkeys(note for table in tables for note in table.notes))
+    frame.attrs["notes"] = list(dict.fromkeys(note for table in tables for note in table.all_notes))
     return frame
 
 

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 class Status(StrEnum):
     RUNNING = "running"
+    PAUSED = "paused"
     SOLVED = "solved"
     EXHAUSTED = "exhausted"
     STALLED = "stalled"
@@ -15,17 +16,30 @@ class Status(StrEnum):
     FAILED = "failed"
 
 
-FINISHED = (Status.SOLVED, Status.EXHAUSTED, Status.STALLED, Status.PRUNED)
-"""The endings after which a run has a test score."""
+STOPPED = (Status.STALLED, Status.PRUNED)
+FINISHED = (Status.SOLVED, Status.EXHAUSTED, *STOPPED)
+"""The runs that count in a table. A paused run has a test score too, but it isn't final."""
 
 QUEUED = "queued"
 """What a run shows as until it starts. No row in the store has that status."""
+
+
+class Trend(StrEnum):
+    NOT_BEGUN = "not begun"
+    CLIMBING = "climbing"
+    FLAT = "flat"
 
 
 @dataclass(frozen=True)
 class Outcome:
     status: Status
     reason: str
+    at_once: bool = False
+    """Whether, as a request, it can't wait for the epoch to end. An interruption never waits."""
+
+    @property
+    def is_urgent(self) -> bool:
+        return self.at_once or self.status is Status.INTERRUPTED
 
 
 @dataclass(frozen=True)

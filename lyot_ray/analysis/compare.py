@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 from lyot_ray.analysis import card, notes, shortcuts
-from lyot_ray.analysis.gates import UNGATED, read_traces
+from lyot_ray.analysis.climbing import on_climbing, train_on_command
 from lyot_ray.analysis.groups import (
     Group,
     chosen_groups,
@@ -22,14 +22,17 @@ from lyot_ray.analysis.labels import is_identity, setting_text, staging_label
 from lyot_ray.analysis.levels import level_warning
 from lyot_ray.analysis.questions import Question, load_comparisons
 from lyot_ray.analysis.tables import Table, interval_text, share_text
+from lyot_ray.analysis.traces import UNGATED, read_traces
 from lyot_ray.analysis.verdicts import Verdict, judge
 from lyot_ray.errors import InputError
-from lyot_ray.records import Status
+from lyot_ray.records import FINISHED, QUEUED, Status
 from lyot_ray.store.folder import SweepFolder
-from lyot_ray.store.reading import current_runs, stray_copies
+from lyot_ray.store.queue import planned_runs
+from lyot_ray.store.reading import stray_copies
+from lyot_ray.store.schema import RunRow
 
 SEEDS_A_TABLE = 9
-PLAIN_ENDINGS = (Status.SOLVED, Status.EXHAUSTED, Status.RUNNING)
+PLAIN_ENDINGS = (Status.SOLVED, Status.EXHAUSTED, Status.RUNNING, QUEUED)
 SHOWN_APART = {"curriculum", "loss", "staging", "staging.metric", "staging.threshold"}
 
 
@@ -45,12 +48,12 @@ class SweepComparison:
     @classmethod
     def of(cls, folder: SweepFolder, question: Question) -> list[Self]:
         """One for each profile in the sweep, since no table mixes two."""
-        runs = current_runs(folder)
+        runs = planned_runs(folder)
         if not runs:
             raise InputError(f"the sweep {folder.name!r} has no runs yet")
         step = question.at_step
-        readings = final_readings(runs) if step is None else readings_at(folder, runs, step)
-        traces = read_traces(folder, runs, step)
+        traces = read_traces(folder, [run for run in runs if run.status != QUEUED], step)
+        readings = final_readings(runs) if step is None else readings_at(runs, traces, step)
         planned = list(question.versus) or ([] if question.by else load_comparisons(folder))
         found, copies = [], stray_copies(folder)
         for profile in sorted({run.profile for run in runs}):
@@ -108,6 +111,7 @@ class SweepComparison:
 
     def _record(self, group: Group) -> dict[str, Any]:
         pooled, (low, high) = bool(self.question.by), group.interval or (None, None)
+        solved = group.endings[Status.SOLVED]
         return {
             "sweep": self.folder.name,
             "profile": self.profile,
@@ -119,8 +123,9 @@ class SweepComparison:
             "thought": group.settings.get("thought", None if pooled else "hidden"),
             "gate": group.settings.get("staging.metric"),
             "threshold": group.settings.get("staging.threshold"),
-            "seeds": len({run.seed for run in group.runs}),
-            "solved": group.endings[Status.SOLVED] / len(group.runs),
+            "seeds": len({run.seed for run in (*group.finished, *group.counted)}),
+            "solved": solved / len(group.finished) if group.finished else None,
+            "climbing": group.climbing,
             "at_step": self.question.at_step,
             "carried_seeds": [run.seed for run in group.carried_to(self.question.at_step)],
             self._measure: group.accuracy,
@@ -141,6 +146,17 @@ class SweepComparison:
                 {"seed": run.seed, "status": run.status, "step": run.steps, "reason": run.reason}
                 for run in group.runs
             ],
+            "unfinished": [
+                {
+                    "seed": run.seed,
+                    "status": run.status,
+                    "step": run.steps,
+                    "test_acc": run.test_acc,
+                }
+                for run in group.runs
+                if run.status not in FINISHED
+            ],
+            "train_on": None if pooled else train_on_command(self.folder, [group]),
             "warning": level_warning(group),
             "verdicts": [asdict(v) for v in self.verdicts if group.label in self._owners(v)],
         }
@@ -153,14 +169,15 @@ class SweepComparison:
     def _results(self) -> Table:
         lines = []
         for group in self.groups:
-            longest, endings = max(run.steps for run in group.runs), group.endings
+            longest = max(run.steps for run in group.finished or group.runs)
+            endings = group.endings
             unsolved = f">{longest:,}" if longest else None
             others = (f"{n} {status}" for status, n in endings.items() if status != Status.SOLVED)
             lines.append(
                 {
                     self.row_name: group.label,
-                    "solved": f"{endings[Status.SOLVED]}/{len(group.runs)}",
-                    self._measure.replace("_", " "): share_text(group.accuracy),
+                    "solved": group.solved_text if group.finished else None,
+                    self._measure.replace("_", " "): self._score_text(group.accuracy, group.runs),
                     "95% interval": group.interval and interval_text(*group.interval),
                     "steps": f"{group.median_steps:,}" if group.median_steps else unsolved,
                     "card": share_text(self._card(group)),
@@ -169,7 +186,18 @@ class SweepComparison:
             )
         step = self.question.at_step
         subject = "Test accuracy" if step is None else f"Validation accuracy at step {step:,}"
-        return Table.of(lines, self.title(subject), list(self._notes()))
+        command = None if self.question.by else train_on_command(self.folder, self.groups)
+        table = Table.of(lines, self.title(subject), list(self._notes()))
+        return replace(
+            table, command=("To train just the climbing arms on:", command) if command else None
+        )
+
+    def _score_text(self, mean: float | None, runs: Sequence[RunRow]) -> str | None:
+        """With no finished run, what the paused ones score so far."""
+        paused = sorted(run.test_acc or 0 for run in runs if run.status == Status.PAUSED)
+        if mean is not None or not paused or self.question.at_step:
+            return share_text(mean)
+        return f"({paused[0]:.2f}-{paused[-1]:.2f})" if paused[1:] else f"({paused[0]:.3f})"
 
     def _notes(self) -> Iterator[str]:
         yield "Chance is 0.5. steps: the median to solve, with unsolved runs censored."
@@ -180,17 +208,22 @@ class SweepComparison:
         yield from notes.on_single_seeds(
             self.groups, "validation" if self.question.at_step else "test"
         )
+        if not self.question.at_step and any(g.endings[Status.PAUSED] for g in self.groups):
+            yield "In brackets: a paused run's score so far. --at-step compares at equal steps."
         yield from notes.on_the_runs(self.groups, self.question.at_step)
         yield from notes.on_stray_copies(self.stray_copies)
         yield from notes.on_the_levels(self.groups)
         if self.question.at_step is None:
             yield from shortcuts.on_the_test_tasks(self.folder, self.groups)
         yield from notes.on_the_gates(self.groups, self._identical)
+        yield from on_climbing(self.folder, self.groups, pooled=bool(self.question.by))
 
     def _seeds(self, seeds: Sequence[int]) -> Table:
-        rows = [
-            [g.label, *(share_text(g.by_seed.get(seed)) for seed in seeds)] for g in self.groups
-        ]
+        def cell(group: Group, seed: int) -> str | None:
+            own = [run for run in group.runs if run.seed == seed]
+            return self._score_text(group.by_seed.get(seed), own)
+
+        rows = [[group.label, *(cell(group, seed) for seed in seeds)] for group in self.groups]
         return Table([self.row_name, *map(str, seeds)], rows, self.title("By seed"))
 
     def _settings(self) -> Table:

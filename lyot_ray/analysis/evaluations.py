@@ -67,7 +67,7 @@ def evaluation_table(comparison: SweepComparison, evaluations: Sequence[Evaluati
     rows = [
         (
             *(each.subject, each.depth or "all", each.group.label),
-            f"{len(each.by_seed)}/{len({run.seed for run in each.group.runs})}",
+            f"{len(each.by_seed)}/{len(each.group.by_seed)}",
             *(share_text(each.accuracy), interval_text(*each.interval)),
         )
         for each in evaluations

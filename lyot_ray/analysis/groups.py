@@ -10,23 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from lyot_ray.analysis import gates, statistics
+from lyot_ray.analysis import statistics
 from lyot_ray.analysis.grids import Label, config_labels, pooled_labels
 from lyot_ray.analysis.labels import flat_settings
+from lyot_ray.analysis.traces import Reading, Trace, held_epochs, identical_runs
 from lyot_ray.errors import InputError, unknown
 from lyot_ray.records import FINISHED, Status
-from lyot_ray.store.folder import SweepFolder
-from lyot_ray.store.reading import read_files
 from lyot_ray.store.schema import RunRow
-
-
-@dataclass(frozen=True)
-class Reading:
-    """A run's accuracy on `tasks` graphs, and how often it named neither candidate."""
-
-    accuracy: float
-    tasks: int
-    no_candidate: float
 
 
 @dataclass(frozen=True)
@@ -34,7 +24,7 @@ class Group:
     place: Label
     runs: Sequence[RunRow]
     readings: Mapping[str, Reading]
-    traces: Mapping[str, gates.Trace]
+    traces: Mapping[str, Trace]
 
     @cached_property
     def label(self) -> str:
@@ -49,12 +39,12 @@ class Group:
 
     @cached_property
     def by_seed(self) -> dict[int, float]:
-        scored = (run for run in self.runs if run.run_id in self.readings)
-        return statistics.mean_by_seed((r.seed, self.readings[r.run_id].accuracy) for r in scored)
+        each = ((run.seed, self.readings[run.run_id].accuracy) for run in self.counted)
+        return statistics.mean_by_seed(each)
 
     @cached_property
     def scored(self) -> list[Reading]:
-        return [self.readings[run.run_id] for run in self.runs if run.run_id in self.readings]
+        return [self.readings[run.run_id] for run in self.counted]
 
     @property
     def accuracy(self) -> float | None:
@@ -76,15 +66,39 @@ class Group:
         return Counter(run.status for run in self.runs)
 
     @cached_property
+    def finished(self) -> list[RunRow]:
+        """Only these are in a count. A run that was cut off might yet end in any way."""
+        return [run for run in self.runs if run.status in FINISHED]
+
+    @cached_property
+    def counted(self) -> list[RunRow]:
+        """Those in a mean: the finished, or at equal steps those that have a value there."""
+        return [run for run in self.runs if run.run_id in self.readings]
+
+    @property
+    def solved_text(self) -> str:
+        return f"{self.endings[Status.SOLVED]}/{len(self.finished)}"
+
+    @cached_property
+    def climbers(self) -> list[RunRow]:
+        """The finished and paused runs whose scores were still rising."""
+        ended = (run for run in self.runs if run.status in (*FINISHED, Status.PAUSED))
+        return [r for r in ended if r.run_id in self.traces and self.traces[r.run_id].is_climbing]
+
+    @property
+    def climbing(self) -> int:
+        return sum(run.status in FINISHED for run in self.climbers)
+
+    @cached_property
     def median_steps(self) -> int | None:
-        solved = [run.steps for run in self.runs if run.status == Status.SOLVED]
-        unsolved = [run.steps for run in self.runs if run.status != Status.SOLVED]
+        solved = [run.steps for run in self.finished if run.status == Status.SOLVED]
+        unsolved = [run.steps for run in self.finished if run.status != Status.SOLVED]
         return statistics.median_steps(solved, unsolved)
 
     @cached_property
     def budgets(self) -> set[int]:
         """In steps. A solved run needed no more, so its budget counts only if all are solved."""
-        trained = [run for run in self.runs if run.epochs]
+        trained = [run for run in self.finished if run.epochs]
         bound = [run for run in trained if run.status != Status.SOLVED] or trained
         return {run.max_epochs * run.steps // run.epochs for run in bound}
 
@@ -92,21 +106,20 @@ class Group:
         """Steps to solve, where a run that hadn't by the horizon counts as taking that long."""
         return statistics.mean_by_seed(
             (run.seed, min(run.steps, horizon) if run.status == Status.SOLVED else horizon)
-            for run in self.runs
-            if run.status in FINISHED
+            for run in self.finished
         )
 
     def carried_to(self, step: int | None) -> list[RunRow]:
         """The runs that finished before `step`, and count there with their last value."""
-        return [run for run in self.runs if run.run_id in self.readings and run.steps < (step or 0)]
+        return [run for run in self.counted if run.steps < (step or 0)]
 
     @cached_property
-    def traced(self) -> list[tuple[RunRow, gates.Trace]]:
-        return [(run, self.traces[run.run_id]) for run in self.runs if run.run_id in self.traces]
+    def traced(self) -> list[tuple[RunRow, Trace]]:
+        return [(run, self.traces[run.run_id]) for run in self.counted if run.run_id in self.traces]
 
     @cached_property
     def held_epochs(self) -> float | None:
-        return fmean(gates.held_epochs(*each) for each in self.traced) if self.traced else None
+        return fmean(held_epochs(*each) for each in self.traced) if self.traced else None
 
     @property
     def epochs_by_stage(self) -> list[float]:
@@ -132,7 +145,7 @@ def identical_seeds(groups: Sequence[Group]) -> dict[tuple[str, ...], list[int]]
             if runs_a_seed[run.seed] == 1 and run.run_id in group.readings:
                 owners[run.run_id] = run, group.label
     seeds = defaultdict(list)
-    for ids in gates.identical_runs((run for run, _ in owners.values()), groups[0].traces):
+    for ids in identical_runs((run for run, _ in owners.values()), groups[0].traces):
         seeds[tuple(sorted(owners[each][1] for each in ids))].append(owners[min(ids)][0].seed)
     return {labels: sorted(each) for labels, each in sorted(seeds.items())}
 
@@ -141,30 +154,22 @@ def final_readings(runs: Sequence[RunRow]) -> dict[str, Reading]:
     return {
         run.run_id: Reading(run.test_acc, run.test_n or 0, run.test_no_candidate or 0.0)
         for run in runs
-        if run.test_acc is not None
+        if run.status in FINISHED and run.test_acc is not None
     }
 
 
-def readings_at(folder: SweepFolder, runs: Sequence[RunRow], step: int) -> dict[str, Reading]:
+def readings_at(
+    runs: Sequence[RunRow], traces: Mapping[str, Trace], step: int
+) -> dict[str, Reading]:
     """Validation at the last epoch by `step`. A run that finished sooner keeps its last."""
-    import pyarrow.compute as pc
-
-    counted = [run for run in runs if run.steps >= step or run.status in FINISHED]
-    tables = read_files((folder.file("metrics", run.run_id) for run in counted), "metrics")
-    wanted = pc.field("metric").isin(["eval/acc", "eval/no_candidate"]) & (pc.field("step") <= step)
-    readings = {}
-    for run, table in zip(counted, tables, strict=True):
-        rows = table.filter(wanted).sort_by("step")
-        if last := {row["metric"]: row for row in rows.slice(max(len(rows) - 2, 0)).to_pylist()}:
-            accuracy, neither = last["eval/acc"], last["eval/no_candidate"]
-            readings[run.run_id] = Reading(accuracy["value"], accuracy["n"], neither["value"])
-    return readings
+    counted = (run.run_id for run in runs if run.steps >= step or run.status in FINISHED)
+    return {run_id: traces[run_id].validation for run_id in counted if run_id in traces}
 
 
 def group_runs(
     runs: Sequence[RunRow],
     readings: Mapping[str, Reading],
-    traces: Mapping[str, gates.Trace],
+    traces: Mapping[str, Trace],
     by: Sequence[str] = (),
 ) -> list[Group]:
     """A group per config, or per value of the config keys in `by`.

@@ -1,13 +1,14 @@
 """What a reader must know before trusting a table of results."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from lyot_ray.analysis.grids import run_settings, varying_keys
 from lyot_ray.analysis.groups import Group
 from lyot_ray.analysis.labels import is_identity, seeds_text, span_text
 from lyot_ray.analysis.levels import level_warning
-from lyot_ray.records import Status
+from lyot_ray.records import FINISHED, QUEUED, Status
+from lyot_ray.store.schema import RunRow
 
 
 def on_the_model(groups: Sequence[Group]) -> Iterator[str]:
@@ -39,9 +40,26 @@ def on_the_runs(groups: Sequence[Group], at_step: int | None) -> Iterator[str]:
         yield f"Budgets differ: {min(budgets):,} to {max(budgets):,} steps."
 
 
+def left_out(runs: Iterable[RunRow]) -> str:
+    """Such as `seed 2 (paused); seeds 3, 4 (not started)`."""
+    seeds = defaultdict(set)
+    for run in runs:
+        why = "not started" if run.status == QUEUED else run.status
+        if run.status in FINISHED:
+            why = "no epoch by then"
+        elif run.status in (Status.FAILED, Status.SKIPPED) and run.reason:
+            why = f"{run.status}: {run.reason}"
+        seeds[why].add(run.seed)
+    return "; ".join(f"{seeds_text(each)} ({why})" for why, each in seeds.items())
+
+
 def on_unscored_runs(groups: Sequence[Group]) -> Iterator[str]:
-    if unscored := sum(len(group.runs) - len(group.scored) for group in groups):
-        yield f"{unscored} run(s) have no score, and are in no mean."
+    arms = defaultdict(list)
+    for group in groups:
+        arms[left_out(r for r in group.runs if r.run_id not in group.readings)].append(group.label)
+    for seeds, labels in arms.items():
+        if seeds:
+            yield f"In no count, mean or curve: {', '.join(labels)}, {seeds}."
 
 
 def on_early_stops(groups: Sequence[Group]) -> Iterator[str]:
@@ -70,10 +88,7 @@ def on_the_gates(
 ) -> Iterator[str]:
     if idle := [group.label for group in groups if group.has_idle_gate]:
         yield f"The gate never held a run back: {', '.join(idle)}."
-    back = {
-        g.label: sum(trace.ends_sent_back for run, trace in g.traced if run.run_id in g.readings)
-        for g in groups
-    }
+    back = {g.label: sum(trace.ends_sent_back for _, trace in g.traced) for g in groups}
     if named := ", ".join(f"{count} of {label}" for label, count in back.items() if count):
         yield f"Scored after being sent back from the last stage, which may cost accuracy: {named}."
     epochs = {(g.label, run.seed): len(trace.stages) for g in groups for run, trace in g.traced}

@@ -63,4 +63,7 @@ def table_html(table: Table) -> str:
         lines.append(f"<tr>{''.join(cells)}</tr>")
     title = f"<h2>{escape(table.title)}</h2>" if table.title else ""
     notes = "".join(f'<p class="note">{escape(note)}</p>' for note in table.notes)
+    if table.command:
+        purpose, command = map(escape, table.command)
+        notes += f'<p class="note">{purpose} <code>{command}</code></p>'
     return f'{title}<div class="scroll"><table>{"".join(lines)}</table></div>{notes}'

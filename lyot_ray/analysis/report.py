@@ -7,6 +7,7 @@ from pathlib import Path
 
 import matplotlib
 
+from lyot_ray.analysis import notes
 from lyot_ray.analysis.compare import SweepComparison
 from lyot_ray.analysis.evaluations import Evaluation, evaluation_table, read_evaluations
 from lyot_ray.analysis.figures import panels
@@ -76,7 +77,7 @@ def _drawings(comparison: SweepComparison, evaluations: Sequence[Evaluation]) ->
     shown = [group for group in groups if group.label in best]
     cut = [f"These are the best {MOST_PANELS} of {len(groups)} rows."] * (len(shown) < len(groups))
     histories = {
-        run.run_id: read_history(comparison.folder, run.run_id) for g in shown for run in g.runs
+        run.run_id: read_history(comparison.folder, run.run_id) for g in shown for run in g.counted
     }
     yield from setting_figures(groups)
     most = MOST_PANELS if comparison.question.arms else len(COLORS)
@@ -89,11 +90,11 @@ def _drawings(comparison: SweepComparison, evaluations: Sequence[Evaluation]) ->
     trained = [
         panels.Panel(group, own)
         for group in shown
-        if (own := [histories[run.run_id] for run in group.runs if histories[run.run_id]])
+        if (own := [histories[run.run_id] for run in group.counted if histories[run.run_id]])
     ]
     for draw in (panels.learning_curves, panels.stage_maps, panels.frontier) if trained else ():
         drawing = draw(trained)
-        yield replace(drawing, warnings=[*cut, *drawing.warnings])
+        yield replace(drawing, warnings=[*cut, *notes.on_unscored_runs(shown), *drawing.warnings])
 
 
 def _figure_latex(drawing: Drawing, title: str, file: str) -> str:

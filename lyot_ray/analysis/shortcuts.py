@@ -25,7 +25,7 @@ def on_the_test_tasks(folder: SweepFolder, groups: Sequence[Group]) -> Iterator[
     """For files and for DAGs, which have no twins. It goes by each row's first seed."""
     labels = defaultdict(list)
     for group in groups:
-        scored = [run for run in group.runs if run.test_acc is not None]
+        scored = group.counted
         if scored and ("task.train" in group.settings or group.settings.get("task") == Dag.name):
             answers = read_file(folder.file("predictions", scored[0].run_id), "predictions")
             if len(answers) and (node_ids := group.settings.get("data.node_ids")):

@@ -36,7 +36,8 @@ def interval_across_seeds(values: Sequence[float], most: float = 1.0) -> tuple[f
 
 def interval_across_tasks(share: float, tasks: int) -> tuple[float, float]:
     """Wilson's interval for a share of tasks."""
-    found = stats.binomtest(round(share * tasks), tasks).proportion_ci(1 - ALPHA, "wilson")
+    hits = round(share * tasks)  # tested against itself, which spares a slow search for a p-value
+    found = stats.binomtest(hits, tasks, hits / tasks).proportion_ci(1 - ALPHA, "wilson")
     return float(found.low), float(found.high)
 
 

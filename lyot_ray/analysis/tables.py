@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 LATEX_ESCAPES = {
@@ -47,6 +47,8 @@ class Table:
     rows: Sequence[Sequence[Any]]
     title: str | None = None
     notes: Sequence[str] = ()
+    command: tuple[str, str] | None = None
+    """What a command is for, and the command, which is never wrapped. LaTeX leaves it out."""
 
     @classmethod
     def of(
@@ -60,7 +62,11 @@ class Table:
     def without_empty_columns(self) -> Self:
         kept = [i for i in range(len(self.columns)) if any(cell_text(r[i]) for r in self.rows)]
         rows = [[row[i] for i in kept] for row in self.rows]
-        return type(self)([self.columns[i] for i in kept], rows, self.title, self.notes)
+        return replace(self, columns=[self.columns[i] for i in kept], rows=rows)
+
+    @property
+    def all_notes(self) -> list[str]:
+        return [*self.notes, *([" ".join(self.command)] if self.command else [])]
 
     def text_rows(self) -> list[list[str]]:
         """The header, then the rows."""
@@ -68,7 +74,8 @@ class Table:
 
     def numeric_columns(self) -> list[bool]:
         return [
-            any(cells) and all(re.fullmatch(r"([-+>]?\d[\d.,/e±+-]*%?)?", cell) for cell in cells)
+            any(cells)
+            and all(re.fullmatch(r"([-+>(]?\d[\d.,/e±+-]*[%)]?)?", cell) for cell in cells)
             for _, *cells in zip(*self.text_rows(), strict=True)
         ]
 
@@ -79,6 +86,7 @@ class Table:
             f"**{_markdown(self.title)}**" if self.title else "",
             "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows)),
             "\n".join(f"- {_markdown(note)}" for note in self.notes),
+            f"{self.command[0]}\n\n    {printable(self.command[1])}" if self.command else "",
         ]
         return "\n\n".join(filter(None, blocks))
 

@@ -1,6 +1,5 @@
 """Better, worse or unresolved: tests across seeds, corrected for their number."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -8,8 +7,9 @@ from statistics import fmean
 from lyot_ray.analysis import statistics
 from lyot_ray.analysis.groups import Group, find_group, identical_seeds, named_groups
 from lyot_ray.analysis.labels import is_identity, seeds_text
+from lyot_ray.analysis.notes import left_out
 from lyot_ray.analysis.questions import Comparison
-from lyot_ray.records import FINISHED, Status
+from lyot_ray.records import QUEUED, STOPPED
 
 TESTED_NOTHING = "tested nothing"
 
@@ -51,7 +51,7 @@ def _uncorrected(groups: Sequence[Group], c: Comparison, family: int) -> Verdict
     a, b, paired = find_group(groups, c.a), find_group(groups, c.b), c.test == "paired"
     by_seed = _values(a, b, c)
     shared = sorted(by_seed[0].keys() & by_seed[1].keys())
-    ours, theirs = ([each[seed] for seed in (shared if paired else each)] for each in by_seed)
+    ours, theirs = ([each[seed] for seed in shared] for each in by_seed)
     identical = identical_seeds([a, b]).get(tuple(sorted([a.label, b.label])), [])
     seeds, word = (len(ours), len(theirs)), "unresolved"
     telling = (count - len(identical) for count in seeds)
@@ -61,7 +61,7 @@ def _uncorrected(groups: Sequence[Group], c: Comparison, family: int) -> Verdict
         word = "too few seeds"
     difference = fmean(ours) - fmean(theirs) if ours and theirs else None
     p = statistics.permutation_p(ours, theirs, paired=paired)
-    warnings = [*_left_out(a, b, c), *_doubts(a, b, identical)]
+    warnings = [*_left_out(a, b, by_seed), *_doubts(a, b, identical)]
     return Verdict(a.label, b.label, c.on, c.test, seeds, difference, p, word, warnings)
 
 
@@ -79,18 +79,21 @@ def _values(a: Group, b: Group, comparison: Comparison) -> tuple[BySeed, BySeed]
     return a.by_seed, b.by_seed
 
 
-def _left_out(a: Group, b: Group, comparison: Comparison) -> Iterator[str]:
-    """The runs that give the test no value, and the seeds that only the other arm has."""
+def _left_out(a: Group, b: Group, by_seed: tuple[BySeed, BySeed]) -> Iterator[str]:
+    """The seeds that one arm lacks, which count for neither."""
     seeds = {run.seed for run in (*a.runs, *b.runs)}
-    for group in (a, b):
-        missing = defaultdict(set)
-        for run in group.runs:
-            on_steps = comparison.on == "steps"
-            if not (run.status in FINISHED if on_steps else run.run_id in group.readings):
-                missing["no epoch by then" if run.status in FINISHED else run.status].add(run.seed)
-        missing["not started"] = seeds - {run.seed for run in group.runs}
-        if named := [f"{seeds_text(each)} ({why})" for why, each in missing.items() if each]:
-            yield f"Left out of {group.label}: {'; '.join(named)}."
+    for group, values in zip((a, b), by_seed, strict=True):
+        absent = seeds - {run.seed for run in group.runs}
+        runs = [
+            run for run in group.runs if run.seed not in values or run.run_id not in group.readings
+        ]
+        runs += [replace(group.runs[0], seed=seed, status=QUEUED) for seed in absent]
+        if runs:
+            yield f"Left out of {group.label}: {left_out(runs)}."
+    if by_seed[0].keys() != by_seed[1].keys():
+        both = by_seed[0].keys() & by_seed[1].keys()
+        used = seeds_text(both) if both else "none"
+        yield f"{a.label} against {b.label} uses the seeds that both have finished: {used}."
 
 
 def _doubts(a: Group, b: Group, identical: Sequence[int]) -> list[str]:
@@ -107,7 +110,7 @@ def _doubts(a: Group, b: Group, identical: Sequence[int]) -> list[str]:
         doubts.append(f"{pair} differ in {len(differing)} settings: {', '.join(differing)}.")
     if len(budgets := a.budgets | b.budgets) > 1:
         doubts.append(f"{pair} differ in budget: {min(budgets):,} to {max(budgets):,} steps.")
-    if any(run.status in (Status.PRUNED, Status.STALLED) for run in (*a.runs, *b.runs)):
+    if any(run.status in STOPPED for run in (*a.runs, *b.runs)):
         doubts.append(
             f"{pair} have runs that were stopped early, and count with their last value; "
             "`lyot tune --no-early-stop` continues them."

@@ -1,5 +1,6 @@
 """A sweep's progress: a line per run on a terminal, and plain lines when piped."""
 
+import math
 import time
 from typing import Any, Self
 
@@ -17,7 +18,7 @@ from lyot_ray.sweep.sweep import Ending
 
 PLAIN_LINE_SECONDS = 20.0
 STYLES = {"solved": "green", "failed": "red", "queued": "dim", "starting": "dim"}
-COLUMNS = ("run", "status", "epoch", "stage", "gate", "acc", "left")
+COLUMNS = ("run", "status", "epoch", "stage", "gate", "acc")
 
 
 def duration(seconds: float) -> str:
@@ -36,7 +37,6 @@ def closing_line(ending: Ending, wall_seconds: float) -> str:
 
 
 def _cells(report: dict[str, Any]) -> dict[str, str]:
-    pace = report["train_seconds"] / report["trained_steps"] * report["step"] / report["epoch"]
     gate = "clock"
     if "gate" in report:
         gate = f"{report['gate']} {report['gate_value']:.2f}/{report['gate_threshold']:.2f}"
@@ -46,7 +46,6 @@ def _cells(report: dict[str, Any]) -> dict[str, str]:
         "stage": f"{report['stage']}/{report['last_stage']}",
         "gate": gate,
         "acc": f"{report['eval/acc']:.3f}",
-        "left": f"≤{duration(pace * (report['max_epochs'] - report['epoch']))}",
     }
 
 
@@ -54,6 +53,7 @@ class ProgressView:
     def __init__(self) -> None:
         self.console = Console(stderr=True)
         self.lines: dict[str, dict[str, str]] = {}
+        self.time_left = ""
         self.printed: dict[str, tuple[float, int]] = {}
         self.live = Live(
             self, console=self.console, transient=True, redirect_stdout=False, refresh_per_second=2
@@ -86,13 +86,18 @@ class ProgressView:
         is_news = stage != report["stage"] or time.monotonic() - when > PLAIN_LINE_SECONDS
         if is_news and not self.console.is_terminal:
             self.printed[row.run_id] = (time.monotonic(), report["stage"])
-            say(f"{line['run']}: " + ", ".join(f"{name} {line[name]}" for name in COLUMNS[2:]))
+            cells = ", ".join(f"{name} {line[name]}" for name in COLUMNS[2:])
+            say(f"{line['run']}: " + "; ".join(filter(None, [cells, self.time_left])))
+
+    def estimated(self, seconds: float | None, until_deadline: float) -> None:
+        if (left := min(math.inf if seconds is None else seconds, until_deadline)) < math.inf:
+            self.time_left = f"sweep: up to {duration(left)} left"
 
     def dropped(self, row: RunRow) -> None:
         del self.lines[row.run_id]
 
     def ended(self, row: RunRow) -> None:
-        self.lines[row.run_id].update(status=row.status, gate="", left="")
+        self.lines[row.run_id].update(status=row.status, gate="")
         if not self.console.is_terminal or row.status == Status.FAILED:
             test = "" if row.test_acc is None else f"; test accuracy {row.test_acc:.3f}"
             self.note(f"{run_label(row)}: {row.status} at step {row.steps:,} ({row.reason}){test}")
@@ -102,7 +107,8 @@ class ProgressView:
         hidden = max(len(lines) - room, 0)
         if hidden:  # keep the runs that are working in sight
             lines = sorted(lines, key=lambda line: line["status"] not in ("running", "starting"))
-        table = Table(box=None, pad_edge=False, caption=f"and {hidden} more" if hidden else None)
+        caption = "; ".join(filter(None, [f"and {hidden} more" * bool(hidden), self.time_left]))
+        table = Table(box=None, pad_edge=False, caption=caption, caption_justify="left")
         for name in COLUMNS:
             table.add_column(name, no_wrap=name != "run")
         for line in lines[:room]:

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import ast
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -39,6 +40,7 @@ Space = Annotated[
 ]
 
 WORDS = {"true": True, "false": False, "none": None, "null": None}
+UNITS = {"s": 1, "min": 60, "m": 60, "h": 3600, "d": 86_400}
 
 
 def parse_overrides(texts: Sequence[str] | None) -> dict[str, Any]:
@@ -55,13 +57,22 @@ def parse_overrides(texts: Sequence[str] | None) -> dict[str, Any]:
     return overrides
 
 
+def parse_duration(text: str) -> float:
+    """In seconds. A bare number is refused, as Slurm would read minutes and `timeout` seconds."""
+    part = rf"\s*(\d+\.?\d*|\.\d+)\s*({'|'.join(UNITS)})\s*"
+    parts = re.findall(part, text.lower()) if re.fullmatch(f"({part})+", text.lower()) else []
+    if not 0 < (seconds := sum(float(count) * UNITS[unit] for count, unit in parts)) < 1e9:
+        raise InputError(f"--time takes a length such as 90s, 30m, 2h or 1h30m, not {text!r}")
+    return seconds
+
+
 def sweeps_at(
-    results: str, endpoint: str | None, names: Sequence[str] | None
+    results: str, endpoint: str | None, names: Sequence[str] | None, *, starting: bool = False
 ) -> list["SweepFolder"]:
     from lyot_ray.store.location import Location
     from lyot_ray.store.reading import find_sweeps
 
-    return find_sweeps(Location.parse(results, endpoint), *names or ())
+    return find_sweeps(Location.parse(results, endpoint), *names or (), starting=starting)
 
 
 def one_sweep_at(results: str, endpoint: str | None, names: Sequence[str]) -> "SweepFolder":

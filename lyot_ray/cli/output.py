@@ -111,5 +111,8 @@ def _print_plain(table: Table, piped_width: int) -> None:
         console.print(grid)
         for note in table.notes:
             console.print(Text(printable(note), style="dim"))
+        if table.command:
+            console.print(Text(table.command[0], style="dim"))
+            console.print(Text(f"  {printable(table.command[1])}"), soft_wrap=True)
     text = "\n".join(line.rstrip() for line in capture.get().splitlines())
     print(text.encode(console.encoding, "replace").decode(console.encoding))

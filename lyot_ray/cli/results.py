@@ -52,7 +52,7 @@ def compare(
     """Print the comparison table."""
     from lyot_ray.analysis.questions import Question, first_against_the_rest
 
-    folders = sweeps_at(results, endpoint, sweep)
+    folders = sweeps_at(results, endpoint, sweep, starting=True)
     if stages and versus:
         raise InputError("--stages gives no verdicts: choose its arms with --arm, not --versus")
     pairs = first_against_the_rest(versus or (), on, paired)
@@ -60,7 +60,12 @@ def compare(
 
 
 def show_comparison(
-    folders: Sequence["SweepFolder"], form: Format, question: "Question", *, stages: bool = False
+    folders: Sequence["SweepFolder"],
+    form: Format,
+    question: "Question",
+    *,
+    stages: bool = False,
+    most_tables: int | None = None,
 ) -> None:
     from lyot_ray.analysis.compare import compare_sweeps
     from lyot_ray.analysis.stage_scores import StageScores
@@ -68,7 +73,7 @@ def show_comparison(
     found = [StageScores(each) if stages else each for each in compare_sweeps(folders, question)]
     if form in (Format.JSON, Format.CSV):
         show(Table.of([record for each in found for record in each.records()]), form)
-    elif tables := [table for each in found for table in each.tables().values()]:
+    elif tables := [table for each in found for table in [*each.tables().values()][:most_tables]]:
         show(Table((), ()), form, tables)
     else:
         say("No run has a score yet.")

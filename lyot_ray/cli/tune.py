@@ -1,5 +1,6 @@
 """`lyot tune`."""
 
+import math
 import time
 from dataclasses import replace
 from enum import StrEnum
@@ -14,6 +15,7 @@ from lyot_ray.cli.options import (
     Form,
     Overrides,
     Results,
+    parse_duration,
     parse_overrides,
 )
 from lyot_ray.cli.output import Format, say, show
@@ -34,7 +36,9 @@ class Profile(StrEnum):
 
 
 def tune(
-    space: Annotated[str, typer.Argument(help="A search-space file, or a bundled one's name.")],
+    space: Annotated[
+        str, typer.Argument(help="A search-space file, a bundled one's name, or a sweep's folder.")
+    ],
     profile: Annotated[
         Profile, typer.Option(help="auto: the first of the space's that the hardware suits.")
     ] = Profile.AUTO,
@@ -44,6 +48,10 @@ def tune(
         list[int] | None, typer.Option(min=0, metavar="N", help="Only these seeds.")
     ] = None,
     overrides: Overrides = None,
+    duration: Annotated[
+        str | None,
+        typer.Option("--time", metavar="90s|30m|2h", help="End by then. The runs take turns."),
+    ] = None,
     classes: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="Another space, whose own classes --set may name."),
@@ -58,7 +66,7 @@ def tune(
         float, typer.Option(min=1, metavar="SECONDS", help="How long to wait for a node.")
     ] = 900,
     no_early_stop: Annotated[
-        bool, typer.Option("--no-early-stop", help="Prune nothing; continue what was stopped.")
+        bool, typer.Option("--no-early-stop", help="Stop no run; continue what was stopped.")
     ] = False,
     no_share: Annotated[
         bool, typer.Option("--no-share", help="Every run computes all its own steps.")
@@ -69,6 +77,7 @@ def tune(
 ) -> None:
     """Run or continue a sweep, then print its table."""
     started = time.monotonic()
+    seconds = math.inf if duration is None else parse_duration(duration)
     from lyot_ray.analysis.labels import run_label
     from lyot_ray.analysis.questions import Question
     from lyot_ray.cli.live import ProgressView, closing_line
@@ -80,9 +89,16 @@ def tune(
     from lyot_ray.sweep.execution.runtime import Runtime
     from lyot_ray.sweep.plan import Choices
     from lyot_ray.sweep.space import find_space, load_classes, load_space
+    from lyot_ray.sweep.stored_space import StoredSpace, sweep_at
     from lyot_ray.sweep.sweep import Sweep
 
-    file, location = find_space(space), Location.parse(results, endpoint)
+    location, stored = Location.parse(results, endpoint), None
+    if folder := sweep_at(space, endpoint):
+        if name is not None:
+            raise InputError("a sweep's folder goes on under its own name, so leave out --name")
+        location, stored, arm = folder.results, StoredSpace.of(folder, arm or ()), None
+        classes = classes or stored.classes_file
+    file = find_space("single" if stored else space)
     if seed and seeds:
         raise InputError("give a count as --seeds, or each seed as --seed, and not both")
     runtime = Runtime(
@@ -94,19 +110,21 @@ def tune(
     location.check_usable()
     patient = replace(location, patience=S3_PATIENCE_SECONDS)
     load_classes(classes)
-    loaded = load_space(file)
+    loaded = stored or load_space(file)
     folder = SweepFolder(patient, (loaded.name or file.stem) if name is None else name)
     with ProgressView() as view:
-        sweep = Sweep(loaded, folder, profile, choices, runtime, view)
+        sweep = Sweep(loaded, folder, profile, choices, runtime, view, started + seconds)
         if dry_run:
-            return _show_preview(sweep.preview(), folder.name, form)
+            return _show_preview(sweep.preview(), folder.name, form, seconds)
         ending = sweep.run()
-    if (folder.root / "runs").exists():
-        show_comparison([folder], form, Question())
+    if (folder.root / "runs").exists() or folder.queue.exists():
+        show_comparison([folder], form, Question(), most_tables=1)
     if ending.busy_seconds > 0:
         say(closing_line(ending, time.monotonic() - started))
     if ending.interrupted:
         raise typer.Exit(130)
+    if ending.unfinished > len(ending.untried):
+        say(f"{ending.unfinished} run(s) are unfinished. The same command continues them.")
     if ending.failed:
         names = ", ".join(run_label(row) for row in ending.failed)
         untried = f" {len(ending.untried)} more run(s) weren't started." if ending.untried else ""
@@ -114,8 +132,9 @@ def tune(
         raise typer.Exit(1)
 
 
-def _show_preview(preview: "Preview", sweep: str, form: Format) -> None:
+def _show_preview(preview: "Preview", sweep: str, form: Format, limit: float) -> None:
     from lyot_ray.analysis.labels import config_label, staging_label
+    from lyot_ray.cli.live import duration
 
     runs, search = preview.actions, preview.algorithms
     records = [
@@ -137,7 +156,11 @@ def _show_preview(preview: "Preview", sweep: str, form: Format) -> None:
         known = {"arm": arm, "seed": seed, "profile": search.planner.profile, "action": action}
         records.append(dict.fromkeys((*COLUMNS, "action", "reason", "config")) | known)
         lines.append((arm, seed, f"by {type(search.planner.space.searcher).__name__}", "", action))
-    readable = Table(("arm", "seed", "method", "staging", "action"), lines, title)
+    notes = []
+    if form not in (Format.JSON, Format.CSV) and (seconds := preview.seconds()) is not None:
+        notes.append(f"On this machine, it takes about {duration(seconds)} if no run ends early.")
+        notes += [f"With --time, it ends within {duration(limit)}."] * (limit < math.inf)
+    readable = Table(("arm", "seed", "method", "staging", "action"), lines, title, notes)
     show(Table.of(records), form, [readable])
     if runs and all(run.gate.skip for run, _ in runs) and not search.left:
         raise InputError(f"no run is left to train: {runs[0][0].gate.skip}")

@@ -30,7 +30,6 @@ PROFILES: dict[str, Settings] = {
         "batch_size": 32,
         "steps_per_epoch": 100,
         "max_epochs": 60,
-        "stall": {"last_stage_factor": 1.2, "epochs": 8},
     },
     "laptop": {
         "model": {"n_embd": 64, "n_head": 2, "n_positions": 128, "dropout": 0, "init_std": 0.1},

@@ -11,8 +11,9 @@ from pydantic import Field, field_validator, model_validator
 from lyot_ray.config.losses import CrossEntropy, Loss
 from lyot_ray.config.lr_schedules import LRSchedule
 from lyot_ray.config.optimizers import AdamW, Muon, Optimizer
-from lyot_ray.config.staging import Revisit, Staging
+from lyot_ray.config.staging import Gated, Revisit, Staging
 from lyot_ray.config.thoughts import Hidden, Mixture, Thought
+from lyot_ray.config.trend import StallConfig
 
 # Importing a variant is what lets a config name it.
 from lyot_ray.curricula import atc, controls  # noqa: F401
@@ -29,9 +30,6 @@ from lyot_ray.tasks.families import Family, Star
 from lyot_ray.tasks.from_files import Files
 from lyot_ray.tasks.splits import Split
 from lyot_ray.tasks.vocabulary import Vocabulary
-
-GAIN = 0.04
-"""What an improvement must add. On 1,000 graphs, noise alone seldom adds as much."""
 
 
 class DataConfig(Config):
@@ -65,15 +63,6 @@ class WarmupConfig(Config):
     optimizer: Optimizer = Muon(lr=1e-3, matrix_lr=4e-3, weight_decay=0)
     accuracy: float = Field(0.9, gt=0, le=1)
     max_steps: int = Field(1500, ge=1)
-
-
-class StallConfig(Config):
-    """A run stalls at `factor` times the steps of its last improvement, and `epochs` after it."""
-
-    gain: float = Field(GAIN, gt=0, le=1)
-    factor: float = Field(3.0, ge=1)
-    last_stage_factor: float | None = Field(None, ge=1)
-    epochs: int = Field(12, ge=1)
 
 
 class HardwareConfig(Config):
@@ -186,6 +175,10 @@ class RunConfig(Config):
     def layout(self) -> Layout:
         vocabulary, depth = Vocabulary(self.data.node_ids), self.task.size().depth
         return self.curriculum.layout_for(vocabulary, depth, self.max_latent_stage, self.c_thought)
+
+    @property
+    def is_gated(self) -> bool:
+        return isinstance(self.staging, Gated)
 
     @property
     def id_pool(self) -> int:

@@ -8,7 +8,8 @@ from lyot_ray.errors import InputError
 from lyot_ray.store.claim import is_claimed
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
-from lyot_ray.store.reading import all_sweeps, find_sweeps, runs_and_queue
+from lyot_ray.store.queue import planned_runs
+from lyot_ray.store.reading import all_sweeps, find_sweeps
 
 RUN_COLUMNS = (
     *("seed", "status", "reason", "epochs", "max_epochs", "steps", "stage", "eval_acc", "test_acc"),
@@ -22,10 +23,10 @@ def sweep_records(results: Location) -> list[dict[str, Any]]:
 
 
 def run_records(results: Location, *sweeps: str) -> list[dict[str, Any]]:
-    """Those that a live driver has yet to start are among them, as `queued`."""
+    """Those that have yet to start are among them, as `queued`."""
     records = []
     for folder in find_sweeps(results, *sweeps, starting=True):
-        labels = config_labels(rows := runs_and_queue(folder))
+        labels = config_labels(rows := planned_runs(folder, live=True))
         texts = {key: str(label) for key, label in labels.items()}
         rows.sort(key=lambda r: (r.arm, labels[r.config_id].order, r.config_id, r.seed))
         records += [
@@ -40,7 +41,7 @@ def run_records(results: Location, *sweeps: str) -> list[dict[str, Any]]:
 
 
 def _sweep_record(folder: SweepFolder) -> dict[str, Any]:
-    rows, sizes = runs_and_queue(folder), folder.root.sizes()
+    rows, sizes = planned_runs(folder, live=True), folder.root.sizes()
     weights = tuple(f"{folder.root.path}/{part}/" for part in ("checkpoints", "shared"))
     return {
         "sweep": folder.name,

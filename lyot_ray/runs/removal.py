@@ -12,6 +12,7 @@ from lyot_ray.runs.lookup import StoredRun
 from lyot_ray.store.claim import Notify, SweepIsRunningError, claim
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
+from lyot_ray.store.queue import trim_queue
 from lyot_ray.store.reading import ABANDONED, read_runs
 from lyot_ray.store.row_writer import RowWriter
 from lyot_ray.store.schema import SCHEMAS
@@ -48,6 +49,8 @@ def remove_runs(
         plan = [d for each in sweeps.items() for d in _plan(*each, only_checkpoints) if d.places]
         if not plan or not agrees(plan):
             return []
+        for folder, own in sweeps.items() if not only_checkpoints else ():
+            _forget_unstarted_seeds(folder, own)
         for deletion in plan:
             for place in deletion.places:  # a run's row is last, so a broken-off rm can be repeated
                 place.delete()
@@ -70,6 +73,14 @@ def _plan(folder: SweepFolder, runs: Sequence[StoredRun], only_checkpoints: bool
     if not others and (shared := folder.root / "shared").exists():
         plan.append(deletion(None, [shared]))
     return plan
+
+
+def _forget_unstarted_seeds(folder: SweepFolder, runs: Sequence[StoredRun]) -> None:
+    """No RUN names them, so they go with the last run of their config, or of their sweep."""
+    going = {run.row.run_id for run in runs}
+    staying = {row.config_id for row in read_runs(folder) if row.run_id not in going}
+    emptied = {run.row.config_id for run in runs} - staying
+    trim_queue(folder, lambda row: bool(staying) and row.config_id not in emptied)
 
 
 def _forget_checkpoints(run: StoredRun) -> None:

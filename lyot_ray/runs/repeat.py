@@ -9,7 +9,7 @@ from typing import Any
 from lyot_ray.analysis.labels import flat_settings
 from lyot_ray.config.resolve import resolve
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.records import Status
+from lyot_ray.records import STOPPED, Status
 from lyot_ray.settings import SOURCE
 from lyot_ray.store.schema import RunRow
 from lyot_ray.tasks.from_files import Files
@@ -19,17 +19,26 @@ NOT_TEXT = ("true", "false", "none", "null")
 
 
 def repeat_command(row: RunRow) -> str:
-    """In a new sweep. A pruned run gets the epochs that it had, as alone it wouldn't be pruned."""
-    config = json.loads(row.config)
-    if row.status == Status.PRUNED:
-        config["max_epochs"] = row.epochs
+    """In a new sweep. It ends where the run did, whatever stopped or spared that."""
+    settings = settings_of(row) | {"stall": None}
+    if row.status in (*STOPPED, Status.PAUSED):
+        settings["max_epochs"] = row.epochs
     words = ["lyot", "tune", "single", f"--name=repeat-{row.run_id}"]
     words += [f"--profile={row.profile}", f"--seed={row.seed}"]
-    if any(_is_users(key, part) for key, part in config.items()):
+    if any(_is_users(key, part) for key, part in json.loads(row.config).items()):
         words.append(f"--classes={row.space_file or UNKNOWN_FILE}")
-    for key, value in _changes(config, resolve(row.profile).settings()):
+    for key, value in settings.items():
         words += ["--set", f"{key}={_literal(value)}"]
     return shlex.join(words)
+
+
+def settings_of(row: RunRow) -> dict[str, Any]:
+    """What the run's config changes in its profile, less the seed and the stopping rule's options.
+
+    Those options may be an earlier release's defaults, which were made for another rule.
+    """
+    changes = _changes(json.loads(row.config), resolve(row.profile).settings())
+    return {key: value for key, value in changes if not key.startswith("stall.")}
 
 
 def _is_users(key: str, part: Any) -> bool:

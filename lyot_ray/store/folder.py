@@ -19,7 +19,7 @@ from lyot_ray.store.schema import SCHEMAS, RunRow
 
 RESERVE_BYTES = 1 << 20
 LONGEST_NAME_BYTES = 200
-QUEUE_PATH = ".tmp/queue.parquet"
+QUEUE_PATH = "queue.parquet"
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,6 @@ class SweepFolder:
 
     @property
     def queue(self) -> Location:
-        """The runs that the driver means to train. It says nothing once that driver is gone."""
         return self.root / QUEUE_PATH
 
     def error_log(self, run_id: str) -> Location:
@@ -95,7 +94,8 @@ class SweepFolder:
         self.write_table(self.file("evaluations", file_key(rows[0])), table)
 
     def write_queue(self, rows: Sequence[RunRow]) -> None:
-        self.write_table(self.queue, pa.Table.from_pylist(list(map(asdict, rows)), SCHEMAS["runs"]))
+        table = pa.Table.from_pylist(list(map(asdict, rows)), SCHEMAS["runs"])
+        self.write_table(self.queue, table) if rows else self.queue.delete()
 
     def set_aside_space(self) -> None:
         """Keep back enough of a disk that runs can still record their failure when it fills."""

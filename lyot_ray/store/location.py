@@ -119,7 +119,8 @@ class Location:
             with self.filesystem.open_input_stream(self.path, compression=None) as file:
                 return bytes(file.read())
 
-        return self._retried(attempt)
+        # pyarrow's stream sets aside megabytes for each read, which a small file pays for.
+        return self._retried(attempt) if self.on_s3 else Path(self.path).read_bytes()
 
     def read_start(self, most_bytes: int) -> bytes:
         def attempt() -> bytes:

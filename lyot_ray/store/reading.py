@@ -2,27 +2,31 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import islice
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lyot_ray.errors import InputError, unknown
-from lyot_ray.records import QUEUED, EpochRecord, Outcome, Score, Status
-from lyot_ray.store.claim import driver_died, is_claimed
+from lyot_ray.records import EpochRecord, Outcome, Score, Status
+from lyot_ray.store.claim import driver_died
+from lyot_ray.store.curves import COLUMNS, Curves
 from lyot_ray.store.folder import QUEUE_PATH, SweepFolder, file_key
 from lyot_ray.store.location import Location
 from lyot_ray.store.schema import COPIED_FROM, DEFAULTS, FORMAT_KEY, FORMAT_VERSION, SCHEMAS, RunRow
 
 HEARTBEAT_SECONDS = 10.0
 STALE_AFTER = timedelta(seconds=6 * HEARTBEAT_SECONDS)
-S3_READS_AT_ONCE = 32
+S3_READS_AT_ONCE, DISK_READS_AT_ONCE, FILES_IN_MEMORY = 32, 2, 128
 CHECKPOINT_COLUMNS = ("checkpoint", "best_checkpoint")
 ABANDONED = Outcome(Status.INTERRUPTED, "its driver or worker ended without a word")
+
+T = TypeVar("T")
 
 
 def all_sweeps(results: Location, *, starting: bool = False) -> list[SweepFolder]:
@@ -82,27 +86,38 @@ def _is_named_by_id(file: Location) -> bool:
 
 
 def read_files(files: Iterable[Location], table: str) -> Iterator[pa.Table]:
-    """Each file as a table of the current schema. Few are in memory at once."""
+    """Each file as a table of the current schema."""
+    return map_files(lambda file: read_file(file, table), files)
+
+
+def map_files(read: Callable[[Location], T], files: Iterable[Location]) -> Iterator[T]:
+    """In threads, as Parquet and S3 free the GIL. Few files are in memory at once."""
     remaining = iter(files)
-    while some := list(islice(remaining, S3_READS_AT_ONCE)):
-        if some[0].on_s3:
-            with ThreadPoolExecutor(S3_READS_AT_ONCE) as pool:
-                yield from pool.map(lambda file: read_file(file, table), some)
-        else:
-            yield from (read_file(file, table) for file in some)
+    while some := list(islice(remaining, FILES_IN_MEMORY)):
+        threads = S3_READS_AT_ONCE if some[0].on_s3 else DISK_READS_AT_ONCE
+        size = -(-len(some) // threads)
+        shares = [some[start : start + size] for start in range(0, len(some), size)]
+        with ThreadPoolExecutor(threads) as pool:
+            for results in pool.map(lambda share: [read(file) for file in share], shares):
+                yield from results
 
 
-def read_file(file: Location, table: str) -> pa.Table:
+def read_file(file: Location, table: str, columns: Sequence[str] | None = None) -> pa.Table:
+    """With `columns`, only those, and with any `metric` as a dictionary."""
     schema = SCHEMAS[table]
     try:
         content = pa.BufferReader(file.read())
     except FileNotFoundError:  # a run that resumes takes back its predictions
         return schema.empty_table()
     try:
-        found = pq.ParquetFile(content).read(use_threads=False)
+        names = ["metric"] if columns else None
+        stored = pq.ParquetFile(content, read_dictionary=names, pre_buffer=False)
+        found = stored.read(columns, use_threads=False)
         version = int((found.schema.metadata or {}).get(FORMAT_KEY, FORMAT_VERSION))
         if version <= FORMAT_VERSION:
-            return found if found.schema == schema else _in_todays_schema(found, table)
+            if found.num_columns == len(columns) if columns else found.schema == schema:
+                return found
+            return _in_todays_schema(stored.read(), table)
     except (pa.ArrowException, OSError, KeyError) as error:
         raise InputError(f"{file} is damaged, or isn't a {table} file: {error}") from None
     raise InputError(f"{file} has format {version}, which needs a newer lyot-ray")
@@ -124,7 +139,9 @@ def read_runs(folder: SweepFolder, run_id: str | None = None) -> list[RunRow]:
 
 def rows_in(folder: SweepFolder, files: Iterable[Location]) -> list[RunRow]:
     """The folder may have been renamed or moved, so its name and place outrank what they hold."""
-    rows = [row for part in read_files(files, "runs") for row in part.to_pylist()]
+    rows, tables = [], read_files(files, "runs")
+    while some := list(islice(tables, FILES_IN_MEMORY)):  # one row at a time converts slowly
+        rows += pa.concat_tables(some).combine_chunks().to_pylist()
     for row in rows:
         row["sweep"] = folder.name
         for column in (column for column in CHECKPOINT_COLUMNS if row[column]):
@@ -156,14 +173,9 @@ def current_runs(folder: SweepFolder, rows: Iterable[RunRow] | None = None) -> l
     return [row.ended(ABANDONED) if is_dead(row) else row for row in stored]
 
 
-def runs_and_queue(folder: SweepFolder) -> list[RunRow]:
-    """The current rows, where a run that a live driver has yet to start is `queued`."""
-    rows = {row.run_id: row for row in current_runs(folder)}
-    for planned in rows_in(folder, [folder.queue] if is_claimed(folder) else []):
-        # The queue has the heartbeat that the row had then, so no two clocks are compared.
-        if rows.get(planned.run_id, planned).heartbeat == planned.heartbeat:
-            rows[planned.run_id] = replace(planned, status=QUEUED, reason=None)
-    return list(rows.values())
+def read_curves(folder: SweepFolder, run_ids: Iterable[str]) -> Iterator[Curves]:
+    files = (folder.file("metrics", run_id) for run_id in run_ids)
+    return map_files(lambda file: Curves.of_table(read_file(file, "metrics", COLUMNS)), files)
 
 
 def read_history(folder: SweepFolder, run_id: str) -> list[EpochRecord]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lyot_ray.errors import InputError, unknown
-from lyot_ray.records import Status
+from lyot_ray.records import FINISHED
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import read_history
 from lyot_ray.store.schema import RunRow
@@ -16,7 +16,7 @@ from lyot_ray.sweep.stopping.reports import reported_names
 
 @dataclass(frozen=True)
 class Algorithms:
-    """`scheduler` is None for the default rule. `left` counts runs that a searcher will add."""
+    """`scheduler` is the space's own, if any. `left` counts runs that a searcher will add."""
 
     planner: Planner
     folder: SweepFolder
@@ -30,7 +30,7 @@ class Algorithms:
 
     def final_value(self, row: RunRow) -> float | None:
         """What a finished run scored on the searcher's metric, in its last epoch."""
-        if row.status in (Status.RUNNING, Status.INTERRUPTED, Status.FAILED, Status.SKIPPED):
+        if row.status not in FINISHED:
             return None
         last, metric = read_history(self.folder, row.run_id)[-1], self.planner.space.searcher.metric
         clocks = {"epoch": row.epochs, "step": row.steps, "stage": row.stage}

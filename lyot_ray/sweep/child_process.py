@@ -10,6 +10,8 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Sequence
+from datetime import timedelta
+from numbers import Real
 from pathlib import Path
 
 from lyot_ray.config.profiles import PROFILES
@@ -24,7 +26,12 @@ ERROR, FAILED = "error: ", "Failed: "
 
 
 def tune_arguments(
-    file: Path, folder: SweepFolder, profile: str, choices: Choices, address: str | None
+    file: Path,
+    folder: SweepFolder,
+    profile: str,
+    choices: Choices,
+    address: str | None,
+    time: str | float | timedelta | None,
 ) -> list[str]:
     if profile not in (profiles := ["auto", *PROFILES]):
         raise unknown("profile", profile, profiles)
@@ -32,8 +39,12 @@ def tune_arguments(
     arguments = [str(file), *(f"--{option}={value}" for option, value in options.items())]
     arguments += [f"--address={address}"] if address else []
     arguments += [f"--arm={arm}" for arm in choices.arms]
+    if time is not None:
+        seconds = time.total_seconds() if isinstance(time, timedelta) else time
+        arguments.append(f"--time={seconds}{'s' * isinstance(seconds, Real)}")
     if choices.seeds is not None:
-        arguments += [f"--seed={seed}" for seed in checked_seeds(choices.seeds)]
+        seeds, is_count = checked_seeds(choices.seeds), isinstance(native(choices.seeds), int)
+        arguments += [f"--seeds={len(seeds)}"] if is_count else [f"--seed={s}" for s in seeds]
     for key, value in native(dict(choices.overrides)).items():
         try:
             ast.literal_eval(repr(value))

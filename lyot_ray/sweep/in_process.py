@@ -18,9 +18,8 @@ from lyot_ray.sweep.cluster.capacity import Capacity
 from lyot_ray.sweep.plan import PlannedRun
 from lyot_ray.sweep.rows import new_row
 from lyot_ray.sweep.sampling import separate
-from lyot_ray.sweep.stopping.stall_observer import StallObserver
 from lyot_ray.training.process import callers_settings_kept
-from lyot_ray.training.run import execute
+from lyot_ray.training.run import Observer, execute
 
 
 def train_here(
@@ -49,7 +48,7 @@ def train_here(
         bring_up_to_date(folder)
         if run.is_due(stored.get(config.run_id), early_stop=config.stall is not None):
             try:
-                execute(config, folder, run.row, StallObserver(), device)
+                execute(config, folder, run.row, Observer(), device)
             finally:
                 folder.temporary.delete()
     return read_runs(folder, config.run_id)[0]

@@ -50,7 +50,9 @@ class PlannedRun:
         if stored is None:
             return True
         has_budget = stored.epochs < self.config.max_epochs
-        if stored.status in (Status.PRUNED, Status.STALLED):
+        if stored.status == Status.STALLED:
+            return has_budget and self.config.stall is None
+        if stored.status == Status.PRUNED:
             return has_budget and not early_stop
         return has_budget or stored.status != Status.EXHAUSTED
 
@@ -139,6 +141,11 @@ class Planner:
         if stored.arm in arms or (stored.arm in self.space.arms and not is_whole):
             return stored.arm
         return arms[0]
+
+    def leaves_out(self, row: RunRow) -> bool:
+        """Whether `--arm` or `--seed` keeps this command from a run that another one planned."""
+        by_seed = isinstance(self.choices.seeds, Sequence) and row.seed not in self.seeds
+        return row.arm in self.space.arms and (by_seed or row.arm not in self.arms)
 
     def runs_at(self, arm: str, point: Settings) -> list[PlannedRun]:
         """One config of an arm, at every seed."""

@@ -29,7 +29,7 @@ class SearchSpace:
 
     `name` is the sweep's, where the file's won't do.
     `seeds` is a count or a list. `samples` is how often samplers are drawn, or how many points a
-    `searcher` proposes. `scheduler` replaces the default pruning rule with another of Tune's.
+    `searcher` proposes. `scheduler` is one of Tune's, which prunes runs beside our stopping rule.
     `comparisons` are the verdicts that the sweep's table gives. `profiles` are those that the
     space suits: `--profile auto` takes the first that the hardware suits too.
     """

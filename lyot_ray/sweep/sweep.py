@@ -1,24 +1,28 @@
 """One `tune` command: choose the profile, plan the runs, claim the sweep and run what is due."""
 
 import json
-from collections.abc import Sequence
-from contextlib import ExitStack
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from lyot_ray.analysis.questions import save_comparisons
 from lyot_ray.checkpoints.resuming import resume_epoch
 from lyot_ray.errors import InputError
-from lyot_ray.records import Outcome, Status
+from lyot_ray.records import FINISHED, STOPPED, Outcome, Status
 from lyot_ray.runs.files import run_files
 from lyot_ray.store.claim import claim
 from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.queue import enqueue, trim_queue
 from lyot_ray.store.reading import ABANDONED, read_runs
 from lyot_ray.store.row_writer import RowWriter
 from lyot_ray.store.schema import RunRow
 from lyot_ray.store.upkeep import bring_up_to_date
 from lyot_ray.sweep.algorithms import Algorithms, checked_algorithms
 from lyot_ray.sweep.cluster.capacity import Capacity
+from lyot_ray.sweep.estimate import Estimate
 from lyot_ray.sweep.execution.interrupts import Interruption
 from lyot_ray.sweep.execution.runtime import Runtime
 from lyot_ray.sweep.execution.slots import Slots
@@ -26,7 +30,12 @@ from lyot_ray.sweep.own_classes import check_own_classes
 from lyot_ray.sweep.plan import Choices, PlannedRun, Planner
 from lyot_ray.sweep.profile_choice import profiles_in_use, suited_profile
 from lyot_ray.sweep.space import SearchSpace
+from lyot_ray.sweep.stopping.turns import TIME_IS_UP
+from lyot_ray.sweep.stored_space import StoredPlanner, StoredSpace
 from lyot_ray.sweep.view import View
+
+CLOSING_SECONDS = 3.0
+"""Kept back from a deadline, for the last scores and the table."""
 
 
 @dataclass(frozen=True)
@@ -39,12 +48,16 @@ class Ending:
     trained_steps: int = 0
     """Of the steps that it added to the runs' records, those that it computed."""
     untried: Sequence[RunRow] = ()
+    unfinished: int = 0
+    """How many runs the deadline left with more to do."""
 
 
 @dataclass(frozen=True)
 class Preview:
     actions: list[tuple[PlannedRun, str]]
     algorithms: Algorithms
+    seconds: Callable[[], float | None]
+    """How long the due runs would take on this machine. It may time a few steps."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +74,8 @@ class Sweep:
     choices: Choices
     runtime: Runtime
     view: View
+    deadline: float = math.inf
+    """When the command should have ended, by `time.monotonic`."""
     _dry: bool = field(default=False, init=False)
 
     def preview(self) -> Preview:
@@ -72,7 +87,7 @@ class Sweep:
             self._check_placement(plan.runs)
         self._check_classes(plan, stored)
         actions = [(run, self._action(run, stored.get(run.row.run_id))) for run in plan.runs]
-        return Preview(actions, plan.algorithms)
+        return Preview(actions, plan.algorithms, partial(self._estimate, plan, stored))
 
     def run(self) -> Ending:
         with ExitStack() as stack:
@@ -81,7 +96,7 @@ class Sweep:
             plan = self._plan(stored)
             if plan.runs and all(run.gate.skip for run in plan.runs) and not plan.algorithms.left:
                 raise InputError(f"no run is left to train: {plan.runs[0].gate.skip}")
-            self._check_placement(self._due(plan, stored))
+            self._check_placement([*self._due(plan, stored), *self._stopped(plan, stored)])
             self._check_classes(plan, stored)
 
             claim_lost = stack.enter_context(claim(self.folder, self.view.note))
@@ -93,24 +108,37 @@ class Sweep:
             stored = self._tidied(plan, stored)
             if self.space.comparisons:
                 save_comparisons(self.folder, self.space.comparisons)
-            due = self._due(plan, stored)
-            if not due and not plan.algorithms.left:
+            planner, due = plan.algorithms.planner, self._due(plan, stored)
+            trim_queue(
+                self.folder, lambda r: r.profile == planner.profile and planner.leaves_out(r)
+            )
+            if (
+                not (stopped := self._stopped(plan, stored))
+                and not due
+                and not plan.algorithms.left
+            ):
                 self.view.note("Nothing is left to train.")
                 return Ending()
             self.folder.set_aside_space()
-            self.folder.write_queue([run.waiting_row(stored) for run in due])
-            return self._train(due, plan.algorithms, stored, Interruption(claim_lost))
+            enqueue(self.folder, [run.waiting_row(stored) for run in due])
+            with (interruption := Interruption(claim_lost)).listening():
+                ending = self._train(due, stopped, plan.algorithms, stored, interruption)
+            if not claim_lost.is_set():
+                with suppress(OSError):
+                    trim_queue(self.folder)
+            return ending
 
     def _train(
         self,
         due: list[PlannedRun],
+        stopped: list[PlannedRun],
         algorithms: Algorithms,
         stored: dict[str, RunRow],
         interruption: Interruption,
     ) -> Ending:
-        sample = [run.config for run in due] or [algorithms.example.config]
+        sample = [run.config for run in (*due, *stopped)] or [algorithms.example.config]
         slots, where = Slots(self._capacity, sample, self.runtime), self.runtime.address
-        runs, at_once = len(due) + algorithms.left, slots.at_once
+        runs, at_once = len(due) + len(stopped) + algorithms.left, slots.at_once
         limit = ", as its memory allows no more" if slots.is_short_of_memory else ""
         self.view.note(
             f"Training {runs} run(s) on {where or 'this machine'}, {at_once} at a time{limit}."
@@ -121,33 +149,44 @@ class Sweep:
             self.view.note(f"warning: {self.runtime.wandb.problem}")
         from lyot_ray.sweep.execution.driver import Driver
 
-        driver = Driver(self.folder, self.runtime, slots, self.view, interruption, algorithms)
+        last_moment = self.deadline - CLOSING_SECONDS
+        driver = Driver(
+            self.folder, self.runtime, slots, self.view, interruption, algorithms, last_moment
+        )
         try:
-            driver.run(due, stored)
-        except KeyboardInterrupt:
+            driver.run(due, stopped, stored)
+        except (
+            KeyboardInterrupt,
+            SystemExit,
+        ):  # the second is Ray's answer to SIGTERM as it starts
             interruption.force()
         finally:
             self.runtime.close()
-            driver.settle_all(
-                Outcome(Status.INTERRUPTED, interruption.reason or "its driver failed")
-            )
-        failed = [row for row in driver.ended if row.status == Status.FAILED]
-        before = [stored[row.run_id] for row in driver.ended if row.run_id in stored]
+            other_cause = TIME_IS_UP if time.monotonic() > last_moment else "its driver failed"
+            driver.settle_all(Outcome(Status.INTERRUPTED, interruption.reason or other_cause))
+        ended = driver.ended
+        failed = [row for row in ended.values() if row.status == Status.FAILED]
+        before = [stored[run_id] for run_id in ended if run_id in stored]
         seconds, steps, trained_steps = (
-            sum(getattr(row, column) for row in driver.ended)
+            sum(getattr(row, column) for row in ended.values())
             - sum(getattr(row, column) for row in before)
             for column in ("train_seconds", "steps", "trained_steps")
         )
+        rows = (ended.get(run.row.run_id, run.row) for run in due)
+        unfinished = sum(row.status not in (*FINISHED, Status.FAILED) for row in rows)
         was_interrupted = interruption.reason is not None
         busy = seconds / slots.most_at_once
-        return Ending(failed, was_interrupted, busy, steps, trained_steps, driver.untried)
+        return Ending(
+            failed, was_interrupted, busy, steps, trained_steps, driver.untried, unfinished
+        )
 
     def _stored(self) -> dict[str, RunRow]:
         return {row.run_id: row for row in read_runs(self.folder)}
 
     def _plan(self, stored: dict[str, RunRow]) -> _Plan:
         folder, profile = self.folder, self._choose_profile(stored)
-        planner = Planner(self.space, self.choices, profile, folder.name, folder.results)
+        kind = StoredPlanner if isinstance(self.space, StoredSpace) else Planner
+        planner = kind(self.space, self.choices, profile, folder.name, folder.results)
         if self.space.searcher is None:
             runs = planner.plan(note=self.view.note)
         else:  # the points that a searcher proposed before are continued like those of a grid
@@ -194,6 +233,29 @@ class Sweep:
     def _due(self, plan: _Plan, stored: dict[str, RunRow]) -> list[PlannedRun]:
         early_stop = self.choices.early_stop
         return [run for run in plan.runs if run.is_due(stored.get(run.row.run_id), early_stop)]
+
+    def _stopped(self, plan: _Plan, stored: dict[str, RunRow]) -> list[PlannedRun]:
+        """Those that a deadline's spare time can go to."""
+        stopped = []
+        for run in plan.runs if self.deadline < math.inf else ():
+            row = stored.get(run.row.run_id)
+            is_stopped = row and row.status in STOPPED and row.epochs < run.config.max_epochs
+            if row and is_stopped and not run.is_due(row, self.choices.early_stop):
+                with suppress(InputError):  # its checkpoints are gone
+                    resume_epoch(self.folder, row)
+                    stopped.append(run)
+        return stopped
+
+    def _estimate(self, plan: _Plan, stored: dict[str, RunRow]) -> float | None:
+        runs = [*self._due(plan, stored), *self._stopped(plan, stored)]
+        if not (runs := runs + [plan.algorithms.example] * plan.algorithms.left):
+            return None
+        slots, estimate = (
+            Slots(self._capacity, [r.config for r in runs], self.runtime),
+            Estimate(stored),
+        )
+        estimate.time_steps(runs, "cuda" if slots.on_gpu else "cpu")
+        return estimate.seconds(runs, slots.at_once)
 
     def _action(self, run: PlannedRun, stored: RunRow | None) -> str:
         if run.gate.skip:

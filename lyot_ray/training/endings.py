@@ -1,9 +1,11 @@
-"""The endings that every run has: it solves the task, or it uses up its budget."""
+"""The endings that follow from a run's own history: it is solved, out of budget, or stalled."""
 
 from collections.abc import Sequence
 
 from lyot_ray.config.run_config import RunConfig
+from lyot_ray.config.trend import first_stall, stall
 from lyot_ray.records import EpochRecord, Outcome, Status
+from lyot_ray.store.curves import Curves
 
 
 def own_ending(config: RunConfig, history: Sequence[EpochRecord]) -> Outcome | None:
@@ -15,3 +17,12 @@ def own_ending(config: RunConfig, history: Sequence[EpochRecord]) -> Outcome | N
     if last.epoch >= config.max_epochs:
         return Outcome(Status.EXHAUSTED, f"used its {config.max_epochs} epochs")
     return None
+
+
+def stalled(config: RunConfig, history: Sequence[EpochRecord]) -> Outcome | None:
+    """Unlike the others, this is only advice, which a sweep with time to spare sets aside."""
+    return stall(Curves.of(history), config.stall, is_gated=config.is_gated)
+
+
+def has_ever_stalled(config: RunConfig, history: Sequence[EpochRecord]) -> bool:
+    return first_stall(Curves.of(history), config.stall, is_gated=config.is_gated) is not None

@@ -34,6 +34,8 @@ class Recorder:
             hardware=_hardware(state),
         )
         self.writer = RowWriter(folder, row)
+        self.is_saved = True
+        """Whether the newest epoch has a checkpoint."""
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -46,7 +48,8 @@ class Recorder:
             yield
 
     def epoch_ended(self, *, is_last: bool) -> None:
-        if is_last or self.pace.is_due(len(self.state.history)):
+        self.is_saved = is_last or self.pace.is_due(len(self.state.history))
+        if self.is_saved:
             with self.pace.saving():
                 self.checkpoints.write(self.state.checkpoint())
                 self.checkpoints.keep_only_needed(self.state.history)

@@ -1,4 +1,6 @@
-"""A run in miniature, which finds an error in a user's class or a device before real work."""
+"""A run in miniature, which finds an error in a user's class or a device, or times its step."""
+
+import time
 
 import numpy as np
 import torch
@@ -9,11 +11,13 @@ from lyot_ray.model.inputs import Inputs
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
-from lyot_ray.training.process import callers_settings_kept
+from lyot_ray.training.process import callers_settings_kept, prepare_process
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Stepper
 
 ROWS = 4
+SLOW_STEP_SECONDS = 0.1
+"""A step that takes longer is timed on part of its batch."""
 
 
 def rehearse(config: RunConfig, device: str = "cpu") -> None:
@@ -34,3 +38,25 @@ def rehearse(config: RunConfig, device: str = "cpu") -> None:
         scores = {"train/loss": Score(loss.item()), "train/lr": Score(config.optimizer.lr)}
         scores |= evaluator.scores(evaluator.probabilities(state.scored, state.scored_feedback))
     config.stage_after([EpochRecord(1, config.epoch_steps, first, scores)])
+
+
+def step_seconds(config: RunConfig, device: str = "cpu") -> float:
+    """A step at the last stage, which is the slowest."""
+    one_step = config.model_copy(update={"steps_per_epoch": 1})
+    with callers_settings_kept():
+        prepare_process(config)
+        state = RunState.initial(one_step, device)
+        step = Stepper(state.objective(), state.updater)
+        batch, stage_weights = next(RunData(one_step).blocks(1, config.layout.last_stage))
+        inputs, weights = Inputs.of(batch, device), torch.from_numpy(stage_weights).to(device)
+
+        def seconds(rows: int) -> float:
+            started = time.perf_counter()
+            step(inputs[:rows], weights[:rows]).item()
+            return time.perf_counter() - started
+
+        whole = max(config.batch_size // config.workers, 1)
+        if (few := min(seconds(ROWS) for _ in range(2))) < SLOW_STEP_SECONDS or whole <= 4 * ROWS:
+            return min(seconds(whole) for _ in range(3))
+        a_row = max(seconds(4 * ROWS) - few, 0) / (3 * ROWS)
+        return few + a_row * (whole - ROWS)

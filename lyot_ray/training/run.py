@@ -15,7 +15,7 @@ from lyot_ray.records import Outcome, Score, Status
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import read_runs
 from lyot_ray.store.schema import RunRow
-from lyot_ray.training.endings import own_ending
+from lyot_ray.training.endings import own_ending, stalled
 from lyot_ray.training.loop import Trainer
 from lyot_ray.training.process import prepare_process
 from lyot_ray.training.ranks import Ranks
@@ -41,12 +41,12 @@ class Observer:
 
     def tested(self, scores: dict[str, Score]) -> None: ...
 
-    def early_ending(self, state: RunState) -> Outcome | None:
-        """An ending that follows from the state alone, so that all ranks find the same."""
-        return None
+    def stop_request(self, state: RunState) -> Outcome | None:
+        """Asked between epochs. A run that has no scheduler applies the stopping rule itself."""
+        return stalled(state.config, state.history)
 
-    def stop_request(self) -> Outcome | None:
-        """An interruption takes effect within a few steps, any other stop when the epoch ends."""
+    def urgent_request(self) -> Outcome | None:
+        """Asked between steps. The run then gives up the epoch that it is training."""
         return None
 
 
@@ -86,9 +86,14 @@ def execute(
             observer.started(state, warnings)
             return _train(Trainer(state, ranks, _interrupter(observer, ranks)), recorder, observer)
     except _InterruptedError as stop:
+        has_checkpoint = bool(recorder and recorder.checkpoints.newest)
+        if stop.outcome.status is not Status.INTERRUPTED and ranks.broadcast(has_checkpoint):
+            # It is owed a score, so it goes back to that checkpoint and hears the request there.
+            return execute(config, folder, row, observer, device)
+        outcome = Outcome(Status.INTERRUPTED, stop.outcome.reason)
         if recorder:
-            recorder.writer.end(stop.outcome)
-        return stop.outcome
+            recorder.writer.end(outcome)
+        return outcome
     except (Exception, KeyboardInterrupt) as error:
         if recorder:
             with suppress(OSError):
@@ -104,16 +109,17 @@ def ending_of(error: BaseException) -> Outcome:
 
 def _train(trainer: Trainer, recorder: Recorder | None, observer: Observer) -> Outcome:
     state, epochs = trainer.state, trainer.epochs()
-    outcome = _ending(state, observer)
+    outcome = _ending(trainer, observer) if state.history else None
     if state.config.warmup and not state.history:
         observer.warm_up(trainer)
     while outcome is None:
         next(epochs)
-        requested = trainer.ranks.broadcast(observer.stop_request())
-        outcome = _ending(state, observer) or requested
         if recorder:
-            recorder.epoch_ended(is_last=outcome is not None)
+            recorder.epoch_ended(is_last=own_ending(state.config, state.history) is not None)
         observer.epoch_ended(state)
+        outcome = _ending(trainer, observer)
+    if recorder and not recorder.is_saved:
+        recorder.epoch_ended(is_last=True)
     if outcome.status is Status.INTERRUPTED:
         raise _InterruptedError(outcome)
     if recorder:
@@ -123,17 +129,18 @@ def _train(trainer: Trainer, recorder: Recorder | None, observer: Observer) -> O
     return outcome
 
 
-def _ending(state: RunState, observer: Observer) -> Outcome | None:
-    return own_ending(state.config, state.history) or observer.early_ending(state)
+def _ending(trainer: Trainer, observer: Observer) -> Outcome | None:
+    state = trainer.state
+    own = own_ending(state.config, state.history)
+    return own or trainer.ranks.broadcast(observer.stop_request(state))
 
 
 def _interrupter(observer: Observer, ranks: Ranks) -> Callable[[], None]:
     steps = count(1)
 
     def check() -> None:
-        if ranks.size == 1 or next(steps) % STEPS_BETWEEN_VOTES == 0:
-            request = ranks.broadcast(observer.stop_request())
-            if request and request.status is Status.INTERRUPTED:
-                raise _InterruptedError(request)
+        votes = ranks.size == 1 or next(steps) % STEPS_BETWEEN_VOTES == 0
+        if votes and (request := ranks.broadcast(observer.urgent_request())):
+            raise _InterruptedError(request)
 
     return check

@@ -31,7 +31,7 @@ def test_a_sweeps_runs_come_with_epoch_stage_and_score(ids, lyot):
     assert line.split()[:7] == [ids.slow, "a/b", "[c]", "0", "exhausted", "4/4", "2"]
 
 
-def test_runs_are_queued_until_they_start_and_only_while_their_driver_lives():
+def test_runs_are_queued_until_they_start_and_to_go_on_only_while_their_driver_lives():
     def statuses():
         return lyot_ray.list_runs().set_index("arm").status.to_dict()
 

@@ -83,16 +83,16 @@ class Driver:
 
     def preempt(self):
         """As Slurm ends a job: every process is asked to stop, and then killed."""
-        self._signal_all(signal.SIGTERM)
+        self.signal_all(signal.SIGTERM)
         time.sleep(3)
         self.kill_all()
         wait_until(lambda: not self._own_processes(), 20)
 
     def kill_all(self):
-        self._signal_all(signal.SIGKILL)
+        self.signal_all(signal.SIGKILL)
         self.process.wait()
 
-    def _signal_all(self, number):
+    def signal_all(self, number):
         for process in self._own_processes():
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(number)

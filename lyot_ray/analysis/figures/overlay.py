@@ -25,7 +25,7 @@ LINES = ("-", "--", ":")
 
 def seed_curves(group: Group, histories: Histories) -> tuple[Ints, Floats]:
     """Steps, and [seed, step] accuracy of the scored runs. One that ended keeps its last value."""
-    runs = [run for run in group.runs if run.run_id in group.readings and histories[run.run_id]]
+    runs = [run for run in group.counted if histories[run.run_id]]
     steps = np.unique([record.step for run in runs for record in histories[run.run_id]])
     curves: dict[int, list[Floats]] = {}
     for run in runs:

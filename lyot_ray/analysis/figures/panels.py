@@ -16,7 +16,7 @@ from lyot_ray.analysis import notes
 from lyot_ray.analysis.figures.style import BLUE, GREEN, GREY, ORANGE, Drawing
 from lyot_ray.analysis.groups import Group
 from lyot_ray.analysis.levels import CEILING, CHANCE, one_arm_level
-from lyot_ray.records import EpochRecord, Status
+from lyot_ray.records import EpochRecord
 
 COLUMNS = 4
 TITLE_LETTERS = 30
@@ -24,7 +24,7 @@ TITLE_LETTERS = 30
 
 @dataclass(frozen=True)
 class Panel:
-    """A config, and the epochs of each of its runs that has any."""
+    """A config, and the epochs of each of its finished runs."""
 
     group: Group
     histories: Sequence[Sequence[EpochRecord]]
@@ -157,7 +157,7 @@ def _grid(
     for axes, panel in zip(grid, panels, strict=False):
         draw(axes, panel)
         group = panel.group
-        solved = f"({group.endings[Status.SOLVED]}/{len(group.runs)}\N{NO-BREAK SPACE}solved)"
+        solved = f"({group.solved_text}\N{NO-BREAK SPACE}solved)"
         axes.set_title(fill(f"{group.label} {solved}", TITLE_LETTERS, break_on_hyphens=False))
         axes.tick_params(labelbottom=True)
     figure.supxlabel(x_label, fontsize=9)

@@ -173,9 +173,8 @@ def _heat_map(grid: Sequence[Group], name: str) -> Drawing:
         cell = rows.index(group.place.point[down]), columns.index(group.place.point[across])
         accuracy[cell] = group.accuracy
         steps[cell] = fmean(group.steps_by_seed(horizon).values() or [np.nan])
-        solved = group.endings[Status.SOLVED]
-        cost = f"{steps[cell]:,.0f}\n" if solved else ""
-        texts[cell] = f"{group.accuracy:.3f}", f"{cost}{solved}/{len(group.runs)}"
+        cost = f"{steps[cell]:,.0f}\n" if group.endings[Status.SOLVED] else ""
+        texts[cell] = f"{group.accuracy:.3f}", f"{cost}{group.solved_text}"
 
     figure = Figure(figsize=(PAGE_INCHES, min(1 + 0.45 * len(rows), 5)), layout="constrained")
     panels = (

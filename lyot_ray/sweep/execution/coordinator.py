@@ -3,45 +3,55 @@
 import math
 import time
 
-from lyot_ray.records import Outcome
+from lyot_ray.records import Outcome, Status
 
 SILENT_AFTER_SECONDS = 5.0
 
 
-class Coordinator:
-    """A Ray actor's state: who should stop, and whose turn it is to train.
+def is_called_off(request: Outcome | None) -> bool:
+    """Whether a worker shouldn't even start. Any other request needs one to carry it out."""
+    return request is not None and (request.is_urgent or request.status is Status.FAILED)
 
-    Turns let a machine start one more trial than it has cores for. That trial does its imports
-    while the others train, and takes over the moment that one of them ends. Turns go in the
-    planned order, and not to whichever trial happens to be ready first.
+
+class Coordinator:
+    """A Ray actor's state: who should stop, and who has a place to train in.
+
+    A machine starts one more trial than it has places for. That trial does its imports while the
+    others train, and takes over the moment that one of them ends. Places go in the driver's
+    order, and not to whichever trial happens to be ready first.
     """
 
-    def __init__(self, turns: int) -> None:
-        self.turns = turns
+    def __init__(self, places: int) -> None:
+        self.places = places
         self.line: list[str] = []
         self.stops: dict[str, Outcome] = {}
-        self.stop_for_all: Outcome | None = None
+        self.spared: set[str] = set()
         self.last_heard: dict[str, float] = {}
         self.last_heard_any = -math.inf
 
     def line_up(self, run_id: str) -> None:
-        if run_id not in self.line:
-            self.line.append(run_id)
+        """For a new turn, to which nothing that was said in the last applies."""
+        self.leave(run_id)
+        self.line.append(run_id)
+        self.stops.pop(run_id, None)
+        self.spared.discard(run_id)
 
     def stop(self, run_id: str, outcome: Outcome) -> None:
-        self.stops.setdefault(run_id, outcome)
+        if outcome.is_urgent or run_id not in self.stops:
+            self.stops[run_id] = outcome
 
-    def stop_all(self, outcome: Outcome) -> None:
-        self.stop_for_all = outcome
+    def spare(self, run_id: str) -> None:
+        self.spared.add(run_id)
 
     def stop_request(self, run_id: str) -> Outcome | None:
-        return self.stop_for_all or self.stops.get(run_id)
+        return self.stops.get(run_id)
 
-    def check_in(self, run_id: str) -> tuple[bool, Outcome | None]:
-        """Whether the run may train, and whether it should stop."""
+    def check_in(self, run_id: str) -> tuple[bool, bool, Outcome | None]:
+        """Whether the run may train, whether it may even while flat, and whether it should stop."""
         self.last_heard_any = self.last_heard[run_id] = time.monotonic()
-        self.line_up(run_id)  # a worker that Train restarts may have left
-        return run_id in self.line[: self.turns], self.stop_request(run_id)
+        if run_id not in self.line:  # a worker that Train restarts may have left
+            self.line.append(run_id)
+        return run_id in self.line[: self.places], run_id in self.spared, self.stops.get(run_id)
 
     def leave(self, run_id: str) -> None:
         self.line = [other for other in self.line if other != run_id]

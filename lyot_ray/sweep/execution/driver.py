@@ -2,25 +2,28 @@
 
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ray
 from ray import tune
-from ray.tune.schedulers import FIFOScheduler, TrialScheduler
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
 
 from lyot_ray.analysis.labels import config_label
 from lyot_ray.records import Outcome, Status
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
+from lyot_ray.store.queue import enqueue
 from lyot_ray.store.reading import read_runs
 from lyot_ray.store.row_writer import RowWriter
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.algorithms import Algorithms
 from lyot_ray.sweep.cluster.shared_storage import check_nodes_share
-from lyot_ray.sweep.execution.coordinator import Coordinator
+from lyot_ray.sweep.estimate import Estimate
+from lyot_ray.sweep.execution.coordinator import Coordinator, is_called_off
 from lyot_ray.sweep.execution.interrupts import Interruption
 from lyot_ray.sweep.execution.job import Job
 from lyot_ray.sweep.execution.proposals import PointSearch, Proposals
@@ -29,18 +32,22 @@ from lyot_ray.sweep.execution.slots import Slots
 from lyot_ray.sweep.execution.waiting import Waiting
 from lyot_ray.sweep.packing import PACKED_NAME
 from lyot_ray.sweep.plan import PlannedRun
-from lyot_ray.sweep.sharing.queue import RunQueue, Siblings
-from lyot_ray.sweep.stopping.pruning import ProgressScheduler, task_key
-from lyot_ray.sweep.stopping.schedulers import Cooperative
+from lyot_ray.sweep.sharing.queue import RunQueue
+from lyot_ray.sweep.stopping.schedulers import TrendScheduler
+from lyot_ray.sweep.stopping.turns import TIME_IS_UP, Turns
 from lyot_ray.sweep.view import View
 
 HEAD_NODE = "node:__internal_head__"
 GRACE_SECONDS = 45.0
 """How long workers get to close their files after an interruption."""
 
-CLUSTER_POLL_SECONDS = 5.0
+CLUSTER_POLL_SECONDS, ESTIMATE_SECONDS = 5.0, 2.0
 TRIAL_RESTARTS = 3
 """A run's own errors don't fail its trial, so this is for faults of Ray's processes."""
+
+
+class StoppedWaiting(BaseException):
+    """Leaves Tune at once. For an `Exception`, it would wait for its trials."""
 
 
 @dataclass(eq=False)
@@ -51,7 +58,10 @@ class Driver(tune.Callback):
     view: View
     interruption: Interruption
     algorithms: Algorithms
-    ended: list[RunRow] = field(default_factory=list, init=False)
+    deadline: float
+    """When training must end, by `time.monotonic`."""
+    ended: dict[str, RunRow] = field(default_factory=dict, init=False)
+    """Each run's row after its last turn."""
     untried: list[RunRow] = field(default_factory=list, init=False)
     """The runs that weren't started, as they would have failed like others."""
 
@@ -60,24 +70,30 @@ class Driver(tune.Callback):
         self.coordinator_name = f"lyot-coordinator-{uuid.uuid4().hex}"
         self.active: dict[str, Job] = {}
         self.search: PointSearch | None = None
-        self._stored: dict[str, RunRow] = {}
         self._waiting = Waiting(self.view.note)
         self._epochs: dict[str, int] = {}
         self._marker: str | None = None
         self._warnings: set[str] = set()
         self._stopping_since: float | None = None
-        self._next_poll = 0.0
+        self._next_poll = self._next_estimate = 0.0
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its callbacks for a restore that we never ask for
 
-    def run(self, due: Sequence[PlannedRun], stored: dict[str, RunRow]) -> None:
-        self._stored = stored
-        self.queue = RunQueue(stored.values(), share=self.algorithms.planner.choices.share)
+    def run(
+        self, due: Sequence[PlannedRun], stopped: Sequence[PlannedRun], stored: dict[str, RunRow]
+    ) -> None:
+        """The `stopped` runs get any time that the others leave before the deadline."""
+        choices = self.algorithms.planner.choices
+        self.queue, self.estimate = RunQueue(stored.values(), share=choices.share), Estimate(stored)
         self.queue.add(due)
         for run in due:
             self.view.queued(run.row)
         self._connect()
+        self.turns = Turns(self.queue, stored, lambda: self.slots.at_once, self.deadline, stopped)
+        inner = self.algorithms.scheduler if choices.early_stop else None
+        stop, spare = self.coordinator.stop.remote, self.coordinator.spare.remote
+        self.scheduler = TrendScheduler(inner or FIFOScheduler(), self.turns, stop, spare)
         if self.algorithms.points_left:
             self.search = PointSearch(self.algorithms, self.view.note, list(stored.values()))
         # A trial only waits for its workers. If it held a CPU, they might never get one.
@@ -86,8 +102,8 @@ class Driver(tune.Callback):
         tuner = tune.Tuner(
             tune.with_resources(_trial, place),
             tune_config=tune.TuneConfig(
-                search_alg=Proposals(self.queue, self._admit, self._has_room, self.search),
-                scheduler=Cooperative(self._scheduler(), self._prune),
+                search_alg=Proposals(self._propose),
+                scheduler=self.scheduler,
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -101,7 +117,7 @@ class Driver(tune.Callback):
                 verbose=0,
             ),
         )
-        with self.interruption.listening():
+        with self.interruption.listening(), suppress(StoppedWaiting):  # Ray took the handler
             tuner.fit()
 
     def settle_all(self, outcome: Outcome) -> None:
@@ -110,17 +126,19 @@ class Driver(tune.Callback):
             self._settle(run_id, outcome)
 
     def on_step_begin(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        if reason := self.interruption.reason:
-            if self._stopping_since is None:
-                self._stopping_since = time.monotonic()
-                self.view.note(f"Stopping ({reason}). The same command continues the sweep.")
-                self.coordinator.stop_all.remote(Outcome(Status.INTERRUPTED, reason))
-            unplaced = self.on_cluster and not ray.get(self.coordinator.placed.remote())
-            waited = time.monotonic() - self._stopping_since
-            if self.active and waited > GRACE_SECONDS / (3 if unplaced else 1):
-                raise KeyboardInterrupt
-        elif self.on_cluster and time.monotonic() > self._next_poll:
+        if self.interruption.reason or self.turns.seconds_left <= 0:
+            return self._stop_all()
+        if self.turns.is_closing:
+            self._call_off(self.turns.take_back_unbegun())
+        if self.on_cluster and time.monotonic() > self._next_poll:
             self._watch_cluster()
+        if time.monotonic() > self._next_estimate:
+            self._next_estimate = time.monotonic() + ESTIMATE_SECONDS
+            runs = [*self.queue.waiting.values(), *(t.run for t in self.turns.active.values())]
+            seconds = self.estimate.seconds(
+                [*runs, *self.turns.stopped.values()], self.slots.at_once
+            )
+            self.view.estimated(seconds, self.turns.seconds_left)
 
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         self.view.started(self.active[trial.config["run_id"]].row)
@@ -130,6 +148,10 @@ class Driver(tune.Callback):
     ) -> None:
         if "followers" in result:
             self.queue.release(trial.config["run_id"], still_following=result["followers"].split())
+        if "step" in result:
+            # The first epoch's time includes any warm-up.
+            seconds = result["epoch_seconds"] if result.get("epoch", 0) > 1 else None
+            self.estimate.trained(self.active[trial.config["run_id"]].row, result["step"], seconds)
         if "epoch" in result:
             self._epochs[trial.config["run_id"]] = result["epoch"]
             self.view.reported(self.active[trial.config["run_id"]].row, result)
@@ -159,24 +181,46 @@ class Driver(tune.Callback):
         self.scratch = Location(str(self.runtime.connect(self.slots.private_node())))
         on_head = ray.remote(num_cpus=0, resources={HEAD_NODE: 0.001})
         self.coordinator: Any = (
-            on_head(Coordinator).options(name=self.coordinator_name).remote(self.slots.turns)
+            on_head(Coordinator).options(name=self.coordinator_name).remote(self.slots.places)
         )
         if self.on_cluster:
             self.scratch = self.folder.temporary / "ray"
             self._marker = check_nodes_share(self.folder, self.slots.capacity)
 
-    def _has_room(self) -> bool:
-        return len(self.active) < self.slots.trials
+    def _stop_all(self) -> None:
+        reason = self.interruption.reason
+        if self._stopping_since is None:
+            self._stopping_since = time.monotonic()
+            if reason:
+                self.view.note(f"Stopping ({reason}). The same command continues the sweep.")
+            self._call_off(self.active)
+        has_begun = any(turn.ends_at is not None for turn in self.turns.active.values())
+        has_workers = has_begun or ray.get(self.coordinator.placed.remote())
+        if self.active and (
+            not has_workers or time.monotonic() > self._stopping_since + GRACE_SECONDS
+        ):
+            raise StoppedWaiting
 
-    def _scheduler(self) -> TrialScheduler:
-        if not self.algorithms.planner.choices.early_stop:
-            return FIFOScheduler()
-        stored = self._stored.values()
-        return self.algorithms.scheduler or ProgressScheduler.remembering(self.folder, stored)
+    def _call_off(self, run_ids: Iterable[str]) -> None:
+        for run_id in run_ids:
+            request = replace(self.turns.active[run_id].ending(TIME_IS_UP), at_once=True)
+            if reason := self.interruption.reason:
+                request = Outcome(Status.INTERRUPTED, reason)
+            self.coordinator.stop.remote(run_id, request)
 
-    def _admit(self, run: PlannedRun, siblings: Siblings | None) -> dict[str, Any] | None:
-        if self.interruption.reason:
+    def _propose(self) -> Any:
+        if self.interruption.reason or self.turns.is_closing:
+            return Searcher.FINISHED
+        if len(self.active) >= self.slots.trials:
             return None
+        if self.search and not self.queue.has_ready():
+            self.queue.add(self.search.next_runs())
+        if run := self.turns.next_run():
+            return self._admit(run)
+        return None if self.active or (self.search and self.search.left) else Searcher.FINISHED
+
+    def _admit(self, run: PlannedRun) -> dict[str, Any]:
+        siblings = self.queue.take(run)
         self.coordinator.line_up.remote(run.row.run_id)
         followers = (
             [self.queue.waiting[row.run_id] for row in siblings.followers] if siblings else []
@@ -193,29 +237,28 @@ class Driver(tune.Callback):
             coordinator_name=self.coordinator_name,
             scratch=self.scratch,
             wait_seconds=self.runtime.wait_seconds,
+            on_cluster=self.on_cluster,
             marker=self._marker,
             siblings=siblings,
         )
         self.view.queued(run.row)
         if self.search:  # its runs weren't in the plan
             self._write_queue()
-        return {"run_id": run.row.run_id, "task": task_key(run.row), "job": job.packed()}
+        return {"run_id": run.row.run_id, "job": job.packed()}
 
     def _write_queue(self) -> None:
-        started = (self._stored.get(run_id, job.row) for run_id, job in self.active.items())
-        waiting = (each.waiting_row(self._stored) for each in self.queue.waiting.values())
+        runs = (*(turn.run for turn in self.turns.active.values()), *self.queue.waiting.values())
         with suppress(OSError):
-            self.folder.write_queue([*started, *waiting])
-
-    def _prune(self, run_id: str, reason: str) -> None:
-        self.coordinator.stop.remote(run_id, Outcome(Status.PRUNED, reason))
+            enqueue(self.folder, [run.waiting_row(self.turns.rows) for run in runs])
 
     def _trial_ended(self, trial: Any, failure: str | None) -> None:
         run_id, coordinator = trial.config["run_id"], self.coordinator
         coordinator.leave.remote(run_id)
         outcome = ray.get(coordinator.stop_request.remote(run_id))
-        if outcome is None or outcome.status is Status.PRUNED:
+        if not is_called_off(outcome):
             outcome = Outcome(Status.FAILED, failure or "its worker ended without a result")
+        elif outcome.status is not Status.FAILED:  # any other ending is the worker's to record
+            outcome = Outcome(Status.INTERRUPTED, outcome.reason)
         self._settle(run_id, outcome)
 
     def _settle(self, run_id: str, outcome: Outcome) -> None:
@@ -225,20 +268,28 @@ class Driver(tune.Callback):
         row = job.row
         with suppress(OSError):
             row = next(iter(read_runs(job.folder, run_id)), row)
-        # A row from an earlier command stands, unless this one tried to extend it and failed.
-        untouched = row == self._stored.get(run_id)
-        if row.status == Status.RUNNING or (untouched and outcome.status is Status.FAILED):
+        # A turn that was called off before it began leaves the run as it was.
+        is_untouched = row in (job.row, self.turns.rows.get(run_id))
+        if is_untouched and outcome.status is not Status.FAILED:
+            del self.turns.active[run_id]
+            if self.search:
+                self.search.run_ended(row)
+            return self.view.dropped(row)
+        if is_untouched or row.status == Status.RUNNING:
             row = self._record_ending(row, outcome)
-        self.ended.append(row)
+        self.ended[run_id] = row
+        self.turns.ended(row)
         self.view.ended(row)
-        if self.search:
-            self.search.run_ended(row)
+        if row.status != Status.PAUSED:
+            self.scheduler.run_ended(run_id)
+            if self.search:
+                self.search.run_ended(row)
         if row.status == Status.FAILED:
             with suppress(OSError):
                 if (log := self.folder.error_log(run_id)).exists():
                     self.view.note(f"Its traceback is in {log}")
             error = row.config_id, row.status, row.reason
-            alike = [r for r in self.ended if (r.config_id, r.status, r.reason) == error]
+            alike = [r for r in self.ended.values() if (r.config_id, r.status, r.reason) == error]
             if len(alike) > 1 and not self.interruption.reason:
                 self._stop_other_seeds(alike)
 
@@ -261,7 +312,6 @@ class Driver(tune.Callback):
                 self.search.run_ended(row)
         if dropped:
             self.untried += dropped
-            self._write_queue()
             self.view.note(f"{why}, so {len(dropped)} more run(s) aren't started.")
 
     def _record_ending(self, row: RunRow, outcome: Outcome) -> RunRow:

@@ -2,17 +2,34 @@
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
 NAMES: dict[int, str] = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM"}
+ECHO_SECONDS = 1.0
+"""`timeout` signals a process and then its group, so one request can arrive twice."""
+
+
+@contextmanager
+def children_deaf() -> Iterator[None]:
+    """Processes that start in here never get SIGTERM, and nor do their own children.
+
+    `timeout` and Slurm send it to all of a job's processes, and an orderly stop needs Ray alive.
+    """
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 class Interruption:
     def __init__(self, claim_lost: threading.Event) -> None:
         self.claim_lost = claim_lost
         self._signal: str | None = None
+        self._heard_at = 0.0
 
     @property
     def reason(self) -> str | None:
@@ -35,6 +52,7 @@ class Interruption:
                 signal.signal(number, handler)
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
-        if self._signal:
+        if not self._signal:
+            self._signal, self._heard_at = NAMES[number], time.monotonic()
+        elif time.monotonic() > self._heard_at + ECHO_SECONDS:
             raise KeyboardInterrupt
-        self._signal = NAMES[number]

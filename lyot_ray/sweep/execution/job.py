@@ -25,6 +25,7 @@ class Job:
     coordinator_name: str
     scratch: Location
     wait_seconds: float
+    on_cluster: bool
     marker: str | None
     """A file in the sweep's folder, which a cluster's node must see."""
     siblings: Siblings | None

@@ -16,7 +16,8 @@ from typing import Any
 from lyot_ray.errors import InputError
 from lyot_ray.sweep.cluster.autoscaler import BOOTSTRAP_FILE
 from lyot_ray.sweep.cluster.capacity import Node
-from lyot_ray.sweep.execution import forkserver
+from lyot_ray.sweep.execution import forkserver, setup_worker
+from lyot_ray.sweep.execution.interrupts import children_deaf
 
 LONGEST_TEMPORARY_PATH = 21
 """A socket's path may have 103 bytes on macOS, and ours and Ray's folders take the rest."""
@@ -45,7 +46,7 @@ def fork_server(scratch: Path, variables: dict[str, str]) -> Iterator[str]:
     """Yields the command that Ray should use as Python."""
     script, address = scratch / "forkserver.py", str(scratch / "forks")
     shutil.copyfile(forkserver.__file__, script)
-    with socket.socket(socket.AF_UNIX) as listener:
+    with socket.socket(socket.AF_UNIX) as listener, children_deaf():
         listener.bind(address)
         listener.listen()
         server = subprocess.Popen(
@@ -66,11 +67,14 @@ def fork_server(scratch: Path, variables: dict[str, str]) -> Iterator[str]:
 
 def start_local_ray(size: Node, home: Path, options: dict[str, Any]) -> None:
     import ray
+    from ray._private import ray_constants
 
+    ray_constants.SETUP_WORKER_FILENAME = setup_worker.__file__
     # Unless it finds this file, Ray asks the clouds' metadata addresses who hosts it.
     (home / BOOTSTRAP_FILE).write_text("cluster_name: lyot-local\n")
     variables = {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
-    with _environment(variables if options["log_to_driver"] else variables | IDLE_LOG_MONITOR):
+    variables |= {} if options["log_to_driver"] else IDLE_LOG_MONITOR
+    with _environment(variables), children_deaf():
         ray.init(
             "local",
             num_cpus=int(size.cpus),
@@ -80,6 +84,17 @@ def start_local_ray(size: Node, home: Path, options: dict[str, Any]) -> None:
             _temp_dir=str(home / "ray"),
             **options,
         )
+
+
+def stop_local_ray() -> None:
+    """Ray would send each of its processes SIGTERM, and wait for an answer that can't come."""
+    import ray
+    from ray._private import worker
+
+    node, worker._global_node = worker._global_node, None
+    ray.shutdown()
+    if node:
+        node.kill_all_processes(check_alive=False, allow_graceful=False)
 
 
 @contextmanager

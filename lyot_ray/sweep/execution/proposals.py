@@ -13,37 +13,23 @@ from lyot_ray.errors import InputError
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.algorithms import Algorithms
 from lyot_ray.sweep.plan import PlannedRun
-from lyot_ray.sweep.sharing.queue import RunQueue, Siblings
 
 MOST_WASTED_POINTS = 200
 """A searcher that proposes nothing new this many times in a row has run out."""
 
 
 class Proposals(Searcher):
-    """`admit` turns a run into a trial's config, or into None when the sweep is ending."""
+    """`propose` gives a trial's config, None if it has none just now, or `Searcher.FINISHED`."""
 
-    def __init__(
-        self,
-        queue: RunQueue,
-        admit: Callable[[PlannedRun, Siblings | None], dict[str, Any] | None],
-        has_room: Callable[[], bool],
-        search: "PointSearch | None",
-    ) -> None:
+    def __init__(self, propose: Callable[[], Any]) -> None:
         super().__init__()
-        self.queue, self.admit, self.has_room, self.search = queue, admit, has_room, search
+        self.propose = propose
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its searcher for a restore that we never ask for
 
     def suggest(self, trial_id: str) -> Any:
-        if not self.has_room():
-            return None
-        if not self.queue.has_ready() and self.search:
-            self.queue.add(self.search.next_runs())
-        if self.queue.has_ready():
-            return self.admit(*self.queue.take()) or Searcher.FINISHED
-        more_to_come = self.queue.waiting or (self.search and self.search.left)
-        return None if more_to_come else Searcher.FINISHED
+        return self.propose()
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The driver tells the search instead, once the run's row is final."""

@@ -17,7 +17,12 @@ from lyot_ray.sweep.cluster.connection import cluster_capacity, join_cluster
 from lyot_ray.sweep.cluster.shipping import shipped_name, snapshot
 from lyot_ray.sweep.execution import watchdog
 from lyot_ray.sweep.execution.environment import worker_variables
-from lyot_ray.sweep.execution.local_ray import fork_server, short_temporary_folder, start_local_ray
+from lyot_ray.sweep.execution.local_ray import (
+    fork_server,
+    short_temporary_folder,
+    start_local_ray,
+    stop_local_ray,
+)
 from lyot_ray.sweep.execution.wandb_settings import WandbSettings, users_wandb_settings
 
 
@@ -77,13 +82,13 @@ class Runtime:
         }
         # Ray and Tune print notices, and standard output is for results.
         self._stack.enter_context(redirect_stdout(sys.stderr if self.verbose else io.StringIO()))
-        if self.address is None:
-            self._stack.enter_context(watchdog.watching(self._scratch))
-        self._stack.callback(ray.shutdown)
         if self.address is not None:
+            self._stack.callback(ray.shutdown)
             join_cluster(self.address, options)
         else:
             assert size is not None
+            self._stack.enter_context(watchdog.watching(self._scratch))
+            self._stack.callback(stop_local_ray)
             start_local_ray(size, self._scratch, options)
         return self._scratch
 

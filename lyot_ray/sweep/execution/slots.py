@@ -8,7 +8,7 @@ from lyot_ray.sweep.cluster.capacity import Capacity, Node
 from lyot_ray.sweep.execution.memory import local_trials, trials_on_a_head
 from lyot_ray.sweep.execution.runtime import Runtime
 
-NO_TURNS = 1 << 30
+NO_LIMIT = 1 << 30
 
 
 class Slots:
@@ -41,9 +41,9 @@ class Slots:
         return self.at_once + has_standby
 
     @property
-    def turns(self) -> int:
+    def places(self) -> int:
         """On a cluster, whichever run gets a node trains."""
-        return self.at_once if self._is_local else NO_TURNS
+        return self.at_once if self._is_local else NO_LIMIT
 
     def private_node(self) -> Node:
         """This machine, with cores for the trial that stands by."""

@@ -6,8 +6,10 @@ from typing import Any
 import ray
 from ray import train
 from ray.train.torch import TorchTrainer
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.tune.integration.ray_train import TuneReportCallback
 
+from lyot_ray.sweep.execution.coordinator import is_called_off
 from lyot_ray.sweep.execution.job import Job
 
 WORKER_RESTARTS = 10
@@ -18,7 +20,7 @@ def run_trial(config: dict[str, Any]) -> dict[str, Any]:
     job, failed_starts = Job.unpacked(config["job"]), 0
     run_id, coordinator = job.row.run_id, job.coordinator
     try:
-        while not ray.get(coordinator.stop_request.remote(run_id)):
+        while not is_called_off(ray.get(coordinator.stop_request.remote(run_id))):
             if (error := _fit(job)) is None:
                 break
             cause = getattr(error, "controller_failure", None)
@@ -35,8 +37,16 @@ def run_trial(config: dict[str, Any]) -> dict[str, Any]:
     return {"failure": None}
 
 
+class _LocalTrainer(TorchTrainer):
+    """Without the process that tidies up after a lost controller: it needs Ray's dashboard."""
+
+    def _create_default_callbacks(self) -> list[Any]:
+        callbacks = super()._create_default_callbacks()
+        return [each for each in callbacks if not isinstance(each, PlacementGroupCleanerCallback)]
+
+
 def _fit(job: Job) -> Exception | None:
-    trainer = TorchTrainer(
+    trainer = (TorchTrainer if job.on_cluster else _LocalTrainer)(
         _work,
         train_loop_config={"job": job},
         scaling_config=train.ScalingConfig(

@@ -1,7 +1,8 @@
-"""Ends a private Ray whose driver was killed. Left alone, some of its processes would linger."""
+"""Ends a private Ray, even if its driver was killed. Some of its processes would linger."""
 
 import select
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -15,16 +16,14 @@ POLL_SECONDS = 1.0
 
 @contextmanager
 def watching(scratch: Path) -> Iterator[None]:
-    """If this process dies in here, all that it started is killed, and `scratch` is removed."""
+    """When this ends, or the process dies, all that it started is killed and `scratch` removed."""
     command = [sys.executable, "-P", __file__, str(scratch)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watchdog:
-        try:
-            yield
-        finally:
-            watchdog.kill()
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
+        yield
 
 
 def _watch(scratch: str) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it must outlast a job's other processes
     watchdog = psutil.Process()
     started: set[psutil.Process] = set()
     driver = watchdog.parent()

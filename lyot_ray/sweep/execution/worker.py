@@ -2,7 +2,9 @@
 
 import json
 import threading
+import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -18,17 +20,18 @@ from lyot_ray.records import Outcome, Score, Status
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.cluster.shared_storage import UnsharedFolderError, check_this_node
 from lyot_ray.sweep.cluster.shipping import SHIPPED_SPACE, with_shipped_paths
+from lyot_ray.sweep.execution.coordinator import is_called_off
 from lyot_ray.sweep.execution.job import Job
 from lyot_ray.sweep.execution.wandb_logger import WandbLogger
 from lyot_ray.sweep.sharing.observer import SharingObserver
 from lyot_ray.sweep.sharing.shared_epochs import SharedEpochs
 from lyot_ray.sweep.space import load_space
-from lyot_ray.sweep.stopping.reports import epoch_report
+from lyot_ray.sweep.stopping.reports import epoch_report, trend_report
 from lyot_ray.training.ranks import Ranks
 from lyot_ray.training.run import ending_of, execute
 from lyot_ray.training.state import RunState
 
-POLL_SECONDS = 0.5
+POLL_SECONDS, EAGER_POLL_SECONDS = 0.5, 0.2
 
 
 def work(job: Job) -> None:
@@ -56,14 +59,14 @@ def _work(job: Job, ranks: Ranks) -> None:
     wandb_logger = WandbLogger(config, job.folder, job.row, enabled=ranks.is_first)
     shared = _shared_epochs(config, job, ranks)
     with _WorkerObserver(job, shared, wandb_logger, listens=ranks.is_first) as observer:
-        if ranks.broadcast(observer.wait_for_turn()):
+        if ranks.broadcast(observer.wait_for_a_place()):
             return
         row = replace(job.row, wandb_run_id=wandb_logger.open())
         outcome = Outcome(Status.FAILED, "the worker raised an error")
         try:
             outcome = execute(config, job.folder, row, observer, ray.train.torch.get_device())
         finally:
-            observer.end_turn()
+            observer.give_up_place()
             wandb_logger.close(outcome)
 
 
@@ -96,8 +99,10 @@ class _WorkerObserver(SharingObserver):
         super().__init__(shared)
         self.job, self.wandb_logger, self.listens = job, wandb_logger, listens
         self.request: Outcome | None = None
+        self.has_a_place = self.is_spared = False
+        self.stall: Outcome | None = None
         self.warnings: list[str] = []
-        self.answered, self.done = threading.Event(), threading.Event()
+        self.done = threading.Event()
         self.listener = threading.Thread(target=self._listen, daemon=True)
 
     def __enter__(self) -> "_WorkerObserver":
@@ -106,15 +111,14 @@ class _WorkerObserver(SharingObserver):
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.end_turn()
+        self.give_up_place()
 
-    def wait_for_turn(self) -> bool:
+    def wait_for_a_place(self) -> bool:
         """Returns whether the run was called off first."""
-        if self.listens:
-            self.answered.wait()
-        return self.request is not None and self.request.status is not Status.PRUNED
+        self._wait_until(lambda: self.has_a_place or is_called_off(self.request))
+        return is_called_off(self.request)
 
-    def end_turn(self) -> None:
+    def give_up_place(self) -> None:
         if self.listens and not self.done.is_set():
             self.done.set()
             self.listener.join()
@@ -122,19 +126,20 @@ class _WorkerObserver(SharingObserver):
 
     def started(self, state: RunState, warnings: list[str]) -> None:
         super().started(state, warnings)
-        self.warnings = warnings
-        if state.inherited_steps:
-            history = [epoch_report(state.config, record, 0.0) for record in state.history]
-            self._report(history=json.dumps(history))
-        elif self.job.siblings and self.job.siblings.followers:
-            self._report()
+        self.warnings, self._trained_for = warnings, state.train_seconds
+        inherited = state.history if state.inherited_steps else []
+        history = [epoch_report(state.config, record, 0.0) for record in inherited]
+        self._report(state, history=json.dumps(history))
         self.wandb_logger.catch_up(state.warmup, state.history)
 
     def epoch_ended(self, state: RunState) -> None:
         super().epoch_ended(state)
         self.wandb_logger.catch_up(state.warmup, state.history)
+        seconds, self._trained_for = state.train_seconds - self._trained_for, state.train_seconds
         self._report(
+            state,
             **epoch_report(state.config, state.history[-1], state.train_seconds),
+            epoch_seconds=seconds,
             trained_steps=state.trained_steps,
             warnings="\n".join(self.warnings + self.wandb_logger.warnings),
         )
@@ -142,20 +147,34 @@ class _WorkerObserver(SharingObserver):
     def tested(self, scores: dict[str, Score]) -> None:
         self.wandb_logger.summarize(scores)
 
-    def stop_request(self) -> Outcome | None:
-        return self.request
+    def stop_request(self, state: RunState) -> Outcome | None:
+        if self.stall:
+            self._wait_until(lambda: self.is_spared or self.request is not None)
+        request = self.request
+        if request and request.status is Status.STALLED:
+            return self.stall  # a worker that Train restarted may not have come that far
+        if request and request.status is Status.PAUSED:
+            return self.stall or request
+        return request
 
-    def _report(self, **values: Any) -> None:
-        ray.train.report({**values, "followers": " ".join(self.followers)})
+    def urgent_request(self) -> Outcome | None:
+        return self.request if self.request and self.request.is_urgent else None
+
+    def _report(self, state: RunState, **values: Any) -> None:
+        values |= trend_report(state.config, state.history)
+        self.stall = Outcome(Status.STALLED, values["stall"]) if values["stall"] else None
+        ray.train.report({**values, "step": state.steps, "followers": " ".join(self.followers)})
+
+    def _wait_until(self, is_answered: Callable[[], bool]) -> None:
+        while self.listens and not is_answered():
+            time.sleep(EAGER_POLL_SECONDS / 4)
 
     def _listen(self) -> None:
         while not self.done.is_set():
             try:
-                has_turn, self.request = ray.get(
-                    self.job.coordinator.check_in.remote(self.job.row.run_id)
-                )
+                answer = ray.get(self.job.coordinator.check_in.remote(self.job.row.run_id))
             except ray.exceptions.RayError:
-                has_turn, self.request = False, Outcome(Status.INTERRUPTED, "its driver ended")
-            if has_turn or self.request:
-                self.answered.set()
-            self.done.wait(POLL_SECONDS)
+                answer = False, False, Outcome(Status.INTERRUPTED, "its driver ended")
+            self.request = answer[2]  # first, or a run that is called off might take its place
+            self.has_a_place, self.is_spared = answer[:2]
+            self.done.wait(POLL_SECONDS if self.has_a_place else EAGER_POLL_SECONDS)

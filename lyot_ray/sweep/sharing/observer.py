@@ -1,12 +1,12 @@
 """Ties a run's shared epochs to the trainer's events."""
 
 from lyot_ray.sweep.sharing.shared_epochs import SharedEpochs
-from lyot_ray.sweep.stopping.stall_observer import StallObserver
 from lyot_ray.training.loop import Trainer
+from lyot_ray.training.run import Observer
 from lyot_ray.training.state import RunState
 
 
-class SharingObserver(StallObserver):
+class SharingObserver(Observer):
     """With `shared` at None, the run computes all its own steps."""
 
     def __init__(self, shared: SharedEpochs | None) -> None:

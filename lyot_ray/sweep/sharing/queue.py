@@ -1,7 +1,7 @@
 """The runs that are yet to start, and which of them follow a run that has."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from lyot_ray.store.schema import RunRow
@@ -18,8 +18,6 @@ class Siblings:
 
 
 class RunQueue:
-    """Runs start in their planned order, passing over those that follow."""
-
     def __init__(self, stored: Iterable[RunRow], *, share: bool) -> None:
         self.share = share
         self.waiting: dict[str, PlannedRun] = {}
@@ -33,18 +31,25 @@ class RunQueue:
             self.waiting[run.row.run_id] = run
             self._siblings[sibling_key(run.row)][run.row.run_id] = None
 
+    def ready(self) -> Iterator[PlannedRun]:
+        """Those that follow no sibling, in their planned order."""
+        return (run for run_id, run in self.waiting.items() if run_id not in self._leader_of)
+
     def has_ready(self) -> bool:
         return len(self.waiting) > len(self._leader_of)
 
-    def take(self) -> tuple[PlannedRun, Siblings | None]:
-        """The first run that is ready. Its siblings that were ready too now follow it."""
-        run = self.waiting.pop(next(filter(self._is_ready, self.waiting)))
+    def has_followers(self, run_id: str) -> bool:
+        return run_id in self._leader_of.values()
+
+    def take(self, run: PlannedRun) -> Siblings | None:
+        """Start a run that is ready. Its siblings that were ready too now follow it."""
+        del self.waiting[run.row.run_id]
         if not self.share:
-            return run, None
+            return None
         siblings = list(self._siblings[sibling_key(run.row)])
         followers = list(filter(self._is_ready, siblings))
         self._leader_of.update(dict.fromkeys(followers, run.row.run_id))
-        return run, Siblings(siblings, [self.waiting[run_id].row for run_id in followers])
+        return Siblings(siblings, [self.waiting[run_id].row for run_id in followers])
 
     def release(self, leader: str, *, still_following: Collection[str] = ()) -> None:
         self._leader_of = {

@@ -20,6 +20,7 @@ from lyot_ray.sweep.sharing.siblings import (
     warmup_key,
     would_train,
 )
+from lyot_ray.training.endings import own_ending
 from lyot_ray.training.loop import Trainer
 from lyot_ray.training.state import RunState
 
@@ -89,7 +90,7 @@ class SharedEpochs:
 
     def release_those_that_part(self, state: RunState) -> None:
         """Call this between epochs, once the run's own checkpoint is saved."""
-        if not self.followers or ends_after(self.config, state.history):
+        if not self.followers or own_ending(self.config, state.history):
             self.followers = {}  # they start from this run's last checkpoint
             return
         stage = chosen_stage(self.config, state.history)

@@ -7,8 +7,7 @@ from lyot_ray.config.run_config import RunConfig
 from lyot_ray.fingerprint.source import short_hash
 from lyot_ray.records import EpochRecord
 from lyot_ray.store.schema import RunRow
-from lyot_ray.sweep.stopping.stalling import stalled, stalls
-from lyot_ray.training.endings import own_ending
+from lyot_ray.training.endings import has_ever_stalled, own_ending, stalled
 
 MAY_DIFFER = {"staging", "max_epochs", "stall", "logging"}
 """Workers, threads and our own code are no part of a run's id, but they change its rounding."""
@@ -34,7 +33,7 @@ def would_train(config: RunConfig, history: Sequence[EpochRecord]) -> bool:
         not own_ending(config, history[:done])
         and chosen_stage(config, history[:done]) == record.stage
         for done, record in enumerate(history)
-    ) and not any(stalls(config.stall, history[:-1]))
+    ) and not has_ever_stalled(config, history[:-1])
 
 
 def ends_after(config: RunConfig, history: Sequence[EpochRecord]) -> bool:

@@ -1,1 +1,1 @@
-"""Ending runs early: stalls, the pruning rule, Tune's other schedulers, and replays."""
+"""Ending runs early: Tune's schedulers, turns under a deadline, and replays."""

@@ -1,15 +1,28 @@
 """An epoch as Tune's schedulers and searchers see it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.staging import Gated
+from lyot_ray.config.trend import DEFAULT_RULE, trend
 from lyot_ray.records import EpochRecord
-from lyot_ray.sweep.stopping.progress import signals
+from lyot_ray.store.curves import Curves
+from lyot_ray.training.endings import stalled
 
 
 def record_report(record: EpochRecord) -> dict[str, Any]:
-    return {**signals(record), "epoch": record.epoch, "step": record.step, "stage": record.stage}
+    values = {name: score.value for name, score in record.scores.items()}
+    return {**values, "epoch": record.epoch, "step": record.step, "stage": record.stage}
+
+
+def trend_report(config: RunConfig, history: Sequence[EpochRecord]) -> dict[str, Any]:
+    """What the rule makes of a run. `stall` is the reason to stop it, or else empty."""
+    ending = stalled(config, history)
+    return {
+        "trend": trend(Curves.of(history), config.stall or DEFAULT_RULE).value,
+        "stall": ending.reason if ending else "",
+    }
 
 
 def epoch_report(config: RunConfig, record: EpochRecord, train_seconds: float) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from ray.tune import schedulers
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 
 from lyot_ray.errors import InputError, unknown
+from lyot_ray.records import Outcome, Status, Trend
+from lyot_ray.sweep.stopping.turns import Turns
 
 CLOCKS = {"training_iteration": "epoch", "time_total_s": "train_seconds"}
 """Tune's clocks restart when a run resumes, so schedulers get ours under those names."""
@@ -52,9 +54,11 @@ def checked_scheduler(scheduler: Any, metrics: Collection[str]) -> TrialSchedule
 class Cooperative(FIFOScheduler):
     """Asks another scheduler, but never lets Tune stop a trial: that would kill its workers."""
 
-    def __init__(self, inner: TrialScheduler, prune: Callable[[str, str], None]) -> None:
+    def __init__(self, inner: TrialScheduler, stop: Callable[[str, Outcome], None]) -> None:
         super().__init__()
-        self.inner, self.prune = inner, prune
+        self.inner, self.stop = inner, stop
+        self.trials: dict[str, Any] = {}
+        """Each run's first trial, which stands for all its turns. It goes when the run ends."""
         self.latest: dict[str, dict[str, Any]] = {}
         self.pruned: set[str] = set()
 
@@ -62,33 +66,68 @@ class Cooperative(FIFOScheduler):
         return {}
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
-        self.inner.on_trial_add(tune_controller, trial)
+        if self.trials.setdefault(trial.config["run_id"], trial) is trial:
+            self.inner.on_trial_add(tune_controller, trial)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         """A run that took epochs from a sibling starts with one report of them all."""
         for epoch in json.loads(result["history"]) if "history" in result else [result]:
-            self._judge(tune_controller, trial, epoch)
+            self._judge(tune_controller, trial.config["run_id"], epoch)
         return str(self.CONTINUE)
 
-    def _judge(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> None:
-        run_id = trial.config["run_id"]
+    def run_ended(self, run_id: str) -> None:
+        """Tune's own word that a trial is complete may mean only that a turn is."""
+        trial, latest = self.trials.pop(run_id, None), self.latest.get(run_id)
+        if trial and latest:
+            self.inner.on_trial_complete(None, trial, latest)
+        elif trial:
+            self.inner.on_trial_error(None, trial)
+
+    def _judge(self, tune_controller: Any, run_id: str, result: dict[str, Any]) -> None:
         # A restarted worker repeats the epochs since its checkpoint.
         is_new = result.get("epoch", 0) > self.latest.get(run_id, {}).get("epoch", 0)
         if is_new and run_id not in self.pruned:
             result = self.latest[run_id] = {**result, **{k: result[v] for k, v in CLOCKS.items()}}
-            if self.inner.on_trial_result(tune_controller, trial, result) == self.STOP:
+            if (
+                self.inner.on_trial_result(tune_controller, self.trials[run_id], result)
+                == self.STOP
+            ):
                 self.pruned.add(run_id)
-                self.prune(run_id, self._reason(run_id, result))
+                name, metric = type(self.inner).__name__, self.inner.metric
+                reason = f"{name} judged {metric} {result[metric]:.3g} too poor"
+                self.stop(run_id, Outcome(Status.PRUNED, reason))
 
-    def on_trial_complete(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> None:
-        if latest := self.latest.get(trial.config["run_id"]):
-            self.inner.on_trial_complete(tune_controller, trial, latest)
 
-    def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
-        self.inner.on_trial_error(tune_controller, trial)
+class TrendScheduler(Cooperative):
+    """A sweep's scheduler. It stalls the flat runs, ends turns, and asks the space's scheduler.
 
-    def _reason(self, run_id: str, result: dict[str, Any]) -> str:
-        if reason := getattr(self.inner, "reasons", {}).get(run_id):
-            return str(reason)
-        metric = self.inner.metric
-        return f"{type(self.inner).__name__} judged {metric} {result[metric]:.3g} too poor"
+    A worker whose run is flat waits until it is stopped or spared, so that a run stalls at the
+    same epoch however late the answer comes.
+    """
+
+    def __init__(
+        self,
+        inner: TrialScheduler,
+        turns: Turns,
+        stop: Callable[[str, Outcome], None],
+        spare: Callable[[str], None],
+    ) -> None:
+        super().__init__(inner, stop)
+        self.turns, self.spare = turns, spare
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        if "trend" not in result:  # the trial's own last word
+            return str(self.CONTINUE)
+        run_id = trial.config["run_id"]
+        turn = self.turns.active[run_id]
+        if turn.stopped_as:
+            self.spare(run_id)
+        elif result["stall"]:
+            turn.is_ending = True
+            self.stop(run_id, Outcome(Status.STALLED, result["stall"]))
+        else:
+            super().on_trial_result(tune_controller, trial, result)
+        seconds = result.get("epoch_seconds")
+        if ending := self.turns.reported(run_id, Trend(result["trend"]), seconds):
+            self.stop(run_id, ending)
+        return str(self.CONTINUE)

@@ -25,7 +25,7 @@ def queue_of(share):
 
 
 def take(queue):
-    run, siblings = queue.take()
+    siblings = queue.take(run := next(queue.ready()))
     return run.row.arm, siblings and [row.arm for row in siblings.followers]
 
 

@@ -33,14 +33,11 @@ def scripted(*scripts):
 
 
 class PrunedAfter(SharingObserver):
-    epochs, is_pruned = None, False
+    epochs = None
 
-    def epoch_ended(self, state):
-        super().epoch_ended(state)
-        self.is_pruned = len(state.history) + 1 == self.epochs
-
-    def stop_request(self):
-        return Outcome(Status.PRUNED, "asked") if self.is_pruned else None
+    def stop_request(self, state):
+        is_pruned = len(state.history) == self.epochs
+        return Outcome(Status.PRUNED, "asked") if is_pruned else super().stop_request(state)
 
 
 def sweep(folder, arms, base=None, share=True, pruned=None):
@@ -51,8 +48,8 @@ def sweep(folder, arms, base=None, share=True, pruned=None):
     queue = RunQueue(stored.values(), share=share)
     queue.add(run for run_id, run in runs.items() if run.is_due(stored.get(run_id), True))
     while queue.waiting:
-        (run, siblings), shared = queue.take(), None
-        if siblings:
+        run, shared = next(queue.ready()), None
+        if siblings := queue.take(run):
             followers = {row.run_id: runs[row.run_id].config for row in siblings.followers}
             shared = SharedEpochs(run.config, folder, run.row, siblings.run_ids, followers)
         observer = PrunedAfter(shared)
@@ -134,12 +131,11 @@ def test_a_rule_that_raises_fails_its_own_run_alone(folder, order):
 
 
 def test_a_follower_stalls_where_it_would_have(folder, monkeypatch):
-    monkeypatch.setattr("lyot_ray.sweep.stopping.stalling.NEARLY_THERE", 2)
-    monkeypatch.setattr("lyot_ray.sweep.stopping.progress.MOST_UNANSWERED", 1)
+    monkeypatch.setattr("lyot_ray.config.trend.MOST_UNANSWERED", 1)
     arms = scripted("0222222", "02222220")
-    arms["02222220"]["stall"] = {"last_stage_factor": 1, "epochs": 2, "gain": 1}
+    arms["02222220"]["stall"] = {"epochs": 3, "gain": 1}
     follower = sweep(folder, arms)["02222220"]
-    assert (follower.status, follower.epochs, follower.trained_steps) == ("stalled", 4, 0)
+    assert (follower.status, follower.epochs, follower.trained_steps) == ("stalled", 5, 0)
     assert_as_if_unshared(folder, arms)
 
 

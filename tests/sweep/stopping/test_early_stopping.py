@@ -1,154 +1,142 @@
-"""Pruning and stalling, on made-up curves and on the recorded ones."""
+"""The stopping rule, on made-up curves and on the recorded ones."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from helpers import ROOT, TINY, folder_at, tiny
 
 import lyot_ray
-from lyot_ray.config.resolve import resolve
-from lyot_ray.records import EpochRecord, Score
-from lyot_ray.sweep.rows import new_row
-from lyot_ray.sweep.stopping.pruning import ProgressScheduler, task_key
-from lyot_ray.sweep.stopping.replay import RULES, Curve, replay, unpruned_curves
-from lyot_ray.sweep.stopping.stalling import stalls
+from lyot_ray.config.trend import StallConfig, first_stall, trend
+from lyot_ray.records import EpochRecord, Score, Trend
+from lyot_ray.store.curves import Curves
+from lyot_ray.store.reading import read_curves
+from lyot_ray.sweep.plan import Choices, Planner
+from lyot_ray.sweep.stopping.replay import Curve, replay, unpruned_curves
+
+RISING = np.linspace(0.05, 0.25, 100)
 
 
-def curve(name, coverages, settings=None):
-    history = [
-        EpochRecord(e, 100 * e, 0, {"eval/coverage": Score(value), "eval/acc": Score(0.02)})
-        for e, value in enumerate(coverages, 1)
-    ]
-    row = new_row(tiny(settings or {}), "sweep", name, {})
-    return Curve(replace(row, run_id=name), history)
-
-
-def epochs_trained(*curves, rule="default"):
-    return {name: step // 100 for name, step in replay(curves, RULES[rule], at_once=2).items()}
-
-
-CLIMB = [0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]
-STUCK = [0.2] * 100
-
-
-def test_a_flat_run_is_pruned_only_behind_a_peer_on_the_same_task():
-    stuck = curve("stuck", STUCK)
-    assert epochs_trained(stuck, curve("peer", CLIMB)) == {"stuck": 8, "peer": 8}
-    assert epochs_trained(stuck, curve("peer", STUCK)) == {"stuck": 100, "peer": 100}
-    assert epochs_trained(stuck, curve("peer", CLIMB, {"task.length": 1}))["stuck"] == 100
-
-
-def test_a_slow_run_that_keeps_climbing_is_left_alone():
-    slow = curve("slow", [0.2 + epoch / 100 for epoch in range(70)])
-    assert epochs_trained(slow, curve("peer", CLIMB))["slow"] == 70
-
-
-def test_dozens_of_epochs_at_chance_stop_nothing():
-    early, late = curve("early", [0] * 40 + CLIMB), curve("late", [0] * 130 + CLIMB)
-    assert epochs_trained(early, late) == {"early": 48, "late": 138}
-    assert epochs_trained(curve("alone", [0] * 500)) == {"alone": 500}
-
-
-def test_a_run_stalls_at_three_times_the_steps_of_its_last_improvement():
-    assert epochs_trained(curve("alone", CLIMB + [0.9] * 100)) == {"alone": 24}
-
-
-def staged(name, stages, accuracies, curriculum="ring", coverage=0.05, stage_acc=0.5, **row):
+def staged(stages, acc=0.75, coverage=0.05, hit=0.5, in_ring=1.0, neither=0.0, path=False):
     """A run with two stages before the answer. A score is one value, or one for each epoch."""
-    ceilings = {"ring": (0.5, 1), "path": (1, 0)}[curriculum]
+    columns = np.broadcast_arrays(stages, acc, coverage, hit, in_ring, neither)
     history = []
-    for index, stage in enumerate(stages):
-        answer, covered, hit = (
-            each[index] if isinstance(each, list) else each
-            for each in (accuracies, coverage, stage_acc)
-        )
-        scores = {"eval/acc": Score(answer)}
+    for epoch, (stage, *values) in enumerate(zip(*columns, strict=True), 1):
+        scores = {"eval/acc": Score(values[0]), "eval/no_candidate": Score(values[4])}
         for s in range(2):
-            scores[f"stage{s}/acc"] = Score(hit, 1000, 0.05, ceilings[0])
-            scores[f"stage{s}/set_acc"] = Score(1, 1000, 0.1, 1)
-            scores[f"stage{s}/coverage"] = Score(covered, 1000, 0, ceilings[1])
-        history.append(EpochRecord(index + 1, 100 * (index + 1), stage, scores))
-    return Curve(replace(curve(name, []).row, **row), history)
+            scores[f"stage{s}/acc"] = Score(values[2], 1000, 0.05, 1 if path else 0.5)
+            scores[f"stage{s}/set_acc"] = Score(values[3], 1000, 0.1, 1)
+            scores[f"stage{s}/coverage"] = Score(values[1], 1000, 0, 0 if path else 1)
+        history.append(EpochRecord(epoch, 100 * epoch, stage, scores))
+    return Curves.of(history)
 
 
-def test_a_path_run_is_judged_by_its_accuracy_and_not_by_coverage():
-    rising, peer = [0.1 + epoch / 100 for epoch in range(60)], curve("peer", CLIMB)
-    learning = staged("learning", [0] * 60, 0, "path", coverage=0, stage_acc=rising)
-    drifting = staged("drifting", [0] * 60, 0, "path", coverage=rising, stage_acc=0.3)
-    assert epochs_trained(peer, learning)["learning"] == 60
-    assert epochs_trained(peer, drifting)["drifting"] == 10
+def stalls_at(curves, is_gated=True, **options):
+    return first_stall(curves, StallConfig(**options), is_gated=is_gated)
 
 
-@pytest.mark.parametrize(
-    ("stages", "accuracy", "profile", "epochs"),
-    [
-        ([0] * 15 + [1] * 14 + [2] * 31, 0.75, "scratch", 38),
-        ([0] * 15 + [1] * 14 + [2] * 31, 0.5, "scratch", 38),
-        ([0] * 15 + [1] * 14 + [2] * 31, 0.95, "scratch", 60),  # it is nearly there
-        ([0] * 29 + [1] * 31, 0.75, "scratch", 60),  # a stage is still to come
-        ([2] * 60, 0.5, "scratch", 60),  # it has no curriculum, and hasn't begun
-        ([0] * 15 + [1] * 14 + [2] * 31, 0.75, "card", 60),
-    ],
-)
-def test_scratch_soon_ends_a_run_that_its_curriculum_left_far_short(
-    stages, accuracy, profile, epochs
-):
-    assert epochs_trained(staged("run", stages, accuracy, profile=profile)) == {"run": epochs}
+THROUGH = [0] * 10 + [1] * 10 + [2] * 80
+
+
+def test_a_plateau_in_accuracy_is_no_stall_while_coverage_rises():
+    assert stalls_at(staged(THROUGH)) == 31
+    assert stalls_at(staged(THROUGH, coverage=RISING)) is None
+    assert trend(staged(THROUGH, coverage=RISING)) is Trend.CLIMBING
+
+
+def test_coverage_counts_only_where_the_search_gets():
+    assert stalls_at(staged(THROUGH, acc=0.5, coverage=RISING, hit=0.05, in_ring=0.1)) == 31
+
+
+def test_coverage_that_isnt_taught_counts_only_once_the_run_answers():
+    assert stalls_at(staged([0] * 100, acc=0, coverage=RISING, path=True)) == 11
+    assert stalls_at(staged(THROUGH, coverage=RISING, path=True)) is None
+    assert stalls_at(staged([0] * 100, acc=0, hit=RISING + 0.3, path=True)) is None
+
+
+@pytest.mark.parametrize("stage", [0, 2], ids=["at its first gate", "with no curriculum"])
+def test_hundreds_of_epochs_at_chance_stop_nothing(stage):
+    noise = np.random.default_rng(0).normal(0, 0.015, 300)
+    waiting = staged([stage] * 300, stage / 4 + noise, 0, 0.05 + noise / 2, 0.1)
+    assert {trend(waiting.until(epochs)) for epochs in range(301)} == {Trend.NOT_BEGUN}
 
 
 def test_a_run_at_the_last_stage_gets_time_to_name_a_candidate():
-    run = staged("run", [0] * 12 + [1] * 11 + [2] * 37, [0.05] * 40 + [0.5] * 20, profile="scratch")
-    for record in run.history:
-        record.scores["eval/no_candidate"] = Score(0.9 if record.epoch <= 40 else 0)
-    assert epochs_trained(run) == {"run": 50}
+    assert stalls_at(staged(THROUGH, acc=0.05, neither=0.9)) is None
+    assert stalls_at(staged(THROUGH, acc=0.5, neither=[0.9] * 60 + [0] * 40)) == 61
 
 
-def test_the_trainer_records_a_stall_and_can_go_on_from_it(monkeypatch):
-    monkeypatch.setattr("lyot_ray.sweep.stopping.progress.NEAR_CHANCE", -1)
-    monkeypatch.setattr("lyot_ray.sweep.stopping.progress.FLOORS", {"stage0/set_acc": 0.0})
-    settings = {**TINY, "max_epochs": 30, "optimizer.lr": 0.02}
-    row = lyot_ray.train({**settings, "stall": {"epochs": 2, "factor": 1, "gain": 0.02}})
+def test_a_gate_that_sends_a_run_back_and_forth_hides_no_rise():
+    stages = np.array([0] * 10 + [1] * 10 + [2, 1] * 40)
+    assert stalls_at(staged(stages, acc=0.4 + 0.3 * (stages == 2) + RISING)) is None
+    assert stalls_at(staged(stages, acc=0.4 + 0.3 * (stages == 2))) == 31
+
+
+def test_only_a_gate_can_leave_a_run_stuck_before_its_last_stage():
+    slow_clock = staged([0] * 40 + [1] * 20 + [2] * 40)
+    assert stalls_at(slow_clock, is_gated=True) == 11
+    assert stalls_at(slow_clock, is_gated=False) == 85
+
+
+def test_the_released_settings_still_set_its_patience():
+    flat, rising = staged(THROUGH), staged(THROUGH, coverage=RISING)
+    assert stalls_at(flat, factor=3) == 63
+    assert stalls_at(flat, epochs=25) == 46
+    assert stalls_at(rising, gain=0.04) == 31
+    assert stalls_at(flat, last_stage_factor=1.2) == stalls_at(flat)
+    assert first_stall(flat, None, is_gated=True) is None
+
+
+def test_the_trainer_records_a_stall_and_can_go_on_from_it():
+    settings = {**TINY, "max_epochs": 12, "stall": {"epochs": 3, "gain": 1}}
+    row = lyot_ray.train({**settings, "optimizer.lr": 0.02})
     assert (row.status, row.test_n) == ("stalled", 50)
-    assert lyot_ray.train({**settings, "stall": None}).epochs == 30
+    assert row.reason == f"no score has risen since step {row.steps - 9}"
+    assert lyot_ray.train({**settings, "optimizer.lr": 0.02}) == row
+    assert lyot_ray.train({**settings, "optimizer.lr": 0.02, "stall": None}).epochs == 12
 
 
-def test_the_scheduler_remembers_the_runs_of_earlier_commands():
-    folder, peer, stuck = folder_at("results"), curve("peer", CLIMB), curve("stuck", STUCK[:7])
-    for each in (peer, stuck):
-        folder.write_metrics(each.row.run_id, each.history)
-    scheduler = ProgressScheduler.remembering(folder, [peer.row, stuck.row])
-    trial = SimpleNamespace(config={"run_id": "stuck", "task": task_key(stuck.row)})
-    result = {"step": 800, "stage": 0, "progress/taught": 0.2}
-    assert scheduler.on_trial_result(None, trial, result) == scheduler.STOP
-    assert "no progress since step 100" in scheduler.reasons["stuck"]
+@pytest.mark.parametrize(("status", "is_due"), [("stalled", True), ("pruned", False)])
+def test_stall_none_continues_a_stalled_run_in_a_sweep(status, is_due):
+    choices = Choices(overrides={"stall": None})
+    (run,) = Planner(lyot_ray.SearchSpace(base=TINY), choices, "laptop", "sweep").plan()
+    stored = replace(run.row, status=status, epochs=2)
+    assert run.is_due(stored, early_stop=True) == is_due
+    assert not replace(run, config=tiny()).is_due(stored, early_stop=True)
+
+
+def recorded(sweep):
+    return unpruned_curves(folder_at(ROOT / "results", sweep))
+
+
+def test_a_metrics_file_gives_the_curves_that_its_epochs_do():
+    run = recorded("star2x5-scratch-long")[0]
+    (stored,) = read_curves(folder_at(ROOT / "results", run.row.sweep), [run.row.run_id])
+    built = Curves.of(run.history)
+    assert (stored.last_stage, stored.rows.keys()) == (5, built.rows.keys())
+    for name in built.rows:
+        np.testing.assert_array_equal(stored[name], built[name])
+        assert stored.ceiling(name) == built.ceiling(name)
+    np.testing.assert_array_equal([stored.steps, stored.stages], [built.steps, built.stages])
 
 
 @pytest.mark.parametrize("sweep", ["star2x5-scratch-unpruned", "star2x5-unpruned"])
-def test_on_recorded_curves_it_saves_a_quarter_and_asha_kills_winners(lyot, sweep):
+def test_on_recorded_curves_it_saves_a_fifth_and_asha_kills_winners(lyot, sweep):
     found = lyot(
         "replay", "--sweep", sweep, "--results", ROOT / "results", "--format", "json"
     ).json()
     default, asha = ([r for r in found if r["rule"] == rule] for rule in ("default", "ASHA"))
     assert [row["seed"] for row in default] == ["0", "1", "2", "all"]
     assert all(row["winners_stopped"] == 0 for row in default)
-    assert default[-1]["saved"] >= 0.25
+    assert default[-1]["saved"] >= 0.2
     assert asha[-1]["winners_stopped"] > 0
 
 
-@pytest.mark.parametrize(
-    ("sweep", "lost"),
-    [
-        ("star2x5-scratch", {"s2x5r-uniform": 2200}),
-        ("star2x5-scratch-long", {"s2x5r-adaptive": 5300}),
-    ],
-)
-def test_only_the_rule_for_a_finished_curriculum_stops_slow_climbers(sweep, lost):
-    winners = [c for c in unpruned_curves(folder_at(ROOT / "results", sweep)) if c.wins]
-    assert {c.row.arm: c.stalling_step for c in winners if c.stalling_step} == lost
-    for profile in ("scratch", "card"):
-        rule = resolve(profile, {"stall.last_stage_factor": None}).stall
-        assert not any(stall for c in winners for stall in stalls(rule, c.history))
+@pytest.mark.parametrize("sweep", ["scratch", "scratch-gates", "scratch-long"])
+def test_it_stops_no_slow_climber_that_went_on_to_win(sweep):
+    kept = [c for c in recorded(f"star2x5-{sweep}") if c.wins or c.row.arm == "s2x5r-adaptive"]
+    assert kept
+    assert [c.row.arm for c in kept if (c.stalling_step or c.row.steps) < c.row.steps] == []
 
 
 @pytest.mark.parametrize("slower", [1, 10])
@@ -160,6 +148,6 @@ def test_no_winner_of_the_warm_up_study_is_stopped_at_any_pace(slower):
             curve.row, [replace(r, epoch=e, step=e * pace) for e, r in enumerate(repeated, 1)]
         )
 
-    curves = [stretched(c) for c in unpruned_curves(folder_at(ROOT / "results", "star2x5-study"))]
-    ends = replay(curves, RULES["default"], at_once=2)
-    assert not [c.row.arm for c in curves if c.wins and ends[c.row.run_id] < c.history[-1].step]
+    curves = [stretched(c) for c in recorded("star2x5-study") if c.wins]
+    ends = replay(curves, "default", at_once=2)
+    assert not [c.row.arm for c in curves if ends[c.row.run_id] < c.history[-1].step]

@@ -1,4 +1,4 @@
-"""What each run's gate did, and which runs trained identically. Both come from `metrics`."""
+"""What a table needs from each run's metrics: what its gate did, its trend, and its twins."""
 
 import json
 from collections import defaultdict
@@ -7,16 +7,26 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from lyot_ray.analysis.labels import flat_settings, is_identity
+from lyot_ray.config.trend import trend
+from lyot_ray.records import Score, Status, Trend
+from lyot_ray.store.curves import Curves
 from lyot_ray.store.folder import SweepFolder
-from lyot_ray.store.reading import read_files
+from lyot_ray.store.reading import read_curves
 from lyot_ray.store.schema import RunRow
 from lyot_ray.tasks.graphs import Ints
 
 UNGATED = ("clock", "none")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A run's accuracy on `tasks` graphs, and how often it named neither candidate."""
+
+    accuracy: float
+    tasks: int
+    no_candidate: float
 
 
 @dataclass(frozen=True)
@@ -26,17 +36,21 @@ class Trace:
     stages: Ints
     last_stage: int
     values: bytes
+    validation: Reading
+    """In the last of those epochs."""
+    is_climbing: bool
+    """At the run's end, even where the trace is cut short of that."""
 
     @classmethod
-    def of(cls, metrics: pa.Table) -> Self:
-        names = metrics["metric"]
-        parts = {name.partition("/")[0] for name in names.unique().to_pylist()}
-        scored_stages = [part for part in parts if part.startswith("stage")]
-        rows = metrics.filter(pc.is_in(names, pa.array(["train/loss", "eval/acc"])))
-        rows = rows.sort_by([("epoch", "ascending"), ("metric", "ascending")])
-        firsts = np.unique(rows["epoch"].to_numpy(), return_index=True)[1]
-        values = rows["value"].to_numpy().tobytes()
-        return cls(rows["stage"].to_numpy()[firsts], len(scored_stages), values)
+    def of(cls, run: RunRow, whole: Curves, step: int | None) -> Self | None:
+        curves = whole if step is None else whole.until(int((whole.steps <= step).sum()))
+        if not len(curves):
+            return None
+        values = np.stack([curves["train/loss"], curves["eval/acc"]], axis=1).tobytes()
+        accuracy, neither = (float(curves[f"eval/{name}"][-1]) for name in ("acc", "no_candidate"))
+        validation = Reading(accuracy, curves.scores.get("eval/acc", Score(0)).n or 0, neither)
+        is_climbing = run.status != Status.SOLVED and trend(whole) is Trend.CLIMBING
+        return cls(curves.stages.copy(), curves.last_stage, values, validation, is_climbing)
 
     @property
     def epochs_by_stage(self) -> Ints:
@@ -55,9 +69,9 @@ class Trace:
 
 def read_traces(folder: SweepFolder, runs: Sequence[RunRow], step: int | None) -> dict[str, Trace]:
     """Of each run that has trained, up to `step` if there is one."""
-    tables = read_files((folder.file("metrics", run.run_id) for run in runs), "metrics")
-    traces = (Trace.of(t if step is None else t.filter(pc.field("step") <= step)) for t in tables)
-    return {run.run_id: t for run, t in zip(runs, traces, strict=True) if len(t.stages)}
+    curves = read_curves(folder, [run.run_id for run in runs])
+    traces = {run.run_id: Trace.of(run, each, step) for run, each in zip(runs, curves, strict=True)}
+    return {run_id: trace for run_id, trace in traces.items() if trace}
 
 
 def held_epochs(run: RunRow, trace: Trace) -> int:

@@ -1,0 +1,131 @@
+"""The stopping rule: a run has not begun, is climbing, or is flat. It reads only the run's history.
+
+A sweep's scheduler, `train`, `replay` and `compare` all judge by `trend`.
+"""
+
+import math
+
+import numpy as np
+from pydantic import Field
+
+from lyot_ray.records import Outcome, Status, Trend
+from lyot_ray.settings import Config
+from lyot_ray.store.curves import Curves
+from lyot_ray.tasks.graphs import Floats, Ints
+
+STANDARD_ERRORS = 1.5
+LARGE_RISE = 0.05
+"""It counts however the scores scatter: a run that swings that widely can't be called flat."""
+BEGUN_AT = 0.15
+"""On a scale from 0 at chance to 1 at the ceiling."""
+FINDS_THE_RING = 0.5
+"""The `set_acc` above which a stage's coverage is more than guessing."""
+MOST_UNANSWERED = 0.25
+"""A run can stay long at the last stage before it names a candidate, and then climb at once."""
+
+
+class StallConfig(Config):
+    """A score rises if a line through its window of latest epochs gains more than `gain`."""
+
+    gain: float = Field(0.01, gt=0, le=1)
+    factor: float = Field(1.4, ge=1)
+    """The window reaches back to the run's epochs divided by this."""
+    epochs: int = Field(10, ge=1)
+    """The shortest window."""
+    last_stage_factor: float | None = Field(None, ge=1)
+    """Earlier releases read this. It is accepted, and has no effect."""
+
+    def window(self, epochs: int) -> int:
+        return max(math.ceil(epochs - epochs / self.factor), self.epochs, 3)
+
+
+DEFAULT_RULE = StallConfig()
+
+
+def trend(curves: Curves, rule: StallConfig = DEFAULT_RULE) -> Trend:
+    window = rule.window(len(curves))
+    if not len(curves) or not _has_begun(curves, window):
+        return Trend.NOT_BEGUN
+    if len(curves) <= window or _has_more_to_show(curves, window):
+        return Trend.CLIMBING
+    rises = _any_rises(_scores(curves, window), curves.stages[-window:], rule.gain)
+    return Trend.CLIMBING if rises else Trend.FLAT
+
+
+def stall(curves: Curves, rule: StallConfig | None, *, is_gated: bool) -> Outcome | None:
+    """A flat run stalls, unless its clock, or a user's staging rule, has stages still to come."""
+    if rule is None or trend(curves, rule) is not Trend.FLAT:
+        return None
+    if not is_gated and curves.stages.max() < curves.last_stage:
+        return None
+    since = curves.steps[-rule.window(len(curves)) - 1]
+    return Outcome(Status.STALLED, f"no score has risen since step {since:,}")
+
+
+def first_stall(curves: Curves, rule: StallConfig | None, *, is_gated: bool) -> int | None:
+    """The first epoch after which the run would have stalled."""
+    epochs = range(1, len(curves) + 1)
+    return next((n for n in epochs if stall(curves.until(n), rule, is_gated=is_gated)), None)
+
+
+def _has_begun(curves: Curves, window: int) -> bool:
+    """It can take the first hop or answer, or it has been through all its stages.
+
+    The later stages prove nothing, as a model can score there by copying a candidate.
+    """
+
+    def is_above_chance(metric: str, usual_chance: float) -> bool:
+        if (score := curves.scores.get(metric)) is None:
+            return False
+        chance = score.chance or usual_chance
+        least = chance + BEGUN_AT * (curves.ceiling(metric) - chance)
+        return bool(curves[metric][-window:].mean() > least)
+
+    went_through = curves.stages[0] < curves.last_stage <= curves.stages.max()
+    return (
+        bool(went_through) or is_above_chance("stage0/acc", 0) or is_above_chance("eval/acc", 0.5)
+    )
+
+
+def _has_more_to_show(curves: Curves, window: int) -> bool:
+    """It has just entered a new stage, or has yet to learn that an answer is a candidate."""
+    highest = curves.stages.max()
+    if curves.stages[:-window].max() < highest:
+        return True
+    answering = curves["eval/no_candidate"][curves.stages >= curves.last_stage]
+    return bool(len(answering) and answering.min() > MOST_UNANSWERED)
+
+
+def _scores(curves: Curves, window: int) -> Floats:
+    """[score, epoch]: accuracy on the full task, and each of the stages' scores as their mean."""
+    answers, stages = curves["eval/acc"][-window:], range(curves.last_stage)
+    if not stages:
+        return answers[None]
+    exact, in_ring, coverage = (
+        np.array([curves[f"stage{stage}/{metric}"][-window:] for stage in stages])
+        for metric in ("acc", "set_acc", "coverage")
+    )
+    # Coverage also creeps up as a lost model spreads its guesses, so it counts only as far as the
+    # search gets. Where it isn't taught, it passes no gate, and can help only the answer.
+    counts = np.minimum.accumulate(in_ring.mean(axis=1)) > FINDS_THE_RING
+    if curves.stages.max() < curves.last_stage:
+        counts &= [curves.ceiling(f"stage{stage}/coverage") > 0 for stage in stages]
+    means = np.mean([exact, in_ring, coverage * counts[:, None]], axis=1)
+    return np.vstack([answers, means])
+
+
+def _any_rises(scores: Floats, stages: Ints, gain: float) -> bool:
+    """By least squares, and by more than the scatter around the line can explain.
+
+    Scores jump when a gate sends a run back, so each stage's epochs get their own intercept.
+    """
+    points = np.vstack([np.linspace(0, 1, len(stages)), scores])  # a slope is the window's rise
+    for stage in (trained := np.unique(stages)):
+        points[:, stages == stage] -= points[:, stages == stage].mean(axis=1, keepdims=True)
+    x, y, freedom = points[0], points[1:], len(stages) - len(trained) - 1
+    if freedom < 1:
+        return True
+    rise = y @ x / (x @ x)
+    scatter = np.square(y - rise[:, None] * x).sum(axis=1) / freedom
+    noise = np.minimum(STANDARD_ERRORS * np.sqrt(scatter / (x @ x)), LARGE_RISE)
+    return bool(np.any(rise > np.maximum(gain, noise)))

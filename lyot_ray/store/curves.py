@@ -1,0 +1,70 @@
+"""A run's history as arrays, from its epochs or straight from its metrics file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from lyot_ray.records import EpochRecord, Score
+from lyot_ray.tasks.graphs import Floats, Ints
+
+COLUMNS = ("epoch", "step", "stage", "metric", "value", "n", "chance", "ceiling")
+
+
+@dataclass(frozen=True)
+class Curves:
+    """`values` is [metric, epoch], and NaN where an epoch lacks a metric."""
+
+    steps: Ints
+    stages: Ints
+    values: Floats
+    rows: Mapping[str, int]
+    """Each metric's place in `values`."""
+    scores: Mapping[str, Score]
+    """One of each metric's scores, for its `n`, chance and ceiling, which no epoch changes."""
+
+    @classmethod
+    def of(cls, history: Sequence[EpochRecord]) -> Self:
+        scores = {name: score for record in history for name, score in record.scores.items()}
+        missing = Score(np.nan)
+        values = [[r.scores.get(name, missing).value for r in history] for name in scores]
+        steps, stages = (np.array([getattr(r, k) for r in history], int) for k in ("step", "stage"))
+        rows = {name: row for row, name in enumerate(scores)}
+        return cls(steps, stages, np.reshape(values, (len(rows), len(history))), rows, scores)
+
+    @classmethod
+    def of_table(cls, metrics: pa.Table) -> Self:
+        """From the `COLUMNS` of one run's metrics. The warm-up, which is epoch 0, is left out."""
+        names = metrics["metric"].combine_chunks().dictionary_encode()
+        rows = {name: row for row, name in enumerate(names.dictionary.to_pylist())}
+        row, epoch = names.indices.to_numpy(), metrics["epoch"].to_numpy()
+        values = np.full((len(rows), epoch.max(initial=0) + 1), np.nan)
+        values[row, epoch] = metrics["value"].to_numpy()
+        steps, stages = np.zeros((2, values.shape[1]), int)
+        steps[epoch], stages[epoch] = metrics["step"].to_numpy(), metrics["stage"].to_numpy()
+        examples = np.zeros(len(rows), int)
+        examples[row] = np.arange(len(row))
+        parts = metrics.select(["value", "n", "chance", "ceiling"]).take(examples).to_pydict()
+        scores = dict(zip(rows, map(Score, *parts.values()), strict=True))
+        return cls(steps[1:], stages[1:], values[:, 1:], rows, scores)
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __getitem__(self, metric: str) -> Floats:
+        return self.values[self.rows[metric]] if metric in self.rows else np.full(len(self), np.nan)
+
+    @property
+    def last_stage(self) -> int:
+        """Each stage before it has scores of its own."""
+        return sum(name.startswith("stage") and name.endswith("/acc") for name in self.rows)
+
+    def ceiling(self, metric: str) -> float:
+        ceiling = self.scores[metric].ceiling if metric in self.scores else None
+        return 1.0 if ceiling is None else ceiling
+
+    def until(self, epochs: int) -> Self:
+        steps, stages = self.steps[:epochs], self.stages[:epochs]
+        return replace(self, steps=steps, stages=stages, values=self.values[:, :epochs])

@@ -1,0 +1,161 @@
+"""A sweep that was cut off: who counts, who is named, and how to go on."""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, TINY, folder_at, stored_run
+
+import lyot_ray
+from lyot_ray.analysis import report
+from lyot_ray.analysis.compare import SweepComparison
+from lyot_ray.analysis.questions import Question
+from lyot_ray.config.resolve import resolve
+from lyot_ray.records import EpochRecord, Score
+from lyot_ray.store import reading
+from lyot_ray.store.queue import enqueue
+from lyot_ray.sweep.rows import new_row
+
+IDEA = {"loss": "uniform"}
+
+
+def run(folder, arm, seed, status, curve, settings=None):
+    test_acc = None if status == "interrupted" else curve[-1]
+    facts = {"status": status, "epochs": len(curve), "steps": 100 * len(curve)}
+    row = stored_run(folder, arm, seed, test_acc, settings, **facts)
+    scores = [{"eval/acc": Score(value, 1000), "eval/no_candidate": Score(0)} for value in curve]
+    folder.write_metrics(
+        row.run_id, [EpochRecord(e, 100 * e, 0, each) for e, each in enumerate(scores, 1)]
+    )
+
+
+@pytest.fixture
+def cut_off(folder):
+    """The idea has solved three seeds of three, and the baseline has finished five."""
+    for seed in range(5):
+        run(folder, "base", seed, "exhausted", [0.8 + seed / 100] * 40)
+    for seed in range(3):
+        run(folder, "idea", seed, "solved", [0.5, 0.99], IDEA)
+    run(folder, "idea", 3, "paused", [0.2], IDEA)
+    run(folder, "idea", 4, "interrupted", [0.1], IDEA)
+    arms = {"base": {}, "idea": IDEA, "last": {"loss": "set"}}
+    configs = {arm: resolve("laptop", settings, {"seed": 5}) for arm, settings in arms.items()}
+    enqueue(folder, [new_row(config, "sweep", arm, {}) for arm, config in configs.items()])
+    return folder
+
+
+def test_an_unfinished_run_is_in_no_count_or_mean_and_is_named(cut_off, rows, lyot):
+    found = rows()
+    idea, last = found["idea"], found["last"]
+    assert (idea["solved"], idea["seeds"], idea["test_acc"]) == (1, 3, pytest.approx(0.99))
+    assert [(each["status"], each["test_acc"]) for each in idea["unfinished"]] == [
+        ("paused", 0.2),
+        ("interrupted", None),
+        ("queued", None),
+    ]
+    assert (last["solved"], last["seeds"], last["test_acc"]) == (None, 0, None)
+    text = " ".join(lyot("compare").out.split())
+    assert "idea 3/3 0.990" in text
+    assert "idea, seed 3 (paused); seed 4 (interrupted); seed 5 (not started)." in text
+    assert "idea 0.990 0.990 0.990 (0.200)" in text
+
+
+def test_a_verdict_uses_the_seeds_that_both_arms_have_finished(cut_off, rows):
+    (verdict,) = rows("--versus", "idea", "--versus", "base")["idea"]["verdicts"]
+    assert (verdict["seeds"], verdict["difference"]) == ([3, 3], pytest.approx(0.99 - 0.81))
+    assert "Left out of base: seed 5 (not started)." in verdict["warnings"]
+    assert verdict["warnings"][2].endswith("both have finished: seeds 0, 1, 2.")
+
+
+def test_at_equal_steps_a_paused_run_counts_as_far_as_it_has_come(cut_off, rows):
+    assert list(rows("--at-step", 100)["idea"]["by_seed"]) == ["0", "1", "2", "3", "4"]
+    assert list(rows("--at-step", 200)["idea"]["by_seed"]) == ["0", "1", "2"]
+
+
+def test_no_figure_draws_an_unfinished_run(cut_off):
+    (comparison,) = SweepComparison.of(cut_off, Question(arms=["idea"]))
+    drawings = {drawing.name: drawing for drawing in report._drawings(comparison, [])}
+    stages = drawings["stages"].figure.axes[0]
+    assert stages.images[0].get_array()[-1].tolist() == pytest.approx([0.5, 0.99])
+    assert "(3/3" in stages.get_title()
+    assert all("seed 3 (paused)" in " ".join(each.warnings) for each in drawings.values())
+
+
+def test_seeds_that_never_started_are_listed_until_their_config_is_removed(cut_off):
+    def queued():
+        return lyot_ray.list_runs().query("status == 'queued'").arm.tolist()
+
+    assert queued() == ["base", "idea", "last"]
+    lyot_ray.remove("sweep/base/0")
+    assert queued() == ["base", "idea", "last"]
+    lyot_ray.remove("sweep/idea/*")
+    assert queued() == ["base", "last"]
+    lyot_ray.remove("sweep/*/*")
+    assert lyot_ray.list_sweeps().empty
+
+
+@pytest.mark.parametrize(("more", "kept"), [((), []), (("--seed", 0), ["base", "idea"])])
+def test_only_a_command_for_part_of_a_sweep_keeps_the_rest_queued(cut_off, lyot, more, kept):
+    arms = {"base": {}, "idea": IDEA}
+    Path("sweep.py").write_text(f"from lyot_ray import *\nspace = SearchSpace(arms={arms})")
+    result = lyot("tune", "sweep.py", *more)
+    assert result.out.count("laptop profile") == 1  # the main table alone
+    assert lyot_ray.list_runs().query("status == 'queued'").arm.tolist() == kept
+
+
+@pytest.mark.parametrize("at_step", [None, 100])
+def test_each_metrics_file_is_read_once(cut_off, monkeypatch, at_step):
+    read, tables = reading.read_file, []
+    monkeypatch.setattr(
+        reading, "read_file", lambda *given: tables.append(given[1]) or read(*given)
+    )
+    lyot_ray.compare(at_step=at_step)
+    assert tables.count("metrics") == 10
+
+
+def test_an_old_store_says_which_arms_were_climbing(rows):
+    found = rows("--results", ROOT / "results", "--sweep", "star2x5-scratch")
+    climbing = {arm: row["climbing"] for arm, row in found.items()}
+    assert (climbing["s2x5r-adaptive"], climbing["s2x5r-uniform-cover60"]) == (5, 0)
+    assert climbing["s2x5r-clock"] == climbing["s2x5r-clock2"] == 0
+
+
+@pytest.mark.parametrize(
+    ("status", "more"),
+    [
+        ("exhausted", ["--set", "max_epochs=8"]),
+        ("stalled", ["--set", "stall=none"]),
+        ("pruned", ["--no-early-stop"]),
+        ("paused", []),
+    ],
+)
+def test_the_printed_command_trains_just_the_climbing_arms_on(lyot, status, more):
+    folder, epochs = folder_at("results", "it's mine"), 4 if status == "exhausted" else 3
+    for seed, share in [(2, 0.1), (7, 0.1), (2, 0.2)]:
+        settings = {**TINY, "seed": seed, "uniform_prob": share, "max_epochs": epochs}
+        row = lyot_ray.train(settings, sweep=folder.name, arm="a b")
+        ending = {
+            "status": status,
+            "max_epochs": 4,
+            "config": row.config.replace('s": 3, "st', 's": 4, "st'),
+        }
+        folder.write_run(replace(row, **ending))
+        scores = {"eval/acc": Score(0.9 if share == 0.1 else 0.5, 50)}
+        folder.write_metrics(row.run_id, [EpochRecord(1, 3, 0, scores)])
+    (line,) = (line for line in lyot("compare").out.splitlines() if "lyot tune" in line)
+    command = shlex.split(line)
+    assert command == ["lyot", "tune", "results/it's mine", "--arm", "a b uniform_prob=0.1", *more]
+    plan = lyot(*command[1:], "--dry-run", "--format", "json").json()
+    stored = lyot_ray.load().query("config.str.contains('prob\": 0.1')").sort_values("seed")
+    assert [(each["run_id"], each["arm"], each["action"]) for each in plan] == [
+        (run_id, "a b", f"continue from epoch {epochs}") for run_id in stored.run_id
+    ]
+
+
+def test_a_sweeps_folder_refuses_what_it_cant_rebuild(lyot):
+    row = lyot_ray.train(TINY)
+    assert lyot("tune", "results/python", "--arm", "defualt").is_refusal("'default'")
+    assert lyot("tune", "results/python", "--name", "other").is_refusal("--name")
+    folder_at("results", "python").write_run(replace(row, config_id="0" * 12))
+    assert lyot("tune", "results/python").is_refusal("can't be rebuilt")
