@@ -9,7 +9,7 @@ from lyot_ray.records import Status
 from lyot_ray.store.folder import SweepFolder
 
 
-def on_climbing(folder: SweepFolder, groups: Sequence[Group], *, pooled: bool) -> Iterator[str]:
+def on_climbing(groups: Sequence[Group]) -> Iterator[str]:
     def count(group: Group) -> str:
         paused = len(group.climbers) - group.climbing
         ended = f"{group.climbing} of {len(group.finished)}"
@@ -17,9 +17,6 @@ def on_climbing(folder: SweepFolder, groups: Sequence[Group], *, pooled: bool) -
 
     if named := ", ".join(f"{group.label} ({count(group)})" for group in groups if group.climbers):
         yield f"Still climbing when they ended: {named}."
-        climbers = (run for group in groups for run in group.climbers)
-        if not pooled and not all(folder.checkpoints(run.run_id).exists() for run in climbers):
-            yield "Training them on needs their checkpoints, and some are gone."
 
 
 def train_on_command(folder: SweepFolder, groups: Sequence[Group]) -> str | None:

@@ -189,7 +189,10 @@ class SweepComparison:
         command = None if self.question.by else train_on_command(self.folder, self.groups)
         table = Table.of(lines, self.title(subject), list(self._notes()))
         return replace(
-            table, command=("To train just the climbing arms on:", command) if command else None
+            table,
+            command=("To train just those on, from their checkpoints:", command)
+            if command
+            else None,
         )
 
     def _score_text(self, mean: float | None, runs: Sequence[RunRow]) -> str | None:
@@ -216,7 +219,7 @@ class SweepComparison:
         if self.question.at_step is None:
             yield from shortcuts.on_the_test_tasks(self.folder, self.groups)
         yield from notes.on_the_gates(self.groups, self._identical)
-        yield from on_climbing(self.folder, self.groups, pooled=bool(self.question.by))
+        yield from on_climbing(self.groups)
 
     def _seeds(self, seeds: Sequence[int]) -> Table:
         def cell(group: Group, seed: int) -> str | None:

@@ -48,7 +48,7 @@ class Table:
     title: str | None = None
     notes: Sequence[str] = ()
     command: tuple[str, str] | None = None
-    """What a command is for, and the command, which is never wrapped. LaTeX leaves it out."""
+    """What a command is for, and the command. LaTeX leaves it out."""
 
     @classmethod
     def of(

@@ -5,12 +5,14 @@ import json
 import math
 import os
 import re
+import shlex
 import sys
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any
 
 from rich import box, filesize
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
@@ -93,14 +95,18 @@ def _print_plain(table: Table, piped_width: int) -> None:
     console = Console(width=None if sized else piped_width)
     grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
     header, *rows = table.text_rows()
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    if sum(widths) + 2 * (len(widths) - 1) > console.width:  # headings give way before figures do
+    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
+    fits = sum(widths) + 2 * (len(widths) - 1) <= console.width
+    if not fits:  # headings give way before figures do
         cells = [max(map(len, column)) for column in zip(*rows, strict=True)] or widths
         header = [
             h.replace(" ", "\n") if len(h) > n else h for h, n in zip(header, cells, strict=True)
         ]
-    for name, numeric in zip(header, table.numeric_columns(), strict=True):
-        grid.add_column(Text(name), justify="right" if numeric else "left", overflow="fold")
+    for name, numeric, width in zip(header, table.numeric_columns(), widths, strict=True):
+        known = width if fits else None  # rich is slow to measure thousands of rows
+        grid.add_column(
+            Text(name), justify="right" if numeric else "left", overflow="fold", width=known
+        )
     if not any(" " in row[0] or len(row[0]) > console.width // 3 for row in rows):
         grid.columns[0].no_wrap = True  # a name should stay whole, so other columns give way
     for row in rows:
@@ -113,6 +119,18 @@ def _print_plain(table: Table, piped_width: int) -> None:
             console.print(Text(printable(note), style="dim"))
         if table.command:
             console.print(Text(table.command[0], style="dim"))
-            console.print(Text(f"  {printable(table.command[1])}"), soft_wrap=True)
+            console.print(
+                Text(_continued(printable(table.command[1]), console.width)), soft_wrap=True
+            )
     text = "\n".join(line.rstrip() for line in capture.get().splitlines())
     print(text.encode(console.encoding, "replace").decode(console.encoding))
+
+
+def _continued(command: str, width: int) -> str:
+    """Broken between words, as a shell reads it."""
+    lines = [" "]
+    for word in map(shlex.quote, shlex.split(command)):
+        if len(lines[-1]) + len(word) + 3 > width:
+            lines.append("   ")
+        lines[-1] += f" {word}"
+    return " \\\n".join(lines)

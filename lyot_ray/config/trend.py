@@ -13,15 +13,18 @@ from lyot_ray.settings import Config
 from lyot_ray.store.curves import Curves
 from lyot_ray.tasks.graphs import Floats, Ints
 
-STANDARD_ERRORS = 1.5
+STANDARD_ERRORS = 2.0
 LARGE_RISE = 0.05
 """It counts however the scores scatter: a run that swings that widely can't be called flat."""
 BEGUN_AT = 0.15
 """On a scale from 0 at chance to 1 at the ceiling."""
 FINDS_THE_RING = 0.5
 """The `set_acc` above which a stage's coverage is more than guessing."""
-MOST_UNANSWERED = 0.25
-"""A run can stay long at the last stage before it names a candidate, and then climb at once."""
+MOST_UNANSWERED, ANSWERING_PATIENCE = 0.25, 3
+"""A run can stay long at the last stage before it names a candidate, and then climb at once.
+
+It gets this many times the epochs that it took to reach that stage.
+"""
 
 
 class StallConfig(Config):
@@ -30,7 +33,7 @@ class StallConfig(Config):
     gain: float = Field(0.01, gt=0, le=1)
     factor: float = Field(1.4, ge=1)
     """The window reaches back to the run's epochs divided by this."""
-    epochs: int = Field(10, ge=1)
+    epochs: int = Field(12, ge=1)
     """The shortest window."""
     last_stage_factor: float | None = Field(None, ge=1)
     """Earlier releases read this. It is accepted, and has no effect."""
@@ -48,7 +51,10 @@ def trend(curves: Curves, rule: StallConfig = DEFAULT_RULE) -> Trend:
         return Trend.NOT_BEGUN
     if len(curves) <= window or _has_more_to_show(curves, window):
         return Trend.CLIMBING
-    rises = _any_rises(_scores(curves, window), curves.stages[-window:], rule.gain)
+    # Scores jump when a gate sends a run back, so a second fit gives each stage its own intercept.
+    scores, stages = _scores(curves, window), curves.stages[-window:]
+    fits = [np.zeros_like(stages), stages] if np.ptp(stages) else [stages]
+    rises = any(_any_rises(*scores, groups, rule.gain) for groups in fits)
     return Trend.CLIMBING if rises else Trend.FLAT
 
 
@@ -92,15 +98,26 @@ def _has_more_to_show(curves: Curves, window: int) -> bool:
     highest = curves.stages.max()
     if curves.stages[:-window].max() < highest:
         return True
-    answering = curves["eval/no_candidate"][curves.stages >= curves.last_stage]
-    return bool(len(answering) and answering.min() > MOST_UNANSWERED)
+    answering = np.flatnonzero(curves.stages >= curves.last_stage)
+    if not len(answering) or len(curves) >= ANSWERING_PATIENCE * (answering[0] + 1):
+        return False
+    return bool(curves["eval/no_candidate"][answering].min() > MOST_UNANSWERED)
 
 
-def _scores(curves: Curves, window: int) -> Floats:
-    """[score, epoch]: accuracy on the full task, and each of the stages' scores as their mean."""
-    answers, stages = curves["eval/acc"][-window:], range(curves.last_stage)
+def _scores(curves: Curves, window: int) -> tuple[Floats, Floats]:
+    """Accuracy on the full task, and the means of the stages' scores, as [score, epoch].
+
+    With each comes the variance that it owes to the draw of the validation graphs.
+    """
+    answers, stages = curves["eval/acc"][None, -window:], range(curves.last_stage)
+    graphs = curves.scores["eval/acc"].n or math.inf
+
+    def pooled(*kinds: Floats) -> tuple[Floats, Floats]:
+        variances = [(each * (1 - each)).mean() / graphs / len(each) for each in kinds]
+        return np.array([each.mean(axis=0) for each in kinds]), np.array(variances)
+
     if not stages:
-        return answers[None]
+        return pooled(answers)
     exact, in_ring, coverage = (
         np.array([curves[f"stage{stage}/{metric}"][-window:] for stage in stages])
         for metric in ("acc", "set_acc", "coverage")
@@ -110,22 +127,19 @@ def _scores(curves: Curves, window: int) -> Floats:
     counts = np.minimum.accumulate(in_ring.mean(axis=1)) > FINDS_THE_RING
     if curves.stages.max() < curves.last_stage:
         counts &= [curves.ceiling(f"stage{stage}/coverage") > 0 for stage in stages]
-    means = np.mean([exact, in_ring, coverage * counts[:, None]], axis=1)
-    return np.vstack([answers, means])
+    return pooled(answers, exact, in_ring, coverage * counts[:, None])
 
 
-def _any_rises(scores: Floats, stages: Ints, gain: float) -> bool:
-    """By least squares, and by more than the scatter around the line can explain.
-
-    Scores jump when a gate sends a run back, so each stage's epochs get their own intercept.
-    """
-    points = np.vstack([np.linspace(0, 1, len(stages)), scores])  # a slope is the window's rise
-    for stage in (trained := np.unique(stages)):
-        points[:, stages == stage] -= points[:, stages == stage].mean(axis=1, keepdims=True)
-    x, y, freedom = points[0], points[1:], len(stages) - len(trained) - 1
+def _any_rises(scores: Floats, variances: Floats, groups: Ints, gain: float) -> bool:
+    """By least squares, and by more than the scatter around the line or the draw explains."""
+    points = np.vstack([np.linspace(0, 1, len(groups)), scores])  # a slope is the window's rise
+    for group in (distinct := np.unique(groups)):
+        points[:, groups == group] -= points[:, groups == group].mean(axis=1, keepdims=True)
+    x, y, freedom = points[0], points[1:], len(groups) - len(distinct) - 1
     if freedom < 1:
         return True
     rise = y @ x / (x @ x)
     scatter = np.square(y - rise[:, None] * x).sum(axis=1) / freedom
-    noise = np.minimum(STANDARD_ERRORS * np.sqrt(scatter / (x @ x)), LARGE_RISE)
+    errors = np.sqrt(np.maximum(scatter / (x @ x), variances))
+    noise = np.minimum(STANDARD_ERRORS * errors, LARGE_RISE)
     return bool(np.any(rise > np.maximum(gain, noise)))

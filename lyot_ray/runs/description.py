@@ -25,7 +25,7 @@ Record = dict[str, Any]
 def describe_run(run: StoredRun) -> Record:
     """Its row, with `settings`, `stages`, `files` and the `command` that repeats it."""
     folder, (row,) = run.folder, without_dead_paths(run.folder, [run.row])
-    checkpoints = folder.checkpoints(row.run_id)
+    checkpoints, history = folder.checkpoints(row.run_id), read_history(folder, row.run_id)
     places = [place for place in run_files(folder, [row])[row.run_id] if place != checkpoints]
     places = [*reversed(places), *by_epoch(checkpoints).values()]
     return {
@@ -33,10 +33,10 @@ def describe_run(run: StoredRun) -> Record:
         "label": config_label(row),
         "config": json.loads(row.config),
         "settings": run_settings(row),
-        "stages": _stays(read_history(folder, row.run_id), row.gate),
+        "stages": _stays(history, row.gate),
         "folder": str(folder.root),
         "files": [{"path": str(place), "bytes": sum(place.sizes().values())} for place in places],
-        "command": repeat_command(row),
+        "command": repeat_command(row, history),
     }
 
 

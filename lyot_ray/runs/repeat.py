@@ -3,14 +3,16 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lyot_ray.analysis.labels import flat_settings
 from lyot_ray.config.resolve import resolve
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.records import STOPPED, Status
+from lyot_ray.config.trend import StallConfig, first_stall
+from lyot_ray.records import STOPPED, EpochRecord, Status
 from lyot_ray.settings import SOURCE
+from lyot_ray.store.curves import Curves
 from lyot_ray.store.schema import RunRow
 from lyot_ray.tasks.from_files import Files
 
@@ -18,11 +20,14 @@ UNKNOWN_FILE = "FILE_WITH_ITS_CLASSES.py"
 NOT_TEXT = ("true", "false", "none", "null")
 
 
-def repeat_command(row: RunRow) -> str:
-    """In a new sweep. It ends where the run did, whatever stopped or spared that."""
-    settings = settings_of(row) | {"stall": None}
+def repeat_command(row: RunRow, history: Sequence[EpochRecord] = ()) -> str:
+    """In a new sweep. It ends where the run did, whatever stopped it or let it go on."""
+    settings, rule = settings_of(row), json.loads(row.config)["stall"]
+    earlier = Curves.of(history[:-1])
     if row.status in (*STOPPED, Status.PAUSED):
         settings["max_epochs"] = row.epochs
+    if rule and first_stall(earlier, StallConfig(**rule), is_gated=bool(row.gate)):
+        settings = without_stall_options(settings) | {"stall": None}
     words = ["lyot", "tune", "single", f"--name=repeat-{row.run_id}"]
     words += [f"--profile={row.profile}", f"--seed={row.seed}"]
     if any(_is_users(key, part) for key, part in json.loads(row.config).items()):
@@ -33,12 +38,12 @@ def repeat_command(row: RunRow) -> str:
 
 
 def settings_of(row: RunRow) -> dict[str, Any]:
-    """What the run's config changes in its profile, less the seed and the stopping rule's options.
+    """What the run's config changes in its profile, less the seed."""
+    return dict(_changes(json.loads(row.config), resolve(row.profile).settings()))
 
-    Those options may be an earlier release's defaults, which were made for another rule.
-    """
-    changes = _changes(json.loads(row.config), resolve(row.profile).settings())
-    return {key: value for key, value in changes if not key.startswith("stall.")}
+
+def without_stall_options(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if not key.startswith("stall.")}
 
 
 def _is_users(key: str, part: Any) -> bool:

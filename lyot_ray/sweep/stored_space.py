@@ -9,7 +9,7 @@ from lyot_ray.analysis.grids import config_labels
 from lyot_ray.config.profiles import Settings
 from lyot_ray.config.resolve import resolve
 from lyot_ray.errors import InputError, unknown
-from lyot_ray.runs.repeat import settings_of
+from lyot_ray.runs.repeat import settings_of, without_stall_options
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.store.queue import planned_runs
@@ -45,7 +45,8 @@ class StoredSpace(SearchSpace):
         for run in sorted(runs, key=lambda run: -run.max_epochs):
             if run.config_id in chosen:
                 rows[str(labels[run.config_id])].append(run)
-        arms = {label: settings_of(first) for label, (first, *_) in sorted(rows.items())}
+        # The stored options may be an earlier release's defaults, which suited another rule.
+        arms = {label: without_stall_options(settings_of(rows[label][0])) for label in sorted(rows)}
         seeds = sorted({run.seed for own in rows.values() for run in own})
         return cls(name=folder.name, arms=arms, seeds=seeds, rows=rows)
 

@@ -138,7 +138,7 @@ def test_a_mean_curve_keeps_a_run_that_ended(folder):
     assert drawing.figure.axes[0].lines[0].get_ydata() == pytest.approx([0.3, 0.75, 0.8])
     assert drawing.figure.get_figwidth() <= 3.3
     assert [text.get_text() for text in drawing.figure.legends[0].texts] == ["_arm"]
-    assert "1 run(s) have no score" in drawing.warnings[0]
+    assert "In no count, mean or curve: _arm, seed 2 (failed)." in drawing.warnings[0]
     assert "stopped early" in drawing.warnings[1]
 
 

@@ -95,6 +95,7 @@ def test_a_packed_space_plans_the_same_runs_in_another_process():
         ("star2x5", {"profile": "lapotp"}, "did you mean 'laptop'"),
         ("star2x5", {"settings": {"loss": scaled(2)}}, "in the space itself"),
         ("star2x5", {"seeds": 0}, "seeds must be"),
+        ("star2x5", {"time": -1}, "such as 90s"),
         ({"loss": "ce"}, {}, "not a dict"),
         (lyot_ray.SearchSpace(scheduler=threading.Lock()), {}, "can't be sent"),
     ],

@@ -60,7 +60,7 @@ class Cooperative(FIFOScheduler):
         self.trials: dict[str, Any] = {}
         """Each run's first trial, which stands for all its turns. It goes when the run ends."""
         self.latest: dict[str, dict[str, Any]] = {}
-        self.pruned: set[str] = set()
+        self.pruned: dict[str, Outcome] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -71,8 +71,11 @@ class Cooperative(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         """A run that took epochs from a sibling starts with one report of them all."""
+        run_id = trial.config["run_id"]
         for epoch in json.loads(result["history"]) if "history" in result else [result]:
-            self._judge(tune_controller, trial.config["run_id"], epoch)
+            self._judge(tune_controller, run_id, epoch)
+        if run_id in self.pruned:  # said each time, as a pause may have come before the first
+            self.stop(run_id, self.pruned[run_id])
         return str(self.CONTINUE)
 
     def run_ended(self, run_id: str) -> None:
@@ -92,10 +95,9 @@ class Cooperative(FIFOScheduler):
                 self.inner.on_trial_result(tune_controller, self.trials[run_id], result)
                 == self.STOP
             ):
-                self.pruned.add(run_id)
                 name, metric = type(self.inner).__name__, self.inner.metric
                 reason = f"{name} judged {metric} {result[metric]:.3g} too poor"
-                self.stop(run_id, Outcome(Status.PRUNED, reason))
+                self.pruned[run_id] = Outcome(Status.PRUNED, reason)
 
 
 class TrendScheduler(Cooperative):

@@ -126,7 +126,9 @@ class Turns:
         turn, run_id = self.active.pop(row.run_id), row.run_id
         self.rows[run_id] = row
         (self._spare_had if turn.stopped_as else self._had)[run_id] += 1
-        if turn.trend is Trend.CLIMBING and not turn.stopped_as:
+        if row.status in STOPPED:
+            self._allowances.pop(run_id, None)
+        elif turn.trend is Trend.CLIMBING:
             self._allowances[run_id] = GROWTH * self._allowances.get(run_id, self._first_allowance)
         if self.deadline < math.inf and row.epochs < turn.run.config.max_epochs:
             if row.status == Status.PAUSED:
@@ -147,10 +149,10 @@ class Turns:
         """At most an even share of the time left, among the runs still to come in this round."""
         run_id, at_once = turn.run.row.run_id, self.at_once()
         if turn.stopped_as:
-            had, others, wanted = self._spare_had, [*self.stopped], math.inf
+            had, others = self._spare_had, [*self.stopped]
         else:
             had, others = self._had, [*self.queue.waiting, *self._standing_by()]
-            wanted = self._allowances.get(run_id, self._first_allowance)
+        wanted = self._allowances.get(run_id, self._first_allowance)
         unserved = sum(had[other] <= had[run_id] for other in others if other != run_id)
         share = self.seconds_left / math.ceil((unserved + 1) / at_once) if unserved else math.inf
         return max(min(wanted, share), self._shortest)

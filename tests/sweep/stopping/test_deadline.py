@@ -18,7 +18,7 @@ from lyot_ray.sweep.rows import new_row
 from lyot_ray.training.run import Observer, execute
 
 STORE = Path("results/space")
-STALLING = {"optimizer.lr": 0.02, "stall": {"epochs": 3, "gain": 1}, "max_epochs": 30}
+STALLING = {"stall": {"epochs": 3, "gain": 1}, "max_epochs": 20}
 
 
 def assert_as_if_alone(row, settings):
@@ -45,7 +45,12 @@ class TimeIsUp(Observer):
     [(1, 1, "interrupted", 0), (10, 1, "paused", 3), (10, 2, "paused", 2)],
 )
 def test_within_an_epoch_it_goes_back_to_a_checkpoint_for_its_score(steps, every, status, epochs):
-    settings = {"warmup": None, "max_epochs": 6, "logging.checkpoint_every": every}
+    settings = {
+        "warmup": None,
+        "staging": "none",
+        "max_epochs": 6,
+        "logging.checkpoint_every": every,
+    }
     config, folder = tiny(settings), folder_at("results", "space")
     execute(config, folder, new_row(config, "space", "arm", {}), TimeIsUp(steps))
     (row,) = read_runs(folder)
@@ -63,31 +68,28 @@ print(table.set_index("arm")[["solved", "endings"]].to_json(orient="index"))
 """
 
 
-def test_run_sweep_is_killed_resumed_to_a_deadline_and_finished(tune, tmp_path):
-    long = {"max_epochs": 100_000, "stall": None}
-    arms = f"{{'held': {{'staging': Pausing(), **{long}}}, 'flat': {STALLING}}}"
-    write_space(tmp_path, f"name='space', base=TINY, arms={arms}")
+def test_run_sweep_is_killed_and_resumed_and_spare_time_goes_to_a_stalled_run(tune, tmp_path):
+    held, flat = "{'staging': Pausing()}", {**STALLING, "loss": "set"}
+    write_space(tmp_path, f"name='space', base=TINY, arms={{'held': {held}, 'flat': {flat}}}")
 
     def run_sweep(**options):
         return tune(json.dumps(options), command=[sys.executable, "-c", NOTEBOOK])
 
-    driver = run_sweep(time="1h", arms="held")
+    driver = run_sweep(arms="held")
     driver.held_worker()
     driver.kill_all()
+    driver.finish()
     driver.release()
     assert lyot_ray.list_runs().status.tolist() == ["interrupted"]
 
-    table = run_sweep(time=30, arms="held").finish().json()
-    assert table == {"held": {"solved": None, "endings": {"paused": 1}}}
-    paused = runs_by_arm(STORE).loc["held"]
-    assert paused.test_n == 50
-
-    budget = int(paused.epochs) + 30
-    table = run_sweep(settings={"max_epochs": budget}).finish().json()
-    assert [row["endings"] for row in table.values()].count({"stalled": 1}) == 1
+    result = run_sweep(time="1h").finish()
+    assert [row["endings"] for row in result.json().values()] == [{"exhausted": 1}] * 2
+    stalled = lyot_ray.train({**TINY, **flat}, results="stalling")
+    assert f"flat seed 0: stalled at step {stalled.steps} ({stalled.reason})" in result.err
     rows = runs_by_arm(STORE)
-    assert_as_if_alone(rows.loc["held"], {**long, "staging": Pausing(), "max_epochs": budget})
-    assert_as_if_alone(rows.loc["flat"], STALLING)
+    assert_as_if_alone(rows.loc["held"], {"staging": Pausing()})
+    assert_as_if_alone(rows.loc["flat"], {**flat, "stall": None})
+    assert "stall=None" in lyot_ray.describe("space/flat/0")["command"]
 
 
 @pytest.mark.slow
@@ -106,14 +108,6 @@ def test_turns_change_no_result(tune, tmp_path, workers):
         assert tune("--arm", arm, "--set", budget, "--name", f"only {arm}").finish().code == 0
         alone = runs_by_arm(STORE.with_name(f"only {arm}")).loc[arm]
         assert_same_tensors(row.checkpoint, alone.checkpoint)
-
-
-@pytest.mark.slow
-def test_time_that_is_left_over_takes_a_stalled_run_to_its_budget(tune, tmp_path):
-    write_space(tmp_path, f"base={{**TINY, **{STALLING}}}, profiles=['laptop']")
-    result = tune("--time", "1h").finish()
-    assert (result.code, "stalled at step" in result.err) == (0, True)
-    assert_as_if_alone(runs_by_arm(STORE).loc["default"], {**STALLING, "stall": None})
 
 
 @pytest.mark.slow
