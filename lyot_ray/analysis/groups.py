@@ -124,7 +124,7 @@ class Group:
     @property
     def epochs_by_stage(self) -> list[float]:
         """A mean over the runs."""
-        stages = [stage for _, trace in self.traced for stage in trace.stages]
+        stages = np.concatenate([trace.stages for _, trace in self.traced])
         return [count / len(self.traced) for count in np.bincount(stages).tolist()]
 
     @property

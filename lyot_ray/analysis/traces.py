@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from lyot_ray.config.trend import trend
 from lyot_ray.records import Score, Status, Trend
 from lyot_ray.store.curves import Curves
 from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.parallel import in_batches
 from lyot_ray.store.reading import read_curves
 from lyot_ray.store.schema import RunRow
 from lyot_ray.tasks.graphs import Ints
@@ -69,9 +71,14 @@ class Trace:
 
 def read_traces(folder: SweepFolder, runs: Sequence[RunRow], step: int | None) -> dict[str, Trace]:
     """Of each run that has trained, up to `step` if there is one."""
-    curves = read_curves(folder, [run.run_id for run in runs])
-    traces = {run.run_id: Trace.of(run, each, step) for run, each in zip(runs, curves, strict=True)}
-    return {run_id: trace for run_id, trace in traces.items() if trace}
+    return dict(in_batches(partial(_traces, folder, step), runs, folder))
+
+
+def _traces(
+    folder: SweepFolder, step: int | None, runs: Sequence[RunRow]
+) -> list[tuple[str, Trace]]:
+    pairs = zip(runs, read_curves(folder, [run.run_id for run in runs]), strict=True)
+    return [(run.run_id, trace) for run, curves in pairs if (trace := Trace.of(run, curves, step))]
 
 
 def held_epochs(run: RunRow, trace: Trace) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -37,18 +38,21 @@ class Curves:
     @classmethod
     def of_table(cls, metrics: pa.Table) -> Self:
         """From the `COLUMNS` of one run's metrics. The warm-up, which is epoch 0, is left out."""
-        names = metrics["metric"].combine_chunks().dictionary_encode()
+        if not len(metrics):
+            return cls.of([])
+        (batch,) = metrics.combine_chunks().to_batches()
+        names = batch["metric"].dictionary_encode()
         rows = {name: row for row, name in enumerate(names.dictionary.to_pylist())}
-        row, epoch = names.indices.to_numpy(), metrics["epoch"].to_numpy()
-        values = np.full((len(rows), epoch.max(initial=0) + 1), np.nan)
-        values[row, epoch] = metrics["value"].to_numpy()
-        steps, stages = np.zeros((2, values.shape[1]), int)
-        steps[epoch], stages[epoch] = metrics["step"].to_numpy(), metrics["stage"].to_numpy()
-        examples = np.zeros(len(rows), int)
-        examples[row] = np.arange(len(row))
-        parts = metrics.select(["value", "n", "chance", "ceiling"]).take(examples).to_pydict()
-        scores = dict(zip(rows, map(Score, *parts.values()), strict=True))
-        return cls(steps[1:], stages[1:], values[:, 1:], rows, scores)
+        row, epoch = names.indices.to_numpy().astype(int), batch["epoch"].to_numpy()
+        width, places = epoch.max() + 1, np.arange(len(batch))
+        values = np.full(len(rows) * width, np.nan)
+        values[row * width + epoch] = batch["value"].to_numpy(zero_copy_only=False)
+        of_epoch, of_metric = np.zeros(width, int), np.zeros(len(rows), int)
+        of_epoch[epoch], of_metric[row] = places, places
+        steps, stages = (batch[name].to_numpy()[of_epoch[1:]] for name in ("step", "stage"))
+        parts = batch.select(["value", "n", "chance", "ceiling"]).take(of_metric).to_pydict()
+        examples = dict(zip(rows, map(Score, *parts.values()), strict=True))
+        return cls(steps, stages, values.reshape(-1, width)[:, 1:], rows, examples)
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -56,7 +60,7 @@ class Curves:
     def __getitem__(self, metric: str) -> Floats:
         return self.values[self.rows[metric]] if metric in self.rows else np.full(len(self), np.nan)
 
-    @property
+    @cached_property
     def last_stage(self) -> int:
         """Each stage before it has scores of its own."""
         return sum(name.startswith("stage") and name.endswith("/acc") for name in self.rows)

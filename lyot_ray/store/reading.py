@@ -2,12 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import islice
-from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,15 +18,14 @@ from lyot_ray.store.claim import driver_died
 from lyot_ray.store.curves import COLUMNS, Curves
 from lyot_ray.store.folder import QUEUE_PATH, SweepFolder, file_key
 from lyot_ray.store.location import Location
+from lyot_ray.store.parallel import in_batches
 from lyot_ray.store.schema import COPIED_FROM, DEFAULTS, FORMAT_KEY, FORMAT_VERSION, SCHEMAS, RunRow
 
 HEARTBEAT_SECONDS = 10.0
 STALE_AFTER = timedelta(seconds=6 * HEARTBEAT_SECONDS)
-S3_READS_AT_ONCE, DISK_READS_AT_ONCE, FILES_IN_MEMORY = 32, 2, 128
+S3_READS_AT_ONCE = 32
 CHECKPOINT_COLUMNS = ("checkpoint", "best_checkpoint")
 ABANDONED = Outcome(Status.INTERRUPTED, "its driver or worker ended without a word")
-
-T = TypeVar("T")
 
 
 def all_sweeps(results: Location, *, starting: bool = False) -> list[SweepFolder]:
@@ -85,21 +84,17 @@ def _is_named_by_id(file: Location) -> bool:
     return bool(re.fullmatch(r"[0-9a-f]{12}(-[0-9a-f]+)?\.parquet", file.name))
 
 
-def read_files(files: Iterable[Location], table: str) -> Iterator[pa.Table]:
-    """Each file as a table of the current schema."""
-    return map_files(lambda file: read_file(file, table), files)
-
-
-def map_files(read: Callable[[Location], T], files: Iterable[Location]) -> Iterator[T]:
-    """In threads, as Parquet and S3 free the GIL. Few files are in memory at once."""
-    remaining = iter(files)
-    while some := list(islice(remaining, FILES_IN_MEMORY)):
-        threads = S3_READS_AT_ONCE if some[0].on_s3 else DISK_READS_AT_ONCE
-        size = -(-len(some) // threads)
-        shares = [some[start : start + size] for start in range(0, len(some), size)]
-        with ThreadPoolExecutor(threads) as pool:
-            for results in pool.map(lambda share: [read(file) for file in share], shares):
-                yield from results
+def read_files(
+    files: Iterable[Location], table: str, columns: Sequence[str] | None = None
+) -> Iterator[pa.Table]:
+    """Each file as a table of the current schema. Few are in memory at once."""
+    remaining, read = iter(files), partial(read_file, table=table, columns=columns)
+    while some := list(islice(remaining, S3_READS_AT_ONCE)):
+        if some[0].on_s3:
+            with ThreadPoolExecutor(S3_READS_AT_ONCE) as pool:
+                yield from pool.map(read, some)
+        else:
+            yield from map(read, some)
 
 
 def read_file(file: Location, table: str, columns: Sequence[str] | None = None) -> pa.Table:
@@ -137,11 +132,13 @@ def read_runs(folder: SweepFolder, run_id: str | None = None) -> list[RunRow]:
     return rows_in(folder, [folder.file("runs", run_id)] if run_id else table_files(folder, "runs"))
 
 
-def rows_in(folder: SweepFolder, files: Iterable[Location]) -> list[RunRow]:
+def rows_in(folder: SweepFolder, files: Sequence[Location]) -> list[RunRow]:
+    return in_batches(partial(_rows_in, folder), files, folder)
+
+
+def _rows_in(folder: SweepFolder, files: Sequence[Location]) -> list[RunRow]:
     """The folder may have been renamed or moved, so its name and place outrank what they hold."""
-    rows, tables = [], read_files(files, "runs")
-    while some := list(islice(tables, FILES_IN_MEMORY)):  # one row at a time converts slowly
-        rows += pa.concat_tables(some).combine_chunks().to_pylist()
+    rows = pa.concat_tables(read_files(files, "runs")).combine_chunks().to_pylist()
     for row in rows:
         row["sweep"] = folder.name
         for column in (column for column in CHECKPOINT_COLUMNS if row[column]):
@@ -175,7 +172,7 @@ def current_runs(folder: SweepFolder, rows: Iterable[RunRow] | None = None) -> l
 
 def read_curves(folder: SweepFolder, run_ids: Iterable[str]) -> Iterator[Curves]:
     files = (folder.file("metrics", run_id) for run_id in run_ids)
-    return map_files(lambda file: Curves.of_table(read_file(file, "metrics", COLUMNS)), files)
+    return map(Curves.of_table, read_files(files, "metrics", COLUMNS))
 
 
 def read_history(folder: SweepFolder, run_id: str) -> list[EpochRecord]:

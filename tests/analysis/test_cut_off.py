@@ -108,10 +108,19 @@ def test_only_a_command_for_part_of_a_sweep_keeps_the_rest_queued(cut_off, lyot,
 def test_each_metrics_file_is_read_once(cut_off, monkeypatch, at_step):
     read, tables = reading.read_file, []
     monkeypatch.setattr(
-        reading, "read_file", lambda *given: tables.append(given[1]) or read(*given)
+        reading, "read_file", lambda file, **how: tables.append(how["table"]) or read(file, **how)
     )
     lyot_ray.compare(at_step=at_step)
     assert tables.count("metrics") == 10
+
+
+def test_a_large_sweep_reads_alike_in_several_processes(cut_off, rows, lyot, monkeypatch):
+    expected = rows()
+    for name, value in {"MANY_FILES": 2, "FILES_A_BATCH": 3, "_may_fork": lambda: True}.items():
+        monkeypatch.setattr(f"lyot_ray.store.parallel.{name}", value)
+    assert rows() == expected
+    next(Path("results/sweep/metrics").iterdir()).write_text("not Parquet")
+    assert lyot("compare").is_refusal("damaged")
 
 
 def test_an_old_store_says_which_arms_were_climbing(rows):
