@@ -20,10 +20,10 @@ BEGUN_AT = 0.15
 """On a scale from 0 at chance to 1 at the ceiling."""
 FINDS_THE_RING = 0.5
 """The `set_acc` above which a stage's coverage is more than guessing."""
-MOST_UNANSWERED, ANSWERING_PATIENCE = 0.25, 3
-"""A run can stay long at the last stage before it names a candidate, and then climb at once.
+MOST_UNANSWERED, CURRICULUM_PATIENCE = 0.25, 3
+"""A run can rest long at a gate, or before it names a candidate, and then climb at once.
 
-It gets this many times the epochs that it took to reach that stage.
+Until it answers, it gets this many times the epochs that it took to reach its highest stage.
 """
 
 
@@ -94,14 +94,12 @@ def _has_begun(curves: Curves, window: int) -> bool:
 
 
 def _has_more_to_show(curves: Curves, window: int) -> bool:
-    """It has just entered a new stage, or has yet to learn that an answer is a candidate."""
-    highest = curves.stages.max()
-    if curves.stages[:-window].max() < highest:
-        return True
-    answering = np.flatnonzero(curves.stages >= curves.last_stage)
-    if not len(answering) or len(curves) >= ANSWERING_PATIENCE * (answering[0] + 1):
-        return False
-    return bool(curves["eval/no_candidate"][answering].min() > MOST_UNANSWERED)
+    """It has just entered a new stage, or is on its way through them and doesn't answer yet."""
+    entered = int(curves.stages.argmax()) + 1
+    unanswered = curves["eval/no_candidate"][curves.stages >= curves.last_stage]
+    answers = bool((unanswered <= MOST_UNANSWERED).any())
+    is_in_time = len(curves) < CURRICULUM_PATIENCE * entered
+    return entered > len(curves) - window or (is_in_time and not answers)
 
 
 def _scores(curves: Curves, window: int) -> tuple[Floats, Floats]:

@@ -30,7 +30,7 @@ from lyot_ray.sweep.own_classes import check_own_classes
 from lyot_ray.sweep.plan import Choices, PlannedRun, Planner
 from lyot_ray.sweep.profile_choice import profiles_in_use, suited_profile
 from lyot_ray.sweep.space import SearchSpace
-from lyot_ray.sweep.stopping.turns import TIME_IS_UP
+from lyot_ray.sweep.stopping.turns import START_SECONDS, TIME_IS_UP
 from lyot_ray.sweep.stored_space import StoredPlanner, StoredSpace
 from lyot_ray.sweep.view import View
 
@@ -86,7 +86,11 @@ class Sweep:
         if self.runtime.address is None:
             self._check_placement(plan.runs)
         self._check_classes(plan, stored)
-        actions = [(run, self._action(run, stored.get(run.row.run_id))) for run in plan.runs]
+        spare = {run.row.run_id: "go on in spare time" for run in self._stopped(plan, stored)}
+        actions = [
+            (run, spare.get(run.row.run_id) or self._action(run, stored.get(run.row.run_id)))
+            for run in plan.runs
+        ]
         return Preview(actions, plan.algorithms, partial(self._estimate, plan, stored))
 
     def run(self) -> Ending:
@@ -121,6 +125,9 @@ class Sweep:
                 return Ending()
             self.folder.set_aside_space()
             enqueue(self.folder, [run.waiting_row(stored) for run in due])
+            if time.monotonic() > self.deadline - CLOSING_SECONDS - START_SECONDS:
+                self.view.note("There is too little time to start a run.")
+                return Ending(unfinished=len(due))
             with (interruption := Interruption(claim_lost)).listening():
                 ending = self._train(due, stopped, plan.algorithms, stored, interruption)
             if not claim_lost.is_set():

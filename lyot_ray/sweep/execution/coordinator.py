@@ -37,7 +37,7 @@ class Coordinator:
         self.spared.discard(run_id)
 
     def stop(self, run_id: str, outcome: Outcome) -> None:
-        if outcome.is_urgent or run_id not in self.stops:
+        if is_called_off(outcome) or run_id not in self.stops:
             self.stops[run_id] = outcome
 
     def spare(self, run_id: str) -> None:

@@ -133,12 +133,7 @@ class Driver(tune.Callback):
         if self.on_cluster and time.monotonic() > self._next_poll:
             self._watch_cluster()
         if time.monotonic() > self._next_estimate:
-            self._next_estimate = time.monotonic() + ESTIMATE_SECONDS
-            runs = [*self.queue.waiting.values(), *(t.run for t in self.turns.active.values())]
-            seconds = self.estimate.seconds(
-                [*runs, *self.turns.stopped.values()], self.slots.at_once
-            )
-            self.view.estimated(seconds, self.turns.seconds_left)
+            self._show_estimate()
 
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         self.view.started(self.active[trial.config["run_id"]].row)
@@ -146,15 +141,16 @@ class Driver(tune.Callback):
     def on_trial_result(
         self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
     ) -> None:
-        if "followers" in result:
-            self.queue.release(trial.config["run_id"], still_following=result["followers"].split())
-        if "step" in result:
-            # The first epoch's time includes any warm-up.
-            seconds = result["epoch_seconds"] if result.get("epoch", 0) > 1 else None
-            self.estimate.trained(self.active[trial.config["run_id"]].row, result["step"], seconds)
+        if "step" not in result:  # the trial's own last word
+            return
+        row = self.active[trial.config["run_id"]].row
+        self.queue.release(row.run_id, still_following=result["followers"].split())
+        # The first epoch's time includes any warm-up.
+        seconds = result["epoch_seconds"] if result.get("epoch", 0) > 1 else None
+        self.estimate.trained(row, result["step"], seconds)
         if "epoch" in result:
-            self._epochs[trial.config["run_id"]] = result["epoch"]
-            self.view.reported(self.active[trial.config["run_id"]].row, result)
+            self._epochs[row.run_id] = result["epoch"]
+            self.view.reported(row, result)
             for warning in set(result["warnings"].splitlines()) - self._warnings:
                 self._warnings.add(warning)
                 self.view.note(f"warning: {warning}")
@@ -202,11 +198,21 @@ class Driver(tune.Callback):
             raise StoppedWaiting
 
     def _call_off(self, run_ids: Iterable[str]) -> None:
+        reason = self.interruption.reason
         for run_id in run_ids:
-            request = replace(self.turns.active[run_id].ending(TIME_IS_UP), at_once=True)
-            if reason := self.interruption.reason:
+            turn = self.turns.active[run_id]
+            request = replace(turn.ending(reason or TIME_IS_UP), at_once=True)
+            # A run in spare time had a final score, and is left with one.
+            if reason and (not turn.stopped_as or self.interruption.claim_lost.is_set()):
                 request = Outcome(Status.INTERRUPTED, reason)
             self.coordinator.stop.remote(run_id, request)
+
+    def _show_estimate(self) -> None:
+        self._next_estimate = time.monotonic() + ESTIMATE_SECONDS
+        unproposed = self.search.left * len(self.algorithms.planner.seeds) if self.search else 0
+        runs = [*self.turns.unfinished(), *[self.algorithms.example] * unproposed]
+        seconds = self.estimate.seconds(runs, self.slots.at_once)
+        self.view.estimated(seconds, self.turns.seconds_left)
 
     def _propose(self) -> Any:
         if self.interruption.reason or self.turns.is_closing:
@@ -247,7 +253,7 @@ class Driver(tune.Callback):
         return {"run_id": run.row.run_id, "job": job.packed()}
 
     def _write_queue(self) -> None:
-        runs = (*(turn.run for turn in self.turns.active.values()), *self.queue.waiting.values())
+        runs = self.turns.unfinished()
         with suppress(OSError):
             enqueue(self.folder, [run.waiting_row(self.turns.rows) for run in runs])
 

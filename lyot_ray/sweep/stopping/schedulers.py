@@ -66,6 +66,7 @@ class Cooperative(FIFOScheduler):
         return {}
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        self.controller = tune_controller
         if self.trials.setdefault(trial.config["run_id"], trial) is trial:
             self.inner.on_trial_add(tune_controller, trial)
 
@@ -82,9 +83,9 @@ class Cooperative(FIFOScheduler):
         """Tune's own word that a trial is complete may mean only that a turn is."""
         trial, latest = self.trials.pop(run_id, None), self.latest.get(run_id)
         if trial and latest:
-            self.inner.on_trial_complete(None, trial, latest)
+            self.inner.on_trial_complete(self.controller, trial, latest)
         elif trial:
-            self.inner.on_trial_error(None, trial)
+            self.inner.on_trial_error(self.controller, trial)
 
     def _judge(self, tune_controller: Any, run_id: str, result: dict[str, Any]) -> None:
         # A restarted worker repeats the epochs since its checkpoint.

@@ -23,7 +23,8 @@ SHORTEST_TURN_SECONDS = 30.0
 """A turn takes a few seconds to start, so it is shorter only if an arm would otherwise get none."""
 REQUEST_SECONDS = 1.5
 """How long it can take from a worker's report until it hears the answer."""
-START_SECONDS = 5.0
+START_SECONDS, PLACING_SECONDS = 5.0, 60.0
+"""The least that a worker takes to begin, and the most that it should."""
 TIME_IS_UP = "the time was up"
 
 
@@ -32,6 +33,7 @@ class Turn:
     run: PlannedRun
     stopped_as: Outcome | None
     """Why the run was stopped, if this is a turn in spare time."""
+    given_at: float
     ends_at: float | None = None
     """None until its worker begins."""
     trend: Trend = Trend.NOT_BEGUN
@@ -81,22 +83,25 @@ class Turns:
 
     def next_run(self) -> PlannedRun | None:
         """Whose turn is next. A stopped run gets only a place that no other run can use."""
-        ready, stopped_as = self.queue.ready(), None
         if self.is_closing:
             return None
+        ready, stopped_as = self.queue.ready(), None
         run = next(ready, None) if self.deadline == math.inf else self._neediest(ready, self._had)
-        has_a_place = len(self.active) < self.at_once()
-        if (
-            not run
-            and has_a_place
-            and (run := self._neediest(self.stopped.values(), self._spare_had))
-        ):
+        if run is None and len(self.active) < self.at_once():
+            run = self._neediest(self.stopped.values(), self._spare_had)
+        if run is None:
+            return None
+        if self.stopped.pop(run.row.run_id, None):
             row = self.rows[run.row.run_id]
             stopped_as = Outcome(Status(row.status), row.reason or "")
-            self.queue.add([self.stopped.pop(row.run_id)])
-        if run:
-            self.active[run.row.run_id] = Turn(run, stopped_as)
+            self.queue.add([run])
+        self.active[run.row.run_id] = Turn(run, stopped_as, self.clock())
         return run
+
+    def unfinished(self) -> list[PlannedRun]:
+        """All runs that may yet train."""
+        training = (turn.run for turn in self.active.values())
+        return [*training, *self.queue.waiting.values(), *self.stopped.values()]
 
     def reported(self, run_id: str, trend: Trend, epoch_seconds: float | None) -> Outcome | None:
         """The turn's ending, if the epoch that the run is now training should be its last."""
@@ -104,7 +109,7 @@ class Turns:
         turn.trend = trend
         if turn.ends_at is None:
             turn.ends_at = self.clock() + self._allowance(turn)
-        if epoch_seconds is None or turn.is_ending:
+        if epoch_seconds is None or turn.is_ending or self.deadline == math.inf:
             return None
         if self.seconds_left < 2 * epoch_seconds + REQUEST_SECONDS:
             self._is_closing, reason = True, TIME_IS_UP
@@ -159,14 +164,16 @@ class Turns:
 
     def _must_give_way(self, turn: Turn, is_used_up: bool) -> bool:
         """Only to a run that is waiting, and for which no other is giving way already."""
-        staying = sum(not each.is_ending for each in self.active.values())
-        short_of_places = staying - self.at_once()
+        leaving = sum(each.is_ending for each in self.active.values())
+        # On a cluster, a run may have been given a place on a node that hasn't come.
+        long_ago = self.clock() - PLACING_SECONDS
+        unplaced = sum(self.active[run_id].given_at < long_ago for run_id in self._standing_by())
+        waiting = max(len(self.active) - self.at_once(), unplaced or -math.inf) - leaving
+        waiting += sum(1 for _ in self.queue.ready())
         if turn.stopped_as:
-            ready = sum(1 for _ in self.queue.ready())
-            return short_of_places + ready + is_used_up * len(self.stopped) > 0
+            return waiting + is_used_up * len(self.stopped) > 0
         # A run that follows a sibling needs a turn too, or it would have no score.
-        follows = self.queue.has_followers(turn.run.row.run_id)
-        return is_used_up and (follows or short_of_places + sum(1 for _ in self.queue.ready()) > 0)
+        return is_used_up and (waiting > 0 or self.queue.has_followers(turn.run.row.run_id))
 
     def _standing_by(self) -> list[str]:
         return [run_id for run_id, turn in self.active.items() if turn.ends_at is None]

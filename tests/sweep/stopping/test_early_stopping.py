@@ -66,6 +66,10 @@ def test_a_run_at_the_last_stage_gets_time_to_name_a_candidate():
     assert stalls_at(staged(THROUGH, acc=0.5, neither=[0.9] * 50 + [0] * 50)) == 51
 
 
+def test_a_run_that_has_passed_a_gate_may_rest_at_the_next():
+    assert stalls_at(staged([0] * 13 + [1] * 87, acc=0.05)) == 3 * 14
+
+
 def test_a_gate_that_sends_a_run_back_and_forth_hides_no_rise():
     stages = np.array([0] * 10 + [1] * 10 + [2, 1] * 40)
     assert stalls_at(staged(stages, acc=0.4 + 0.3 * (stages == 2) + RISING)) is None

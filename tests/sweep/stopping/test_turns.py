@@ -12,7 +12,7 @@ from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 
 from lyot_ray import SearchSpace
 from lyot_ray.cli.options import parse_duration
-from lyot_ray.records import Outcome, Status
+from lyot_ray.records import Outcome, Status, Trend
 from lyot_ray.sweep.estimate import Estimate
 from lyot_ray.sweep.plan import Choices, Planner
 from lyot_ray.sweep.sharing.queue import RunQueue
@@ -116,6 +116,18 @@ def test_a_climbing_run_gets_a_larger_allowance():
     assert command.turns_of("waiting 1")[:2] == [first, first]
 
 
+def test_a_run_gives_way_to_one_whose_node_never_came():
+    now, queue = [0], RunQueue([], share=False)
+    queue.add(planned("ab"))
+    turns = Turns(queue, {}, lambda: 2, 3600, clock=lambda: now[0])
+    for _ in range(2):
+        queue.take(turns.next_run())
+    placed = next(iter(turns.active))
+    assert turns.reported(placed, Trend.CLIMBING, 5) is None
+    now[0] = 1000
+    assert turns.reported(placed, Trend.CLIMBING, 5).status == "paused"
+
+
 def test_a_run_that_nobody_waits_for_never_pauses():
     assert len(Command(planned("ab"), 3600).log) == 2
 
@@ -163,6 +175,12 @@ def test_the_estimate_holds_steady_and_counts_only_the_steps_that_are_left():
     assert estimate.seconds(runs, 2) == pytest.approx(300)
     estimate.trained(a.row, 183, 9.0)
     assert estimate.seconds([b], 1) == pytest.approx(300 * 39 / 33)
+
+
+def test_with_no_time_to_start_a_run_the_table_names_them_all(lyot):
+    result = lyot("tune", "single", "--profile", "laptop", "--seeds", 2, "--time", "1s")
+    assert (result.code, "seeds 0, 1 (not started)" in result.out) == (0, True)
+    assert "2 run(s) are unfinished" in result.err
 
 
 def test_a_dry_run_gives_an_estimate(lyot):
