@@ -67,7 +67,7 @@ def test_a_run_at_the_last_stage_gets_time_to_name_a_candidate():
 
 
 def test_a_run_that_has_passed_a_gate_may_rest_at_the_next():
-    assert stalls_at(staged([0] * 13 + [1] * 87, acc=0.05)) == 3 * 14
+    assert stalls_at(staged([0] * 12 + [1] * 88, acc=0.05)) == 3 * 13
 
 
 def test_a_gate_that_sends_a_run_back_and_forth_hides_no_rise():
