@@ -8,6 +8,8 @@ from lyot_ray.analysis.groups import Group
 from lyot_ray.records import Status
 from lyot_ray.store.folder import SweepFolder
 
+TRAIN_ON = "To train just those on, from their checkpoints:"
+
 
 def on_climbing(groups: Sequence[Group]) -> Iterator[str]:
     def count(group: Group) -> str:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from lyot_ray.analysis import card, notes, shortcuts
-from lyot_ray.analysis.climbing import on_climbing, train_on_command
+from lyot_ray.analysis.climbing import TRAIN_ON, on_climbing, train_on_command
 from lyot_ray.analysis.groups import (
     Group,
     chosen_groups,
@@ -186,14 +186,10 @@ class SweepComparison:
             )
         step = self.question.at_step
         subject = "Test accuracy" if step is None else f"Validation accuracy at step {step:,}"
-        command = None if self.question.by else train_on_command(self.folder, self.groups)
         table = Table.of(lines, self.title(subject), list(self._notes()))
-        return replace(
-            table,
-            command=("To train just those on, from their checkpoints:", command)
-            if command
-            else None,
-        )
+        if not self.question.by and (command := train_on_command(self.folder, self.groups)):
+            return replace(table, command=(TRAIN_ON, command))
+        return table
 
     def _score_text(self, mean: float | None, runs: Sequence[RunRow]) -> str | None:
         """With no finished run, what the paused ones score so far."""

@@ -118,19 +118,21 @@ def _print_plain(table: Table, piped_width: int) -> None:
         for note in table.notes:
             console.print(Text(printable(note), style="dim"))
         if table.command:
-            console.print(Text(table.command[0], style="dim"))
-            console.print(
-                Text(_continued(printable(table.command[1]), console.width)), soft_wrap=True
-            )
+            purpose, command = map(printable, table.command)
+            console.print(Text(purpose, style="dim"))
+            console.print(Text(_continued(command, console.width)), soft_wrap=True)
     text = "\n".join(line.rstrip() for line in capture.get().splitlines())
     print(text.encode(console.encoding, "replace").decode(console.encoding))
 
 
 def _continued(command: str, width: int) -> str:
-    """Broken between words, as a shell reads it."""
-    lines = [" "]
+    """Broken before an option, in a way that a shell reads."""
+    options: list[str] = []
     for word in map(shlex.quote, shlex.split(command)):
-        if len(lines[-1]) + len(word) + 3 > width:
+        options.append(word if word.startswith("--") or not options else f"{options.pop()} {word}")
+    lines = [f"  {options[0]}"]
+    for option in options[1:]:
+        if len(lines[-1]) + len(option) + 3 > width:
             lines.append("   ")
-        lines[-1] += f" {word}"
+        lines[-1] += f" {option}"
     return " \\\n".join(lines)

@@ -119,6 +119,7 @@ def tune(
         ending = sweep.run()
     if (folder.root / "runs").exists() or folder.queue.exists():
         show_comparison([folder], form, Question(), most_tables=1)
+        say("`lyot compare` has the other tables, with each seed and any verdicts.")
     if ending.busy_seconds > 0:
         say(closing_line(ending, time.monotonic() - started))
     if ending.interrupted:

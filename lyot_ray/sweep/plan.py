@@ -145,7 +145,8 @@ class Planner:
     def leaves_out(self, row: RunRow) -> bool:
         """Whether `--arm` or `--seed` keeps this command from a run that another one planned."""
         by_seed = isinstance(self.choices.seeds, Sequence) and row.seed not in self.seeds
-        return row.arm in self.space.arms and (by_seed or row.arm not in self.arms)
+        is_ours = row.profile == self.profile and row.arm in self.space.arms
+        return is_ours and (by_seed or row.arm not in self.arms)
 
     def runs_at(self, arm: str, point: Settings) -> list[PlannedRun]:
         """One config of an arm, at every seed."""

@@ -48,7 +48,13 @@ class StoredSpace(SearchSpace):
         # The stored options may be an earlier release's defaults, which suited another rule.
         arms = {label: without_stall_options(settings_of(rows[label][0])) for label in sorted(rows)}
         seeds = sorted({run.seed for own in rows.values() for run in own})
-        return cls(name=folder.name, arms=arms, seeds=seeds, profiles=[runs[0].profile], rows=rows)
+        return cls(
+            name=folder.name,
+            arms=arms,
+            seeds=seeds,
+            profiles=[run.profile for run in runs[:1]],
+            rows=rows,
+        )
 
     @property
     def classes_file(self) -> str | None:

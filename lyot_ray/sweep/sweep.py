@@ -112,28 +112,27 @@ class Sweep:
             stored = self._tidied(plan, stored)
             if self.space.comparisons:
                 save_comparisons(self.folder, self.space.comparisons)
-            planner, due = plan.algorithms.planner, self._due(plan, stored)
-            trim_queue(
-                self.folder, lambda r: r.profile == planner.profile and planner.leaves_out(r)
-            )
-            if (
-                not (stopped := self._stopped(plan, stored))
-                and not due
-                and not plan.algorithms.left
-            ):
-                self.view.note("Nothing is left to train.")
-                return Ending()
-            self.folder.set_aside_space()
-            enqueue(self.folder, [run.waiting_row(stored) for run in due])
-            if time.monotonic() > self.deadline - CLOSING_SECONDS - START_SECONDS:
-                self.view.note("There is too little time to start a run.")
-                return Ending(unfinished=len(due))
-            with (interruption := Interruption(claim_lost)).listening():
-                ending = self._train(due, stopped, plan.algorithms, stored, interruption)
-            if not claim_lost.is_set():
-                with suppress(OSError):
-                    trim_queue(self.folder)
-            return ending
+            return self._run_what_is_due(plan, stored, Interruption(claim_lost))
+
+    def _run_what_is_due(
+        self, plan: _Plan, stored: dict[str, RunRow], interruption: Interruption
+    ) -> Ending:
+        due, stopped = self._due(plan, stored), self._stopped(plan, stored)
+        trim_queue(self.folder, keeps=plan.algorithms.planner.leaves_out)
+        if not (due or stopped or plan.algorithms.left):
+            self.view.note("Nothing is left to train.")
+            return Ending()
+        self.folder.set_aside_space()
+        enqueue(self.folder, [run.waiting_row(stored) for run in due])
+        if time.monotonic() > self.deadline - CLOSING_SECONDS - START_SECONDS:
+            self.view.note("There is too little time to start a run.")
+            return Ending(unfinished=len(due))
+        with interruption.listening():
+            ending = self._train(due, stopped, plan.algorithms, stored, interruption)
+        if not interruption.claim_lost.is_set():
+            with suppress(OSError):
+                trim_queue(self.folder)
+        return ending
 
     def _train(
         self,
@@ -162,10 +161,7 @@ class Sweep:
         )
         try:
             driver.run(due, stopped, stored)
-        except (
-            KeyboardInterrupt,
-            SystemExit,
-        ):  # the second is Ray's answer to SIGTERM as it starts
+        except (KeyboardInterrupt, SystemExit):  # while Ray starts, SIGTERM raises the second
             interruption.force()
         finally:
             self.runtime.close()
@@ -257,10 +253,8 @@ class Sweep:
         runs = [*self._due(plan, stored), *self._stopped(plan, stored)]
         if not (runs := runs + [plan.algorithms.example] * plan.algorithms.left):
             return None
-        slots, estimate = (
-            Slots(self._capacity, [r.config for r in runs], self.runtime),
-            Estimate(stored),
-        )
+        slots = Slots(self._capacity, [run.config for run in runs], self.runtime)
+        estimate = Estimate(stored)
         estimate.time_steps(runs, "cuda" if slots.on_gpu else "cpu")
         return estimate.seconds(runs, slots.at_once)
 
