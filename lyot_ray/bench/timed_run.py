@@ -22,7 +22,10 @@ class TimedRun(Observer):
     def started(self, state: RunState, warnings: list[str]) -> None:
         self.state, self._started = state, time.monotonic()
 
-    def stop_request(self, state: RunState) -> Outcome | None:
+    def early_ending(self, state: RunState) -> None:
+        """It never stalls."""
+
+    def stop_request(self) -> Outcome | None:
         is_late = time.monotonic() > self.deadline
         return Outcome(Status.PRUNED, "its time is up") if is_late else None
 

@@ -157,11 +157,11 @@ def _show_preview(preview: "Preview", sweep: str, form: Format, limit: float) ->
         known = {"arm": arm, "seed": seed, "profile": search.planner.profile, "action": action}
         records.append(dict.fromkeys((*COLUMNS, "action", "reason", "config")) | known)
         lines.append((arm, seed, f"by {type(search.planner.space.searcher).__name__}", "", action))
-    notes = []
-    if form not in (Format.JSON, Format.CSV) and (seconds := preview.seconds()) is not None:
-        notes.append(f"On this machine, it takes about {duration(seconds)} if no run ends early.")
-        notes += [f"With --time, it ends within {duration(limit)}."] * (limit < math.inf)
-    readable = Table(("arm", "seed", "method", "staging", "action"), lines, title, notes)
+    readable = Table(("arm", "seed", "method", "staging", "action"), lines, title)
     show(Table.of(records), form, [readable])
     if runs and all(run.gate.skip for run, _ in runs) and not search.left:
         raise InputError(f"no run is left to train: {runs[0][0].gate.skip}")
+    if form not in (Format.JSON, Format.CSV) and (seconds := preview.seconds()) is not None:
+        say(f"On this machine, it takes about {duration(seconds)} if no run ends early.")
+        if limit < math.inf:
+            say(f"With --time, it ends within {duration(limit)}.")

@@ -57,6 +57,6 @@ def step_seconds(config: RunConfig, device: str = "cpu") -> float:
 
         whole = max(config.batch_size // config.workers, 1)
         if (few := min(seconds(ROWS) for _ in range(2))) < SLOW_STEP_SECONDS or whole <= 4 * ROWS:
-            return min(seconds(whole) for _ in range(3))
+            return min(seconds(whole) for _ in range(2))
         a_row = max(seconds(4 * ROWS) - few, 0) / (3 * ROWS)
         return few + a_row * (whole - ROWS)

@@ -41,12 +41,12 @@ class Observer:
 
     def tested(self, scores: dict[str, Score]) -> None: ...
 
-    def stop_request(self, state: RunState) -> Outcome | None:
+    def early_ending(self, state: RunState) -> Outcome | None:
         """Asked between epochs. A run that has no scheduler applies the stopping rule itself."""
         return stalled(state.config, state.history)
 
-    def urgent_request(self) -> Outcome | None:
-        """Asked between steps. The run then gives up the epoch that it is training."""
+    def stop_request(self) -> Outcome | None:
+        """An urgent one takes effect within a few steps, and any other when the epoch ends."""
         return None
 
 
@@ -131,16 +131,18 @@ def _train(trainer: Trainer, recorder: Recorder | None, observer: Observer) -> O
 
 def _ending(trainer: Trainer, observer: Observer) -> Outcome | None:
     state = trainer.state
-    own = own_ending(state.config, state.history)
-    return own or trainer.ranks.broadcast(observer.stop_request(state))
+    if own := own_ending(state.config, state.history):
+        return own
+    return trainer.ranks.broadcast(observer.early_ending(state) or observer.stop_request())
 
 
 def _interrupter(observer: Observer, ranks: Ranks) -> Callable[[], None]:
     steps = count(1)
 
     def check() -> None:
-        votes = ranks.size == 1 or next(steps) % STEPS_BETWEEN_VOTES == 0
-        if votes and (request := ranks.broadcast(observer.urgent_request())):
-            raise _InterruptedError(request)
+        if ranks.size == 1 or next(steps) % STEPS_BETWEEN_VOTES == 0:
+            request = ranks.broadcast(observer.stop_request())
+            if request and request.is_urgent:
+                raise _InterruptedError(request)
 
     return check

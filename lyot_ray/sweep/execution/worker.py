@@ -147,18 +147,18 @@ class _WorkerObserver(SharingObserver):
     def tested(self, scores: dict[str, Score]) -> None:
         self.wandb_logger.summarize(scores)
 
-    def stop_request(self, state: RunState) -> Outcome | None:
-        if self.stall:
-            self._wait_until(lambda: self.is_spared or self.request is not None)
-        request = self.request
-        if request and request.status is Status.STALLED:
-            return self.stall  # a worker that Train restarted may not have come that far
-        if request and request.status is Status.PAUSED:
-            return self.stall or request
-        return request
+    def early_ending(self, state: RunState) -> Outcome | None:
+        """A flat run waits for the scheduler's word. If its turn ends, it has stalled."""
+        if not self.stall:
+            return None
+        self._wait_until(lambda: self.is_spared or self.request is not None)
+        status = self.request and self.request.status
+        return self.stall if status in (Status.STALLED, Status.PAUSED) else None
 
-    def urgent_request(self) -> Outcome | None:
-        return self.request if self.request and self.request.is_urgent else None
+    def stop_request(self) -> Outcome | None:
+        """A worker that Train restarted has yet to reach the epoch at which its run stalled."""
+        request = self.request
+        return None if request and request.status is Status.STALLED else request
 
     def _report(self, state: RunState, **values: Any) -> None:
         values |= trend_report(state.config, state.history)

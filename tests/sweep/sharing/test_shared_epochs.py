@@ -35,9 +35,9 @@ def scripted(*scripts):
 class PrunedAfter(SharingObserver):
     epochs = None
 
-    def stop_request(self, state):
+    def early_ending(self, state):
         is_pruned = len(state.history) == self.epochs
-        return Outcome(Status.PRUNED, "asked") if is_pruned else super().stop_request(state)
+        return Outcome(Status.PRUNED, "asked") if is_pruned else super().early_ending(state)
 
 
 def sweep(folder, arms, base=None, share=True, pruned=None):

@@ -29,22 +29,20 @@ def assert_as_if_alone(row, settings):
 
 
 class TimeIsUp(Observer):
-    def __init__(self, steps):
-        self.steps = steps
+    def __init__(self, polls):
+        self.polls = polls
 
-    def stop_request(self, state):
-        return Outcome(Status.PAUSED, "time", at_once=True) if self.steps < 0 else None
-
-    def urgent_request(self):
-        self.steps -= 1
-        return self.stop_request(None)
+    def stop_request(self):
+        """It is asked after each of an epoch's three steps, and once more as the epoch ends."""
+        self.polls -= 1
+        return Outcome(Status.PAUSED, "time", at_once=True) if self.polls < 0 else None
 
 
 @pytest.mark.parametrize(
-    ("steps", "every", "status", "epochs"),
-    [(1, 1, "interrupted", 0), (10, 1, "paused", 3), (10, 2, "paused", 2)],
+    ("polls", "every", "status", "epochs"),
+    [(1, 1, "interrupted", 0), (13, 1, "paused", 3), (13, 2, "paused", 2)],
 )
-def test_within_an_epoch_it_goes_back_to_a_checkpoint_for_its_score(steps, every, status, epochs):
+def test_within_an_epoch_it_goes_back_to_a_checkpoint_for_its_score(polls, every, status, epochs):
     settings = {
         "warmup": None,
         "staging": "none",
@@ -52,7 +50,7 @@ def test_within_an_epoch_it_goes_back_to_a_checkpoint_for_its_score(steps, every
         "logging.checkpoint_every": every,
     }
     config, folder = tiny(settings), folder_at("results", "space")
-    execute(config, folder, new_row(config, "space", "arm", {}), TimeIsUp(steps))
+    execute(config, folder, new_row(config, "space", "arm", {}), TimeIsUp(polls))
     (row,) = read_runs(folder)
     assert (row.status, row.epochs) == (status, epochs)
     if epochs:

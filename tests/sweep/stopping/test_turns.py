@@ -185,9 +185,9 @@ def test_with_no_time_to_start_a_run_the_table_names_them_all(lyot):
 
 def test_a_dry_run_gives_an_estimate(lyot):
     options = "--profile", "laptop", "--arm", "s2x5r-clock", "--dry-run"
-    out = lyot("tune", "star2x5", *options, "--time", "90s").out
-    assert "On this machine, it takes about" in out
-    assert "ends within 90 s" in out
+    said = lyot("tune", "star2x5", *options, "--time", "90s").err
+    assert "On this machine, it takes about" in said
+    assert "ends within 90 s" in said
 
 
 @pytest.mark.parametrize(
