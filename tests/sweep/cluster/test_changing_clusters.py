@@ -79,6 +79,20 @@ def test_workers_that_join_late_are_used(after, tmp_path):
     assert read_table(STORE, "runs").status.tolist() == ["exhausted"] * 2
 
 
+def test_a_deadline_holds_where_no_node_comes(after, tmp_path):
+    write_space(tmp_path, "base=TINY, profiles=['laptop']")
+    result = after(HEAD, "--time=40s").finish()
+    assert (result.code, "seed 0 (not started)" in result.out) == (0, True), result.err
+
+
+def test_two_runs_take_turns_on_one_core(after, tmp_path):
+    base = "{**TINY, 'max_epochs': 100_000, 'stall': None}"
+    write_space(tmp_path, f"base={base}, seeds=2, profiles=['laptop']")
+    result = after(f"{HEAD} --num-cpus=1", "--time=200s").finish()
+    assert result.code == 0, result.err
+    assert read_table(STORE, "runs").status.tolist() == ["paused"] * 2
+
+
 def test_a_gpu_that_ray_lists_and_torch_cant_use_isnt_chosen(after, tmp_path):
     write_space(tmp_path, "base=TINY")
     result = after(f"{HEAD} --num-cpus=1 --num-gpus=1", CUDA_VISIBLE_DEVICES="9").finish()
