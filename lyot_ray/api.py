@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import warnings
+import tempfile
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
@@ -67,12 +67,14 @@ def run_sweep(
     `time` is a deadline for this call: text such as "30m", a number of seconds or a `timedelta`.
     """
     from lyot_ray.sweep.child_process import tune_arguments, tune_in_a_child
-    from lyot_ray.sweep.packing import space_as_file
+    from lyot_ray.sweep.packing import named_space, pack
     from lyot_ray.sweep.plan import Choices
 
     choices = Choices(_listed(arms), seeds, settings or {}, early_stop, share)
-    with space_as_file(space) as (file, own_name):
-        folder = SweepFolder(Location.parse(results), own_name if name is None else name)
+    loaded, own_name = named_space(space)
+    folder = SweepFolder(Location.parse(results), own_name if name is None else name)
+    with tempfile.TemporaryDirectory(prefix="lyot-") as scratch:
+        file = pack(loaded, Path(scratch), choices.overrides)
         tune_in_a_child(tune_arguments(file, folder, profile, choices, address, time))
     return compare(folder.name, results=results)
 
@@ -144,13 +146,12 @@ def load_model(
     `space` is the file that defines its own classes, if this process hasn't. `settings` are for
     a checkpoint that doesn't record how it was trained, such as `{"curriculum": "atc"}`.
     """
-    from lyot_ray.probes.loading import check_thought, load_trained
+    from lyot_ray.probes.loading import load_trained
     from lyot_ray.probes.model import Model
     from lyot_ray.sweep.space import load_classes
 
     load_classes(space)
-    model = load_trained(_named(source), Location.parse(results), heads, _warn, settings)
-    check_thought(model, _warn)
+    model = load_trained(_named(source), Location.parse(results), heads, settings)
     return Model(model)
 
 
@@ -169,7 +170,7 @@ def evaluate(
 
     load_classes(space)
     request = Request.of(tasks, settings, thoughts)
-    return pandas.DataFrame(evaluate_runs(_found(runs, results), request, _warn, lambda _: None))
+    return pandas.DataFrame(evaluate_runs(_found(runs, results), request, lambda _: None))
 
 
 def list_sweeps(*, results: Place = "results") -> pandas.DataFrame:
@@ -201,7 +202,7 @@ def remove(
     """As `lyot rm --yes`: delete runs, or only their checkpoints. Returns the bytes freed."""
     from lyot_ray.runs.removal import remove_runs
 
-    found = _found(runs, results)
+    found = _found(runs, results, even_damaged=True)
     gone = remove_runs(found, only_checkpoints=checkpoints, agrees=lambda _: True, notify=print)
     return sum(deletion.bytes for deletion in gone)
 
@@ -214,12 +215,10 @@ def _named(run: Run | Place) -> str:
     return f"{run.sweep}/{run.run_id}" if isinstance(run, RunRow) else os.fspath(run)
 
 
-def _found(runs: Run | Sequence[Run], results: Place) -> list[StoredRun]:
+def _found(
+    runs: Run | Sequence[Run], results: Place, even_damaged: bool = False
+) -> list[StoredRun]:
     from lyot_ray.runs.lookup import find_runs
 
     each = [runs] if isinstance(runs, str | RunRow) else runs
-    return find_runs(Location.parse(results), [_named(run) for run in each])
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=4)
+    return find_runs(Location.parse(results), list(map(_named, each)), even_damaged=even_damaged)

@@ -1,7 +1,8 @@
-"""The error for bad input, which the command line prints as one line."""
+"""The error for bad input and our warning, which the command line prints as one line each."""
 
 import sysconfig
 import traceback
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
@@ -9,6 +10,20 @@ from pathlib import Path
 
 class InputError(ValueError):
     """The user asked for something that can't be done. The message names the cause."""
+
+
+class LyotWarning(UserWarning):
+    """The work goes on, but its result may not be what the user takes it for."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, LyotWarning, stacklevel=2)
+
+
+def refuse_lfs_pointer(name: object, start: bytes) -> None:
+    """`start` is the file's first bytes."""
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{name} is only a Git LFS pointer: `git lfs pull` fetches the real file")
 
 
 def unknown(kind: str, given: str, known: Iterable[str]) -> InputError:

@@ -126,7 +126,7 @@ class Config(BaseModel):
     def _fingerprint(self) -> str:
         """Once for each instance: a notebook may redefine a helper before it makes the next."""
         try:
-            return class_fingerprint(type(self))
+            return class_fingerprint(type(self)).digest
         except UnhashableError as error:
             raise InputError(str(error)) from None
 
@@ -202,7 +202,7 @@ class Variant(Config):
         ]
         for kind in [cls.choices[name], *namesakes] if namesakes else ():
             with suppress(UnhashableError):
-                if class_fingerprint(kind) == source:
+                if class_fingerprint(kind).digest == source:
                     return kind
         return cls.choices[name]
 

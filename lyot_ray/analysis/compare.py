@@ -28,7 +28,7 @@ from lyot_ray.errors import InputError
 from lyot_ray.records import FINISHED, QUEUED, Status
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.queue import planned_runs
-from lyot_ray.store.reading import stray_copies
+from lyot_ray.store.reading import DamagedFileError, read_whole_file, stray_copies, table_files
 from lyot_ray.store.schema import RunRow
 
 SEEDS_A_TABLE = 9
@@ -50,6 +50,8 @@ class SweepComparison:
         """One for each profile in the sweep, since no table mixes two."""
         runs = planned_runs(folder)
         if not runs:
+            for file in table_files(folder, "runs"):
+                read_whole_file(file, "runs")  # raises, as it must be damaged
             raise InputError(f"the sweep {folder.name!r} has no runs yet")
         step = question.at_step
         traces = read_traces(folder, [run for run in runs if run.status != QUEUED], step)
@@ -288,4 +290,11 @@ class SweepComparison:
 def compare_sweeps(folders: Sequence[SweepFolder], question: Question) -> list[SweepComparison]:
     if len(folders) > 1 and (question.versus or question.arms):
         raise InputError("--versus and --arm choose among one sweep's arms: name it with --sweep")
-    return [each for folder in folders for each in SweepComparison.of(folder, question)]
+    found = []
+    for folder in folders:
+        try:
+            found += SweepComparison.of(folder, question)
+        except DamagedFileError:  # it has been named, and the other sweeps can be read
+            if len(folders) == 1:
+                raise
+    return found

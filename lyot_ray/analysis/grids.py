@@ -25,18 +25,20 @@ class Label:
     config_id: str = ""
     id_digits: int = 0
     """How much of the id is shown, where the settings alone would read as another row's."""
+    is_exact: bool = False
+    """Whether its numbers have all their digits, as rounded they would read as another row's."""
 
     def __str__(self) -> str:
         if self.arm is None:  # in full, since values that print alike would be pooled
-            values = self.point.values()
-            return ", ".join(repr(v) if isinstance(v, float) else setting_text(v) for v in values)
+            return ", ".join(map(_exact_text, self.point.values()))
         mark = f"#{self.config_id[: self.id_digits]}" if self.id_digits else ""
         return self.without() + mark
 
     def without(self, *keys: str) -> str:
         """What the rows along those settings have in common."""
+        text = _exact_text if self.is_exact else setting_text
         parts = (
-            f"{short_key(key, self.point)}={setting_text(value)}"
+            f"{short_key(key, self.point)}={text(value)}"
             for key, value in self.point.items()
             if key not in keys
         )
@@ -61,6 +63,10 @@ class Label:
             f".{key}".endswith(f".{wanted}") and text in (setting_text(value), str(value))
             for key, value in self.point.items()
         )
+
+
+def _exact_text(value: Any) -> str:
+    return repr(value) if isinstance(value, float) else setting_text(value)
 
 
 def value_order(value: Any) -> tuple[bool, Any]:
@@ -102,6 +108,12 @@ def config_labels(runs: Iterable[RunRow]) -> dict[str, Label]:
     for run in _one_of_each_config(runs):
         arms[run.arm].append(run)
     labels = {label.config_id: label for each in arms.values() for label in _arm_labels(each)}
+    alike = defaultdict(list)
+    for label in labels.values():
+        alike[str(label)].append(label)
+    for each in alike.values():
+        exact = {label.config_id: replace(label, is_exact=True) for label in each}
+        labels |= exact if len(set(map(str, exact.values()))) > 1 else {}
     uses = Counter(map(str, labels.values()))
     digits = next(
         n for n in range(LEAST_ID_DIGITS, 64) if len({key[:n] for key in labels}) == len(labels)
@@ -110,6 +122,25 @@ def config_labels(runs: Iterable[RunRow]) -> dict[str, Label]:
         key: replace(label, id_digits=digits) if uses[str(label)] > 1 else label
         for key, label in labels.items()
     }
+
+
+def near_twins(runs: Iterable[RunRow]) -> list[str]:
+    """A warning for configs that only a float's last digits tell apart, as `np.arange` leaves."""
+    alike = defaultdict(list)
+    for run in _one_of_each_config(runs):
+        rounded = json.loads(run.config, parse_float=lambda text: float(f"{float(text):.12g}"))
+        own = {key: value for key, value in rounded.items() if is_identity(key)}
+        alike[json.dumps(own, sort_keys=True)].append(run)
+    notes = []
+    for twins in (each for each in alike.values() if len(each) > 1):
+        settings = [run_settings(run) for run in twins]
+        for key in filter(is_identity, varying_keys(settings)):
+            values = " and ".join(sorted({repr(each.get(key)) for each in settings}))
+            notes.append(
+                f"{twins[0].arm} has {key} at {values}, which differ only by rounding, but are "
+                "separate configs and each trains: give that value in one way"
+            )
+    return notes
 
 
 def pooled_labels(runs: Iterable[RunRow], keys: Sequence[str]) -> dict[str, Label]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from lyot_ray.errors import InputError, unknown
+from lyot_ray.errors import InputError, unknown, warn
 from lyot_ray.settings import Config
 from lyot_ray.store.folder import SweepFolder
 
@@ -63,6 +63,5 @@ def load_comparisons(folder: SweepFolder) -> list[Comparison]:
     except FileNotFoundError:
         return []
     except (ValueError, TypeError):
-        raise InputError(
-            f"{file} is damaged; running its sweep's command writes it again"
-        ) from None
+        warn(f"{file} is damaged; running its sweep's command writes it again")
+        return []

@@ -3,9 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from os.path import expanduser
 from pathlib import Path
-
-import matplotlib
 
 from lyot_ray.analysis import notes
 from lyot_ray.analysis.compare import SweepComparison
@@ -14,7 +13,7 @@ from lyot_ray.analysis.figures import panels
 from lyot_ray.analysis.figures.evaluations import evaluation_figure
 from lyot_ray.analysis.figures.overlay import mean_curves
 from lyot_ray.analysis.figures.settings import setting_figures
-from lyot_ray.analysis.figures.style import COLORS, COLUMN_INCHES, STYLE, Drawing
+from lyot_ray.analysis.figures.style import COLORS, COLUMN_INCHES, Drawing, own_style
 from lyot_ray.analysis.groups import best_first
 from lyot_ray.analysis.labels import flat_settings
 from lyot_ray.analysis.page import figure_html, folded_html, page_html, table_html
@@ -30,7 +29,7 @@ MOST_PANELS = 24
 def write_report(folder: SweepFolder, out: Path, question: Question) -> Path:
     """Returns the page's path."""
     comparisons = SweepComparison.of(folder, question)
-    out.mkdir(parents=True, exist_ok=True)
+    (out := Path(expanduser(out))).mkdir(parents=True, exist_ok=True)
     parts: list[str] = []
     for number, comparison in enumerate(comparisons, 1):
         parts += _write_parts(comparison, out, f"profile{number}-" if comparisons[1:] else "")
@@ -54,7 +53,7 @@ def _write_parts(comparison: SweepComparison, out: Path, prefix: str) -> Iterato
     yield table_html(tables.pop("results"))
 
     floats = []
-    with matplotlib.rc_context(STYLE):
+    with own_style():
         for drawing in _drawings(comparison, evaluations):
             pdf, png = (out / f"{prefix}{drawing.name}.{kind}" for kind in ("pdf", "png"))
             drawing.figure.savefig(pdf, metadata={"CreationDate": None})

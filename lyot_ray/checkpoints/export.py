@@ -2,6 +2,7 @@
 
 import io
 import json
+from os.path import expanduser
 from pathlib import Path
 
 import torch
@@ -19,6 +20,7 @@ from lyot_ray.tasks.vocabulary import Vocabulary
 
 def export_model(model: TrainedModel, out: Path) -> None:
     """The model card's file where `out` ends in `.pt`, and otherwise a transformers folder."""
+    out = Path(expanduser(out))
     if model.thought_name != Hidden.name:
         raise InputError(
             f"{model.name} feeds back the thought {model.thought_name!r}, which neither export "

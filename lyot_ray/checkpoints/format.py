@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from lyot_ray.config.thoughts import Hidden
-from lyot_ray.errors import InputError
+from lyot_ray.errors import InputError, refuse_lfs_pointer
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.store.location import Location
 
@@ -69,7 +69,7 @@ class Checkpoint:
 
     @classmethod
     def read(cls, file: Location) -> Self:
-        content = file.read()
+        refuse_lfs_pointer(file, content := file.read())
         with _named_if_damaged(file):
             tensors, facts = safetensors.torch.load(content), _facts(content, file)
         return cls(

@@ -19,14 +19,15 @@ from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.thoughts import Hidden, Thought
 from lyot_ray.curricula.atc import Atc
 from lyot_ray.curricula.curriculum import Curriculum, Layout, Ring
-from lyot_ray.errors import InputError
+from lyot_ray.errors import InputError, refuse_lfs_pointer
 from lyot_ray.model.backbone import build_gpt2
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.model.feedback import Feedback
-from lyot_ray.settings import Config
+from lyot_ray.settings import CLASS, Config
 from lyot_ray.store.fetch import CONFIG_NAME, WEIGHTS_NAME, local_file
 from lyot_ray.store.location import Location
 from lyot_ray.tasks.families import Family, Star
+from lyot_ray.tasks.from_files import Files
 from lyot_ray.tasks.vocabulary import SYMBOLS, Vocabulary
 
 CARD_HEADS = 8
@@ -56,7 +57,8 @@ class TrainedModel:
     def load(cls, source: str, heads: int | None = None) -> Self:
         path = local_file(source)
         with path.open("rb") as file:
-            is_safetensors = file.read(9)[8:] == b"{"
+            refuse_lfs_pointer(path, start := file.read(64))
+        is_safetensors = start[8:9] == b"{"
         found = cls._from_safetensors(path) if is_safetensors else cls._from_torch(path)
         recorded = found.settings.get("model", {}).get("n_head")
         if heads and recorded and heads != recorded:
@@ -165,9 +167,16 @@ class TrainedModel:
     def family(self) -> Family | None:
         """The one that trained it, if that is recorded and can be rebuilt here."""
         try:
+            self.check_task_files()
             return Family.model_validate(Family.as_recorded(self.settings["task"]))
         except (KeyError, ValueError):
             return None
+
+    def check_task_files(self) -> None:
+        """Raises if it trained on files that are gone or have changed."""
+        task = self.settings.get("task", {})
+        if (recorded := Family.as_recorded(task)) and issubclass(recorded[CLASS], Files):
+            Files.check_unchanged(task)
 
     def layout(self, depth: int) -> Layout:
         """For tasks that deep. A budget that ignores a task's depth stays as it was trained."""

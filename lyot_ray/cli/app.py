@@ -11,6 +11,7 @@ import typer
 from lyot_ray import __version__
 from lyot_ray.cli import audit, bench, evaluate, models, replay, results, runs, tune
 from lyot_ray.cli.output import say
+from lyot_ray.cli.streams import command_streams
 from lyot_ray.errors import InputError
 
 RUN = "star2x5/s2x5r-coverage/0"
@@ -52,10 +53,10 @@ def _root(version: Annotated[bool, typer.Option("--version", help="Print it.")] 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        app(arguments, prog_name="lyot")
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (InputError, OSError) as error:
-        say(f"error: {error}")
-        sys.exit(2)
+    os.environ["MPLBACKEND"] = "agg"  # we only write files, and a notebook's may not load here
+    with command_streams():
+        try:
+            app(arguments, prog_name="lyot")
+        except (InputError, OSError) as error:
+            say(f"error: {error}")
+            sys.exit(2)

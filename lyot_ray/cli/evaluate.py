@@ -17,7 +17,7 @@ from lyot_ray.cli.options import (
     Space,
     parse_overrides,
 )
-from lyot_ray.cli.output import Format, say, show, warn
+from lyot_ray.cli.output import Format, say, show
 
 SET_HELP = "Change the graphs: task, its options, data.test_graphs or data.id_pool."
 
@@ -49,9 +49,7 @@ def evaluate(
 
     load_classes(space)
     use_idle_cores(min(json.loads(run.row.config)["model"]["n_embd"] for run in found))
-    records = evaluate_runs(
-        found, Request.of(tasks, parse_overrides(overrides), thoughts), warn, say
-    )
+    records = evaluate_runs(found, Request.of(tasks, parse_overrides(overrides), thoughts), say)
     by_tasks = defaultdict(list)
     for record in records:
         by_tasks[record["tasks"]].append(record)

@@ -1,6 +1,7 @@
 """`lyot predict`, `lyot probe` and `lyot export`: the commands that take a checkpoint."""
 
 import sys
+from os.path import expanduser
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,7 +16,7 @@ from lyot_ray.cli.options import (
     Space,
     parse_overrides,
 )
-from lyot_ray.cli.output import Format, say, show, show_json, warn
+from lyot_ray.cli.output import Format, say, show, show_json
 from lyot_ray.errors import InputError
 
 if TYPE_CHECKING:
@@ -119,7 +120,7 @@ def probe(
     stages = [*range(subject.evaluator.lens_depths[task - 1]), -1]
     thoughts = subject.lens_probabilities[task - 1, stages]
     if picture:
-        draw_picture(one, thoughts).savefig(picture, dpi=130)
+        draw_picture(one, thoughts).savefig(expanduser(picture), dpi=130)
     one_arm, shortcut = subject.lens.get("thoughts/one_arm"), subject.shortcut()
     if form is Format.JSON:
         return show_json({**found, "one_arm_share": one_arm and one_arm.value, **shortcut})
@@ -144,14 +145,13 @@ def _load(
     results: str,
     endpoint: str | None,
 ) -> "TrainedModel":
-    from lyot_ray.probes.loading import check_thought, load_trained, use_idle_cores
+    from lyot_ray.probes.loading import load_trained, use_idle_cores
     from lyot_ray.store.location import Location
     from lyot_ray.sweep.space import load_classes
 
     load_classes(space)
     location = Location.parse(results, endpoint)
-    model = load_trained(source, location, heads, warn, parse_overrides(method))
-    check_thought(model, warn)
+    model = load_trained(source, location, heads, parse_overrides(method))
     use_idle_cores(model.shape.n_embd)
     return model
 
@@ -185,11 +185,11 @@ def export(
     from transformers.utils import logging
 
     from lyot_ray.checkpoints.export import export_model
-    from lyot_ray.probes.loading import load_trained
+    from lyot_ray.probes.loading import load_weights
     from lyot_ray.store.location import Location
 
     logging.disable_progress_bar()
     location = Location.parse(results, endpoint)
-    model = load_trained(checkpoint, location, heads, lambda _: None, parse_overrides(method))
+    model = load_weights(checkpoint, location, heads, parse_overrides(method))
     export_model(model, out)
     print(out)

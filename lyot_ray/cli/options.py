@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import ast
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
@@ -39,21 +38,19 @@ Space = Annotated[
     typer.Option(metavar="FILE", help="The search space that defines its own classes."),
 ]
 
-WORDS = {"true": True, "false": False, "none": None, "null": None}
 UNITS = {"s": 1, "min": 60, "m": 60, "h": 3600, "d": 86_400}
 
 
 def parse_overrides(texts: Sequence[str] | None) -> dict[str, Any]:
-    """A value is a Python literal, or one of `WORDS`, or else plain text."""
+    from lyot_ray.config.resolve import Typed
+
     overrides: dict[str, Any] = {}
     for text in texts or ():
         key, equals, value = (part.strip() for part in text.partition("="))
         if not equals or not key:
             raise InputError(f"--set takes KEY=VALUE, not {text!r}")
-        try:
-            overrides[key] = ast.literal_eval(value)
-        except (ValueError, SyntaxError):
-            overrides[key] = WORDS.get(value.lower(), value)
+        typed = Typed(value)
+        overrides[key] = typed.literal if isinstance(typed.literal, dict | list) else typed
     return overrides
 
 

@@ -121,8 +121,7 @@ def _print_plain(table: Table, piped_width: int) -> None:
             purpose, command = map(printable, table.command)
             console.print(Text(purpose, style="dim"))
             console.print(Text(_continued(command, console.width)), soft_wrap=True)
-    text = "\n".join(line.rstrip() for line in capture.get().splitlines())
-    print(text.encode(console.encoding, "replace").decode(console.encoding))
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
 
 
 def _continued(command: str, width: int) -> str:

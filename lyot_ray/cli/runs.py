@@ -79,7 +79,7 @@ def rm(
         show(table := run_tables.of_deletions(plan, checkpoints), Format.TABLE, [table])
         return yes or typer.confirm("Delete them?", abort=True, err=True)
 
-    found = find_runs(Location.parse(results, endpoint), runs)
+    found = find_runs(Location.parse(results, endpoint), runs, even_damaged=True)
     if gone := remove_runs(found, only_checkpoints=checkpoints, agrees=agrees, notify=say):
         say(f"Deleted {size_text(sum(deletion.bytes for deletion in gone))}.")
     else:

@@ -82,13 +82,14 @@ def tune(
     from lyot_ray.analysis.questions import Question
     from lyot_ray.cli.live import ProgressView, closing_line
     from lyot_ray.cli.results import show_comparison
+    from lyot_ray.fingerprint import each_class_hashed_once
     from lyot_ray.store.folder import SweepFolder
     from lyot_ray.store.location import Location
     from lyot_ray.sweep.cluster.connection import cluster_address
     from lyot_ray.sweep.execution.environment import set_driver_variables
     from lyot_ray.sweep.execution.runtime import Runtime
     from lyot_ray.sweep.plan import Choices
-    from lyot_ray.sweep.space import find_space, load_classes, load_space
+    from lyot_ray.sweep.space import find_space, load_space
     from lyot_ray.sweep.stored_space import StoredSpace, sweep_at
     from lyot_ray.sweep.sweep import Sweep
 
@@ -101,19 +102,19 @@ def tune(
     file = find_space("single" if stored else space)
     if seed and seeds:
         raise InputError("give a count as --seeds, or each seed as --seed, and not both")
-    runtime = Runtime(
-        find_space(classes) if classes else file, cluster_address(address), wait, verbose
-    )
+    classes_file = find_space(classes) if classes else file
+    runtime = Runtime(cluster_address(address), wait, verbose)
     set_driver_variables(is_local=runtime.address is None)
     settings = parse_overrides(overrides)
     choices = Choices(arm or (), seed or seeds, settings, not no_early_stop, not no_share)
     location.check_usable()
     patient = replace(location, patience=S3_PATIENCE_SECONDS)
-    load_classes(classes)
+    origin = load_space(classes_file).file if classes_file != file else None
     loaded = stored or load_space(file)
     folder = SweepFolder(patient, (loaded.name or file.stem) if name is None else name)
-    with ProgressView() as view:
-        sweep = Sweep(loaded, folder, profile, choices, runtime, view, started + seconds)
+    with ProgressView() as view, each_class_hashed_once():
+        deadline, origin = started + seconds, origin or loaded.file
+        sweep = Sweep(loaded, folder, profile, choices, runtime, view, deadline, origin)
         if dry_run:
             return _show_preview(sweep.preview(), folder.name, form, seconds)
         ending = sweep.run()
@@ -134,7 +135,8 @@ def tune(
 
 
 def _show_preview(preview: "Preview", sweep: str, form: Format, limit: float) -> None:
-    from lyot_ray.analysis.labels import config_label, staging_label
+    from lyot_ray.analysis.grids import config_labels
+    from lyot_ray.analysis.labels import staging_label
     from lyot_ray.cli.live import duration
 
     runs, search = preview.actions, preview.algorithms
@@ -147,8 +149,9 @@ def _show_preview(preview: "Preview", sweep: str, form: Format, limit: float) ->
         }
         for run, action in runs
     ]
+    labels = config_labels(run.row for run, _ in runs)
     lines = [
-        (config_label(r), r.seed, f"{r.curriculum} {r.loss}", staging_label(r), action)
+        (str(labels[r.config_id]), r.seed, f"{r.curriculum} {r.loss}", staging_label(r), action)
         for r, action in ((run.row, action) for run, action in runs)
     ]
     title = f"{sweep}: {len(runs) + search.left:,} run(s), {search.planner.profile} profile"

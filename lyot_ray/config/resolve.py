@@ -1,7 +1,8 @@
 """Layers a user's settings over a profile, and names what is wrong with them."""
 
+import ast
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
 
@@ -11,6 +12,26 @@ from lyot_ray.errors import InputError, unknown
 from lyot_ray.settings import CLASS, SOURCE, Config, Variant
 
 C = TypeVar("C", bound=Config)
+WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+class Typed(str):
+    """A value as it was typed after `--set`. Only its setting knows whether it is text."""
+
+    @property
+    def literal(self) -> Any:
+        """A Python literal, or one of `WORDS`, or else plain text."""
+        try:
+            return ast.literal_eval(self)
+        except (ValueError, SyntaxError):
+            return WORDS.get(self.lower(), str(self))
+
+    def read_as(self, annotation: Any) -> Any:
+        kinds = {annotation} if get_origin(annotation) is Literal else {*get_args(annotation)}
+        words = {word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)}
+        is_text = annotation is str or (annotation == str | None and self.literal is not None)
+        is_quoted = isinstance(self.literal, str)
+        return str(self) if (is_text or self in words) and not is_quoted else self.literal
 
 
 def resolve(profile: str, *layers: Settings, locate: Callable[[str], str] = str) -> RunConfig:
@@ -28,7 +49,16 @@ def resolve(profile: str, *layers: Settings, locate: Callable[[str], str] = str)
     staging = tree.get("staging")
     if isinstance(staging, dict) and staging["name"] == "clock":
         staging.setdefault("epochs_per_stage", CLOCK_EPOCHS[profile])
-    return validated(RunConfig, tree)
+    config = validated(RunConfig, tree)
+    for key, part in config:
+        asked = tree[key].get(SOURCE) if isinstance(tree.get(key), dict) else None
+        if asked and asked != part.source():
+            what = " or ".join(part.files()) or f"the class {type(part).__name__}"
+            raise InputError(
+                f"{what} has changed since that run: restore it, or leave out {key}.{SOURCE} "
+                "to train with it as it is now"
+            )
+    return config
 
 
 def recorded_config(settings: Mapping[str, Any]) -> RunConfig:
@@ -97,13 +127,15 @@ def _assign(
     tree: dict[str, Any], owner: type[Config], path: list[str], value: Any, key: str
 ) -> None:
     field, *rest = path
-    if path == [SOURCE] and issubclass(owner, Variant):  # as in a command that repeats a run
-        tree[SOURCE] = str(value)
+    if path == [SOURCE] and owner is not RunConfig:  # as in a command that repeats a run
+        tree[SOURCE] = value.read_as(str) if isinstance(value, Typed) else str(value)
         return
     if field not in owner.model_fields:
         prefix = key[: len(key) - len(".".join(path))]
         raise unknown("key", key, (prefix + known for known in _keys(owner)))
     part = _part_type(owner, field)
+    if isinstance(value, Typed) and rest in ([], ["name"]):
+        value = value.read_as(str if rest else owner.model_fields[field].annotation)
     if value is None and not rest and part and "none" in getattr(part, "choices", ()):
         value = "none"  # --set reads that word as None
     if part is None or (value is None and not rest):

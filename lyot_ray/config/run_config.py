@@ -31,6 +31,10 @@ from lyot_ray.tasks.from_files import Files
 from lyot_ray.tasks.splits import Split
 from lyot_ray.tasks.vocabulary import Vocabulary
 
+MOST_ROWS = 65_536
+MOST_EPOCH_ROWS = 1 << 30
+"""Their order is drawn at once, at eight bytes each."""
+
 
 class DataConfig(Config):
     node_ids: int = Field(31, ge=4, le=4096)
@@ -59,7 +63,7 @@ class WarmupConfig(Config):
     """Learning to copy before any graph is seen."""
 
     length: int = Field(72, ge=8)
-    batch_size: int = Field(16, ge=1)
+    batch_size: int = Field(16, ge=1, le=MOST_ROWS)
     optimizer: Optimizer = Muon(lr=1e-3, matrix_lr=4e-3, weight_decay=0)
     accuracy: float = Field(0.9, gt=0, le=1)
     max_steps: int = Field(1500, ge=1)
@@ -69,7 +73,7 @@ class HardwareConfig(Config):
     """What each worker takes, and how it runs a step."""
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    threads: int = Field(1, ge=1)
+    threads: int = Field(1, ge=1, le=4096)
     gpu_share: float = Field(1.0, gt=0, le=1)
     compile: bool = False
 
@@ -111,7 +115,7 @@ class RunConfig(Config):
     weight_average: float | None = Field(None, gt=0, lt=1)
     backprop_passes: int | None = Field(None, ge=1)
     precision: Literal["float32", "tf32", "bf16"] = "float32"
-    batch_size: int = Field(128, ge=1, le=65_536)
+    batch_size: int = Field(128, ge=1, le=MOST_ROWS)
     steps_per_epoch: int | None = Field(None, ge=1)
     solved_at: float = Field(0.99, gt=0.5, le=1)
 
@@ -151,6 +155,8 @@ class RunConfig(Config):
             )
         if self.batch_size % self.workers:
             raise ValueError(f"workers={self.workers} doesn't divide batch_size={self.batch_size}")
+        if self.train_graphs is not None and self.epoch_steps * self.batch_size > MOST_EPOCH_ROWS:
+            raise ValueError(f"an epoch of a fixed set has at most {MOST_EPOCH_ROWS:,} rows")
         if self.steps_per_epoch is None and self.train_graphs is None:
             raise ValueError("fresh graphs (data.train_graphs=None) need steps_per_epoch")
         return self
@@ -206,6 +212,17 @@ class RunConfig(Config):
             return False
         return self.uniform_prob > 0 or self.task.least_depth() < last_stage
 
+    @property
+    def _had_blank_states(self) -> bool:
+        """Whether the first two releases gave the loss zeros for some of its hidden states."""
+        if not self.truncates_each_readout or not self.loss.reads_hidden():
+            return False
+        skips_deep = (
+            self.uniform_range == "row" and self.task.least_depth() < self.layout.last_stage
+        )
+        skips_some = self.stage_mixing == "sampled" or not self.uniform_prob or skips_deep
+        return skips_some and not self.curriculum.shows_label
+
     def stage_after(self, history: Sequence[EpochRecord]) -> int:
         """The stage of the next epoch. A user's rule gets its own list, which it may change."""
         last_stage = self.layout.last_stage
@@ -220,6 +237,8 @@ class RunConfig(Config):
     def identity(self) -> dict[str, Any]:
         # Release 0.1.0 dropped those readouts' losses, so its runs computed something else.
         mended = {"truncation": "each readout"} if self.truncates_each_readout else {}
+        if self._had_blank_states:
+            mended["truncated_states"] = "all"
         return super().identity() | mended
 
     @property

@@ -2,13 +2,12 @@
 
 import ast
 import inspect
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from types import CodeType
 from typing import Any
-
-MUTATORS = {"add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
 
 Binding = ast.expr | ast.FunctionDef | ast.ClassDef | str
 """An assigned expression, a definition, or the package that a name is imported from."""
@@ -20,6 +19,7 @@ class Bindings:
 
     names: dict[str, Binding] = field(default_factory=dict)
     codes: dict[str, object] = field(default_factory=dict)
+    assignments: Counter[str] = field(default_factory=Counter)
 
     def add(self, node: ast.AST, prefix: str = "") -> None:
         if isinstance(node, ast.ClassDef | ast.FunctionDef):
@@ -38,6 +38,7 @@ class Bindings:
     def _assign(self, target: ast.expr, value: ast.expr, prefix: str) -> None:
         if isinstance(target, ast.Name):
             self.names[prefix + target.id] = value
+            self.assignments[prefix + target.id] += 1
         elif isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
             for part, own in zip(target.elts, value.elts, strict=False):
                 self._assign(part, own, prefix)
@@ -66,18 +67,3 @@ def instructions(code: Any) -> object:
         return repr(code)
     arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     return code.co_code, code.co_names, arguments, [instructions(c) for c in code.co_consts]
-
-
-def changed_names(statement: ast.stmt) -> Iterator[str]:
-    """The globals and attributes that functions write to, such as a cache or a counter."""
-    functions = (node for node in ast.walk(statement) if isinstance(node, ast.FunctionDef))
-    for node in (node for function in functions for node in ast.walk(function)):
-        match node:
-            case ast.Global(names):
-                yield from names
-            case ast.Attribute(_, name, ast.Store()):
-                yield name
-            case ast.Subscript(owner, _, ast.Store()) | ast.Call(ast.Name("next"), [owner]):
-                yield ast.unparse(owner).rpartition(".")[2]
-            case ast.Call(ast.Attribute(owner, method)) if method in MUTATORS:
-                yield ast.unparse(owner).rpartition(".")[2]

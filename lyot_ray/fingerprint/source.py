@@ -11,9 +11,11 @@ from functools import cache, cached_property
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from lyot_ray.fingerprint.bindings import Binding, bindings_of, changed_names
+from lyot_ray.fingerprint.bindings import Binding, bindings_of
 
 DIGITS = 12
+SPACE_MODULE = "__space__"
+"""How the name begins under which a search-space file runs."""
 LIBRARY_FOLDERS = (
     Path(__file__).parents[1],
     *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
@@ -42,15 +44,14 @@ class Source:
         return codes.get(place) if self._covers(module, place) else None
 
     @cached_property
-    def changed(self) -> set[str]:
-        """What the hashed code itself writes to. That is its state, and not its input."""
-        return {
-            name
+    def statements(self) -> list[ast.stmt]:
+        """Those that are hashed."""
+        return [
+            statement
             for module, text in self.texts.items()
             for statement in _parsed(text)
             if any(self._covers(module, bound) for bound in _bound_names(statement))
-            for name in changed_names(statement)
-        }
+        ]
 
     def _covers(self, module: str, place: str) -> bool:
         return not self.names.isdisjoint([(module, ""), (module, place.partition(".")[0])])
@@ -88,7 +89,7 @@ def _collect(module: ModuleType, name: str, pieces: dict[tuple[str, str], str]) 
     """Add the top-level statements that bind `name`, then those of every name they use."""
     if (module.__name__, name) in pieces:
         return
-    for statement in _statements(module):
+    for statement in statements_of(module):
         if isinstance(statement, ast.ImportFrom):
             _follow_import(module, statement, name, pieces)
         elif isinstance(statement, ast.Import):
@@ -128,7 +129,7 @@ def _follow_import(
 
 def _collect_whole(module: ModuleType | None, pieces: dict[tuple[str, str], str]) -> None:
     if module and is_users(module):
-        for statement in _statements(module):
+        for statement in statements_of(module):
             for name in _bound_names(statement):
                 _collect(module, name, pieces)
 
@@ -151,7 +152,7 @@ def is_library_file(file: str) -> bool:
     return file.startswith("<frozen") or any(Path(file).is_relative_to(f) for f in LIBRARY_FOLDERS)
 
 
-def _statements(module: ModuleType) -> list[ast.stmt]:
+def statements_of(module: ModuleType) -> list[ast.stmt]:
     return _parsed(_text(getattr(module, "__file__", None) or ""))
 
 

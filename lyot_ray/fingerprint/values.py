@@ -1,8 +1,8 @@
 """The values that a user's class uses, and that its source doesn't give.
 
 Such a value comes from the environment, a file, a factory's argument or a notebook's cell, or was
-changed after it was defined. A value is given by the source if it equals what its statement makes,
-and that statement reads nothing from outside. Those are left out, which keeps the released ids.
+changed after it was defined. A value is given by the source if its statement reads nothing from
+outside, and it is still what that statement makes. Those are left out, as in the released ids.
 """
 
 import ast
@@ -14,16 +14,19 @@ import inspect
 import io
 import os
 import pickle
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from lyot_ray.fingerprint.bindings import instructions, nested
+from lyot_ray.fingerprint.changes import is_left_alone, is_state
 from lyot_ray.fingerprint.source import is_library_file, is_users, source_of
 
 PURE_PACKAGES = {
@@ -36,8 +39,9 @@ READS_OUTSIDE = {
     *("cuda", "from_file", "fromfile", "genfromtxt", "hub", "load", "loadtxt", "memmap"),
     *("cwd", "exists", "glob", "home", "is_file", "iterdir", "read_bytes", "read_text", "stat"),
 }
+MAY_DRAW = re.compile(r"rand|rng|normal|uniform|bernoulli|multinomial|sample|empty|\bnn\b")
 NOT_VALUES = {"name", "choices", "model_config"}
-SET_BY_RAY_TRAIN = {"RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"}
+OF_THE_WORKER = {"RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"}
 
 Scope = dict[str, Any]
 """A module's globals."""
@@ -127,7 +131,7 @@ class UsedValues:
             texts = [*(c for each in nested(code) for c in each.co_consts), *(u[2] for u in used)]
             for key in (text for text in texts if isinstance(text, str) and text in os.environ):
                 # A path is a place, which differs from node to node.
-                if os.sep not in os.environ[key] and key not in SET_BY_RAY_TRAIN:
+                if os.sep not in os.environ[key] and key not in OF_THE_WORKER:
                     self.beyond_source.append((f"${key}", os.environ[key]))
 
     def _is_given(self, scope: Scope, place: str, value: Any) -> bool:
@@ -146,18 +150,17 @@ class UsedValues:
                 return getattr(value, "__qualname__", None) == place
             case ast.FunctionDef(args=arguments, decorator_list=decorators):
                 written = [*arguments.defaults, *filter(None, arguments.kw_defaults)]
+                around = self._reached_from(_compiled(ast.List(decorators, ast.Load())), scope)
                 return (
                     inspect.isfunction(inner)
                     and self.source.code(module, place) == instructions(inner.__code__)
                     and not _closure(inner)
-                    and all(self._is_pure(_compiled(each), scope) for each in decorators)
-                    and self._makes(ast.List(written, ast.Load()), scope, _defaults(inner))
+                    and all(self._is_pure(*each) for each in around.items())
+                    and self._makes(ast.List(written, ast.Load()), scope, place, _defaults(inner))
                 )
-            case ast.expr() as expression if place.rpartition(".")[2] in self.source.changed:
-                return self._is_pure(_compiled(expression), scope)
             case ast.expr() as expression:
                 is_member = isinstance(value, Enum) and "." in place
-                return self._makes(expression, scope, value.value if is_member else value)
+                return self._makes(expression, scope, place, value.value if is_member else value)
             case binding if origins := self._origins(module, place, value, binding):
                 return all(self._is_given(*origin, value) for origin in origins)
             case str(package):
@@ -184,34 +187,47 @@ class UsedValues:
             if scope[name] is value and not isinstance(self.source.binding(other, name), str)
         ]
 
-    def _makes(self, expression: ast.expr, scope: Scope, value: Any) -> bool:
-        code = _compiled(expression)
-        if self._is_pure(code, scope):
-            with suppress(Exception):  # then the value is hashed, which is always safe
-                again = eval(code, scope)
-                return type(again) is type(value) and self._digest(again) == self._digest(value)
+    def _makes(self, expression: ast.expr, scope: Scope, place: str, value: Any) -> bool:
+        """The user's functions run again only where the text can't settle it."""
+        codes = self._reached_from(_compiled(expression), scope)
+        if not all(self._is_pure(*each) for each in codes.items()):
+            return False
+        if (
+            (len(codes) > 1 or is_state(self.source, place))
+            and not any(_may_draw(*each) for each in codes.items())
+            and is_left_alone(self.source, scope["__name__"], place, value)
+        ):
+            return True
+        with suppress(Exception):  # then the value is hashed, which is always safe
+            again = eval(_compiled(expression), scope)
+            return type(again) is type(value) and self._digest(again) == self._digest(value)
         return False
 
-    def _is_pure(self, code: CodeType, scope: Scope, seen: tuple[CodeType, ...] = ()) -> bool:
-        """Whether the code's result follows from the source alone."""
+    def _reached_from(self, code: CodeType, scope: Scope) -> dict[CodeType, Scope]:
+        """That code, and the user's functions and methods that it may call."""
+        found, due = {}, [(code, scope)]
+        for code, scope in due:
+            if code not in found:
+                found[code] = scope
+                values = [owner[name] for owner, name in _references(code, scope)]
+                members = [*values, *(each for v in values for _, each in _attributes(v))]
+                functions = filter(self._is_users_function, map(_unwrapped, members))
+                due += [(function.__code__, function.__globals__) for function in functions]
+        return found
+
+    def _is_pure(self, code: CodeType, scope: Scope) -> bool:
+        """Whether the code itself reads only what the source gives."""
         known = scope.keys() | vars(builtins).keys()
         imports = {name.partition(".")[0] for name in _operands(code, "IMPORT_NAME")}
         if _names(code) & READS_OUTSIDE or imports - PURE_PACKAGES or set(_globals(code)) - known:
             return False
         for owner, name in _references(code, scope):
-            value, package = owner[name], self.source.binding(owner.get("__name__", ""), name)
+            package = self.source.binding(owner.get("__name__", ""), name)
             if isinstance(package, str) and not is_users(sys.modules.get(package)):
                 if package not in PURE_PACKAGES:
                     return False
-            elif not self._is_given(owner, name, value):
+            elif not self._is_given(owner, name, owner[name]):
                 return False
-            members = [value, *(member for _, member in _attributes(value))]
-            for function in filter(self._is_users_function, map(_unwrapped, members)):
-                inner = function.__code__
-                if inner not in seen and not self._is_pure(
-                    inner, function.__globals__, (*seen, inner)
-                ):
-                    return False
         return True
 
     def _digest(self, value: Any) -> str | None:
@@ -307,6 +323,11 @@ def _names(code: CodeType) -> set[str]:
     return {name for each in nested(code) for name in each.co_names}
 
 
+def _may_draw(code: CodeType, scope: Scope) -> bool:
+    origins = (str(getattr(o[n], "__module__", "")) for o, n in _references(code, scope))
+    return any(map(MAY_DRAW.search, (*_names(code), *origins)))
+
+
 def _operands(code: CodeType, *operations: str) -> list[str]:
     steps = (step for each in nested(code) for step in dis.get_instructions(each))
     return list(dict.fromkeys(step.argval for step in steps if step.opname in operations))
@@ -314,6 +335,25 @@ def _operands(code: CodeType, *operations: str) -> list[str]:
 
 def _globals(code: CodeType) -> list[str]:
     return _operands(code, "LOAD_GLOBAL", "LOAD_NAME")
+
+
+def imported_by(function: FunctionType) -> Iterator[Any]:
+    """The modules that it imports as it runs, of which the user's are imported now."""
+    package, operands = function.__globals__.get("__package__"), list[Any]()
+    for step in (step for each in nested(function.__code__) for step in dis.get_instructions(each)):
+        if step.opname == "IMPORT_NAME":
+            level, parts = operands[-2:]
+            with suppress(ImportError, ValueError):  # the function may be ready for that
+                name = resolve_name("." * level + step.argval, package)
+                top = name.partition(".")[0]
+                spec = None if top in sys.modules else find_spec(top)
+                if spec and not is_library_file(spec.origin or ""):
+                    importlib.import_module(top)
+                if is_users(sys.modules.get(top)):
+                    __import__(name, fromlist=parts)
+                yield from (m for n, m in list(sys.modules.items()) if n.partition(".")[0] == top)
+        elif step.opname != "EXTENDED_ARG":
+            operands.append(step.argval)
 
 
 def _references(code: CodeType, scope: Scope) -> Iterator[tuple[Scope, str]]:

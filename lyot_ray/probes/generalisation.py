@@ -12,10 +12,10 @@ import numpy as np
 from lyot_ray.analysis.labels import config_label
 from lyot_ray.analysis.statistics import interval_across_tasks
 from lyot_ray.checkpoints.trained import TrainedModel
-from lyot_ray.errors import InputError
+from lyot_ray.errors import InputError, warn
 from lyot_ray.probes import answers
 from lyot_ray.probes.graphs import Graphs
-from lyot_ray.probes.loading import check_thought
+from lyot_ray.probes.loading import check_classes
 from lyot_ray.probes.reach import Reach
 from lyot_ray.records import Status
 from lyot_ray.runs.lookup import StoredRun
@@ -133,22 +133,18 @@ class Evaluation:
         return None if family is None else Reach.of(self.model, family)
 
 
-def evaluate_runs(
-    runs: Sequence[StoredRun], request: Request, warn: Notify, progress: Notify
-) -> list[Record]:
+def evaluate_runs(runs: Sequence[StoredRun], request: Request, progress: Notify) -> list[Record]:
     """A record for each run. All are checked before any is scored, and each is stored at once."""
     trained = [run for run in runs if run.row.status != Status.SKIPPED] or runs
     if len(trained) < len(runs):
         warn(f"left out {len(runs) - len(trained)} skipped run(s)")
     # A model is loaded twice, so that no more than one is in memory.
-    for warning in dict.fromkeys(
-        w for run in trained for w in _checked(run, request, warn).warnings()
-    ):
+    for warning in dict.fromkeys(w for run in trained for w in _checked(run, request).warnings()):
         warn(warning)
     records = []
     for number, run in enumerate(trained, 1):
         progress(f"{number}/{len(trained)}: scoring {run}...")
-        evaluation, row = _checked(run, request, lambda _: None), run.row
+        evaluation, row = _checked(run, request), run.row
         keys = {"sweep": row.sweep, "run_id": row.run_id, "epoch": evaluation.model.epoch}
         whole, *depths = rows = evaluation.rows()
         try:
@@ -169,9 +165,9 @@ def evaluate_runs(
     return records
 
 
-def _checked(run: StoredRun, request: Request, warn: Notify) -> Evaluation:
+def _checked(run: StoredRun, request: Request) -> Evaluation:
     model = replace(TrainedModel.load(run.newest_checkpoint().address), name=f"the run {run}")
     if name := model.unknown_curriculum:
         raise InputError(f"{model.name} has the unknown curriculum {name!r}: pass --space")
-    check_thought(model, warn)
+    check_classes(model)
     return Evaluation.of(model, request)

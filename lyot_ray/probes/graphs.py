@@ -86,6 +86,8 @@ def _changed(model: TrainedModel, changes: Mapping[str, Any]) -> _Choice:
                 f"{key} can't change once a run is trained. What can is the graphs: "
                 f"task, its options, {' and '.join(DATA_KEYS)}"
             )
+    if not any(key.partition(".")[0] == "task" for key in changes):
+        model.check_task_files()
     own = {key: model.settings[key] for key in _Choice.model_fields if key in model.settings}
     task = own.pop("task", {"name": Star.name})
     if recorded := Family.as_recorded(task):

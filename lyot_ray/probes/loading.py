@@ -1,13 +1,14 @@
 """A trained model from a checkpoint or a RUN, and the threads that scoring it should take."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import torch
 
 from lyot_ray.checkpoints.trained import TrainedModel
+from lyot_ray.errors import warn
 from lyot_ray.limits import usable_cores
 from lyot_ray.runs.lookup import checkpoint_source
 from lyot_ray.settings import SOURCE
@@ -17,24 +18,31 @@ WIDE_FROM = 256
 
 
 def load_trained(
-    source: str,
-    results: Location,
-    heads: int | None,
-    warn: Callable[[str], None],
-    settings: Mapping[str, Any] | None = None,
+    source: str, results: Location, heads: int | None, settings: Mapping[str, Any] | None = None
 ) -> TrainedModel:
     """`settings` are for a file that doesn't record how it was trained."""
-    found = TrainedModel.load(checkpoint_source(source, results), heads)
-    model = replace(found, name=source).described(settings or {})
+    model = load_weights(source, results, heads, settings)
     if name := model.unknown_curriculum:
         warn(f"running it as ring, since its curriculum {name!r} is unknown: pass --space")
+    check_classes(model)
     return model
 
 
-def check_thought(model: TrainedModel, warn: Callable[[str], None]) -> None:
+def load_weights(
+    source: str, results: Location, heads: int | None, settings: Mapping[str, Any] | None
+) -> TrainedModel:
+    """Unlike `load_trained`, it needs none of the user's classes."""
+    found = TrainedModel.load(checkpoint_source(source, results), heads)
+    return replace(found, name=source).described(settings or {})
+
+
+def check_classes(model: TrainedModel) -> None:
     """Raises unless its thought can be built again, with the weights that it has."""
-    if model.feedback and model.thought.source() != model.settings["thought"].get(SOURCE):
-        warn(f"the thought {model.thought_name!r} has changed since {model.name} trained")
+    parts: dict[str, Any] = {"thought": model.feedback and model.thought}
+    for key, part in (parts | {"curriculum": model.curriculum, "task": model.family}).items():
+        recorded = model.settings.get(key, {})
+        if part and recorded.get("name") == part.name and part.source() != recorded.get(SOURCE):
+            warn(f"the {key} {part.name!r} has changed since {model.name} trained")
 
 
 def use_idle_cores(width: int) -> None:

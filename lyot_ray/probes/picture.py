@@ -3,7 +3,9 @@
 import io
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
+import matplotlib.style
 import numpy as np
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
@@ -55,12 +57,17 @@ def text_picture(task: Tasks, probabilities: Floats) -> str:
 
 
 class Picture(Figure):
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with matplotlib.style.context("default"):
+            super().savefig(*arguments, **options)
+
     def _repr_png_(self) -> bytes:
         """A notebook shows it, whether or not pyplot is in use."""
         self.savefig(buffer := io.BytesIO(), format="png")
         return buffer.getvalue()
 
 
+@matplotlib.style.context("default")
 def draw_picture(task: Tasks, probabilities: Floats) -> Figure:
     places = {node: (hops, -lane) for node, (hops, lane) in grid_places(task).items()}
     nodes, (x, y) = list(places), np.array(list(places.values())).T

@@ -51,6 +51,8 @@ class Probe:
     ) -> Self:
         """On a file's tasks, or else on test graphs of the family that trained the model."""
         family, node_ids = model.family, model.vocabulary.node_ids
+        if file is None:
+            model.check_task_files()
         if family is None:
             if "task" in model.settings and file is None:
                 raise InputError(

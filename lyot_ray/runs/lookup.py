@@ -4,15 +4,24 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Any
 
 from lyot_ray.analysis.grids import config_labels
-from lyot_ray.errors import InputError
+from lyot_ray.errors import InputError, warn
 from lyot_ray.store.folder import SweepFolder, by_epoch
 from lyot_ray.store.location import Location
-from lyot_ray.store.reading import all_sweeps, current_runs, files_by_key, rows_in
+from lyot_ray.store.reading import (
+    all_sweeps,
+    current_runs,
+    files_by_key,
+    is_whole,
+    read_runs,
+    read_whole_file,
+    rows_in,
+)
 from lyot_ray.store.schema import RunRow
 
-ANY = "*"
+ANY, DAMAGED = "*", "damaged"
 MOST_MATCHES = 5
 CHECKPOINT_ENDINGS = (".pt", ".safetensors", "/")
 
@@ -31,16 +40,25 @@ class StoredRun:
 
     def newest_checkpoint(self) -> Location:
         if saved := by_epoch(self.folder.checkpoints(self.row.run_id)):
+            if max(saved) < self.row.epochs:
+                warn(
+                    f"the run {self} reached epoch {self.row.epochs}, but its newest checkpoint "
+                    f"is of epoch {max(saved)}, so that is used"
+                )
             return saved[max(saved)]
         why = "they were deleted or left behind" if self.row.epochs else "it has trained no epoch"
         raise InputError(f"the run {self} has no checkpoints: {why}")
 
 
-def find_run(results: Location, name: str) -> StoredRun:
-    first, *others = found = _matches(results, name)
+def find_run(results: Location, name: str, *, even_damaged: bool = False) -> StoredRun:
+    damaged = _damaged(results, name)
+    found = _matches(results, name, may_be_none=bool(damaged))
+    first, *others = found = [*found, *damaged * (even_damaged or not found)]
+    if first in damaged and not even_damaged:
+        read_whole_file(first.folder.file("runs", first.row.run_id), "runs")  # raises
     if others:
         names = [f"{run.folder.name}/{run.row.run_id}" for run in found]
-        labels = config_labels(run.row for run in found)
+        labels = {"": DAMAGED} | config_labels(run.row for run in found if run not in damaged)
         each = (
             f"{full} ({labels[run.row.config_id]}, seed {run.row.seed})"
             for full, run in zip(names[:MOST_MATCHES], found, strict=False)
@@ -50,12 +68,16 @@ def find_run(results: Location, name: str) -> StoredRun:
     return first
 
 
-def find_runs(results: Location, names: Sequence[str]) -> list[StoredRun]:
+def find_runs(
+    results: Location, names: Sequence[str], *, even_damaged: bool = False
+) -> list[StoredRun]:
     """Each once. `*` in place of an ARM or a SEED means all of them."""
     found: list[StoredRun] = []
     for name in names:
-        is_pattern = ANY in name.split("/")[1:]
-        found += _matches(results, name) if is_pattern else [find_run(results, name)]
+        if ANY in name.split("/")[1:]:
+            found += _matches(results, name)
+        else:
+            found.append(find_run(results, name, even_damaged=even_damaged))
     return list({(run.folder.name, run.row.run_id): run for run in found}.values())
 
 
@@ -63,20 +85,45 @@ def checkpoint_source(name: str, results: Location) -> str:
     """A RUN's newest checkpoint. A path or an address stays as it is."""
     is_a_path = name.startswith(("/", ".", "~")) or name.endswith(CHECKPOINT_ENDINGS)
     if "://" in name or is_a_path or os.path.exists(name):
-        return name
+        return _newest_if_a_runs_folder(name)
     try:
         return find_run(results, name).newest_checkpoint().address
     except UnknownRunError as error:
         raise InputError(f"there is no checkpoint at {name}, and {error}") from None
 
 
-def _matches(results: Location, name: str) -> list[StoredRun]:
+def _newest_if_a_runs_folder(name: str) -> str:
+    if os.path.isdir(os.path.expanduser(name)) and by_epoch(place := Location.parse(name)):
+        results, *parts = place.path.rsplit("/", 3)
+        if parts[1:2] == ["checkpoints"] and not parts[0].startswith("."):
+            folder = SweepFolder(Location(results or "/"), parts[0])
+            for row in read_runs(folder, place.name):
+                return StoredRun(folder, row).newest_checkpoint().address
+    return name
+
+
+def _damaged(results: Location, name: str) -> list[StoredRun]:
+    """Those with an id that begins so whose row can't be read, each with a blank one."""
+    sweep, slash, prefix = name.rpartition("/")
+    blank = dict.fromkeys(("config_id", "arm", "profile", "curriculum", "loss", "staging"), "")
+    blank |= {"varied": "{}", "config": "{}", "status": DAMAGED}
+    unset: dict[str, Any] = dict.fromkeys(("seed", "gate", "threshold", "max_epochs")) | blank
+    return [
+        StoredRun(folder, RunRow(sweep=folder.name, run_id=key, **unset))
+        for folder in all_sweeps(results)
+        if prefix and (not slash or folder.name == sweep)
+        for key, (file, *_) in files_by_key(folder, "runs").items()
+        if key.startswith(prefix) and not is_whole(file, "runs")
+    ]
+
+
+def _matches(results: Location, name: str, *, may_be_none: bool = False) -> list[StoredRun]:
     folders = all_sweeps(results)
     sweep, slash, rest = name.partition("/")
     within = [folder for folder in folders if not slash or folder.name == sweep]
     search = _by_arm if "/" in rest else _by_id
     found = [StoredRun(f, row) for f in within for row in search(f, rest if slash else name)]
-    if not found:
+    if not found and not may_be_none:
         nearest = ", ".join(_nearest(within or folders, name))
         advice = f"the nearest: {nearest}" if nearest else "it holds no runs"
         raise UnknownRunError(f"no run is named {name!r} in {results}; {advice}")

@@ -1,19 +1,23 @@
 """Deletes runs, or only their checkpoints, from sweeps that nobody is running."""
 
+import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
 
-from lyot_ray.errors import InputError
+from lyot_ray.errors import InputError, warn
 from lyot_ray.records import Status
 from lyot_ray.runs.files import run_files
 from lyot_ray.runs.lookup import StoredRun
+from lyot_ray.settings import SOURCE
 from lyot_ray.store.claim import Notify, SweepIsRunningError, claim
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
-from lyot_ray.store.queue import trim_queue
-from lyot_ray.store.reading import ABANDONED, read_runs
+from lyot_ray.store.queue import planned_runs, trim_queue
+from lyot_ray.store.reading import ABANDONED, all_sweeps, read_runs
 from lyot_ray.store.row_writer import RowWriter
 from lyot_ray.store.schema import SCHEMAS
 
@@ -47,6 +51,7 @@ def remove_runs(
                 message = f"the sweep {folder.name!r} is running: stop it, or wait for it"
                 raise InputError(message) from None
         plan = [d for each in sweeps.items() for d in _plan(*each, only_checkpoints) if d.places]
+        _warn_of_dependants(plan, only_checkpoints)
         if not plan or not agrees(plan):
             return []
         for folder, own in sweeps.items() if not only_checkpoints else ():
@@ -73,6 +78,26 @@ def _plan(folder: SweepFolder, runs: Sequence[StoredRun], only_checkpoints: bool
     if not others and (shared := folder.root / "shared").exists():
         plan.append(deletion(None, [shared]))
     return plan
+
+
+def _warn_of_dependants(plan: Sequence[Deletion], only_checkpoints: bool) -> None:
+    """A run that starts from a checkpoint reads it whenever it is continued or repeated."""
+    going = {(each.folder, each.run.row.run_id): each.run for each in plan if each.run}
+    for folder in all_sweeps(plan[0].folder.results, starting=True) if plan else ():
+        for row in planned_runs(folder):
+            start = json.loads(row.config).get("init")
+            if start and (only_checkpoints or (folder, row.run_id) not in going):
+                for parent in (run for run in going.values() if _has_checkpoint(run, start)):
+                    warn(
+                        f"{StoredRun(folder, row)} starts from a checkpoint of {parent}, "
+                        "and can't be continued or repeated without it"
+                    )
+
+
+def _has_checkpoint(run: StoredRun, start: Mapping[str, str]) -> bool:
+    """By its content, as the sweep may have moved, and one on S3 is read from a copy."""
+    file = run.folder.checkpoints(run.row.run_id) / Path(start["checkpoint"]).name
+    return file.exists() and sha256(file.read()).hexdigest().startswith(start[SOURCE])
 
 
 def _forget_unstarted_seeds(folder: SweepFolder, runs: Sequence[StoredRun]) -> None:

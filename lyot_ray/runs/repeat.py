@@ -57,10 +57,9 @@ def _changes(config: Mapping[str, Any], usual: Mapping[str, Any]) -> Iterator[tu
         # Another variant has defaults of its own, so it is given all its options.
         switched = [name for name, value in ours.items() if theirs.get(name, value) != value]
         for name, value in ours.items():
-            is_worked_out = name.endswith(f".{SOURCE}") and not _is_users(key, config[key])
             is_usual = name in theirs and theirs[name] == value
             is_of_another = any(name.startswith(f"{owner}.") for owner in switched)
-            if not is_worked_out and (is_of_another or not is_usual):
+            if is_of_another or not is_usual:
                 yield name, value
 
 

@@ -26,7 +26,10 @@ Notify = Callable[[str], None]
 
 def claim(folder: SweepFolder, notify: Notify) -> AbstractContextManager[threading.Event]:
     """Hold the sweep. The event is set if another driver takes it over, as only a lease allows."""
-    return _locked(folder) if _has_locks(folder) else Lease(folder).held(notify)
+    try:
+        return _locked(folder) if _has_locks(folder) else Lease(folder).held(notify)
+    except OSError as error:
+        raise InputError(f"{folder.root} can't be written: {error.strerror or error}") from None
 
 
 def _holder() -> str:

@@ -34,7 +34,7 @@ class Location:
         text = os.fspath(text)
         scheme, separator, rest = text.partition("://")
         if not separator or scheme == "file":
-            return cls(str(Path(rest if separator else text).expanduser().absolute()))
+            return cls(str(Path(os.path.expanduser(rest if separator else text)).absolute()))
         if scheme != "s3":
             raise InputError(f"{text}: results go to a folder or to s3://BUCKET/PREFIX")
         parts = urlsplit(text)

@@ -43,11 +43,11 @@ def _refuse_all_but_one_select(database: duckdb.DuckDBPyConnection, sql: str) ->
 
 def _run(database: duckdb.DuckDBPyConnection, folders: Sequence[SweepFolder], sql: str) -> pa.Table:
     database.register("runs", runs_table(folders))
+    files = {
+        table: {file: folder.name for folder in folders for file in table_files(folder, table)}
+        for table in SCHEMAS.keys() - {"runs"}
+    }
     for attempt in reversed(range(QUERY_ATTEMPTS)):
-        files = {
-            table: {file: folder.name for folder in folders for file in table_files(folder, table)}
-            for table in SCHEMAS.keys() - {"runs"}
-        }
         for table, found in files.items():
             dataset = ds.FileSystemDataset.from_paths(
                 [file.path for file in found],
@@ -61,10 +61,10 @@ def _run(database: duckdb.DuckDBPyConnection, folders: Sequence[SweepFolder], sq
         try:
             return database.sql(sql).to_arrow_table()
         except (duckdb.InvalidInputException, duckdb.IOException, pa.ArrowException, OSError):
-            # Either a live run replaced a file during the scan, or one is damaged: name it.
+            # Either a live run replaced a file during the scan, or one is damaged or gone.
             for table, found in files.items():
-                for _ in read_files(found, table):
-                    pass
+                pairs = zip(found.items(), read_files(found, table), strict=True)
+                files[table] = dict(entry for entry, rows in pairs if len(rows))
             if attempt == 0:
                 raise
     raise AssertionError("the last attempt returns or raises")

@@ -1,6 +1,7 @@
 """Reading the store, with the true status of runs whose writer has died."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lyot_ray.errors import InputError, unknown
+from lyot_ray.errors import InputError, refuse_lfs_pointer, unknown, warn
 from lyot_ray.records import EpochRecord, Outcome, Score, Status
 from lyot_ray.store.claim import driver_died
 from lyot_ray.store.curves import COLUMNS, Curves
@@ -26,6 +27,10 @@ STALE_AFTER = timedelta(seconds=6 * HEARTBEAT_SECONDS)
 S3_READS_AT_ONCE = 32
 CHECKPOINT_COLUMNS = ("checkpoint", "best_checkpoint")
 ABANDONED = Outcome(Status.INTERRUPTED, "its driver or worker ended without a word")
+
+
+class DamagedFileError(InputError):
+    pass
 
 
 def all_sweeps(results: Location, *, starting: bool = False) -> list[SweepFolder]:
@@ -98,24 +103,53 @@ def read_files(
 
 
 def read_file(file: Location, table: str, columns: Sequence[str] | None = None) -> pa.Table:
+    """A damaged one is empty, with a warning, so that it keeps no other run from being read."""
+    try:
+        return read_whole_file(file, table, columns)
+    except DamagedFileError as error:
+        warn(f"left out a file. {error}")
+        return SCHEMAS[table].empty_table()
+
+
+def is_whole(file: Location, table: str) -> bool:
+    try:
+        return bool(len(read_whole_file(file, table)))
+    except DamagedFileError:
+        return False
+
+
+def read_whole_file(file: Location, table: str, columns: Sequence[str] | None = None) -> pa.Table:
     """With `columns`, only those, and with any `metric` as a dictionary."""
     schema = SCHEMAS[table]
     try:
-        content = pa.BufferReader(file.read())
+        refuse_lfs_pointer(file, content := file.read())
     except FileNotFoundError:  # a run that resumes takes back its predictions
         return schema.empty_table()
     try:
         names = ["metric"] if columns else None
-        stored = pq.ParquetFile(content, read_dictionary=names, pre_buffer=False)
+        stored = pq.ParquetFile(pa.BufferReader(content), read_dictionary=names, pre_buffer=False)
         found = stored.read(columns, use_threads=False)
         version = int((found.schema.metadata or {}).get(FORMAT_KEY, FORMAT_VERSION))
         if version <= FORMAT_VERSION:
             if found.num_columns == len(columns) if columns else found.schema == schema:
                 return found
             return _in_todays_schema(stored.read(), table)
-    except (pa.ArrowException, OSError, KeyError) as error:
-        raise InputError(f"{file} is damaged, or isn't a {table} file: {error}") from None
+    except (pa.ArrowException, OSError, KeyError):
+        problem = f"{file} is damaged, or isn't a {table} file"
+        raise DamagedFileError(f"{problem}: {_remedy(file, table)}") from None
     raise InputError(f"{file} has format {version}, which needs a newer lyot-ray")
+
+
+def _remedy(file: Location, table: str) -> str:
+    if table == "evaluations":
+        return "delete it, and run `lyot eval` again"
+    if not _is_named_by_id(file):
+        return "delete it"
+    run = f"{file.path.split('/')[-3]}/{file.name.removesuffix('.parquet')}"
+    return (
+        "the sweep's own command rebuilds it from the run's checkpoint, "
+        f"and `lyot rm {shlex.quote(run)}` deletes the run"
+    )
 
 
 def _in_todays_schema(found: pa.Table, table: str) -> pa.Table:

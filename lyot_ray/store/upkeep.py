@@ -10,7 +10,13 @@ import pyarrow.parquet as pq
 
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
-from lyot_ray.store.reading import S3_READS_AT_ONCE, read_file, rows_in, table_files
+from lyot_ray.store.reading import (
+    S3_READS_AT_ONCE,
+    DamagedFileError,
+    read_whole_file,
+    rows_in,
+    table_files,
+)
 from lyot_ray.store.schema import SCHEMAS
 
 
@@ -25,13 +31,14 @@ def bring_up_to_date(folder: SweepFolder) -> None:
 
 
 def _update(folder: SweepFolder, table: str, file: Location) -> None:
-    with suppress(pa.ArrowInvalid):  # whatever reads a damaged file will name it
+    with suppress(DamagedFileError):  # whatever reads it will name it
+        found = read_whole_file(file, table)
         stored, schema = pq.ParquetFile(pa.BufferReader(file.read())), SCHEMAS[table]
         is_whole = set(schema.names) <= set(stored.schema_arrow.names)
         if table == "runs":
             rows = pa.Table.from_pylist([asdict(row) for row in rows_in(folder, [file])], schema)
-            if not is_whole or rows != read_file(file, table):
+            if not is_whole or rows != found:
                 folder.write_table(file, rows)
-        elif not is_whole or stored.read(["sweep"])[0][:1].to_pylist() not in ([], [folder.name]):
-            rows = read_file(file, table)
-            folder.write_table(file, rows.set_column(0, "sweep", pa.repeat(folder.name, len(rows))))
+        elif not is_whole or found["sweep"][:1].to_pylist() not in ([], [folder.name]):
+            renamed = found.set_column(0, "sweep", pa.repeat(folder.name, len(found)))
+            folder.write_table(file, renamed)

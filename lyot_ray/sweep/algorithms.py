@@ -30,9 +30,9 @@ class Algorithms:
 
     def final_value(self, row: RunRow) -> float | None:
         """What a finished run scored on the searcher's metric, in its last epoch."""
-        if row.status not in FINISHED:
+        if row.status not in FINISHED or not (history := read_history(self.folder, row.run_id)):
             return None
-        last, metric = read_history(self.folder, row.run_id)[-1], self.planner.space.searcher.metric
+        last, metric = history[-1], self.planner.space.searcher.metric
         clocks = {"epoch": row.epochs, "step": row.steps, "stage": row.stage}
         if metric in last.scores:
             return last.scores[metric].value

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from lyot_ray.config.losses import SetLoss
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.staging import Clock, Gated
+from lyot_ray.config.thoughts import Hidden
 from lyot_ray.curricula.bounds import Bounds, stage_bounds
-from lyot_ray.errors import InputError, describe_error
+from lyot_ray.errors import InputError, describe_error, warn
 from lyot_ray.tasks.graphs import Tasks
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
@@ -35,7 +36,13 @@ class Checker:
         if config.init is not None:
             from lyot_ray.checkpoints.trained import starting_point
 
-            starting_point(config)
+            start = starting_point(config)
+            if start.thought_name not in (config.thought.name, Hidden.name):
+                weights = ", with its learned weights" if start.thought_weights else ""
+                warn(
+                    f"a run with thought={config.thought.name} drops the thought "
+                    f"{start.thought_name!r} of {config.init.checkpoint}{weights}"
+                )
         try:
             return _check_gate(config, self._stage_bounds(config))
         except Exception as error:

@@ -67,6 +67,7 @@ def tune_in_a_child(arguments: Sequence[str]) -> None:
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
+        encoding="utf-8",
         errors="replace",
         start_new_session=True,  # or Ctrl-C would reach it twice, which means not to wait
     ) as child:

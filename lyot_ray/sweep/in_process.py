@@ -1,12 +1,12 @@
 """Trains one config in the caller's own process, with no Ray, and records it as a sweep would."""
 
-import warnings
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from lyot_ray.analysis.grids import near_twins
 from lyot_ray.config.resolve import resolve
-from lyot_ray.errors import InputError
+from lyot_ray.errors import InputError, warn
 from lyot_ray.runs.lookup import checkpoint_source
 from lyot_ray.store.claim import claim
 from lyot_ray.store.folder import SweepFolder
@@ -15,6 +15,7 @@ from lyot_ray.store.schema import RunRow
 from lyot_ray.store.upkeep import bring_up_to_date
 from lyot_ray.sweep.checks import Checker
 from lyot_ray.sweep.cluster.capacity import Capacity
+from lyot_ray.sweep.mending import mend
 from lyot_ray.sweep.plan import PlannedRun
 from lyot_ray.sweep.rows import new_row
 from lyot_ray.sweep.sampling import separate
@@ -39,13 +40,16 @@ def train_here(
     if run.gate.skip or config.workers > 1:
         raise InputError(run.gate.skip or "more than one worker takes Ray: use `lyot tune`")
     if run.gate.warning:
-        warnings.warn(run.gate.warning, stacklevel=3)
+        warn(run.gate.warning)
     device = "cuda" if "GPU" in Capacity.of_this_machine().worker_resources(config) else "cpu"
     with claim(folder, notify=print), callers_settings_kept():
         stored = {row.run_id: row for row in read_runs(folder)}
         if other := {row.profile for row in stored.values()} - {profile}:
             raise InputError(f"the sweep {sweep!r} has the {other.pop()} profile: name another")
         bring_up_to_date(folder)
+        mend(folder, [run], stored, warn)
+        for note in near_twins([*stored.values(), run.row]):
+            warn(note)
         if run.is_due(stored.get(config.run_id), early_stop=config.stall is not None):
             try:
                 execute(config, folder, run.row, Observer(), device)

@@ -1,4 +1,4 @@
-"""Tries the user's own classes before Ray starts, since a fault in one would fail every seed."""
+"""Gathers and tries the user's classes before Ray starts: a fault in one would fail every seed."""
 
 import json
 import re
@@ -7,12 +7,23 @@ from collections.abc import Iterable
 
 from lyot_ray.errors import InputError, describe_error
 from lyot_ray.settings import is_ours
+from lyot_ray.sweep import by_value
+from lyot_ray.sweep.algorithms import Algorithms
 from lyot_ray.sweep.plan import PlannedRun
 
 MOST_TRIES = 8
 """For each arm's set of classes, however many values its samplers give their options."""
 
-NEEDS_A_WORKER = re.compile(r"cuda|nvidia|process group|ray\.train", re.IGNORECASE)
+NEEDS_A_WORKER = re.compile(r"\b(CUDA|NVIDIA|cuda:\d|process group|ray\.train)\b")
+
+
+def sent_classes(runs: Iterable[PlannedRun], algorithms: Algorithms) -> bytes:
+    """Those of the runs, and those among which a searcher may yet choose."""
+    configs = {run.row.config_id: run.config for run in runs}.values()
+    own = [part for config in configs for part in config.parts() if not is_ours(type(part))]
+    planner = algorithms.planner
+    open_choices = [planner.variables(arm) for arm in planner.arms] if algorithms.left else []
+    return by_value.dumps((own, open_choices)) if own or open_choices else b""
 
 
 def check_own_classes(runs: Iterable[PlannedRun]) -> list[str]:
@@ -35,7 +46,7 @@ def check_own_classes(runs: Iterable[PlannedRun]) -> list[str]:
         except Exception as error:
             names = ", ".join(type(part).__name__ for part in own)
             problem = f"{describe_error(error)} (arm {run.row.arm}, with {names})"
-            if not NEEDS_A_WORKER.search(str(error)):
+            if isinstance(error, OSError) or not NEEDS_A_WORKER.search(str(error)):
                 raise InputError(problem) from None
             warnings.append(f"a trial step on this CPU failed, as a worker's may not: {problem}")
     return warnings

@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from numbers import Integral
 from pathlib import Path
 from types import ModuleType
@@ -16,11 +17,14 @@ from lyot_ray.analysis.questions import Comparison
 from lyot_ray.config.profiles import PROFILES, Settings
 from lyot_ray.config.resolve import explain
 from lyot_ray.errors import InputError, unknown
+from lyot_ray.fingerprint.source import SPACE_MODULE
 from lyot_ray.provenance import PACKAGE
 from lyot_ray.settings import native
 
 # A wheel carries the bundled spaces inside the package; a checkout has them beside it.
 BUNDLED = (PACKAGE if (PACKAGE / "search_spaces").is_dir() else PACKAGE.parent) / "search_spaces"
+PACKED_NAME = "packed_space.py"
+"""A file that only carries a space to another process."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +47,7 @@ class SearchSpace:
     searcher: Any = None
     comparisons: Sequence[Comparison] = ()
     profiles: Sequence[str] = ("card", "laptop")
+    _file: Path | None = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.arms, Mapping) or not self.arms:
@@ -67,6 +72,11 @@ class SearchSpace:
             self.chosen_arms([comparison.a, comparison.b])
 
     @property
+    def file(self) -> Path | None:
+        """The one that it was loaded from, if any."""
+        return self._file
+
+    @property
     def seed_list(self) -> list[int]:
         return checked_seeds(self.seeds)
 
@@ -78,7 +88,7 @@ class SearchSpace:
 
 
 def checked_seeds(given: int | Sequence[int]) -> list[int]:
-    listed = range(count) if isinstance(count := native(given), int) else given
+    listed = range(number) if isinstance(number := native(given), int) else given
     seeds = (
         list(listed) if isinstance(listed, Collection) and not isinstance(listed, Mapping) else []
     )
@@ -89,7 +99,7 @@ def checked_seeds(given: int | Sequence[int]) -> list[int]:
 
 def find_space(name: str) -> Path:
     """The file at that path, or the bundled space of that name."""
-    if Path(name).is_file():
+    if Path(name := os.path.expanduser(name)).is_file():
         return Path(name).absolute()
     bundled = {file.stem: file for file in BUNDLED.glob("*.py")}
     if name in bundled:
@@ -105,18 +115,21 @@ def load_space(file: Path) -> SearchSpace:
     """Run the file as Python would, with the modules beside it importable."""
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))
-    module = sys.modules["__space__"] = ModuleType("__space__")
+    # Each load has a module of its own, as a class's source is found through its module.
+    unused = next(n for number in count(1) if (n := f"{SPACE_MODULE}{number}") not in sys.modules)
+    module = sys.modules[unused] = ModuleType(unused)
     module.__file__, names = str(file), vars(module)
     try:
         exec(compile(file.read_bytes(), file, "exec"), names)
     except (Exception, SystemExit) as error:
         raise InputError(_describe(error, file)) from None
     spaces = {name: value for name, value in names.items() if isinstance(value, SearchSpace)}
-    if "space" in spaces:
-        return spaces["space"]
-    if len(spaces) == 1:
-        return spaces.popitem()[1]
-    raise InputError(f"{file.name} must define `space = SearchSpace(...)`")
+    if "space" not in spaces and len(spaces) != 1:
+        raise InputError(f"{file.name} must define `space = SearchSpace(...)`")
+    space = spaces.get("space") or spaces.popitem()[1]
+    if file.name != PACKED_NAME:
+        object.__setattr__(space, "_file", file)
+    return space
 
 
 def load_classes(space: str | os.PathLike[str] | None) -> None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from os.path import expanduser, isdir
 
 from lyot_ray.analysis.grids import config_labels
 from lyot_ray.config.profiles import Settings
@@ -20,7 +20,7 @@ from lyot_ray.sweep.space import SearchSpace
 
 def sweep_at(name: str, endpoint: str | None) -> SweepFolder | None:
     """The sweep whose folder this is. A bare word is a space's name, whatever folders there are."""
-    if "/" not in name or not (name.startswith("s3://") or Path(name).expanduser().is_dir()):
+    if "/" not in name or not (name.startswith("s3://") or isdir(expanduser(name))):
         return None
     root = Location.parse(name, endpoint)
     folder = SweepFolder(replace(root, path=root.path.rpartition("/")[0] or "/"), root.name)

@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
 
+from lyot_ray.analysis.grids import near_twins
 from lyot_ray.analysis.questions import save_comparisons
 from lyot_ray.checkpoints.resuming import resume_epoch
 from lyot_ray.errors import InputError
@@ -22,11 +24,13 @@ from lyot_ray.store.schema import RunRow
 from lyot_ray.store.upkeep import bring_up_to_date
 from lyot_ray.sweep.algorithms import Algorithms, checked_algorithms
 from lyot_ray.sweep.cluster.capacity import Capacity
+from lyot_ray.sweep.cluster.shipping import Classes
 from lyot_ray.sweep.estimate import Estimate
 from lyot_ray.sweep.execution.interrupts import Interruption
 from lyot_ray.sweep.execution.runtime import Runtime
 from lyot_ray.sweep.execution.slots import Slots
-from lyot_ray.sweep.own_classes import check_own_classes
+from lyot_ray.sweep.mending import mend
+from lyot_ray.sweep.own_classes import check_own_classes, sent_classes
 from lyot_ray.sweep.plan import Choices, PlannedRun, Planner
 from lyot_ray.sweep.profile_choice import profiles_in_use, suited_profile
 from lyot_ray.sweep.space import SearchSpace
@@ -76,6 +80,8 @@ class Sweep:
     view: View
     deadline: float = math.inf
     """When the command should have ended, by `time.monotonic`."""
+    classes_file: Path | None = None
+    _classes: Classes = field(default_factory=Classes, init=False)
     _dry: bool = field(default=False, init=False)
 
     def preview(self) -> Preview:
@@ -110,6 +116,7 @@ class Sweep:
                 if run.row.run_id in stored:
                     resume_epoch(self.folder, stored[run.row.run_id])
             stored = self._tidied(plan, stored)
+            mend(self.folder, plan.runs, stored, self.view.note)
             if self.space.comparisons:
                 save_comparisons(self.folder, self.space.comparisons)
             return self._run_what_is_due(plan, stored, Interruption(claim_lost))
@@ -150,7 +157,7 @@ class Sweep:
             f"Training {runs} run(s) on {where or 'this machine'}, {at_once} at a time{limit}."
         )
         files = {file for config in sample for file in config.files()}
-        self.runtime.prepare(files, on_gpu=slots.on_gpu)
+        self.runtime.prepare(self._classes, files, on_gpu=slots.on_gpu)
         if any(config.logging.wandb != "off" for config in sample) and self.runtime.wandb.problem:
             self.view.note(f"warning: {self.runtime.wandb.problem}")
         from lyot_ray.sweep.execution.driver import Driver
@@ -198,7 +205,8 @@ class Sweep:
             runs = planner.plan([point for point in points if point.keys() == keys])
         algorithms = checked_algorithms(planner, runs, self.folder)
         skips = {f"{r.row.arm} is skipped: {r.gate.skip}": 0 for r in runs if r.gate.skip}
-        for note in (*planner.notes, *skips):
+        twins = near_twins([*stored.values(), *(run.row for run in runs)]) if runs else []
+        for note in (*planner.notes, *skips, *twins):
             self.view.note(f"warning: {note}")
         return _Plan(runs, algorithms)
 
@@ -230,7 +238,11 @@ class Sweep:
 
     def _check_classes(self, plan: _Plan, stored: dict[str, RunRow]) -> None:
         examples = [plan.algorithms.example] if plan.algorithms.left else []
-        for warning in check_own_classes([*self._due(plan, stored), *examples]):
+        due = [*self._due(plan, stored), *examples]
+        # Before they are tried, which may change their state.
+        sent = sent_classes([*due, *self._stopped(plan, stored)], plan.algorithms)
+        self._classes = Classes(sent, self.classes_file)
+        for warning in check_own_classes(due):
             self.view.note(f"warning: {warning}")
 
     def _due(self, plan: _Plan, stored: dict[str, RunRow]) -> list[PlannedRun]:

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from lyot_ray.errors import InputError
+from lyot_ray.errors import InputError, refuse_lfs_pointer
 
 MOST_BYTES = 200_000_000
 MOST_TASKS = 200_000
@@ -26,7 +26,7 @@ def find_records(path: Path) -> tuple[bool, Iterator[tuple[str, Any]]]:
         raise InputError("it is a folder" if path.is_dir() else "there is no such file")
     if path.stat().st_size > MOST_BYTES:
         raise InputError(f"it is larger than the limit of {MOST_BYTES // 10**6} MB")
-    content = path.read_bytes()
+    refuse_lfs_pointer("it", content := path.read_bytes())
     if content.startswith(b"PAR1"):
         return False, _parquet_records(content)
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

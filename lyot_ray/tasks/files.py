@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from os.path import expanduser
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -59,7 +60,7 @@ def read_tasks(path: Path, node_ids: int) -> TaskFile:
 def read_parts(path: Path, node_ids: int) -> Iterator[TaskFile]:
     """The same a few at a time, so that memory needn't hold them all at the longest one's size."""
     try:
-        are_prompts, found = find_records(path)
+        are_prompts, found = find_records(Path(expanduser(path)))
         count, widest = 0, node_ids
         while records := [_parsed(*each, are_prompts, node_ids) for each in islice(found, PART)]:
             count, widest = count + len(records), max(widest, *(len(r.edges) for r in records))

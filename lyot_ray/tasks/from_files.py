@@ -1,7 +1,9 @@
 """A family whose tasks come from the user's files."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from os.path import expanduser
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,6 +12,7 @@ from pydantic import field_validator
 
 from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import file_fingerprint
+from lyot_ray.settings import SOURCE
 from lyot_ray.tasks.families import Family, Size
 from lyot_ray.tasks.files import read_tasks
 from lyot_ray.tasks.graphs import Bools, Ints, Tasks
@@ -32,13 +35,25 @@ class Files(Family):
     def _absolute(cls, path: Any) -> Any:
         if not isinstance(path, str | Path):
             return path
-        if not Path(path).expanduser().is_file():
+        if not (file := Path(expanduser(path))).is_file():
             raise InputError(f"there is no file {path}")
-        return str(Path(path).expanduser().absolute())
+        return str(file.absolute())
 
     def source(self) -> str:
         files = [file_fingerprint(Path(path)) if path else "" for path in self._by_split()]
         return "-".join([*files, *filter(None, [super().source()])])  # a subclass has code too
+
+    @staticmethod
+    def check_unchanged(recorded: Mapping[str, Any]) -> None:
+        """Raises for a file that no longer holds what a run with these settings trained on."""
+        hashes = recorded.get(SOURCE, "").split("-")
+        for split, was in zip(("validation", "test", "train"), hashes, strict=False):
+            file = Path(recorded.get(split) or "")
+            if was and not (file.is_file() and file_fingerprint(file) == was):
+                raise InputError(
+                    f"{file} {'has changed' if file.is_file() else 'has gone'} since the run "
+                    "trained on it: restore it, or name the tasks to score with --tasks"
+                )
 
     def size(self) -> Size:
         return _size(self._by_split(), self.source())

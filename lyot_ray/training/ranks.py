@@ -1,5 +1,6 @@
 """The ranks that train one run together. With one worker, none of this touches the network."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -8,6 +9,13 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 T = TypeVar("T")
+GLOO_FAILURE = re.compile(r"\[\S*gloo/\S+\.(cc|h):\d+\]|^Gloo \w+ failed")
+"""Gloo raises a plain RuntimeError, which names the line of its own source."""
+
+
+def is_a_lost_peer(error: BaseException) -> bool:
+    is_gloos = isinstance(error, RuntimeError) and GLOO_FAILURE.search(str(error))
+    return isinstance(error, distributed.DistError) or bool(is_gloos)
 
 
 @dataclass(frozen=True)

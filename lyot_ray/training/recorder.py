@@ -58,6 +58,16 @@ class Recorder:
         self.writer.update(**self._progress())
 
     def finished(self, outcome: Outcome, test: TestResult) -> None:
+        self.write_scores(test)
+        self.writer.end(
+            outcome,
+            test_acc=test.scores["test/acc"].value,
+            test_n=len(test.tasks),
+            test_no_candidate=test.scores["test/no_candidate"].value,
+            **self._progress(),
+        )
+
+    def write_scores(self, test: TestResult) -> None:
         vocabulary, tasks = self.state.config.layout.vocabulary, test.tasks
         tokens = {"answer": tasks.target, "distractor": tasks.distractor, "prediction": test.token}
         columns: dict[str, Any] = {
@@ -68,13 +78,6 @@ class Recorder:
         }
         self.folder.write_predictions(self.run_id, columns)
         self._write_metrics(test.scores)
-        self.writer.end(
-            outcome,
-            test_acc=test.scores["test/acc"].value,
-            test_n=len(tasks),
-            test_no_candidate=test.scores["test/no_candidate"].value,
-            **self._progress(),
-        )
 
     def _write_metrics(self, test: dict[str, Score] | None = None) -> None:
         records = [EpochRecord(0, 0, 0, self.state.warmup), *self.state.history]

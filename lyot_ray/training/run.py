@@ -17,7 +17,7 @@ from lyot_ray.store.reading import read_runs
 from lyot_ray.store.schema import RunRow
 from lyot_ray.training.endings import own_ending, stalled
 from lyot_ray.training.loop import Trainer
-from lyot_ray.training.process import prepare_process
+from lyot_ray.training.process import callers_settings_kept, prepare_process
 from lyot_ray.training.ranks import Ranks
 from lyot_ray.training.recorder import Recorder
 from lyot_ray.training.state import RunState
@@ -99,6 +99,18 @@ def execute(
             with suppress(OSError):
                 recorder.writer.end(ending_of(error))
         raise
+
+
+def rebuild_scores(config: RunConfig, folder: SweepFolder, row: RunRow) -> bool:
+    """Write an ended run's metrics and predictions again. Returns whether its checkpoint could."""
+    checkpoint, _ = RunCheckpoints(folder, row.run_id).load_newest()
+    if checkpoint is None or len(checkpoint.history) != row.epochs:
+        return False
+    with callers_settings_kept():
+        prepare_process(config)
+        (state := RunState.initial(config)).restore(checkpoint)
+        Recorder(folder, row, state).write_scores(Trainer(state).test())
+    return True
 
 
 def ending_of(error: BaseException) -> Outcome:

@@ -12,6 +12,7 @@ from lyot_ray.model.feedback import Feedback
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.truncation import truncated_readouts
 from lyot_ray.model.tuned import tuned_states
+from lyot_ray.settings import is_ours
 from lyot_ray.training.updater import Updater
 
 MOST_GRAPHS = 64
@@ -53,7 +54,8 @@ class Objective(nn.Module):
         if self.loop is not None:
             return inputs.read(self.loop(gpt2, inputs, None, feedback))
         if passes and (self.truncates_prompt or self.truncates_each_readout):
-            wanted = weights != 0
+            # A user's loss may read one stage's prediction or state to score another's.
+            wanted = (weights != 0) | (not is_ours(type(self.loss)))
             return truncated_readouts(gpt2, inputs, wanted, passes, feedback, self.truncates_prompt)
         return inputs.read(tuned_states(gpt2, inputs, passes, feedback))
 

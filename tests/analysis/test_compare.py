@@ -173,7 +173,7 @@ def test_problems_with_a_store_are_named(folder, lyot):
     assert lyot("query", "COPY runs TO 'out.csv'").is_refusal("one SELECT")
 
     folder.put(folder.file("metrics", "cut"), file.read()[:-9])
-    assert lyot("query", "SELECT max(value) FROM metrics").is_refusal("cut.parquet", "damaged")
+    assert "cut.parquet is damaged" in lyot("query", "SELECT max(value) FROM metrics").err
     rewrite(file, pq.read_table(file.path).replace_schema_metadata({FORMAT_KEY: "99"}))
     assert lyot("compare").is_refusal(file.name, "newer lyot-ray")
     folder.put(file, b"")

@@ -1,29 +1,22 @@
 """Two runs that compute different things never share an id."""
 
-import importlib
 import json
 import os
 import subprocess
 import sys
+from collections import deque
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import tiny
+from helpers import TINY, tiny
+from released.format2 import cases
+from released.format2.cases import HEADER, READ, loss_code
 
-from lyot_ray import InputError
+from lyot_ray import InputError, Loss
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.sweep.space import load_space
 
-HEADER = """
-import json, os, sys, threading
-from functools import partial
-from pathlib import Path
-from typing import ClassVar
-import torch
-from lyot_ray import *
-"""
-READ = 'float(os.environ["WEIGHT"])'
 FACTORY = """
 def scaled(weight):
     class Scaled(Loss):
@@ -33,16 +26,6 @@ def scaled(weight):
             return weight + self.shift
     return Scaled()
 space = SearchSpace(arms={"one": {"loss": scaled(1)}, "two": {"loss": scaled(2)}})
-"""
-
-
-def loss_code(before, result, within=""):
-    return f"""{before}
-class Mine(Loss):
-    name = "mine"
-    {within}
-    def __call__(self, log_probs, label, valid):
-        return {result}
 """
 
 
@@ -59,43 +42,57 @@ def on_a_worker(config):
     return RunConfig.model_validate(json.loads(json.dumps(config.settings())))
 
 
+SCALER = "class Scaler:\n    def __init__(self): self.scale = scale\n"
+
+
 @pytest.mark.parametrize(
-    "code",
+    "case",
     [
-        (f"W = {READ}", "W"),
-        ("", READ),
-        (f"BASE = {READ}\nW = 2 * BASE", "W"),
-        (f"def read(): return {READ}\nW = read()", "W"),
-        (f"W = {READ}\ndef helper(): return W", "helper()"),
-        (f"def helper(w={READ}): return w", "helper()"),
-        ('W = json.loads(Path("weight.json").read_text())', "W"),
-        (f'TABLE = {{"w": 1.0}}\nTABLE["w"] = {READ}', 'TABLE["w"]'),
+        *cases.FROM_OUTSIDE,
         (f"W = torch.tensor([{READ}])", "W"),
-        (f"W = 1.0\nif {READ} > 1:\n    W = 2.0", "W"),
         (f"if {READ} > 1:\n    def f(): return 2\nelse:\n    def f(): return 1", "f()"),
         (f"act = torch.relu if {READ} > 1 else torch.tanh", "act(log_probs)"),
-        (f"helper = partial(max, {READ})", "helper(0)"),
-        (f"class Settings: w = {READ}", "Settings.w"),
-        (f"class Box: pass\nBOX = Box()\nBOX.w = {READ}", "BOX.w"),
-        ("", "self.w", f"w: ClassVar = {READ}"),
-        ("", "self._w", f"_w: float = {READ}"),
-        ("from beside import W", "W"),
-        ("import beside", "beside.W"),
-        ("def helper():\n    from beside import W\n    return W", "helper()"),
+        (f"scale = 1.0\nif {READ} > 1: scale = 5.0\n{SCALER}", "Scaler().scale"),
+        (f"W = 1.0\nif {READ} > 1: W = 5.0\ndef put(box): box.W = W", "put(self)"),
+        (f'STATE = {{}}\nSTATE["w"] = {READ}', 'STATE.setdefault("w", 0)'),
+        (f"SEEN = []\ndef note(x): SEEN.append(x)\nnote({READ})", "note(1) or SEEN[0]"),
+        (f"{cases.TABLE}W = sum(table())\nglobals().update(W={READ})", "W"),
     ],
-    ids=lambda code: " / ".join(code).replace(READ, "READ"),
+    ids=cases.name_of,
 )
-def test_a_value_from_outside_the_source_is_part_of_the_id(code):
-    Path("beside.py").write_text(f"import os\nW = {READ}\n")
+def test_a_value_from_outside_the_source_is_part_of_the_id(case):
+    first, again, other = (cases.config_of(case, weight).run_id for weight in "112")
+    assert first == again != other
 
-    def run_id(weight):
-        os.environ["WEIGHT"] = weight
-        Path("weight.json").write_text(weight)
-        sys.modules.pop("beside", None)
-        importlib.invalidate_caches()
-        return config_of(loss_code(*code)).run_id
 
-    assert run_id("1") == run_id("1") != run_id("2")
+@pytest.mark.parametrize("use", ["FACTOR", "self.own", "helper()", "beside.FACTOR"])
+def test_planning_runs_the_users_code_once(lyot, use):
+    table = "def table():\n    print('made', __name__ == 'beside')\n    return 2.0\n"
+    Path("beside.py").write_text(f"{table}FACTOR = table()")
+    sys.modules.pop("beside", None)
+    before = f"import beside\n{table}FACTOR = table()\ndef helper(w=table()): return w"
+    code = loss_code(before, f"{use} * log_probs[..., 0]", "own: ClassVar = table()")
+    Path("my.py").write_text(f"{HEADER}{code}space = SearchSpace(base=dict({TINY}, loss=Mine()))")
+    result = lyot("tune", "my.py", "--profile=laptop", "--seeds=3", "--dry-run")
+    assert (result.code, result.out.count("made True"), result.out.count("made False")) == (0, 1, 3)
+
+
+def test_a_class_has_one_id_in_its_own_space_and_in_another_until_it_changes(lyot, monkeypatch):
+    def write(factor):
+        code = loss_code(f"FACTOR = {factor}", "-FACTOR * log_probs[..., 0]")
+        Path("my.py").write_text(f"{HEADER}{code}space = SearchSpace(base=dict(loss=Mine()))")
+
+    write(2)
+    options = ("--profile=scratch", "--dry-run", "--format=json")
+    (own,) = lyot("tune", "my.py", *options).json()
+    elsewhere = ("tune", "single", "--classes=my.py", "--set=loss=mine", *options)
+    repeat = (*elsewhere, f"--set=loss.source={own['config']['loss']['source']}")
+    assert (
+        lyot(*elsewhere).json()[0]["run_id"] == lyot(*repeat).json()[0]["run_id"] == own["run_id"]
+    )
+    write(30)
+    monkeypatch.setattr(Loss, "replaced_classes", deque(maxlen=0))  # as in a new process
+    assert lyot(*repeat).is_refusal("class Mine has changed")
 
 
 def test_another_process_finds_the_same_id():

@@ -80,7 +80,7 @@ def test_a_gpu_that_never_trained_doesnt_hold_the_sweep_to_its_profile(lyot, mon
 @pytest.mark.skipif(sys.platform != "linux", reason="the figures are those of forked workers")
 def test_runs_fit_in_the_memory_limit(monkeypatch, profile, memory, at_once, trials):
     monkeypatch.setattr("lyot_ray.sweep.execution.memory.usable_memory", lambda: memory * GB)
-    slots = Slots(Capacity([Node(16, 0)]), [resolve(profile)], Runtime(Path("space.py")))
+    slots = Slots(Capacity([Node(16, 0)]), [resolve(profile)], Runtime())
     assert (slots.at_once, slots.trials, slots.is_short_of_memory) == (
         at_once,
         trials,

@@ -1,9 +1,11 @@
 """What all figures share: sizes for a paper, colours that colour-blind readers can tell apart."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+import matplotlib.style
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -26,6 +28,11 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,
     "text.parse_math": False,  # an arm's name is text, whatever it holds
 }
+
+
+def own_style() -> AbstractContextManager[None]:
+    """Whatever the user's matplotlibrc or notebook has set. Draw and save within it."""
+    return matplotlib.style.context(["default", STYLE])
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,10 @@ def join_cluster(address: str, options: dict[str, Any]) -> None:
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         ray.init(address, **options)
     except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
-        raise InputError(f"can't join a Ray cluster at {address}: {error}") from None
+        problem = f"can't join a Ray cluster at {address}: {error}"
+        if address == os.getenv("RAY_ADDRESS"):
+            problem += "; that is your RAY_ADDRESS, so unset it or pass --address local to run here"
+        raise InputError(problem) from None
 
 
 def live_nodes() -> list[dict[str, Any]]:

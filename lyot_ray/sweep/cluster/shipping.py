@@ -2,19 +2,35 @@
 
 import json
 import shutil
-import sys
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import file_fingerprint
 from lyot_ray.provenance import PACKAGE
+from lyot_ray.sweep import by_value
 
 MOST_SHIPPED_BYTES = 480 << 20
 
-SHIPPED_SPACE = PACKAGE.parent / "space"
-"""Where a worker finds the search-space file and the modules beside it."""
+CLASSES_NAME = "classes.pickle"
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The user's classes, if the runs have any, and the file that defines them, if there is one."""
+
+    by_value: bytes = b""
+    file: Path | None = None
+
+
+@cache
+def load_shipped_classes() -> None:
+    """For a worker."""
+    if sent := (PACKAGE.parent / CLASSES_NAME).read_bytes():
+        by_value.loads(sent)
 
 
 def shipped_name(path: str) -> str:
@@ -31,28 +47,15 @@ def with_shipped_paths(config: str, shipped: Mapping[str, str]) -> Any:
     return json.loads(config, object_hook=lambda part: {k: moved(v) for k, v in part.items()})
 
 
-def snapshot(destination: Path, space_file: Path, files: Collection[str]) -> None:
-    """Fill what becomes Ray's working directory: this package, the space's modules, and `files`."""
-    if sum(Path(path).stat().st_size for path in files) > MOST_SHIPPED_BYTES:
-        raise InputError(f"at most {MOST_SHIPPED_BYTES >> 20} MB of files can go to a cluster")
+def snapshot(destination: Path, classes: Classes, files: Collection[str]) -> None:
+    """Fill what becomes Ray's working directory: this package, the user's classes, and `files`."""
+    if len(classes.by_value) + sum(Path(f).stat().st_size for f in files) > MOST_SHIPPED_BYTES:
+        limit = f"{MOST_SHIPPED_BYTES >> 20} MB"
+        raise InputError(f"at most {limit} of files and of classes' values can go to the workers")
     (destination / "files").mkdir(parents=True)
+    (destination / CLASSES_NAME).write_bytes(classes.by_value)
     for path in files:
         shutil.copyfile(path, destination / shipped_name(path))
     shutil.copytree(
         PACKAGE, destination / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__")
     )
-    for file in {space_file, *_modules_beside(space_file)}:
-        copy = destination / SHIPPED_SPACE.name / file.relative_to(space_file.parent)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
-
-
-def _modules_beside(space_file: Path) -> list[Path]:
-    """Python files in the space's folder, and in the packages there that it has imported."""
-    folder = space_file.parent
-    files = [file for file in folder.glob("*.py") if file.is_file()]
-    for name, module in list(sys.modules.items()):
-        paths = vars(module).get("__path__", ()) if hasattr(module, "__dict__") else ()
-        if name != PACKAGE.name and "." not in name and str(folder / name) in paths:
-            files += (folder / name).rglob("*.py")
-    return files

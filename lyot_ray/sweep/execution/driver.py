@@ -30,7 +30,6 @@ from lyot_ray.sweep.execution.proposals import PointSearch, Proposals
 from lyot_ray.sweep.execution.runtime import Runtime
 from lyot_ray.sweep.execution.slots import Slots
 from lyot_ray.sweep.execution.waiting import Waiting
-from lyot_ray.sweep.packing import PACKED_NAME
 from lyot_ray.sweep.plan import PlannedRun
 from lyot_ray.sweep.sharing.queue import RunQueue
 from lyot_ray.sweep.stopping.schedulers import TrendScheduler
@@ -228,15 +227,10 @@ class Driver(tune.Callback):
     def _admit(self, run: PlannedRun) -> dict[str, Any]:
         siblings = self.queue.take(run)
         self.coordinator.line_up.remote(run.row.run_id)
-        followers = (
-            [self.queue.waiting[row.run_id] for row in siblings.followers] if siblings else []
-        )
-        is_built_in = all(each.config.is_built_in() for each in (run, *followers))
-        is_users = not run.config.is_built_in() and self.runtime.space_file.name != PACKED_NAME
+        file = None if run.config.is_built_in() else self.runtime.classes.file
         job = self.active[run.row.run_id] = Job(
             folder=self.folder,
-            row=replace(run.row, space_file=str(self.runtime.space_file) if is_users else None),
-            space_file=None if is_built_in else self.runtime.space_file.name,
+            row=replace(run.row, space_file=str(file) if file else None),
             shipped_files=self.runtime.shipped,
             workers=run.config.workers,
             resources=self.slots.capacity.worker_resources(run.config),

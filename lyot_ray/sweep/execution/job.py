@@ -14,11 +14,10 @@ from lyot_ray.sweep.sharing.queue import Siblings
 
 @dataclass(frozen=True)
 class Job:
-    """The config travels as JSON in `row`, so only workers import the classes that it names."""
+    """The config travels as JSON in `row`, so only workers load the classes that it names."""
 
     folder: SweepFolder
     row: RunRow
-    space_file: str | None
     shipped_files: dict[str, str]
     workers: int
     resources: dict[str, float]

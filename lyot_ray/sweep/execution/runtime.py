@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from lyot_ray.sweep.cluster.capacity import Capacity, Node
 from lyot_ray.sweep.cluster.connection import cluster_capacity, join_cluster
-from lyot_ray.sweep.cluster.shipping import shipped_name, snapshot
+from lyot_ray.sweep.cluster.shipping import Classes, shipped_name, snapshot
 from lyot_ray.sweep.execution import watchdog
 from lyot_ray.sweep.execution.environment import worker_variables
 from lyot_ray.sweep.execution.local_ray import (
@@ -30,10 +30,10 @@ from lyot_ray.sweep.execution.wandb_settings import WandbSettings, users_wandb_s
 class Runtime:
     """A Ray that is started only if it is needed. With no `address`, it is a private one."""
 
-    space_file: Path
     address: str | None = None
     wait_seconds: float = 900.0
     verbose: bool = False
+    classes: Classes = field(default_factory=Classes, init=False)
     shipped: dict[str, str] = field(default_factory=dict, init=False)
     _python: str | None = field(default=None, init=False)
     _stack: ExitStack = field(default_factory=ExitStack, init=False)
@@ -50,9 +50,10 @@ class Runtime:
         self.connect()
         return cluster_capacity()
 
-    def prepare(self, files: Collection[str], *, on_gpu: bool) -> None:
-        """Note the files that the runs read, and start what can load while the driver does."""
-        if self.address is not None and files:
+    def prepare(self, classes: Classes, files: Collection[str], *, on_gpu: bool) -> None:
+        """Note what the runs need, and start what can load while the driver does."""
+        self.classes = classes
+        if self.address is not None and (files or classes.by_value):
             self.close()  # a driver ships its files as it connects
             self.shipped = {path: shipped_name(path) for path in files}
         if self.forks(on_gpu=on_gpu):
@@ -70,7 +71,7 @@ class Runtime:
             return self._scratch
         if not self.verbose:
             _silence_ray()
-        snapshot(code := self._scratch / "code", self.space_file, self.shipped)
+        snapshot(code := self._scratch / "code", self.classes, self.shipped)
         environment = {"working_dir": str(code), "env_vars": self._variables | self.wandb.variables}
         # Ray hands its Python's path to a shell unquoted, so one with a space would split.
         if (python := self._python or shlex.quote(sys.executable)) != sys.executable:

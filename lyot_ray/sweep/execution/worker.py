@@ -11,7 +11,6 @@ from typing import Any
 
 import ray
 import ray.train.torch
-import torch
 
 from lyot_ray.config.resolve import recorded_config
 from lyot_ray.config.run_config import RunConfig
@@ -19,15 +18,14 @@ from lyot_ray.errors import InputError
 from lyot_ray.records import Outcome, Score, Status
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.cluster.shared_storage import UnsharedFolderError, check_this_node
-from lyot_ray.sweep.cluster.shipping import SHIPPED_SPACE, with_shipped_paths
+from lyot_ray.sweep.cluster.shipping import load_shipped_classes, with_shipped_paths
 from lyot_ray.sweep.execution.coordinator import is_called_off
 from lyot_ray.sweep.execution.job import Job
 from lyot_ray.sweep.execution.wandb_logger import WandbLogger
 from lyot_ray.sweep.sharing.observer import SharingObserver
 from lyot_ray.sweep.sharing.shared_epochs import SharedEpochs
-from lyot_ray.sweep.space import load_space
 from lyot_ray.sweep.stopping.reports import epoch_report, trend_report
-from lyot_ray.training.ranks import Ranks
+from lyot_ray.training.ranks import Ranks, is_a_lost_peer
 from lyot_ray.training.run import ending_of, execute
 from lyot_ray.training.state import RunState
 
@@ -39,8 +37,8 @@ def work(job: Job) -> None:
     try:
         _work(job, ranks)
     except Exception as error:
-        if isinstance(error, torch.distributed.DistError) or "gloo" in str(error).lower():
-            raise  # a peer died: Train starts all ranks again, from the last checkpoint
+        if is_a_lost_peer(error):
+            raise  # Train starts all ranks again, from the last checkpoint
         # Any other error would only happen again, so the run ends here.
         ray.get(job.coordinator.stop.remote(job.row.run_id, ending_of(error)))
         if not isinstance(error, UnsharedFolderError):
@@ -53,8 +51,7 @@ def work(job: Job) -> None:
 
 def _work(job: Job, ranks: Ranks) -> None:
     check_this_node(job.folder, job.marker)
-    if job.space_file:
-        load_space(SHIPPED_SPACE / job.space_file)
+    load_shipped_classes()
     config = _config_of(job.row, job)
     wandb_logger = WandbLogger(config, job.folder, job.row, enabled=ranks.is_first)
     shared = _shared_epochs(config, job, ranks)
@@ -73,10 +70,7 @@ def _work(job: Job, ranks: Ranks) -> None:
 def _config_of(row: RunRow, job: Job) -> RunConfig:
     config = recorded_config(with_shipped_paths(row.config, job.shipped_files))
     if config.run_id != row.run_id:
-        raise InputError(
-            "a file that this run reads, or a value that its classes use, differs on the worker: "
-            "make each such value an option of its class"
-        )
+        raise InputError("a file that this run reads has changed since its sweep was planned")
     return config
 
 

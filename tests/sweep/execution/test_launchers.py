@@ -117,7 +117,7 @@ from pathlib import Path
 from lyot_ray.sweep.execution.runtime import Runtime
 from lyot_ray.sweep.execution.environment import set_driver_variables
 set_driver_variables(is_local=True)
-with Runtime(Path(sys.argv[1]), verbose=sys.argv[2] == "True") as runtime:
+with Runtime(verbose=sys.argv[1] == "True") as runtime:
     logs = runtime.connect(runtime.capacity().nodes[0]) / "ray/session_latest/logs"
     (logs / "worker-ab-01000000-1.out").write_text("a line\\n")
     children = psutil.Process().children(recursive=True)
@@ -133,6 +133,5 @@ with Runtime(Path(sys.argv[1]), verbose=sys.argv[2] == "True") as runtime:
 @pytest.mark.slow
 @pytest.mark.parametrize("verbose", ["True", "False"])
 def test_ray_polls_workers_logs_only_when_they_are_shown(verbose):
-    space = ROOT / "search_spaces/single.py"
-    subprocess.run([sys.executable, "-c", WATCHED_LOGS, space, verbose], check=True, timeout=120)
+    subprocess.run([sys.executable, "-c", WATCHED_LOGS, verbose], check=True, timeout=120)
     assert Path("is_read").read_text() == verbose

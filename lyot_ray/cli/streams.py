@@ -1,0 +1,68 @@
+"""Standard output and error, made fit for any text and for a reader that leaves early."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO
+
+from lyot_ray.cli.output import warn
+from lyot_ray.errors import LyotWarning
+
+
+@contextmanager
+def command_streams() -> Iterator[None]:
+    """A file or a pipe gets UTF-8, and each of our warnings is one line, said once."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
+    out, err = _Outliving(sys.stdout), _Outliving(sys.stderr)
+    with redirect_stdout(out), redirect_stderr(err), _plain_warnings():
+        try:
+            yield
+        finally:
+            out.flush()
+
+
+class _Outliving:
+    """When its reader, such as `head`, has seen enough, the command goes on unheard."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._unless_closed():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._unless_closed():
+            self._stream.flush()
+
+    @contextmanager
+    def _unless_closed(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+
+
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    said, as_python_does = set[str](), warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if category is not LyotWarning:
+            as_python_does(message, category, *place, **more)
+        elif str(message) not in said:
+            said.add(str(message))
+            warn(str(message))
+
+    with warnings.catch_warnings(action="always", category=LyotWarning):
+        warnings.showwarning = show
+        yield
