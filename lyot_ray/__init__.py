@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from lyot_ray.api import run_sweep as run_sweep
     from lyot_ray.api import train as train
     from lyot_ray.config.losses import Loss as Loss
+    from lyot_ray.config.metrics import Metric as Metric
     from lyot_ray.config.staging import Clock as Clock
     from lyot_ray.config.staging import Revisit as Revisit
     from lyot_ray.config.staging import Staging as Staging
@@ -53,6 +54,7 @@ _EXPORTS = {
     "tasks.from_files": ["Files"],
     "tasks.random_graphs": ["Dag", "Tree", "TwinDag", "UniformTree"],
     "config.losses": ["Loss"],
+    "config.metrics": ["Metric"],
     "config.staging": ["Clock", "Revisit", "Staging", "Threshold"],
     "config.thoughts": ["Thought"],
 }

@@ -26,7 +26,10 @@ if TYPE_CHECKING:
 Place = str | os.PathLike[str]
 Names = str | Sequence[str]
 Run = str | RunRow
-"""A run's id, a unique prefix of it, `SWEEP/ARM/SEED`, or the row that `train` returned."""
+"""A run's id, a unique prefix of it, `SWEEP/ARM/SEED`, or the row that `train` returned.
+
+Any but the row may end in `@EPOCH`.
+"""
 
 
 def train(
@@ -95,7 +98,7 @@ def compare(
 
     `attrs["notes"]` holds the notes that stand under the command's table.
     """
-    from lyot_ray.analysis.compare import compare_sweeps
+    from lyot_ray.analysis.comparing import compare_sweeps
     from lyot_ray.analysis.questions import Question, first_against_the_rest
     from lyot_ray.analysis.stage_scores import StageScores
 
@@ -112,14 +115,14 @@ def compare(
 
 
 def report(
-    sweep: str, out: Place, *, arms: Names = (), by: Names = (), results: Place = "results"
+    sweep: Names, out: Place, *, arms: Names = (), by: Names = (), results: Place = "results"
 ) -> Path:
     """As `lyot report`: write the page, figures and LaTeX into `out`. Returns the page's path."""
     from lyot_ray.analysis.questions import Question
     from lyot_ray.analysis.report import write_report
 
-    (folder,) = find_sweeps(Location.parse(results), sweep)
-    return write_report(folder, Path(out), Question(by=_listed(by), arms=_listed(arms)))
+    folders = find_sweeps(Location.parse(results), *_listed(sweep))
+    return write_report(folders, Path(out), Question(by=_listed(by), arms=_listed(arms)))
 
 
 def load(

@@ -1,6 +1,6 @@
 """What a run records: its status, its scores and its epochs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 
@@ -19,6 +19,9 @@ class Status(StrEnum):
 STOPPED = (Status.STALLED, Status.PRUNED)
 FINISHED = (Status.SOLVED, Status.EXHAUSTED, *STOPPED)
 """The runs that count in a table. A paused run has a test score too, but it isn't final."""
+
+CUSTOM, LENS = "custom/", "lens/"
+"""How the names begin of the scores that only watch a run: nothing in its training reads them."""
 
 QUEUED = "queued"
 """What a run shows as until it starts. No row in the store has that status."""
@@ -60,3 +63,7 @@ class EpochRecord:
     step: int
     stage: int
     scores: dict[str, Score]
+
+    def for_staging(self) -> "EpochRecord":
+        kept = {k: v for k, v in self.scores.items() if not k.startswith((CUSTOM, LENS))}
+        return replace(self, scores=kept)

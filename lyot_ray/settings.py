@@ -21,8 +21,8 @@ from lyot_ray.errors import InputError, unknown
 from lyot_ray.fingerprint import class_fingerprint
 from lyot_ray.fingerprint.values import UnhashableError
 
-NOT_IDENTITY = frozenset({"max_epochs", "stall", "logging", "hardware", "workers"})
-"""Config keys that decide how long and where a run trains, but not what it computes."""
+NOT_IDENTITY = frozenset({"max_epochs", "stall", "logging", "metrics", "hardware", "workers"})
+"""Config keys for how long and where a run trains and what it logs, and not what it computes."""
 
 SOURCE = "source"
 """Where settings show the hash of a user's code or files. It is always worked out anew."""
@@ -108,7 +108,8 @@ class Config(BaseModel):
 
     def parts(self) -> list["Config"]:
         """This config, and all those within it."""
-        inner = (value for _, value in self if isinstance(value, Config))
+        values = (item for _, v in self for item in (v if isinstance(v, tuple) else [v]))
+        inner = (value for value in values if isinstance(value, Config))
         return [self, *(part for each in inner for part in each.parts())]
 
     def is_built_in(self) -> bool:

@@ -19,7 +19,6 @@ from lyot_ray.config.resolve import resolve
 from lyot_ray.store.folder import by_epoch
 from lyot_ray.store.reading import read_runs
 from lyot_ray.sweep.plan import Choices, Planner
-from lyot_ray.sweep.rows import new_row
 from lyot_ray.sweep.sharing.shared_epochs import SharedEpochs
 from lyot_ray.sweep.space import BUNDLED, load_space
 
@@ -65,9 +64,9 @@ def test_a_new_sibling_takes_up_its_shared_checkpoint(store, folder):
     shutil.rmtree(store / "checkpoints")
     store.rename("results/sweep")
     config = resolve("scratch", BASE, {"staging.epochs_per_stage": 3})
-    row = new_row(config, "sweep", "slower", {})
-    # Epochs are shared within one version of the code.
-    row = replace(row, code_version=read_runs(folder)[0].code_version)
+    # Epochs are shared within one version of the code, which this row stands for.
+    (row,) = read_runs(folder, FACTS["stored"]["slow"]["run_id"])
+    row = replace(row, run_id=config.run_id)
     SharedEpochs(config, folder, row, [], {}).inherit()
     assert list(by_epoch(folder.checkpoints(row.run_id))) == [1]
 

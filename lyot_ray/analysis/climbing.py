@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from lyot_ray.analysis.groups import Group
@@ -21,16 +22,14 @@ def on_climbing(groups: Sequence[Group]) -> Iterator[str]:
         yield f"Still climbing when they ended: {named}."
 
 
-def train_on_command(folder: SweepFolder, groups: Sequence[Group]) -> str | None:
+def train_on_command(groups: Sequence[Group]) -> str | None:
     """It rests on the stored configs, so it holds whatever space and options first made them."""
-    if not (climbing := [group for group in groups if group.climbers]):
+    climbing = [group for group in groups if group.climbers]
+    if len(folders := {group.folder_of(group.runs[0]) for group in climbing}) != 1:
         return None
-    words = [
-        "lyot",
-        "tune",
-        _address(folder),
-    ]
-    words += [word for group in climbing for word in ("--arm", group.label)]
+    words = ["lyot", "tune", _address(folders.pop())]
+    for group in climbing:
+        words += ["--arm", str(replace(group.place, shows_sweep=False))]
     endings = {run.status for group in climbing for run in group.climbers}
     if Status.EXHAUSTED in endings:
         budget = max(run.max_epochs for group in climbing for run in group.runs)

@@ -4,31 +4,23 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 from lyot_ray.analysis import card, notes, shortcuts
 from lyot_ray.analysis.climbing import TRAIN_ON, on_climbing, train_on_command
 from lyot_ray.analysis.groups import (
     Group,
-    chosen_groups,
-    final_readings,
-    find_group,
-    group_runs,
     identical_seeds,
     named_groups,
-    readings_at,
 )
 from lyot_ray.analysis.labels import is_identity, setting_text, staging_label
 from lyot_ray.analysis.levels import level_warning
-from lyot_ray.analysis.questions import Question, load_comparisons
+from lyot_ray.analysis.questions import Question
 from lyot_ray.analysis.tables import Table, interval_text, share_text
-from lyot_ray.analysis.traces import UNGATED, read_traces
-from lyot_ray.analysis.verdicts import Verdict, judge
-from lyot_ray.errors import InputError
+from lyot_ray.analysis.traces import UNGATED
+from lyot_ray.analysis.verdicts import Verdict
 from lyot_ray.records import FINISHED, QUEUED, Status
 from lyot_ray.store.folder import SweepFolder
-from lyot_ray.store.queue import planned_runs
-from lyot_ray.store.reading import DamagedFileError, read_whole_file, stray_copies, table_files
 from lyot_ray.store.schema import RunRow
 
 SEEDS_A_TABLE = 9
@@ -38,45 +30,12 @@ SHOWN_APART = {"curriculum", "loss", "staging", "staging.metric", "staging.thres
 
 @dataclass(frozen=True)
 class SweepComparison:
-    folder: SweepFolder
+    folders: Sequence[SweepFolder]
     profile: str
     question: Question
     groups: Sequence[Group]
     verdicts: Sequence[Verdict]
     stray_copies: Sequence[str]
-
-    @classmethod
-    def of(cls, folder: SweepFolder, question: Question) -> list[Self]:
-        """One for each profile in the sweep, since no table mixes two."""
-        runs = planned_runs(folder)
-        if not runs:
-            for file in table_files(folder, "runs"):
-                read_whole_file(file, "runs")  # raises, as it must be damaged
-            raise InputError(f"the sweep {folder.name!r} has no runs yet")
-        step = question.at_step
-        traces = read_traces(folder, [run for run in runs if run.status != QUEUED], step)
-        readings = final_readings(runs) if step is None else readings_at(runs, traces, step)
-        planned = list(question.versus) or ([] if question.by else load_comparisons(folder))
-        found, copies = [], stray_copies(folder)
-        for profile in sorted({run.profile for run in runs}):
-            own = [run for run in runs if run.profile == profile]
-            groups = shown = group_runs(own, readings, traces, () if question.arms else question.by)
-            if question.arms:
-                shown = chosen_groups(groups, question.arms)
-            if question.arms and question.by:
-                chosen = [run for group in shown for run in group.runs]
-                groups = shown = group_runs(chosen, readings, traces, question.by)
-            for asked in question.versus:  # a mistake in a flag is refused, unlike one in a plan
-                find_group(shown, asked.a)
-                find_group(shown, asked.b)
-            # Holm's correction counts every planned comparison, whichever rows are shown.
-            verdicts = [
-                verdict
-                for verdict in judge(groups, planned)
-                if shown is groups or all(named_groups(shown, n) for n in (verdict.a, verdict.b))
-            ]
-            found.append(cls(folder, profile, question, shown, verdicts, copies))
-        return found
 
     def records(self) -> list[dict[str, Any]]:
         return [self._record(group) for group in self.groups]
@@ -104,7 +63,8 @@ class SweepComparison:
         return ", ".join(self.question.by) or "arm"
 
     def title(self, subject: str) -> str:
-        return f"{subject}: {self.folder.name}, {self.profile} profile"
+        names = " and ".join(folder.name for folder in self.folders)
+        return f"{subject}: {names}, {self.profile} profile"
 
     def _card(self, group: Group) -> float | None:
         return (
@@ -115,7 +75,7 @@ class SweepComparison:
         pooled, (low, high) = bool(self.question.by), group.interval or (None, None)
         solved = group.endings[Status.SOLVED]
         return {
-            "sweep": self.folder.name,
+            "sweep": group.sweeps,
             "profile": self.profile,
             "arm": group.label if pooled else group.runs[0].arm,
             "label": group.label,
@@ -158,7 +118,7 @@ class SweepComparison:
                 for run in group.runs
                 if run.status not in FINISHED
             ],
-            "train_on": None if pooled else train_on_command(self.folder, [group]),
+            "train_on": None if pooled else train_on_command([group]),
             "warning": level_warning(group),
             "verdicts": [asdict(v) for v in self.verdicts if group.label in self._owners(v)],
         }
@@ -178,6 +138,7 @@ class SweepComparison:
             lines.append(
                 {
                     self.row_name: group.label,
+                    "sweep": group.sweeps if self.folders[1:] else None,
                     "solved": group.solved_text if group.finished else None,
                     self._measure.replace("_", " "): self._score_text(group.accuracy, group.runs),
                     "95% interval": group.interval and interval_text(*group.interval),
@@ -189,7 +150,7 @@ class SweepComparison:
         step = self.question.at_step
         subject = "Test accuracy" if step is None else f"Validation accuracy at step {step:,}"
         table = Table.of(lines, self.title(subject), list(self._notes()))
-        if not self.question.by and (command := train_on_command(self.folder, self.groups)):
+        if not self.question.by and (command := train_on_command(self.groups)):
             return replace(table, command=(TRAIN_ON, command))
         return table
 
@@ -215,7 +176,7 @@ class SweepComparison:
         yield from notes.on_stray_copies(self.stray_copies)
         yield from notes.on_the_levels(self.groups)
         if self.question.at_step is None:
-            yield from shortcuts.on_the_test_tasks(self.folder, self.groups)
+            yield from shortcuts.on_the_test_tasks(self.groups)
         yield from notes.on_the_gates(self.groups, self._identical)
         yield from on_climbing(self.groups)
 
@@ -285,16 +246,3 @@ class SweepComparison:
             if run.status not in PLAIN_ENDINGS
         ]
         return Table((self.row_name, "seed", "status", "step", "why"), rows, self.title("Stopped"))
-
-
-def compare_sweeps(folders: Sequence[SweepFolder], question: Question) -> list[SweepComparison]:
-    if len(folders) > 1 and (question.versus or question.arms):
-        raise InputError("--versus and --arm choose among one sweep's arms: name it with --sweep")
-    found = []
-    for folder in folders:
-        try:
-            found += SweepComparison.of(folder, question)
-        except DamagedFileError:  # it has been named, and the other sweeps can be read
-            if len(folders) == 1:
-                raise
-    return found

@@ -38,12 +38,13 @@ class Evaluation:
 
 def read_evaluations(comparison: SweepComparison) -> list[Evaluation]:
     """Of finished runs' last weights. A single depth says nothing more, so it is left out."""
-    owners = {run.run_id: (run, group) for group in comparison.groups for run in group.runs}
+    owners = {(r.sweep, r.run_id): (r, group) for group in comparison.groups for r in group.runs}
     cells = defaultdict(list)
-    for table in read_files(table_files(comparison.folder, "evaluations"), "evaluations"):
+    files = {f: each.name for each in comparison.folders for f in table_files(each, "evaluations")}
+    for sweep, table in zip(files.values(), read_files(files, "evaluations"), strict=True):
         rows = table.to_pylist()
         for row in rows if len(rows) > 2 else [row for row in rows if row["depth"] is None]:
-            run, group = owners.get(row["run_id"], (None, None))
+            run, group = owners.get((sweep, row["run_id"]), (None, None))
             if run and group and run.run_id in group.readings and run.epochs == row["epoch"]:
                 order = (row["tasks"], row["thoughts"] is not None, row["thoughts"])
                 cells[(*order, row["depth"] or 0, group.label)].append((run, group, row))

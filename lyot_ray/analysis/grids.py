@@ -25,8 +25,11 @@ class Label:
     config_id: str = ""
     id_digits: int = 0
     """How much of the id is shown, where the settings alone would read as another row's."""
+    sweep: str = ""
+    shows_sweep: bool = False
+    """Whether the sweep stands before the arm, as another in the table has an arm of that name."""
     is_exact: bool = False
-    """Whether its numbers have all their digits, as rounded they would read as another row's."""
+    """Whether its numbers have all their digits, as only the last ones tell it from another row."""
 
     def __str__(self) -> str:
         if self.arm is None:  # in full, since values that print alike would be pooled
@@ -42,16 +45,21 @@ class Label:
             for key, value in self.point.items()
             if key not in keys
         )
-        return " ".join(filter(None, [self.arm, *parts]))
+        return f"{self.sweep}/" * self.shows_sweep + " ".join(filter(None, [self.arm, *parts]))
 
     @property
     def order(self) -> list[tuple[bool, Any]]:
         return [value_order(value) for value in self.point.values()]
 
     def answers_to(self, name: str) -> bool:
-        """A name is the arm, some of its `key=value` pairs or both, or else `ARM#ID`."""
+        """A name is the arm, some of its `key=value` pairs or both, or else `ARM#ID`.
+
+        It may begin with `SWEEP/`.
+        """
         if self.arm is None:
             return False
+        if not name.startswith(self.arm) or name.startswith(f"{self.sweep}/{self.arm}"):
+            name = name.removeprefix(f"{self.sweep}/")
         if name.startswith(f"{self.arm}#"):
             return self.config_id.startswith(name.removeprefix(f"{self.arm}#"))
         pairs = name.removeprefix(f"{self.arm} ").split()
@@ -79,7 +87,7 @@ def run_settings(run: RunRow) -> dict[str, Any]:
     config = _later_defaults(RunConfig) | json.loads(run.config)
     if run.staging == Threshold.name:
         config["staging"] = _later_defaults(Threshold) | config["staging"]
-    for optional in ("warmup", "init", "stall"):  # so that one that is on differs from None
+    for optional in ("warmup", "init", "fork", "stall"):  # so that one that is on differs from None
         if config.get(optional):
             config[optional] = {"name": "on", **config[optional]}
     return flat_settings(config)
@@ -110,7 +118,7 @@ def config_labels(runs: Iterable[RunRow]) -> dict[str, Label]:
     labels = {label.config_id: label for each in arms.values() for label in _arm_labels(each)}
     alike = defaultdict(list)
     for label in labels.values():
-        alike[str(label)].append(label)
+        alike[label.arm, _without_noise(json.dumps(label.point))].append(label)
     for each in alike.values():
         exact = {label.config_id: replace(label, is_exact=True) for label in each}
         labels |= exact if len(set(map(str, exact.values()))) > 1 else {}
@@ -128,9 +136,8 @@ def near_twins(runs: Iterable[RunRow]) -> list[str]:
     """A warning for configs that only a float's last digits tell apart, as `np.arange` leaves."""
     alike = defaultdict(list)
     for run in _one_of_each_config(runs):
-        rounded = json.loads(run.config, parse_float=lambda text: float(f"{float(text):.12g}"))
-        own = {key: value for key, value in rounded.items() if is_identity(key)}
-        alike[json.dumps(own, sort_keys=True)].append(run)
+        own = {key: value for key, value in json.loads(run.config).items() if is_identity(key)}
+        alike[_without_noise(json.dumps(own))].append(run)
     notes = []
     for twins in (each for each in alike.values() if len(each) > 1):
         settings = [run_settings(run) for run in twins]
@@ -141,6 +148,11 @@ def near_twins(runs: Iterable[RunRow]) -> list[str]:
                 "separate configs and each trains: give that value in one way"
             )
     return notes
+
+
+def _without_noise(text: str) -> str:
+    rounded = json.loads(text, parse_float=lambda number: float(f"{float(number):.12g}"))
+    return json.dumps(rounded, sort_keys=True)
 
 
 def pooled_labels(runs: Iterable[RunRow], keys: Sequence[str]) -> dict[str, Label]:
@@ -172,4 +184,4 @@ def _arm_labels(runs: Sequence[RunRow]) -> Iterable[Label]:
     keys = sorted(filter(is_identity, gridded.union(varying_keys(settings))))
     for run, own in zip(runs, settings, strict=True):
         point = {key: own[key] for key in keys if key in own and not key.endswith(f".{SOURCE}")}
-        yield Label(run.arm, point, run.config_id)
+        yield Label(run.arm, point, run.config_id, sweep=run.sweep)

@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 from typing import Any
@@ -15,7 +15,10 @@ from lyot_ray.analysis.grids import Label, config_labels, pooled_labels
 from lyot_ray.analysis.labels import flat_settings
 from lyot_ray.analysis.traces import Reading, Trace, held_epochs, identical_runs
 from lyot_ray.errors import InputError, unknown
-from lyot_ray.records import FINISHED, Status
+from lyot_ray.records import FINISHED, EpochRecord, Status
+from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.location import Location
+from lyot_ray.store.reading import read_history
 from lyot_ray.store.schema import RunRow
 
 
@@ -25,6 +28,21 @@ class Group:
     runs: Sequence[RunRow]
     readings: Mapping[str, Reading]
     traces: Mapping[str, Trace]
+    results: Location
+
+    def folder_of(self, run: RunRow) -> SweepFolder:
+        return SweepFolder(self.results, run.sweep)
+
+    @property
+    def sweeps(self) -> str:
+        """Only a row that pools configs can have several."""
+        return ", ".join(dict.fromkeys(run.sweep for run in self.runs))
+
+    @cached_property
+    def histories(self) -> list[tuple[RunRow, list[EpochRecord]]]:
+        """Of the counted runs that have one."""
+        read = ((run, read_history(self.folder_of(run), run.run_id)) for run in self.counted)
+        return [(run, history) for run, history in read if history]
 
     @cached_property
     def label(self) -> str:
@@ -138,15 +156,14 @@ class Group:
 
 def identical_seeds(groups: Sequence[Group]) -> dict[tuple[str, ...], list[int]]:
     """Labels of groups, with the seeds on which they trained identically."""
-    owners = {}
+    labels, traced = [], []
     for group in groups:
         runs_a_seed = Counter(run.seed for run in group.runs)
-        for run in group.runs:
-            if runs_a_seed[run.seed] == 1 and run.run_id in group.readings:
-                owners[run.run_id] = run, group.label
+        traced += (own := [each for each in group.traced if runs_a_seed[each[0].seed] == 1])
+        labels += [group.label] * len(own)
     seeds = defaultdict(list)
-    for ids in identical_runs((run for run, _ in owners.values()), groups[0].traces):
-        seeds[tuple(sorted(owners[each][1] for each in ids))].append(owners[min(ids)][0].seed)
+    for places in identical_runs(traced):
+        seeds[tuple(sorted(labels[place] for place in places))].append(traced[min(places)][0].seed)
     return {labels: sorted(each) for labels, each in sorted(seeds.items())}
 
 
@@ -170,21 +187,47 @@ def group_runs(
     runs: Sequence[RunRow],
     readings: Mapping[str, Reading],
     traces: Mapping[str, Trace],
+    results: Location,
     by: Sequence[str] = (),
 ) -> list[Group]:
-    """A group per config, or per value of the config keys in `by`.
-
-    The best arm comes first, and the rows of a grid stand together, in the order of their values.
-    """
+    """A group per config, or per value of the config keys in `by`."""
     labels = pooled_labels(runs, by) if by else config_labels(runs)
     members: dict[str, list[RunRow]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.seed):
         members[str(labels[run.config_id])].append(run)
-    groups = [Group(labels[own[0].config_id], own, readings, traces) for own in members.values()]
-    ranks: dict[str | None, int] = {}
+    return in_table_order(
+        [
+            Group(labels[own[0].config_id], own, readings, traces, results)
+            for own in members.values()
+        ]
+    )
+
+
+def side_by_side(groups: Sequence[Group]) -> list[Group]:
+    """Those of any sweeps, of which no two then read alike."""
+    arms = Counter(arm for arm, _ in {(group.place.arm, group.place.sweep) for group in groups})
+    places = (replace(group.place, shows_sweep=arms[group.place.arm] > 1) for group in groups)
+    return [
+        replace(g, place=p) if p.shows_sweep else g for g, p in zip(groups, places, strict=True)
+    ]
+
+
+def pooled(groups: Sequence[Group], by: Sequence[str]) -> list[Group]:
+    """A run that several sweeps have counts once, as it stands where it has come furthest."""
+    runs = ((run, group) for group in groups for run in group.runs)
+    ranked = sorted(runs, key=lambda each: (each[0].run_id in each[1].readings, each[0].steps))
+    owners = {run.run_id: (run, group) for run, group in ranked}
+    readings = {key: g.readings[key] for key, (_, g) in owners.items() if key in g.readings}
+    traces = {key: g.traces[key] for key, (_, g) in owners.items() if key in g.traces}
+    return group_runs([run for run, _ in owners.values()], readings, traces, groups[0].results, by)
+
+
+def in_table_order(groups: Sequence[Group]) -> list[Group]:
+    """The best arm comes first, and a grid's rows stand together, in the order of their values."""
+    ranks: dict[tuple[str, str | None], int] = {}
     for group in best_first(groups):
-        ranks.setdefault(group.place.arm, len(ranks))
-    return sorted(groups, key=lambda g: (ranks[g.place.arm], g.place.order, g.label))
+        ranks.setdefault((group.place.sweep, group.place.arm), len(ranks))
+    return sorted(groups, key=lambda g: (ranks[g.place.sweep, g.place.arm], g.place.order, g.label))
 
 
 def best_first(groups: Sequence[Group]) -> list[Group]:

@@ -62,4 +62,4 @@ def flat_settings(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]
 
 def is_identity(key: str) -> bool:
     """Whether a dotted key tells one config from another."""
-    return key != "seed" and key.partition(".")[0] not in NOT_IDENTITY
+    return key not in ("seed", "fork.sweep") and key.partition(".")[0] not in NOT_IDENTITY

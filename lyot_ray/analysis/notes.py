@@ -36,8 +36,24 @@ def on_the_runs(groups: Sequence[Group], at_step: int | None) -> Iterator[str]:
     if counts := ", ".join(f"{count} {status}" for status, count in carried.items()):
         yield f"A run that ended sooner has its last value carried forward: {counts}."
     yield from on_unscored_runs(groups)
+    yield from _on_head_starts(groups)
+    if endless := [group.label for group in groups if group.settings.get("solved_at", 1) is None]:
+        yield f"With solved_at=none, no run counts as solved: {', '.join(endless)}."
     if len(budgets := {budget for group in groups for budget in group.budgets}) > 1:
         yield f"Budgets differ: {min(budgets):,} to {max(budgets):,} steps."
+
+
+def _on_head_starts(groups: Sequence[Group]) -> Iterator[str]:
+    forks, starts = [], []
+    for group in groups:
+        configs = [run_settings(run) for run in {r.config_id: r for r in group.runs}.values()]
+        parents = {f"{c['fork.run']} at epoch {c['fork.epoch']}" for c in configs if c.get("fork")}
+        forks += [f"{group.label}, from {' or '.join(sorted(parents))}"] * bool(parents)
+        starts += [group.label] * any(c.get("init") and not c.get("fork") for c in configs)
+    if forks:
+        yield f"Forked from another run, whose steps and curve they include: {'; '.join(forks)}."
+    if starts:
+        yield f"Began from another run's weights, whose steps aren't counted: {', '.join(starts)}."
 
 
 def left_out(runs: Iterable[RunRow]) -> str:

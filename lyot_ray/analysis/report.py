@@ -1,4 +1,4 @@
-"""A sweep's report: an HTML page, its figures as PDF and PNG, and LaTeX for tables and captions."""
+"""A report: an HTML page, its figures as PDF and PNG, and LaTeX for tables and captions."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -8,10 +8,11 @@ from pathlib import Path
 
 from lyot_ray.analysis import notes
 from lyot_ray.analysis.compare import SweepComparison
+from lyot_ray.analysis.comparing import compare_together
 from lyot_ray.analysis.evaluations import Evaluation, evaluation_table, read_evaluations
 from lyot_ray.analysis.figures import panels
 from lyot_ray.analysis.figures.evaluations import evaluation_figure
-from lyot_ray.analysis.figures.overlay import mean_curves
+from lyot_ray.analysis.figures.overlay import custom_curves, mean_curves
 from lyot_ray.analysis.figures.settings import setting_figures
 from lyot_ray.analysis.figures.style import COLORS, COLUMN_INCHES, Drawing, own_style
 from lyot_ray.analysis.groups import best_first
@@ -21,20 +22,19 @@ from lyot_ray.analysis.questions import Question
 from lyot_ray.analysis.stage_scores import StageScores
 from lyot_ray.analysis.tables import Table, latex_text
 from lyot_ray.store.folder import SweepFolder
-from lyot_ray.store.reading import read_history
 
 MOST_PANELS = 24
 
 
-def write_report(folder: SweepFolder, out: Path, question: Question) -> Path:
+def write_report(folders: Sequence[SweepFolder], out: Path, question: Question) -> Path:
     """Returns the page's path."""
-    comparisons = SweepComparison.of(folder, question)
+    comparisons = compare_together(folders, question)
     (out := Path(expanduser(out))).mkdir(parents=True, exist_ok=True)
     parts: list[str] = []
     for number, comparison in enumerate(comparisons, 1):
         parts += _write_parts(comparison, out, f"profile{number}-" if comparisons[1:] else "")
     page = out / "index.html"
-    page.write_text(page_html(folder.name, parts), encoding="utf-8")
+    page.write_text(page_html(" and ".join(each.name for each in folders), parts), encoding="utf-8")
     return page
 
 
@@ -75,24 +75,18 @@ def _drawings(comparison: SweepComparison, evaluations: Sequence[Evaluation]) ->
     best = {group.label for group in best_first(groups)[:MOST_PANELS]}
     shown = [group for group in groups if group.label in best]
     cut = [f"These are the best {MOST_PANELS} of {len(groups)} rows."] * (len(shown) < len(groups))
-    histories = {
-        run.run_id: read_history(comparison.folder, run.run_id) for g in shown for run in g.counted
-    }
     yield from setting_figures(groups)
     most = MOST_PANELS if comparison.question.arms else len(COLORS)
-    overlaid = {group.label for group in best_first(groups)[:most]}
-    if drawing := mean_curves([group for group in shown if group.label in overlaid], histories):
-        left_out = [f"These are the best {most} of {len(groups)} rows: --arm chooses others."]
+    on_top = {group.label for group in best_first(groups)[:most]}
+    overlaid = [group for group in shown if group.label in on_top]
+    left_out = [f"These are the best {most} of {len(groups)} rows: --arm chooses others."]
+    for drawing in filter(None, [mean_curves(overlaid), *custom_curves(overlaid)]):
         yield replace(drawing, warnings=[*left_out * (most < len(groups)), *drawing.warnings])
     if evaluations:
         yield evaluation_figure(evaluations)
-    trained = [
-        panels.Panel(group, own)
-        for group in shown
-        if (own := [histories[run.run_id] for run in group.counted if histories[run.run_id]])
-    ]
-    for draw in (panels.learning_curves, panels.stage_maps, panels.frontier) if trained else ():
-        drawing = draw(trained)
+    trained = [panels.Panel(g, [own for _, own in g.histories]) for g in shown if g.histories]
+    kinds = panels.learning_curves, panels.stage_maps, panels.frontier, panels.lens_by_step
+    for drawing in filter(None, (draw(trained) for draw in kinds if trained)):
         yield replace(drawing, warnings=[*cut, *notes.on_unscored_runs(shown), *drawing.warnings])
 
 

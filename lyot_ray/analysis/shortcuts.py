@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lyot_ray.analysis.groups import Group
-from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import read_file
 from lyot_ray.tasks.files import read_prompts
 from lyot_ray.tasks.random_graphs import Dag
@@ -21,13 +20,14 @@ def shortcut_note(scores: Mapping[str, Any]) -> str:
     return f"{note}. On {hard}, the model scores {scores['hard_acc']:.3f}."
 
 
-def on_the_test_tasks(folder: SweepFolder, groups: Sequence[Group]) -> Iterator[str]:
+def on_the_test_tasks(groups: Sequence[Group]) -> Iterator[str]:
     """For files and for DAGs, which have no twins. It goes by each row's first seed."""
     labels = defaultdict(list)
     for group in groups:
         scored = group.counted
         if scored and ("task.train" in group.settings or group.settings.get("task") == Dag.name):
-            answers = read_file(folder.file("predictions", scored[0].run_id), "predictions")
+            file = group.folder_of(scored[0]).file("predictions", scored[0].run_id)
+            answers = read_file(file, "predictions")
             if len(answers) and (node_ids := group.settings.get("data.node_ids")):
                 best = BestShortcut.of(read_prompts(answers["prompt"].to_pylist(), node_ids).tasks)
                 labels[best.name, f"{best.accuracy:.3f}"].append(group.label)

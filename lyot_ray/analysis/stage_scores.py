@@ -18,6 +18,7 @@ from lyot_ray.analysis.groups import Group
 from lyot_ray.analysis.tables import Table
 from lyot_ray.records import Score
 from lyot_ray.store.reading import read_files
+from lyot_ray.store.schema import RunRow
 
 METRICS = {"acc": "exact match", "set_acc": "valid frontier", "coverage": "coverage"}
 ANSWER = "answer"
@@ -40,13 +41,16 @@ class StageScores:
         return {group.label: self._table(group, explained=group is scored[-1]) for group in scored}
 
     @cached_property
-    def _stored(self) -> dict[str, dict[str, Score]]:
+    def _stored(self) -> dict[RunRow, dict[str, Score]]:
         """Each scored run's last epoch, or its last by the step that was asked for."""
         comparison = self.comparison
-        ids = [r.run_id for g in comparison.groups for r in g.runs if r.run_id in g.readings]
-        tables = read_files((comparison.folder.file("metrics", each) for each in ids), "metrics")
-        step = comparison.question.at_step
-        return {each: _last_epoch(table, step) for each, table in zip(ids, tables, strict=True)}
+        files = {
+            run: group.folder_of(run).file("metrics", run.run_id)
+            for group in comparison.groups
+            for run in group.counted
+        }
+        tables, step = read_files(files.values(), "metrics"), comparison.question.at_step
+        return {run: _last_epoch(table, step) for run, table in zip(files, tables, strict=True)}
 
     @cached_property
     def split(self) -> str:
@@ -60,14 +64,14 @@ class StageScores:
     def _records(self, group: Group) -> Iterator[Record]:
         cells: dict[tuple[str, str], list[tuple[int, Score]]] = defaultdict(list)
         for run in group.runs:
-            for key, score in _by_stage(self._stored.get(run.run_id, {}), self.split).items():
+            for key, score in _by_stage(self._stored.get(run, {}), self.split).items():
                 cells[key].append((run.seed, score))
         for (stage, metric), scores in sorted(cells.items(), key=lambda item: _order(*item[0])):
             shares = list(statistics.mean_by_seed((seed, s.value) for seed, s in scores).values())
             graphs = group.graphs(min(score.n or 1 for _, score in scores), len(shares))
             low, high = statistics.interval_of_mean(shares, graphs)
             yield {
-                "sweep": self.comparison.folder.name,
+                "sweep": group.sweeps,
                 "profile": self.comparison.profile,
                 "arm": group.place.arm or group.label,
                 "label": group.label,

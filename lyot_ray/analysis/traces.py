@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -86,20 +86,19 @@ def held_epochs(run: RunRow, trace: Trace) -> int:
     return 0 if run.staging in UNGATED else trace.repeated_epochs
 
 
-def identical_runs(runs: Iterable[RunRow], traces: Mapping[str, Trace]) -> set[frozenset[str]]:
-    """Sets of run ids, of one seed each, that trained identically for as long as they all ran.
+def identical_runs(runs: Sequence[tuple[RunRow, Trace]]) -> set[frozenset[int]]:
+    """The places of runs of one seed that trained identically for as long as they all ran.
 
     Equal losses show that. A GPU doesn't repeat its rounding, so equal stages show it too,
     where the staging rule is all that differs.
     """
     recipes: dict[str, str] = {}
-    alike: dict[object, list[tuple[bytes, str]]] = defaultdict(list)
-    for run in runs:
-        if trace := traces.get(run.run_id):
-            if run.config_id not in recipes:
-                recipes[run.config_id] = _all_but_staging(run)
-            alike[run.seed].append((trace.values, run.run_id))
-            alike[run.seed, recipes[run.config_id]].append((trace.stages.tobytes(), run.run_id))
+    alike: dict[object, list[tuple[bytes, int]]] = defaultdict(list)
+    for place, (run, trace) in enumerate(runs):
+        if run.config_id not in recipes:
+            recipes[run.config_id] = _all_but_staging(run)
+        alike[run.seed].append((trace.values, place))
+        alike[run.seed, recipes[run.config_id]].append((trace.stages.tobytes(), place))
     found = {chain for each in alike.values() for chain in _prefix_chains(each) if len(chain) > 1}
     return {chain for chain in found if not any(chain < other for other in found)}
 
@@ -109,9 +108,9 @@ def _all_but_staging(run: RunRow) -> str:
     return repr(sorted((k, v) for k, v in settings.items() if is_identity(k) and v is not None))
 
 
-def _prefix_chains(records: Iterable[tuple[bytes, str]]) -> Iterator[frozenset[str]]:
+def _prefix_chains(records: Iterable[tuple[bytes, int]]) -> Iterator[frozenset[int]]:
     """The names of each longest series of records in which one starts with the one before."""
-    chain: list[tuple[bytes, str]] = []
+    chain: list[tuple[bytes, int]] = []
     for record in sorted(records):
         if chain and not record[0].startswith(chain[-1][0]):
             yield frozenset(name for _, name in chain)

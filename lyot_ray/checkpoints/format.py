@@ -91,10 +91,18 @@ def thought_name(settings: Mapping[str, Any]) -> str:
 
 
 def history_in(file: Location) -> list[EpochRecord]:
-    """From the header alone, as the tensors may be large and far away."""
-    start = file.read_start(SIZE_BYTES + _header_size(file.read_start(SIZE_BYTES)))
     with _named_if_damaged(file):
-        return _history(_facts(start, file))
+        return _history(_header_facts(file))
+
+
+def config_in(file: Location) -> dict[str, Any]:
+    with _named_if_damaged(file):
+        return dict(_header_facts(file)["config"])
+
+
+def _header_facts(file: Location) -> dict[str, Any]:
+    """From the header alone, as the tensors may be large and far away."""
+    return _facts(file.read_start(SIZE_BYTES + _header_size(file.read_start(SIZE_BYTES))), file)
 
 
 @contextmanager

@@ -1,8 +1,12 @@
 """A run's checkpoints in the store: saving, restoring, and keeping the disk bounded."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
-from lyot_ray.checkpoints.format import Checkpoint, DamagedCheckpointError
+from lyot_ray.checkpoints.format import Checkpoint, DamagedCheckpointError, config_in
+from lyot_ray.config.run_config import RunConfig
 from lyot_ray.records import EpochRecord
 from lyot_ray.store.folder import SweepFolder, by_epoch
 from lyot_ray.store.location import Location
@@ -13,6 +17,10 @@ KEEP_NEWEST = 2
 def best_epoch(epochs: Collection[int], history: Sequence[EpochRecord]) -> int:
     """By validation accuracy. Of equals, the latest."""
     return max(epochs, key=lambda epoch: (history[epoch - 1].scores["eval/acc"].value, epoch))
+
+
+def is_milestone(epoch: int, keep_every: int | None) -> bool:
+    return keep_every is not None and epoch % keep_every == 0
 
 
 def kept_epochs(epochs: Collection[int], history: Sequence[EpochRecord]) -> list[int]:
@@ -26,6 +34,7 @@ class RunCheckpoints:
         self.folder, self.location = folder, folder.checkpoints(run_id)
         self.newest: Location | None = None
         self.best: Location | None = None
+        self._milestones: dict[int, bool] = {}
 
     def load_newest(self) -> tuple[Checkpoint | None, list[str]]:
         """The newest that is whole, and what was wrong with newer ones."""
@@ -40,6 +49,18 @@ class RunCheckpoints:
     def write(self, checkpoint: Checkpoint) -> None:
         file = self.location / f"epoch-{len(checkpoint.history):04d}.safetensors"
         self.folder.put(file, checkpoint.to_bytes())
+        self._note(len(checkpoint.history), checkpoint.config)
+
+    def adopt(self, theirs: Checkpoint, config: RunConfig, own: Checkpoint | None = None) -> None:
+        """Write another run's checkpoint as this one's. `own` is its newest so far."""
+        self.write(
+            replace(
+                theirs,
+                config=config.settings(),
+                train_seconds=own.train_seconds if own else 0.0,
+                inherited_steps=theirs.steps - (own.steps - own.inherited_steps if own else 0),
+            )
+        )
 
     def keep_only_needed(self, history: Sequence[EpochRecord]) -> None:
         files = by_epoch(self.location)
@@ -47,4 +68,15 @@ class RunCheckpoints:
         self.newest = files[kept[-1]] if kept else None
         self.best = files[best_epoch(kept, history)] if kept else None
         for epoch in files.keys() - kept:
-            files[epoch].delete()
+            if epoch > len(history) or not self._is_milestone(epoch, files[epoch]):
+                files[epoch].delete()
+
+    def _is_milestone(self, epoch: int, file: Location) -> bool:
+        """By the config that saved it, so that a later command with no `keep_every` spares it."""
+        if epoch not in self._milestones:
+            with suppress(DamagedCheckpointError):
+                self._note(epoch, config_in(file))
+        return self._milestones.get(epoch, False)
+
+    def _note(self, epoch: int, settings: Mapping[str, Any]) -> None:
+        self._milestones[epoch] = is_milestone(epoch, settings["logging"].get("keep_every"))

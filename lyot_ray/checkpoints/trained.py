@@ -28,6 +28,7 @@ from lyot_ray.store.fetch import CONFIG_NAME, WEIGHTS_NAME, local_file
 from lyot_ray.store.location import Location
 from lyot_ray.tasks.families import Family, Star
 from lyot_ray.tasks.from_files import Files
+from lyot_ray.tasks.splits import Split
 from lyot_ray.tasks.vocabulary import SYMBOLS, Vocabulary
 
 CARD_HEADS = 8
@@ -52,6 +53,8 @@ class TrainedModel:
     top_stage: int | None = None
     """The highest that it trained, where its file has the history."""
     thought_weights: dict[str, Tensor] = field(default_factory=dict)
+    held_out: Split = Split.TEST
+    """The graphs that it is asked about. While it trains, they are the validation graphs."""
 
     @classmethod
     def load(cls, source: str, heads: int | None = None) -> Self:
@@ -75,7 +78,10 @@ class TrainedModel:
                     return cls("", weights, settings=_settings_beside(path))
         except safetensors.SafetensorError as error:
             raise InputError(f"{path} is truncated or damaged ({error})") from None
-        ours = Checkpoint.read(Location(str(path)))
+        return cls.of_checkpoint(Checkpoint.read(Location(str(path))))
+
+    @classmethod
+    def of_checkpoint(cls, ours: Checkpoint) -> Self:
         found = cls("", ours.weights, settings=ours.config, thought_weights=ours.thought)
         for last in ours.history[-1:]:
             metrics = {name: score.value for name, score in last.scores.items()}
@@ -232,14 +238,21 @@ def _settings_beside(weights: Path) -> dict[str, Any]:
     return {**settings, "model": model}
 
 
+def other_sizes(model: Mapping[str, Any], node_ids: int, config: RunConfig) -> str:
+    """The settings of a checkpoint's shape that the config doesn't have, or else nothing."""
+    sizes = {
+        f"model.{key}": (model[key], getattr(config.model, key))
+        for key in ("n_layer", "n_head", "n_embd", "n_positions")
+    } | {"data.node_ids": (node_ids, config.data.node_ids)}
+    return " and ".join(
+        f"{key}={theirs}" for key, (theirs, ours) in sizes.items() if theirs != ours
+    )
+
+
 def starting_point(config: RunConfig) -> TrainedModel:
     """What `config.init` names, if it fits the config's model."""
     assert config.init is not None
     found = TrainedModel.load(config.init.checkpoint, config.model.n_head)
-    sizes = {
-        f"model.{key}": (getattr(found.shape, key), getattr(config.model, key))
-        for key in ("n_layer", "n_embd", "n_positions")
-    } | {"data.node_ids": (found.vocabulary.node_ids, config.data.node_ids)}
-    if needed := [f"{key}={theirs}" for key, (theirs, ours) in sizes.items() if theirs != ours]:
-        raise InputError(f"to start from {config.init.checkpoint}, set {' and '.join(needed)}")
+    if needed := other_sizes(found.shape.settings(), found.vocabulary.node_ids, config):
+        raise InputError(f"to start from {config.init.checkpoint}, set {needed}")
     return replace(found, weights=found.gpt2.transformer.state_dict())

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Source = Annotated[
     str,
     typer.Argument(
-        help="A run, by its id or as SWEEP/ARM/SEED; a file or folder; or hf://OWNER/REPO/FILE."
+        help="A run, by its id or as SWEEP/ARM/SEED[@EPOCH]; a path; or hf://OWNER/REPO/FILE."
     ),
 ]
 Heads = Annotated[
@@ -42,6 +42,7 @@ Method = Annotated[
 ]
 
 PROSE = (Format.TABLE, Format.MARKDOWN)
+UNTRAINED = ("untrained_ids", "untrained_positions")
 SECTIONS = {
     "stages": ("Each stage at its own number of thoughts", "low, high: a 95% interval."),
     "lens": (
@@ -50,11 +51,13 @@ SECTIONS = {
         "one arm: the share of tasks in which a single branch leads by 4 to 1.",
     ),
     "ablations": ("Do the thoughts matter?", "Chance is 0.5 where a candidate is named."),
-    "harder": (
-        "Deeper and wider stars, as far as the ids and positions allow",
-        "Where ids or positions were never trained, a low score says little about reasoning. "
-        "data.id_pool and warmup.length cover them.",
+    "patching": (
+        "Patching: one thought comes from a graph in which a branch and its twin's change places",
+        "flipped: the share of tasks that then name the distractor, with a 95% interval. "
+        "unpatched: the share that name it anyway. branch: the one that leads to the target, "
+        "or the others.",
     ),
+    "harder": ("Deeper and wider stars", "Only those whose ids and positions were all trained."),
 }
 
 
@@ -104,8 +107,9 @@ def probe(
     endpoint: Endpoint = None,
     form: Form = Format.TABLE,
 ) -> None:
-    """Show per-stage scores, the logit lens and ablations."""
+    """Show per-stage scores, the logit lens, ablations and patching."""
     from lyot_ray.analysis.shortcuts import shortcut_note
+    from lyot_ray.probes.patching import obstacle
     from lyot_ray.probes.picture import check_picture_name, draw_picture, text_picture
     from lyot_ray.probes.probe import Probe
 
@@ -123,9 +127,16 @@ def probe(
         draw_picture(one, thoughts).savefig(expanduser(picture), dpi=130)
     one_arm, shortcut = subject.lens.get("thoughts/one_arm"), subject.shortcut()
     if form is Format.JSON:
-        return show_json({**found, "one_arm_share": one_arm and one_arm.value, **shortcut})
+        more = {"one_arm_share": one_arm and one_arm.value, **shortcut}
+        return show_json({**found, "no_patching": obstacle(subject.model, subject.tasks), **more})
     flat = [{"section": name, **record} for name, records in found.items() for record in records]
-    show(Table.of(flat), form, [_readable(name, rows) for name, rows in found.items() if rows])
+    fair = [
+        {key: value for key, value in row.items() if key not in UNTRAINED}
+        for row in found["harder"]
+        if not any(row[key] for key in UNTRAINED)
+    ]
+    sections = (found | {"harder": fair}).items()
+    show(Table.of(flat), form, [_readable(name, rows) for name, rows in sections if rows])
     if shortcut:
         print(f"\n{shortcut_note(shortcut)}", file=None if form in PROSE else sys.stderr)
     if one_arm and form in PROSE:
@@ -159,7 +170,7 @@ def _load(
 def _readable(section: str, records: list[dict[str, Any]]) -> Table:
     rounded = [
         {
-            key.replace("_", "\n" if section in ("lens", "harder") else " "): (
+            key.replace("_", "\n" if section == "lens" else " "): (
                 f"{value:.3f}" if isinstance(value, float) else value
             )
             for key, value in record.items()

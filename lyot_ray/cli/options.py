@@ -29,7 +29,7 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Set a config key, by its dotted path."),
 ]
 
-RUN_HELP = "A run's id, a unique prefix of it, or SWEEP/ARM/SEED."
+RUN_HELP = "A run's id, a unique prefix of it, or SWEEP/ARM/SEED, and any @EPOCH."
 Runs = Annotated[
     list[str], typer.Argument(metavar="RUN", help=f"{RUN_HELP} An ARM or a SEED may be *.")
 ]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lyot_ray.analysis.tables import Table
-from lyot_ray.cli.options import DEFAULT_RESULTS, Endpoint, Form, Results, one_sweep_at, sweeps_at
+from lyot_ray.cli.options import DEFAULT_RESULTS, Endpoint, Form, Results, sweeps_at
 from lyot_ray.cli.output import Format, say, show
 from lyot_ray.errors import InputError
 
@@ -67,7 +67,7 @@ def show_comparison(
     stages: bool = False,
     most_tables: int | None = None,
 ) -> None:
-    from lyot_ray.analysis.compare import compare_sweeps
+    from lyot_ray.analysis.comparing import compare_sweeps
     from lyot_ray.analysis.stage_scores import StageScores
 
     found = [StageScores(each) if stages else each for each in compare_sweeps(folders, question)]
@@ -102,7 +102,9 @@ def query(
 
 
 def report(
-    sweep: Annotated[list[str], typer.Option(metavar="NAME", help="The sweep to report on.")],
+    sweep: Annotated[
+        list[str], typer.Option(metavar="NAME", help="A sweep to report on; repeat it.")
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files go.")],
     arm: Arms = None,
     by: By = None,
@@ -110,8 +112,8 @@ def report(
     endpoint: Endpoint = None,
 ) -> None:
     """Write an HTML page, PDF figures and LaTeX tables."""
-    folder = one_sweep_at(results, endpoint, sweep)
+    folders = sweeps_at(results, endpoint, sweep)
     from lyot_ray.analysis.questions import Question
     from lyot_ray.analysis.report import write_report
 
-    print(write_report(folder, out, Question(by=by or (), arms=arm or ())))
+    print(write_report(folders, out, Question(by=by or (), arms=arm or ())))

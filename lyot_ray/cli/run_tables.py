@@ -8,6 +8,7 @@ from lyot_ray.analysis.tables import Table, share_text
 from lyot_ray.cli.output import size_text
 
 if TYPE_CHECKING:
+    from lyot_ray.runs.lookup import StoredRun
     from lyot_ray.runs.removal import Deletion
 
 Record = dict[str, Any]
@@ -90,6 +91,8 @@ def _setting_lines(config: Record) -> list[tuple[str, str]]:
     """A line for each top-level key, less what is unset."""
 
     def text(value: Any) -> str:
+        if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+            return ", ".join(map(text, value))
         if not isinstance(value, dict):
             return str(value)
         options = (f"{k}={text(v)}" for k, v in value.items() if k != "name" and v is not None)
@@ -115,6 +118,10 @@ def _exact(value: Any) -> str:
     return "-" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
 
 
+def _at(run: "StoredRun") -> str:
+    return run.row.run_id + (f"@{run.epoch}" if run.epoch else "")
+
+
 def of_deletions(plan: Sequence["Deletion"], only_checkpoints: bool) -> Table:
     from lyot_ray.analysis.labels import config_label
 
@@ -122,7 +129,7 @@ def of_deletions(plan: Sequence["Deletion"], only_checkpoints: bool) -> Table:
         (
             each.folder.name,
             *(
-                (config_label(run.row), run.row.seed, run.row.run_id, run.row.status)
+                (config_label(run.row), run.row.seed, _at(run), run.row.status)
                 if (run := each.run)
                 else ("shared checkpoints", None, None, None)
             ),
@@ -135,5 +142,5 @@ def of_deletions(plan: Sequence["Deletion"], only_checkpoints: bool) -> Table:
     note = "It can't be undone. A sweep's command trains a deleted run again."
     if only_checkpoints:
         title = f"To be deleted: the checkpoints of {count} run(s)"
-        note = "Their scores stay, but they can never be continued, evaluated or probed."
+        note = "Their scores stay, but those weights can never be continued, evaluated or probed."
     return Table(("sweep", "arm", "seed", "run", "status", "size"), rows, title, [note])

@@ -1,13 +1,13 @@
 """Layers a user's settings over a profile, and names what is wrong with them."""
 
 import ast
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from collections.abc import Mapping
+from typing import Any, Literal, Protocol, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
 
 from lyot_ray.config.profiles import CLOCK_EPOCHS, PROFILES, Settings
-from lyot_ray.config.run_config import RunConfig
+from lyot_ray.config.run_config import Fork, RunConfig
 from lyot_ray.errors import InputError, unknown
 from lyot_ray.settings import CLASS, SOURCE, Config, Variant
 
@@ -34,16 +34,23 @@ class Typed(str):
         return str(self) if (is_text or self in words) and not is_quoted else self.literal
 
 
-def resolve(profile: str, *layers: Settings, locate: Callable[[str], str] = str) -> RunConfig:
-    """A profile's config with each layer of settings applied in turn.
+class Store(Protocol):
+    """Where the runs that settings name are looked up."""
 
-    `locate` turns what `init.checkpoint` names, which may be a run, into a checkpoint.
-    """
+    def checkpoint(self, name: str) -> str: ...
+
+    def fork(self, given: Settings) -> Settings: ...
+
+
+def resolve(profile: str, *layers: Settings, store: Store | None = None) -> RunConfig:
+    """A profile's config with each layer of settings applied in turn."""
     if profile not in PROFILES:
         raise unknown("profile", profile, PROFILES)
     tree = layered(RunConfig, {"profile": profile}, PROFILES[profile], *layers)
-    if isinstance(start := (tree.get("init") or {}).get("checkpoint"), str | int):
-        tree["init"]["checkpoint"] = locate(str(start))
+    if store and isinstance(start := (tree.get("init") or {}).get("checkpoint"), str | int):
+        tree["init"]["checkpoint"] = store.checkpoint(str(start))
+    if store and "run" in (tree.get("fork") or {}):
+        tree["fork"] = store.fork(tree["fork"])
     if tree["profile"] != profile:
         raise InputError("the profile isn't a setting: choose it with --profile")
     staging = tree.get("staging")
@@ -134,6 +141,9 @@ def _assign(
         prefix = key[: len(key) - len(".".join(path))]
         raise unknown("key", key, (prefix + known for known in _keys(owner)))
     part = _part_type(owner, field)
+    if part is Fork and isinstance(value, str) and not rest and value.lower() not in WORDS:
+        tree[field] = {"run": value.read_as(str) if isinstance(value, Typed) else value}
+        return
     if isinstance(value, Typed) and rest in ([], ["name"]):
         value = value.read_as(str if rest else owner.model_fields[field].annotation)
     if value is None and not rest and part and "none" in getattr(part, "choices", ()):

@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 
 from lyot_ray.config.losses import CrossEntropy, Loss
 from lyot_ray.config.lr_schedules import LRSchedule
+from lyot_ray.config.metrics import Metric
 from lyot_ray.config.optimizers import AdamW, Muon, Optimizer
 from lyot_ray.config.staging import Gated, Revisit, Staging
 from lyot_ray.config.thoughts import Hidden, Mixture, Thought
@@ -23,7 +24,7 @@ from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import file_fingerprint
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.records import EpochRecord
-from lyot_ray.settings import NOT_IDENTITY, Config
+from lyot_ray.settings import NOT_IDENTITY, Config, is_ours
 from lyot_ray.store.fetch import local_file
 from lyot_ray.tasks import random_graphs  # noqa: F401
 from lyot_ray.tasks.families import Family, Star
@@ -59,6 +60,18 @@ class InitialWeights(Config):
         return file_fingerprint(Path(self.checkpoint))
 
 
+class Fork(Config):
+    """Go on from the whole state of another run. A space writes it as `RUN@EPOCH`."""
+
+    run: str
+    epoch: int = Field(ge=1)
+    sweep: str | None = None
+    """Where to look for it first. Its id says what it computed, wherever it is."""
+
+    def identity(self) -> dict[str, Any]:
+        return {"run": self.run, "epoch": self.epoch}
+
+
 class WarmupConfig(Config):
     """Learning to copy before any graph is seen."""
 
@@ -83,6 +96,8 @@ class LoggingConfig(Config):
     wandb_project: str = Field("lyot-ray", min_length=1)
     checkpoint_every: int | None = Field(None, ge=1)
     """In epochs. None is as often as fits in a twentieth of the run's time."""
+    keep_every: int | None = Field(None, ge=1)
+    """Every so many epochs, a checkpoint is saved and stays until `lyot rm` deletes it."""
 
 
 class RunConfig(Config):
@@ -96,6 +111,7 @@ class RunConfig(Config):
     shuffle_nodes: bool = False
     model: ModelConfig = ModelConfig()
     init: InitialWeights | None = None
+    fork: Fork | None = None
 
     curriculum: Curriculum = Ring()
     loss: Loss = CrossEntropy()
@@ -117,13 +133,26 @@ class RunConfig(Config):
     precision: Literal["float32", "tf32", "bf16"] = "float32"
     batch_size: int = Field(128, ge=1, le=MOST_ROWS)
     steps_per_epoch: int | None = Field(None, ge=1)
-    solved_at: float = Field(0.99, gt=0.5, le=1)
+    solved_at: float | None = Field(0.99, gt=0.5, le=1)
 
     max_epochs: int = Field(500, ge=1)
     stall: StallConfig | None = StallConfig()
     workers: int = Field(1, ge=1)
     hardware: HardwareConfig = HardwareConfig()
     logging: LoggingConfig = LoggingConfig()
+    metrics: tuple[Metric, ...] | None = None
+
+    @field_validator("metrics", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return (value or None) if isinstance(value, list | tuple | None) else [value]
+
+    @field_validator("metrics")
+    @classmethod
+    def _each_has_its_own_name(cls, metrics: tuple[Metric, ...] | None) -> Any:
+        if metrics and len({metric.name for metric in metrics}) < len(metrics):
+            raise ValueError("two have the same name: let one return a dict of both values")
+        return metrics
 
     @field_validator("reset_optimizer", mode="before")
     @classmethod
@@ -152,6 +181,11 @@ class RunConfig(Config):
         if self.warmup and self.warmup.length > positions:
             raise ValueError(
                 f"warmup.length={self.warmup.length} is more than model.n_positions={positions}"
+            )
+        if self.max_epochs <= self.forked_at:
+            raise ValueError(
+                f"max_epochs={self.max_epochs} leaves a fork at epoch {self.forked_at} nothing to "
+                "train: its epochs count from its parent's start"
             )
         if self.batch_size % self.workers:
             raise ValueError(f"workers={self.workers} doesn't divide batch_size={self.batch_size}")
@@ -185,6 +219,11 @@ class RunConfig(Config):
     @property
     def is_gated(self) -> bool:
         return isinstance(self.staging, Gated)
+
+    @property
+    def forked_at(self) -> int:
+        """How many of the run's epochs are its parent's."""
+        return self.fork.epoch if self.fork else 0
 
     @property
     def id_pool(self) -> int:
@@ -227,7 +266,8 @@ class RunConfig(Config):
         """The stage of the next epoch. A user's rule gets its own list, which it may change."""
         last_stage = self.layout.last_stage
         if history:
-            stage = int(self.staging.next_stage(list(history), last_stage))
+            seen = history if is_ours(type(self.staging)) else map(EpochRecord.for_staging, history)
+            stage = int(self.staging.next_stage(list(seen), last_stage))
         else:
             stage = self.staging.first_stage(last_stage)
         if not 0 <= stage <= last_stage:

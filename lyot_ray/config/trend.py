@@ -58,9 +58,16 @@ def trend(curves: Curves, rule: StallConfig = DEFAULT_RULE) -> Trend:
     return Trend.CLIMBING if rises else Trend.FLAT
 
 
-def stall(curves: Curves, rule: StallConfig | None, *, is_gated: bool) -> Outcome | None:
-    """A flat run stalls, unless its clock, or a user's staging rule, has stages still to come."""
-    if rule is None or trend(curves, rule) is not Trend.FLAT:
+def stall(
+    curves: Curves, rule: StallConfig | None, forked_at: int = 0, *, is_gated: bool
+) -> Outcome | None:
+    """A flat run stalls, unless its clock, or a user's staging rule, has stages still to come.
+
+    A fork is judged only on a window of its own epochs.
+    """
+    if rule is None or len(curves) - rule.window(len(curves)) < forked_at:
+        return None
+    if trend(curves, rule) is not Trend.FLAT:
         return None
     if not is_gated and curves.stages.max() < curves.last_stage:
         return None
@@ -68,10 +75,13 @@ def stall(curves: Curves, rule: StallConfig | None, *, is_gated: bool) -> Outcom
     return Outcome(Status.STALLED, f"no score has risen since step {since:,}")
 
 
-def first_stall(curves: Curves, rule: StallConfig | None, *, is_gated: bool) -> int | None:
+def first_stall(
+    curves: Curves, rule: StallConfig | None, forked_at: int = 0, *, is_gated: bool
+) -> int | None:
     """The first epoch after which the run would have stalled."""
     epochs = range(1, len(curves) + 1)
-    return next((n for n in epochs if stall(curves.until(n), rule, is_gated=is_gated)), None)
+    stalled = (n for n in epochs if stall(curves.until(n), rule, forked_at, is_gated=is_gated))
+    return next(stalled, None)
 
 
 def _has_begun(curves: Curves, window: int) -> bool:

@@ -3,9 +3,11 @@
 Thought k is the hidden state that stage k-1 is read from, so it should hold the ring at k hops.
 """
 
+from statistics import fmean
+
 import numpy as np
 
-from lyot_ray.records import Score
+from lyot_ray.records import LENS, Score
 from lyot_ray.tasks.graphs import Bools, Floats, Ints, Tasks
 
 ONE_ARM_RATIO = 4.0
@@ -22,6 +24,17 @@ def regions(tasks: Tasks, hops: int) -> dict[str, Bools]:
         "earlier_rings": (tasks.distance >= 0) & (tasks.distance < hops),
         "twin": tasks.nodes & (tasks.distance < 0),
     }
+
+
+def lens_summary(scores: dict[str, Score]) -> dict[str, Score]:
+    """`lens/*`, from `lens_scores`: means over the thoughts, and its `thoughts/one_arm`."""
+    summary = {}
+    for part in ("frontier", "strongest", "weakest"):
+        if own := [score for name, score in scores.items() if name.endswith(f"/{part}")]:
+            summary[f"{LENS}{part}"] = Score(fmean(score.value for score in own), own[0].n)
+    if "thoughts/one_arm" in scores:
+        summary[f"{LENS}one_arm"] = scores["thoughts/one_arm"]
+    return summary
 
 
 def lens_scores(tasks: Tasks, probabilities: Floats, final_stages: Ints) -> dict[str, Score]:

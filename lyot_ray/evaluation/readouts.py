@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers import GPT2LMHeadModel
 
-from lyot_ray.model.feedback import Feedback
+from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.tuned import tuned_states
 
@@ -35,7 +35,7 @@ def in_parts(inputs: Inputs, compute: Callable[[Inputs], Tensor]) -> Tensor:
 
 
 def readout_probabilities(
-    gpt2: GPT2LMHeadModel, inputs: Inputs, feedback: Feedback | None = None
+    gpt2: GPT2LMHeadModel, inputs: Inputs, feedback: FeedsBack | None = None
 ) -> Tensor:
     """[row, readout, token]"""
     states = in_parts(inputs, lambda part: part.read(tuned_states(gpt2, part, None, feedback)))

@@ -10,6 +10,9 @@ from transformers import GPT2LMHeadModel
 from lyot_ray.errors import InputError
 from lyot_ray.model.inputs import Inputs
 
+FeedsBack = Callable[[Tensor, Inputs, int], Tensor]
+"""From a slot's final hidden state, the batch and that slot, to the next slot's input."""
+
 
 class TokenMixture(nn.Module):
     def __init__(self, embedding: nn.Embedding, temperature: float, teacher_forcing: bool) -> None:

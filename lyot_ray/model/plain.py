@@ -1,11 +1,10 @@
 """The latent loop through transformers' own forward: the reference, and the speed baseline."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from transformers import DynamicCache, GPT2LMHeadModel
 
+from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
 
 
@@ -13,7 +12,7 @@ def plain_states(
     gpt2: GPT2LMHeadModel,
     inputs: Inputs,
     backprop_passes: int | None = None,
-    feedback: Callable[[Tensor, Inputs, int], Tensor] | None = None,
+    feedback: FeedsBack | None = None,
 ) -> Tensor:
     """[row, slot, width]: the final hidden state of each slot of the tail.
 

@@ -8,7 +8,7 @@ from torch.nn import functional
 from transformers import GPT2LMHeadModel, GPT2Model
 
 from lyot_ray.model.context import context_memories
-from lyot_ray.model.feedback import Feedback
+from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.kernels import Reused
 from lyot_ray.model.narrow import NarrowLayer, is_narrow
@@ -21,7 +21,7 @@ def tuned_states(
     gpt2: GPT2LMHeadModel,
     inputs: Inputs,
     backprop_passes: int | None = None,
-    feedback: Feedback | None = None,
+    feedback: FeedsBack | None = None,
 ) -> Tensor:
     """[row, slot, width]: the final hidden state of each slot of the tail.
 
@@ -42,7 +42,7 @@ def tail_states(
     inputs: Inputs,
     memories: list[Tensor],
     backprop_passes: int | None,
-    feedback: Feedback | None,
+    feedback: FeedsBack | None,
 ) -> Tensor:
     positions, context_length = inputs.positions(), inputs.context.shape[1]
     slots = inputs.tail.shape[1]

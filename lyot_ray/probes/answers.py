@@ -1,6 +1,6 @@
 """A trained model's answers, with any number of thoughts or with thoughts that were changed."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,10 +17,14 @@ from lyot_ray.evaluation.readouts import (
     readout_probabilities,
     scoring,
 )
+from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.plain import plain_states
 from lyot_ray.tasks.files import TaskFile
 from lyot_ray.tasks.graphs import ABSENT, Floats, Ints, Tasks
+
+Patch = Mapping[int, Tensor]
+"""[task, width] vectors to feed back in place of the thoughts of those numbers, counted from 1."""
 
 
 def usual_thoughts(model: TrainedModel, tasks: Tasks) -> Ints:
@@ -43,10 +47,12 @@ def check_fits(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> None:
         )
 
 
-def answer_probabilities(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> Floats:
+def answer_probabilities(
+    model: TrainedModel, tasks: Tasks, thoughts: Ints, patch: Patch | None = None
+) -> Floats:
     """[task, token]. A text model writes its own steps, and `thoughts` doesn't bind it."""
     check_fits(model, tasks, thoughts)
-    found, feedback = np.empty((len(tasks), len(model.vocabulary)), np.float32), model.feedback
+    found = np.empty((len(tasks), len(model.vocabulary)), np.float32)
     with scoring(model.gpt2):
         for rows, inputs in _alike(model, tasks, thoughts):
             if model.curriculum.decodes_freely:
@@ -55,12 +61,15 @@ def answer_probabilities(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> F
                 most = min(max(trained_depth, int(thoughts[rows[0]])), room)
                 found[rows] = decoded_answers(model.gpt2, inputs, model.vocabulary["[A]"], most)
             else:
+                feedback = _feedback(model, patch, rows)
                 found[rows] = readout_probabilities(model.gpt2, inputs, feedback)[:, 0]
     return found
 
 
-def top_tokens(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> Ints:
-    return np.asarray(answer_probabilities(model, tasks, thoughts).argmax(axis=1))
+def top_tokens(
+    model: TrainedModel, tasks: Tasks, thoughts: Ints, patch: Patch | None = None
+) -> Ints:
+    return np.asarray(answer_probabilities(model, tasks, thoughts, patch).argmax(axis=1))
 
 
 def chosen_thoughts(model: TrainedModel, given: TaskFile, thoughts: int | None = None) -> Ints:
@@ -91,49 +100,68 @@ def predictions(model: TrainedModel, given: TaskFile, thoughts: Ints) -> list[di
     ]
 
 
-def final_states(model: TrainedModel, task: Tasks, thoughts: Ints) -> Tensor:
-    """[slot, width] of one task: the hidden state behind each thought, and last, the answer's."""
-    states, _ = _states_and_thoughts(model, _alone(model, task, thoughts))
-    return torch.cat([states[0, : thoughts[0]], states[0, -1:]])
+@torch.no_grad()  # a tensor from inference mode couldn't be used to fit a probe
+def states_and_thoughts(
+    model: TrainedModel, tasks: Tasks, thoughts: Ints, patch: Patch | None = None
+) -> tuple[Tensor, Tensor]:
+    """The hidden state behind each thought and then the answer's, and what is fed back.
 
-
-def fed_back(model: TrainedModel, task: Tasks, thoughts: Ints) -> Tensor:
-    """[thought, width] of one task."""
-    return _states_and_thoughts(model, _alone(model, task, thoughts))[1][0, : thoughts[0]]
-
-
-def answers_with_edit(model: TrainedModel, tasks: Tasks, edit: Callable[[Tensor], Tensor]) -> Ints:
-    """The top tokens when the thoughts [row, slot, width] are replaced by an edit of them."""
-
-    def answer_state(inputs: Inputs) -> Tensor:
-        edited = edit(_states_and_thoughts(model, inputs)[1])
-        return plain_states(model.gpt2, inputs, None, lambda _, __, slot: edited[:, slot])[:, -1]
-
-    found = np.empty(len(tasks), np.int64)
-    with scoring(model.gpt2):
-        for rows, inputs in _alike(model, tasks, usual_thoughts(model, tasks)):
-            found[rows] = torch.argmax(model.gpt2.lm_head(answer_state(inputs)), dim=1)
-    return found
-
-
-def _alone(model: TrainedModel, task: Tasks, thoughts: Ints) -> Inputs:
+    Both are [task, thought, width], with NaN where a task has fewer thoughts than the most.
+    """
     if model.curriculum.decodes_freely:
         raise InputError(f"{model.name} writes its steps as text, so it has no thoughts")
-    check_fits(model, task, thoughts)
-    ((_, inputs),) = _alike(model, task, thoughts)
-    return inputs
+    check_fits(model, tasks, thoughts)
+    shape = len(tasks), int(thoughts.max()) + 1, model.shape.n_embd
+    behind, fed_back = torch.full((2, *shape), torch.nan)
+    for rows, inputs in _alike(model, tasks, thoughts):
+        feedback, count = _feedback(model, patch, rows), thoughts[rows[0]]
+        states = plain_states(model.gpt2, inputs, None, feedback)
+        behind[rows, :count] = fed_back[rows, :count] = states[:, :count]
+        behind[rows, -1] = states[:, -1]
+        if feedback:
+            for start, _ in inputs.passes[1:]:
+                fed_back[rows, start - 1] = feedback(states[:, start - 1], inputs, start - 1)
+    if model.feedback is None:  # a thought is its state, so the lens should show a patch
+        behind[:, :-1] = fed_back[:, :-1]
+    return behind, fed_back[:, :-1]
 
 
-@torch.no_grad()  # a tensor from inference mode couldn't be used to fit a probe
-def _states_and_thoughts(model: TrainedModel, inputs: Inputs) -> tuple[Tensor, Tensor]:
-    """Both are [row, slot, width]. A slot's thought is the input of the next."""
-    feedback = model.feedback
-    states = plain_states(model.gpt2, inputs, None, feedback)
-    thoughts = states.clone()
-    if feedback:
-        for start, _ in inputs.passes[1:]:
-            thoughts[:, start - 1] = feedback(states[:, start - 1], inputs, start - 1)
-    return states, thoughts
+def checked_patch(model: TrainedModel, patch: object, thoughts: Ints) -> Patch:
+    """A user's `{k: vector}`, where a vector is one for all the tasks, or has a row for each."""
+    if not isinstance(patch, Mapping | None):
+        raise InputError(f"patch is a dict of vectors by thought, not a {type(patch).__name__}")
+    if patch and not model.curriculum.feeds_back:
+        raise InputError(f"{model.name} feeds nothing back, so it has no thought to patch")
+    checked, width, most = {}, model.shape.n_embd, int(thoughts.min())
+    for number, vector in (patch or {}).items():
+        if type(number) not in (int, np.int64) or not 1 <= number <= most:
+            raise InputError(
+                f"patch names thought {number!r}, but thoughts count from 1, "
+                f"and {'one of these prompts' if len(thoughts) > 1 else 'the prompt'} has {most}"
+            )
+        try:
+            rows = torch.as_tensor(vector).detach().to("cpu", model.gpt2.dtype)
+        except (TypeError, ValueError, RuntimeError):
+            raise InputError(f"the patch of thought {number} isn't a vector of numbers") from None
+        if rows.shape not in ((width,), (len(thoughts), width)):
+            wanted = f"[{width}] or [{len(thoughts)}, {width}]"
+            raise InputError(f"the patch of thought {number} is {list(rows.shape)}, not {wanted}")
+        if not rows.isfinite().all():
+            raise InputError(f"the patch of thought {number} holds a NaN or an infinity")
+        checked[int(number)] = rows.expand(len(thoughts), width)
+    return checked
+
+
+def _feedback(model: TrainedModel, patch: Patch | None, rows: Ints) -> FeedsBack | None:
+    if not patch:
+        return model.feedback
+
+    def patched(hidden: Tensor, inputs: Inputs, slot: int) -> Tensor:
+        if slot + 1 in patch:
+            return patch[slot + 1][rows]
+        return model.feedback(hidden, inputs, slot) if model.feedback else hidden
+
+    return patched
 
 
 def _alike(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> list[tuple[Ints, Inputs]]:

@@ -148,15 +148,15 @@ def evaluate_runs(runs: Sequence[StoredRun], request: Request, progress: Notify)
         keys = {"sweep": row.sweep, "run_id": row.run_id, "epoch": evaluation.model.epoch}
         whole, *depths = rows = evaluation.rows()
         try:
-            run.folder.write_evaluation(
-                [{**keys, "drawn": evaluation.graphs.drawn, **r} for r in rows]
-            )
+            kept = [{**keys, "drawn": evaluation.graphs.drawn, **each} for each in rows]
+            run.folder.write_evaluation(kept, is_latest=run.epoch in (None, row.epochs))
         except OSError as error:
             warn(f"the scores of {run} aren't kept, as the store can't be written: {error}")
         low, high = interval_across_tasks(whole["acc"], whole["n"])
+        label = config_label(row) + (f" @{run.epoch}" if run.epoch else "")
         records.append(
             {
-                **{**keys, "arm": row.arm, "label": config_label(row), "seed": row.seed},
+                **{**keys, "arm": row.arm, "label": label, "seed": row.seed},
                 **{key: value for key, value in whole.items() if key != "depth"},
                 **{"low": low, "high": high},
                 "by_depth": [{key: each[key] for key in ("depth", "acc", "n")} for each in depths],
@@ -166,7 +166,7 @@ def evaluate_runs(runs: Sequence[StoredRun], request: Request, progress: Notify)
 
 
 def _checked(run: StoredRun, request: Request) -> Evaluation:
-    model = replace(TrainedModel.load(run.newest_checkpoint().address), name=f"the run {run}")
+    model = replace(TrainedModel.load(run.checkpoint().address), name=f"the run {run}")
     if name := model.unknown_curriculum:
         raise InputError(f"{model.name} has the unknown curriculum {name!r}: pass --space")
     check_classes(model)

@@ -48,8 +48,10 @@ class Graphs:
         return cls(f"{file.name}#{content[:HASH_DIGITS]}", given, drawn=False)
 
     @classmethod
-    def of_settings(cls, model: TrainedModel, changes: Mapping[str, Any]) -> Self:
-        """The test graphs of the model's own config and seed, after those changes to it."""
+    def of_settings(
+        cls, model: TrainedModel, changes: Mapping[str, Any], at_least: int = 0
+    ) -> Self:
+        """The held-out graphs of the model's own config and seed, after those changes to it."""
         choice, node_ids = _changed(model, changes), model.vocabulary.node_ids
         family, nodes = choice.task, choice.task.size().nodes
         if nodes > node_ids:
@@ -62,14 +64,16 @@ class Graphs:
         pool = asked or max(nodes, trained_ids or 0)
         if not nodes <= pool <= node_ids:
             raise InputError(f"data.id_pool must be from {nodes} to {node_ids}")
+        split = model.held_out
         if isinstance(family, Files):
-            tasks = family.splits(node_ids)[Split.TEST]
-            name = f"the test split of {Path(family.test or family.train).name}"
+            tasks, part = family.splits(node_ids)[split], split.name.lower()
+            name = f"the {part} split of {Path(getattr(family, part) or family.train).name}"
         else:
-            rng = Stream.SPLIT.rng(model.settings.get("seed", 0), Split.TEST)
-            tasks = Sampler(family, node_ids, pool).distinct(
-                Split.TEST, choice.data.test_graphs, rng
+            rng = Stream.SPLIT.rng(model.settings.get("seed", 0), split)
+            count = (
+                choice.data.test_graphs if split is Split.TEST else choice.data.validation_graphs
             )
+            tasks = Sampler(family, node_ids, pool).distinct(split, max(count, at_least), rng)
             options = {k: v for k, v in family.identity().items() if k not in ("name", SOURCE)}
             name = f"{family.name}({', '.join(f'{k}={v}' for k, v in options.items())})"
             name += f" on {pool} ids" if pool > nodes else ""

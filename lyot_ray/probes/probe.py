@@ -1,4 +1,4 @@
-"""The four views of a trained model that `lyot probe` prints."""
+"""The views of a trained model that `lyot probe` prints."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from lyot_ray.errors import InputError
 from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.lens import lens_scores
 from lyot_ray.probes import answers
+from lyot_ray.probes.patching import obstacle, patching_table
 from lyot_ray.probes.reach import Reach
 from lyot_ray.records import Score
 from lyot_ray.tasks.families import Chain, Family, Star
@@ -22,19 +23,20 @@ from lyot_ray.tasks.files import read_tasks
 from lyot_ray.tasks.from_files import Files
 from lyot_ray.tasks.graphs import Floats, Ints, Tasks
 from lyot_ray.tasks.shortcuts import BestShortcut, has_no_twins
-from lyot_ray.tasks.splits import Sampler, Split
+from lyot_ray.tasks.splits import Sampler
 
 Record = dict[str, Any]
 SEED = 0
 
 
 def held_out_tasks(model: TrainedModel, family: Family, count: int) -> Tasks:
-    """Test graphs, which no run trains on whatever its seed."""
+    """Graphs that no run trains on whatever its seed."""
     node_ids, nodes = model.vocabulary.node_ids, family.size().nodes
     if nodes > node_ids:
         raise InputError(f"the task has {nodes} nodes, and the model {node_ids} ids: pass --tasks")
     pool = max(nodes, model.settings.get("data", {}).get("id_pool") or 0)
-    return Sampler(family, node_ids, pool).distinct(Split.TEST, count, np.random.default_rng(SEED))
+    sampler = Sampler(family, node_ids, pool)
+    return sampler.distinct(model.held_out, count, np.random.default_rng(SEED))
 
 
 @dataclass(frozen=True)
@@ -63,16 +65,20 @@ class Probe:
         if file is not None:
             return cls(model, read_tasks(file, node_ids).tasks, family)
         if isinstance(family, Files):
-            return cls(model, family.splits(node_ids)[Split.TEST], family)
+            return cls(model, family.splits(node_ids)[model.held_out], family)
         return cls(model, held_out_tasks(model, family, graphs), family)
 
     def views(self, graphs: int, notify: Callable[[str], None]) -> dict[str, list[Record]]:
         """`graphs` is how many of each harder star to draw."""
-        notify(f"1/3: scoring each stage on {len(self.tasks):,} tasks...")
+        notify(f"1/4: scoring each stage on {len(self.tasks):,} tasks...")
         found = {"stages": self.stages(), "lens": self.thoughts()}
-        notify("2/3: taking thoughts away...")
+        notify("2/4: taking thoughts away...")
         found["ablations"] = self.ablations()
-        notify("3/3: trying deeper and wider stars...")
+        notify("3/4: patching one thought at a time...")
+        found["patching"] = patching_table(self.model, self.tasks)
+        if why := obstacle(self.model, self.tasks):
+            notify(f"There is no patching table, as {why}.")
+        notify("4/4: trying deeper and wider stars...")
         return found | {"harder": self.harder_graphs(graphs)}
 
     @cached_property
@@ -134,8 +140,16 @@ class Probe:
                     model, tasks, (usual - fewer).clip(min=0)
                 )
         if model.curriculum.feeds_back and usual.any():
-            tops["zeroed"] = answers.answers_with_edit(model, tasks, torch.zeros_like)
-            tops["another task's"] = answers.answers_with_edit(model, tasks, lambda t: t.roll(1, 0))
+            _, own = answers.states_and_thoughts(model, tasks, usual)
+            other = np.arange(len(tasks))
+            for alike in (usual == count for count in np.unique(usual)):
+                other[alike] = np.roll(other[alike], 1)
+            for name, fed in {
+                "zeroed": torch.zeros_like(own),
+                "another task's": own[other],
+            }.items():
+                patch = dict(enumerate(fed.unbind(dim=1), 1))
+                tops[name] = answers.top_tokens(model, tasks, usual, patch)
         return [{"thoughts": name, **_scored(tasks, top)} for name, top in tops.items()]
 
     def harder_graphs(self, count: int) -> list[Record]:

@@ -2,18 +2,19 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import groupby
 from typing import Any
 
 from lyot_ray.analysis.grids import run_settings
 from lyot_ray.analysis.labels import config_label
-from lyot_ray.records import EpochRecord
+from lyot_ray.records import EpochRecord, Outcome, Status
 from lyot_ray.runs.files import run_files
 from lyot_ray.runs.lookup import StoredRun
 from lyot_ray.runs.repeat import repeat_command
 from lyot_ray.store.folder import by_epoch
 from lyot_ray.store.reading import read_history, without_dead_paths
+from lyot_ray.store.schema import RunRow
 
 OUTCOME = ("status", "epochs", "steps", "stage", "eval_acc", "test_acc")
 PROVENANCE = ("code_version", "library_versions", "hardware")
@@ -24,8 +25,8 @@ Record = dict[str, Any]
 
 def describe_run(run: StoredRun) -> Record:
     """Its row, with `settings`, `stages`, `files` and the `command` that repeats it."""
-    folder, (row,) = run.folder, without_dead_paths(run.folder, [run.row])
-    checkpoints, history = folder.checkpoints(row.run_id), read_history(folder, row.run_id)
+    folder, (row, history) = run.folder, _as_it_stood(run)
+    (row,), checkpoints = without_dead_paths(folder, [row]), folder.checkpoints(row.run_id)
     places = [place for place in run_files(folder, [row])[row.run_id] if place != checkpoints]
     places = [*reversed(places), *by_epoch(checkpoints).values()]
     return {
@@ -42,18 +43,39 @@ def describe_run(run: StoredRun) -> Record:
 
 def describe_pair(a: StoredRun, b: StoredRun) -> Record:
     """Each of `settings`, `outcome` and `provenance` holds a's and b's values where they differ."""
-    settings = [run_settings(run.row) for run in (a, b)]
+    rows, histories = zip(*map(_as_it_stood, (a, b)), strict=True)
+    settings = [run_settings(row) for row in rows]
     keys = dict.fromkeys([*settings[0], *settings[1]])
     return {
         "runs": [
             {"sweep": row.sweep, "run_id": row.run_id, "label": config_label(row), "seed": row.seed}
-            for row in (a.row, b.row)
+            for row in rows
         ],
         "settings": _differing({key: [each.get(key) for each in settings] for key in keys}),
-        "outcome": _differing({key: [getattr(r.row, key) for r in (a, b)] for key in OUTCOME}),
-        "provenance": _differing({k: [getattr(r.row, k) for r in (a, b)] for k in PROVENANCE}),
-        **_parting(*(read_history(run.folder, run.row.run_id) for run in (a, b))),
+        "outcome": _differing({key: [getattr(row, key) for row in rows] for key in OUTCOME}),
+        "provenance": _differing({k: [getattr(row, k) for row in rows] for k in PROVENANCE}),
+        **_parting(*histories),
     }
+
+
+def _as_it_stood(run: StoredRun) -> tuple[RunRow, list[EpochRecord]]:
+    """At the epoch that `RUN@EPOCH` names, where it was as if paused, or else now."""
+    row, history = run.row, read_history(run.folder, run.row.run_id)[: run.epoch]
+    if run.epoch and history and run.epoch < row.epochs:
+        last = history[-1]
+        row = replace(
+            row.ended(Outcome(Status.PAUSED, f"as it stood at epoch {run.epoch} of {row.epochs}")),
+            epochs=last.epoch,
+            steps=last.step,
+            stage=last.stage,
+            eval_acc=last.scores["eval/acc"].value,
+            test_acc=None,
+            test_n=None,
+            test_no_candidate=None,
+            trained_steps=max(row.trained_steps - (row.steps - last.step), 0),
+            checkpoint=str(run.checkpoint()),
+        )
+    return row, history
 
 
 def _stays(history: Sequence[EpochRecord], gate: str | None) -> list[Record]:

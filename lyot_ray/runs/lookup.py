@@ -1,9 +1,11 @@
-"""A RUN is a run's id, a prefix of it that is unique, or SWEEP/ARM/SEED."""
+"""A RUN is a run's id, a prefix of it that is unique, or SWEEP/ARM/SEED. It may end in @EPOCH."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import cache, partial
 from typing import Any
 
 from lyot_ray.analysis.grids import config_labels
@@ -32,25 +34,70 @@ class UnknownRunError(InputError):
 
 @dataclass(frozen=True)
 class StoredRun:
+    """`epoch` is the one that `RUN@EPOCH` asked for, which has a checkpoint."""
+
     folder: SweepFolder
     row: RunRow
+    epoch: int | None = None
 
     def __str__(self) -> str:
-        return f"{self.folder.name}/{self.row.arm}/{self.row.seed} ({self.row.run_id})"
+        at = f"@{self.epoch}" if self.epoch else ""
+        return f"{self.folder.name}/{self.row.arm}/{self.row.seed}{at} ({self.row.run_id})"
 
-    def newest_checkpoint(self) -> Location:
+    def at(self, epoch: int | None) -> "StoredRun":
+        if epoch is not None and epoch not in (saved := self._saved()):
+            raise InputError(
+                f"the run {self} has no checkpoint of epoch {epoch}, only of "
+                f"{', '.join(map(str, sorted(saved)))}; logging.keep_every keeps more"
+            )
+        return replace(self, epoch=epoch)
+
+    def checkpoint(self) -> Location:
+        """That of its epoch, or else its newest."""
+        saved = self._saved()
+        if self.epoch is None and max(saved) < self.row.epochs:
+            warn(
+                f"the run {self} reached epoch {self.row.epochs}, but its newest checkpoint "
+                f"is of epoch {max(saved)}, so that is used"
+            )
+        return saved[self.epoch or max(saved)]
+
+    def _saved(self) -> dict[int, Location]:
         if saved := by_epoch(self.folder.checkpoints(self.row.run_id)):
-            if max(saved) < self.row.epochs:
-                warn(
-                    f"the run {self} reached epoch {self.row.epochs}, but its newest checkpoint "
-                    f"is of epoch {max(saved)}, so that is used"
-                )
-            return saved[max(saved)]
+            return saved
         why = "they were deleted or left behind" if self.row.epochs else "it has trained no epoch"
         raise InputError(f"the run {self} has no checkpoints: {why}")
 
 
+class NamedRuns:
+    """What `init.checkpoint` and `fork` mean in a results folder. Each name is looked up once."""
+
+    def __init__(self, results: Location) -> None:
+        self.results = results
+        self._checkpoints = cache(partial(checkpoint_source, results=results))
+        self._runs = cache(partial(find_run, results))
+
+    def checkpoint(self, name: str) -> str:
+        return self._checkpoints(name)
+
+    def fork(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """With the parent's id. A stored config has that already, and may outlive the parent."""
+        name, epoch = _without_epoch(str(given["run"]))
+        if (epoch := given.get("epoch", epoch)) is None:
+            raise InputError(f"fork takes RUN@EPOCH, such as {name}@10, and not {name!r}")
+        if re.fullmatch("[0-9a-f]{12}", name):
+            return {**given, "run": name, "epoch": epoch}
+        parent = self._runs(name)
+        return {"run": parent.row.run_id, "epoch": epoch, "sweep": parent.folder.name}
+
+
+def _without_epoch(name: str) -> tuple[str, int | None]:
+    run, at, epoch = name.rpartition("@")
+    return (run, int(epoch)) if at and epoch.isdecimal() else (name, None)
+
+
 def find_run(results: Location, name: str, *, even_damaged: bool = False) -> StoredRun:
+    name, epoch = _without_epoch(name)
     damaged = _damaged(results, name)
     found = _matches(results, name, may_be_none=bool(damaged))
     first, *others = found = [*found, *damaged * (even_damaged or not found)]
@@ -65,7 +112,7 @@ def find_run(results: Location, name: str, *, even_damaged: bool = False) -> Sto
         )
         more = ", ..." if len(found) > MOST_MATCHES else ""
         raise InputError(f"{name!r} fits {len(found)} runs; name one of: {', '.join(each)}{more}")
-    return first
+    return first.at(epoch)
 
 
 def find_runs(
@@ -74,20 +121,21 @@ def find_runs(
     """Each once. `*` in place of an ARM or a SEED means all of them."""
     found: list[StoredRun] = []
     for name in names:
-        if ANY in name.split("/")[1:]:
-            found += _matches(results, name)
+        pattern, epoch = _without_epoch(name)
+        if ANY in pattern.split("/")[1:]:
+            found += [run.at(epoch) for run in _matches(results, pattern)]
         else:
             found.append(find_run(results, name, even_damaged=even_damaged))
-    return list({(run.folder.name, run.row.run_id): run for run in found}.values())
+    return list({(run.folder.name, run.row.run_id, run.epoch): run for run in found}.values())
 
 
 def checkpoint_source(name: str, results: Location) -> str:
-    """A RUN's newest checkpoint. A path or an address stays as it is."""
+    """A RUN's checkpoint. A path or an address stays as it is."""
     is_a_path = name.startswith(("/", ".", "~")) or name.endswith(CHECKPOINT_ENDINGS)
     if "://" in name or is_a_path or os.path.exists(name):
         return _newest_if_a_runs_folder(name)
     try:
-        return find_run(results, name).newest_checkpoint().address
+        return find_run(results, name).checkpoint().address
     except UnknownRunError as error:
         raise InputError(f"there is no checkpoint at {name}, and {error}") from None
 
@@ -98,7 +146,7 @@ def _newest_if_a_runs_folder(name: str) -> str:
         if parts[1:2] == ["checkpoints"] and not parts[0].startswith("."):
             folder = SweepFolder(Location(results or "/"), parts[0])
             for row in read_runs(folder, place.name):
-                return StoredRun(folder, row).newest_checkpoint().address
+                return StoredRun(folder, row).checkpoint().address
     return name
 
 

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from lyot_ray.errors import InputError, warn
 from lyot_ray.records import Status
@@ -40,6 +41,8 @@ def remove_runs(
     notify: Notify,
 ) -> list[Deletion]:
     """Returns what was deleted, which is nothing unless the caller `agrees` to all of it."""
+    if not only_checkpoints and any(run.epoch for run in runs):
+        raise InputError("RUN@EPOCH is one checkpoint, which only --checkpoints deletes")
     sweeps = defaultdict(list)
     for run in runs:
         sweeps[run.folder].append(run)
@@ -59,7 +62,7 @@ def remove_runs(
         for deletion in plan:
             for place in deletion.places:  # a run's row is last, so a broken-off rm can be repeated
                 place.delete()
-            if deletion.run and only_checkpoints:
+            if deletion.run and only_checkpoints and not deletion.run.epoch:
                 _forget_checkpoints(deletion.run)
         for folder in sweeps:
             _delete_empty_folders(folder)
@@ -73,31 +76,37 @@ def _plan(folder: SweepFolder, runs: Sequence[StoredRun], only_checkpoints: bool
     files, plan = run_files(folder, [run.row for run in runs]), []
     for run in runs:
         own, checkpoints = files[run.row.run_id], folder.checkpoints(run.row.run_id)
-        plan.append(deletion(run, [p for p in own if p == checkpoints or not only_checkpoints]))
-    others = {child.name for child in (folder.root / "checkpoints").children()} - files.keys()
+        own = [place for place in own if place == checkpoints or not only_checkpoints]
+        plan.append(deletion(run, [run.checkpoint()] if run.epoch else own))
+    whole = {run.row.run_id for run in runs if not run.epoch}
+    others = {child.name for child in (folder.root / "checkpoints").children()} - whole
     if not others and (shared := folder.root / "shared").exists():
         plan.append(deletion(None, [shared]))
     return plan
 
 
 def _warn_of_dependants(plan: Sequence[Deletion], only_checkpoints: bool) -> None:
-    """A run that starts from a checkpoint reads it whenever it is continued or repeated."""
-    going = {(each.folder, each.run.row.run_id): each.run for each in plan if each.run}
+    """Those that need a checkpoint which is about to go, in any of the store's sweeps."""
+    going = [each.run for each in plan if each.run]
+    gone = set() if only_checkpoints else {(run.folder, run.row.run_id) for run in going}
     for folder in all_sweeps(plan[0].folder.results, starting=True) if plan else ():
-        for row in planned_runs(folder):
-            start = json.loads(row.config).get("init")
-            if start and (only_checkpoints or (folder, row.run_id) not in going):
-                for parent in (run for run in going.values() if _has_checkpoint(run, start)):
+        for row in (row for row in planned_runs(folder) if (folder, row.run_id) not in gone):
+            config = json.loads(row.config)
+            for parent in going if config.get("init") or config.get("fork") else ():
+                if _starts_from(config, parent):
+                    child = StoredRun(folder, row)
                     warn(
-                        f"{StoredRun(folder, row)} starts from a checkpoint of {parent}, "
-                        "and can't be continued or repeated without it"
+                        f"{child} starts from a checkpoint of {parent}, and its command needs that"
                     )
 
 
-def _has_checkpoint(run: StoredRun, start: Mapping[str, str]) -> bool:
-    """By its content, as the sweep may have moved, and one on S3 is read from a copy."""
-    file = run.folder.checkpoints(run.row.run_id) / Path(start["checkpoint"]).name
-    return file.exists() and sha256(file.read()).hexdigest().startswith(start[SOURCE])
+def _starts_from(config: Mapping[str, Any], run: StoredRun) -> bool:
+    if fork := config.get("fork"):
+        return bool(fork["run"] == run.row.run_id and run.epoch in (None, fork["epoch"]))
+    # By its content, as the sweep may have moved, and one on S3 is read from a copy.
+    file = run.folder.checkpoints(run.row.run_id) / Path(config["init"]["checkpoint"]).name
+    is_going = file.exists() and (not run.epoch or file == run.checkpoint())
+    return is_going and sha256(file.read()).hexdigest().startswith(config["init"][SOURCE])
 
 
 def _forget_unstarted_seeds(folder: SweepFolder, runs: Sequence[StoredRun]) -> None:

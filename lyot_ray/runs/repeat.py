@@ -26,7 +26,7 @@ def repeat_command(row: RunRow, history: Sequence[EpochRecord] = ()) -> str:
     earlier = Curves.of(history[:-1])
     if row.status in (*STOPPED, Status.PAUSED):
         settings["max_epochs"] = row.epochs
-    if rule and first_stall(earlier, StallConfig(**rule), is_gated=bool(row.gate)):
+    if rule and first_stall(earlier, StallConfig(**rule), row.forked_at, is_gated=bool(row.gate)):
         settings = without_stall_options(settings) | {"stall": None}
     words = ["lyot", "tune", "single", f"--name=repeat-{row.run_id}"]
     words += [f"--profile={row.profile}", f"--seed={row.seed}"]
@@ -47,6 +47,8 @@ def without_stall_options(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_users(key: str, part: Any) -> bool:
+    if key == "metrics":
+        return bool(part)
     has_source = isinstance(part, Mapping) and SOURCE in part
     return has_source and key != "init" and part["name"] != Files.name
 

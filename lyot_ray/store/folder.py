@@ -88,10 +88,19 @@ class SweepFolder:
     def write_predictions(self, run_id: str, columns: Mapping[str, Sequence[Any]]) -> None:
         self._write("predictions", run_id, columns)
 
-    def write_evaluation(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        """One run's on one set of tasks. It replaces the last of its kind."""
+    def write_evaluation(self, rows: Sequence[Mapping[str, Any]], is_latest: bool = True) -> None:
+        """One run's on one set of tasks. It replaces the last of its kind.
+
+        That of an earlier epoch than the run's latest has a file of its own.
+        """
+        key, epoch = file_key(rows[0]), rows[0]["epoch"]
+        file, earlier = (self.file("evaluations", name) for name in (key, f"{key}{epoch:04d}"))
         table = pa.Table.from_pylist(rows, SCHEMAS["evaluations"])
-        self.write_table(self.file("evaluations", file_key(rows[0])), table)
+        if is_latest or (file.exists() and _epoch_in(file) == epoch):
+            self.write_table(file, table)
+            earlier.delete()
+        else:
+            self.write_table(earlier, table)
 
     def write_queue(self, rows: Sequence[RunRow]) -> None:
         table = pa.Table.from_pylist(list(map(asdict, rows)), SCHEMAS["runs"])
@@ -106,6 +115,10 @@ class SweepFolder:
         count = len(next(iter(columns.values())))
         keyed = {**columns, "sweep": [self.name] * count, "run_id": [run_id] * count}
         self.write_table(self.file(table, run_id), pa.table(keyed, schema=SCHEMAS[table]))
+
+
+def _epoch_in(evaluation: Location) -> int:
+    return int(pq.read_table(pa.BufferReader(evaluation.read()))["epoch"][0].as_py())
 
 
 def file_key(row: Mapping[str, Any]) -> str:

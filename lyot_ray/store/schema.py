@@ -1,5 +1,6 @@
 """The four tables. `docs/results.md` explains each column."""
 
+import json
 from dataclasses import MISSING, dataclass, fields, replace
 from datetime import datetime
 from typing import Self
@@ -49,6 +50,11 @@ class RunRow:
     heartbeat: datetime | None = None
     trained_steps: int = 0
     space_file: str | None = None
+
+    @property
+    def forked_at(self) -> int:
+        """How many of its epochs are its parent's."""
+        return int((json.loads(self.config).get("fork") or {}).get("epoch", 0))
 
     def ended(self, outcome: Outcome) -> Self:
         return replace(self, status=outcome.status, reason=outcome.reason)

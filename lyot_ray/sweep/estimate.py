@@ -53,8 +53,9 @@ class Estimate:
         return max([sum(each) / at_once, *each])
 
     def _steps_left(self, run: PlannedRun) -> int:
-        budget = run.config.max_epochs * run.config.epoch_steps
-        return max(budget - self._done.get(run.row.run_id, 0), 0)
+        config = run.config
+        done = self._done.get(run.row.run_id) or config.forked_at * config.epoch_steps
+        return max(config.max_epochs * config.epoch_steps - done, 0)
 
     def _add(self, config_id: str, seconds: float, steps: int) -> None:
         if steps > 0 and seconds > 0:

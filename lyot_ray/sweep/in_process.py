@@ -1,13 +1,12 @@
 """Trains one config in the caller's own process, with no Ray, and records it as a sweep would."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from lyot_ray.analysis.grids import near_twins
 from lyot_ray.config.resolve import resolve
 from lyot_ray.errors import InputError, warn
-from lyot_ray.runs.lookup import checkpoint_source
+from lyot_ray.runs.lookup import NamedRuns
 from lyot_ray.store.claim import claim
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import read_runs
@@ -15,12 +14,15 @@ from lyot_ray.store.schema import RunRow
 from lyot_ray.store.upkeep import bring_up_to_date
 from lyot_ray.sweep.checks import Checker
 from lyot_ray.sweep.cluster.capacity import Capacity
+from lyot_ray.sweep.forks import check_forks
 from lyot_ray.sweep.mending import mend
+from lyot_ray.sweep.observer import RunObserver
+from lyot_ray.sweep.own_classes import check_own_classes, unrecorded
 from lyot_ray.sweep.plan import PlannedRun
 from lyot_ray.sweep.rows import new_row
 from lyot_ray.sweep.sampling import separate
 from lyot_ray.training.process import callers_settings_kept
-from lyot_ray.training.run import Observer, execute
+from lyot_ray.training.run import execute
 
 
 def train_here(
@@ -34,8 +36,9 @@ def train_here(
     if variables := separate(settings or {})[1]:
         raise InputError(f"train takes one value of {min(variables)}; `lyot tune FILE` runs a grid")
     folder.results.check_usable()
-    locate, sweep = partial(checkpoint_source, results=folder.results), folder.name
-    config = resolve(profile, settings or {}, locate=locate)
+    config = resolve(profile, settings or {}, store=NamedRuns(folder.results))
+    check_forks([config], folder)
+    sweep = folder.name
     run = PlannedRun(config, new_row(config, sweep, arm, {}), Checker().check(config))
     if run.gate.skip or config.workers > 1:
         raise InputError(run.gate.skip or "more than one worker takes Ray: use `lyot tune`")
@@ -51,8 +54,12 @@ def train_here(
         for note in near_twins([*stored.values(), run.row]):
             warn(note)
         if run.is_due(stored.get(config.run_id), early_stop=config.stall is not None):
+            if config.metrics:  # any other class that raises ends the run by itself
+                check_own_classes([run])
             try:
-                execute(config, folder, run.row, Observer(), device)
+                execute(config, folder, run.row, RunObserver(config, folder), device)
             finally:
                 folder.temporary.delete()
+        elif late := unrecorded(run, stored[config.run_id]):
+            warn(late)
     return read_runs(folder, config.run_id)[0]

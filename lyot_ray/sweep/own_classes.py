@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from lyot_ray.errors import InputError, describe_error
 from lyot_ray.settings import is_ours
+from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep import by_value
 from lyot_ray.sweep.algorithms import Algorithms
 from lyot_ray.sweep.plan import PlannedRun
@@ -26,6 +27,21 @@ def sent_classes(runs: Iterable[PlannedRun], algorithms: Algorithms) -> bytes:
     return by_value.dumps((own, open_choices)) if own or open_choices else b""
 
 
+def unrecorded(run: PlannedRun, ended: RunRow) -> str | None:
+    """A warning where a run that won't train again is asked to record what it didn't."""
+    if not run.config.metrics and not run.config.logging.keep_every:
+        return None
+    had, now = json.loads(ended.config), json.loads(run.row.config)
+    asked = {"metrics": (now["metrics"], had.get("metrics"))}
+    asked["logging.keep_every"] = now["logging"]["keep_every"], had["logging"].get("keep_every")
+    if keys := [key for key, (ours, theirs) in asked.items() if ours and ours != theirs]:
+        return (
+            f"{run.row.arm} has runs that ended with another {' and '.join(keys)} setting; a new "
+            "one applies only to epochs yet to come, so train them again under another --name"
+        )
+    return None
+
+
 def check_own_classes(runs: Iterable[PlannedRun]) -> list[str]:
     """Raises for a class that does. Returns a warning for each that only a worker can run."""
     tried: set[str] = set()
@@ -42,7 +58,11 @@ def check_own_classes(runs: Iterable[PlannedRun]) -> list[str]:
         tried.add(options)
         tries[classes] += 1
         try:
-            rehearse(run.config)
+            state = rehearse(run.config)
+            for metric in run.config.metrics or ():
+                from lyot_ray.probes.measuring import measured
+
+                measured(metric, state)
         except Exception as error:
             names = ", ".join(type(part).__name__ for part in own)
             problem = f"{describe_error(error)} (arm {run.row.arm}, with {names})"

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from lyot_ray.config.profiles import Settings
@@ -12,12 +12,14 @@ from lyot_ray.config.resolve import resolve, unchecked
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.records import Status
-from lyot_ray.runs.lookup import checkpoint_source
+from lyot_ray.runs.lookup import NamedRuns
 from lyot_ray.settings import is_variable
+from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep import sampling
 from lyot_ray.sweep.checks import Checker, GateCheck
+from lyot_ray.sweep.forks import check_forks
 from lyot_ray.sweep.rows import new_row
 from lyot_ray.sweep.space import SearchSpace, checked_seeds
 
@@ -77,7 +79,7 @@ class _Progress:
 
 
 class Planner:
-    """`results` is where a RUN that `init.checkpoint` names is looked up."""
+    """`results` is where a RUN that a setting names is looked up."""
 
     def __init__(
         self,
@@ -90,7 +92,7 @@ class Planner:
         self.space, self.choices, self.profile, self.sweep = space, choices, profile, sweep
         self.arms = space.chosen_arms(choices.arms)
         self.seeds = space.seed_list if choices.seeds is None else checked_seeds(choices.seeds)
-        self._locate = cache(partial(checkpoint_source, results=results)) if results else str
+        self._store = NamedRuns(results) if results else None
         self.notes: list[str] = []
         self._checker = Checker()
         self._arms_by_config: dict[str, list[str]] = defaultdict(list)
@@ -155,10 +157,12 @@ class Planner:
             layers.append({"stall": None})
         try:
             configs = [
-                resolve(self.profile, *layers, {"seed": s}, locate=self._locate)
+                resolve(self.profile, *layers, {"seed": s}, store=self._store)
                 for s in dict.fromkeys(self.seeds)
             ]
             gate = self._checker.check(configs[0])
+            if self._store:
+                check_forks(configs, SweepFolder(self._store.results, self.sweep))
         except InputError as error:
             raise InputError(f"{error} (arm {arm})") from None
         if gate.warning and (note := f"{arm}: {gate.warning}") not in self.notes:

@@ -30,7 +30,7 @@ from lyot_ray.sweep.execution.interrupts import Interruption
 from lyot_ray.sweep.execution.runtime import Runtime
 from lyot_ray.sweep.execution.slots import Slots
 from lyot_ray.sweep.mending import mend
-from lyot_ray.sweep.own_classes import check_own_classes, sent_classes
+from lyot_ray.sweep.own_classes import check_own_classes, sent_classes, unrecorded
 from lyot_ray.sweep.plan import Choices, PlannedRun, Planner
 from lyot_ray.sweep.profile_choice import profiles_in_use, suited_profile
 from lyot_ray.sweep.space import SearchSpace
@@ -206,7 +206,9 @@ class Sweep:
         algorithms = checked_algorithms(planner, runs, self.folder)
         skips = {f"{r.row.arm} is skipped: {r.gate.skip}": 0 for r in runs if r.gate.skip}
         twins = near_twins([*stored.values(), *(run.row for run in runs)]) if runs else []
-        for note in (*planner.notes, *skips, *twins):
+        ended = ((run, row) for run in runs if (row := stored.get(run.row.run_id)))
+        late = {unrecorded(run, row): 0 for run, row in ended if row.status in FINISHED}
+        for note in filter(None, (*planner.notes, *skips, *twins, *late)):
             self.view.note(f"warning: {note}")
         return _Plan(runs, algorithms)
 
@@ -276,6 +278,8 @@ class Sweep:
         if stored and not run.is_due(stored, self.choices.early_stop):
             return f"keep ({stored.status})"
         epoch = resume_epoch(self.folder, stored) if stored else 0
+        if not epoch and run.config.fork:
+            return f"fork at epoch {run.config.forked_at}"
         return f"continue from epoch {epoch}" if epoch else "train"
 
     def _tidied(self, plan: _Plan, stored: dict[str, RunRow]) -> dict[str, RunRow]:

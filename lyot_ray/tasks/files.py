@@ -84,13 +84,11 @@ def _parsed(place: str, value: Any, is_prompt: bool, node_ids: int) -> _Record:
         raise InputError(f"{place}: {error}") from None
 
 
-def read_prompt(prompt: str, node_ids: int) -> TaskFile:
-    """One task, as a line of a text file would give it."""
-    return _assemble([_from_prompt("the prompt", prompt.strip(), node_ids)], node_ids, True)
-
-
 def read_prompts(prompts: Sequence[str], node_ids: int) -> TaskFile:
-    records = [_from_prompt("a prompt", prompt, node_ids) for prompt in prompts]
+    """Each as a line of a text file would give it."""
+    places = [f"prompt {n}" if prompts[1:] else "the prompt" for n in range(1, len(prompts) + 1)]
+    pairs = zip(places, prompts, strict=True)
+    records = [_parsed(place, prompt.strip(), True, node_ids) for place, prompt in pairs]
     return _assemble(records, node_ids, True)
 
 

@@ -9,10 +9,11 @@ from lyot_ray.store.curves import Curves
 
 
 def own_ending(config: RunConfig, history: Sequence[EpochRecord]) -> Outcome | None:
-    if not history:
+    if len(history) <= config.forked_at:
         return None
     last, accuracy = history[-1], history[-1].scores["eval/acc"].value
-    if last.stage == config.layout.last_stage and accuracy >= config.solved_at:
+    is_enough = config.solved_at is not None and accuracy >= config.solved_at
+    if is_enough and last.stage == config.layout.last_stage:
         return Outcome(Status.SOLVED, f"eval/acc {accuracy:.3f} at the last stage")
     if last.epoch >= config.max_epochs:
         return Outcome(Status.EXHAUSTED, f"used its {config.max_epochs} epochs")
@@ -21,8 +22,9 @@ def own_ending(config: RunConfig, history: Sequence[EpochRecord]) -> Outcome | N
 
 def stalled(config: RunConfig, history: Sequence[EpochRecord]) -> Outcome | None:
     """Unlike the others, this is only advice, which a sweep with time to spare sets aside."""
-    return stall(Curves.of(history), config.stall, is_gated=config.is_gated)
+    return stall(Curves.of(history), config.stall, config.forked_at, is_gated=config.is_gated)
 
 
 def has_ever_stalled(config: RunConfig, history: Sequence[EpochRecord]) -> bool:
-    return first_stall(Curves.of(history), config.stall, is_gated=config.is_gated) is not None
+    curves, rule = Curves.of(history), config.stall
+    return first_stall(curves, rule, config.forked_at, is_gated=config.is_gated) is not None

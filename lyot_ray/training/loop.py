@@ -4,12 +4,12 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from lyot_ray.evaluation.evaluator import Evaluator
-from lyot_ray.evaluation.lens import lens_scores
+from lyot_ray.evaluation.lens import lens_scores, lens_summary
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.tasks.graphs import Floats, Ints, Tasks
@@ -37,22 +37,26 @@ class TestResult:
 
 
 class Trainer:
-    """Advances a `RunState`. `on_step` runs after every step, and may raise to abandon an epoch."""
+    """Advances a `RunState`. `on_step` runs after every step, and may raise to abandon an epoch.
+
+    `measure` gives the scores of the config's own metrics after an epoch.
+    """
 
     def __init__(
         self,
         state: RunState,
         ranks: Ranks | None = None,
         on_step: Callable[[], None] = lambda: None,
+        measure: Callable[[RunState], dict[str, Score]] = lambda _: {},
     ) -> None:
         self.state, self.config = state, state.config
-        self.ranks, self.on_step = ranks or Ranks(), on_step
+        self.ranks, self.on_step, self.measure = ranks or Ranks(), on_step, measure
         self.data = RunData(state.config)
 
     def warm_up(self) -> None:
         """Do the warm-up, unless the config has none or the state is past it."""
         state = self.state
-        if self.config.warmup and not state.warmup:
+        if self.config.warmup and not state.warmup and not state.history:
             with self._timed():
                 state.warmup = copying_warmup(state.gpt2, self.config, self.ranks, self.on_step)
                 self.ranks.broadcast_weights(state.gpt2)
@@ -72,11 +76,12 @@ class Trainer:
                 epoch, stage = len(state.history) + 1, config.stage_after(state.history)
                 scores = self._train_epoch(step, schedule, epoch, stage)
                 if self.ranks.is_first:
-                    scores |= validation.scores(
-                        validation.probabilities(state.scored, state.scored_feedback)
-                    )
-                scores = self.ranks.broadcast(scores)
-            state.history.append(EpochRecord(epoch, epoch * config.epoch_steps, stage, scores))
+                    scores |= self._validation_scores(validation)
+                record = EpochRecord(epoch, state.steps + config.epoch_steps, stage, scores)
+                if self.ranks.is_first and config.metrics:
+                    scores |= self.measure(replace(state, history=[*state.history, record]))
+                record = self.ranks.broadcast(record)
+            state.history.append(record)
             yield state.history[-1]
 
     def test(self) -> TestResult:
@@ -96,6 +101,13 @@ class Trainer:
         tasks = self.data.split(split)
         device, all_rows = self.state.gpt2.device, config.gate_rows == "all"
         return Evaluator(tasks, config.curriculum, config.layout, rng, device, all_rows)
+
+    def _validation_scores(self, validation: Evaluator) -> dict[str, Score]:
+        model = self.state.scored, self.state.scored_feedback
+        probabilities = validation.probabilities(*model)
+        lens = validation.through_the_lens(probabilities, *model)
+        summary = lens_summary(lens_scores(validation.tasks, lens, validation.lens_depths))
+        return validation.scores(probabilities) | summary
 
     def _train_epoch(
         self, step: Stepper, schedule: Iterator[float], epoch: int, stage: int

@@ -2,10 +2,12 @@
 
 import ctypes
 import platform
+import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+import numpy as np
 import torch
 
 from lyot_ray.config.run_config import RunConfig
@@ -24,9 +26,12 @@ def prepare_process(config: RunConfig) -> None:
 
 @contextmanager
 def callers_settings_kept() -> Iterator[None]:
-    """For training within a user's own process: its threads, precision and random state."""
+    """The threads, precision and random state, where our code and a user's share a process."""
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     with ExitStack() as restore, torch.random.fork_rng(gpus):
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        restore.callback(torch.set_grad_enabled, torch.is_grad_enabled())
         restore.callback(torch.set_num_threads, torch.get_num_threads())
         backends: list[Any] = [torch.backends.cuda, torch.backends.mkldnn]
         for matmul in (backend.matmul for backend in backends):

@@ -9,7 +9,7 @@ import torch
 
 from lyot_ray import provenance
 from lyot_ray.checkpoints.pace import CheckpointPace
-from lyot_ray.checkpoints.retention import RunCheckpoints
+from lyot_ray.checkpoints.retention import RunCheckpoints, is_milestone
 from lyot_ray.curricula.batch import spell_prompts
 from lyot_ray.records import EpochRecord, Outcome, Score
 from lyot_ray.store.folder import SweepFolder
@@ -48,7 +48,8 @@ class Recorder:
             yield
 
     def epoch_ended(self, *, is_last: bool) -> None:
-        self.is_saved = is_last or self.pace.is_due(len(self.state.history))
+        epoch, keep_every = len(self.state.history), self.state.config.logging.keep_every
+        self.is_saved = is_last or is_milestone(epoch, keep_every) or self.pace.is_due(epoch)
         if self.is_saved:
             with self.pace.saving():
                 self.checkpoints.write(self.state.checkpoint())

@@ -1,6 +1,7 @@
 """A run in miniature, which finds an error in a user's class or a device, or times its step."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ SLOW_STEP_SECONDS = 0.1
 """A step that takes longer is timed on part of its batch."""
 
 
-def rehearse(config: RunConfig, device: str = "cpu") -> None:
+def rehearse(config: RunConfig, device: str = "cpu") -> RunState:
     """A step at the first stage and at the last, some scores, and the staging rule's choice."""
     small = config.model_copy(update={"batch_size": ROWS, "steps_per_epoch": 1})
     with callers_settings_kept():
@@ -37,7 +38,9 @@ def rehearse(config: RunConfig, device: str = "cpu") -> None:
         evaluator = Evaluator(deepest, small.curriculum, small.layout, rng, device, all_rows)
         scores = {"train/loss": Score(loss.item()), "train/lr": Score(config.optimizer.lr)}
         scores |= evaluator.scores(evaluator.probabilities(state.scored, state.scored_feedback))
-    config.stage_after([EpochRecord(1, config.epoch_steps, first, scores)])
+    history = [EpochRecord(1, config.epoch_steps, first, scores)]
+    config.stage_after(history)
+    return replace(state, config=config, history=history)
 
 
 def step_seconds(config: RunConfig, device: str = "cpu") -> float:

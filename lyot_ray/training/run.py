@@ -37,6 +37,10 @@ class Observer:
     def warm_up(self, trainer: Trainer) -> None:
         """It may do the warm-up, or load its result. Otherwise the trainer does it."""
 
+    def measure(self, state: RunState) -> dict[str, Score]:
+        """The scores of the config's own metrics, on rank 0."""
+        return {}
+
     def epoch_ended(self, state: RunState) -> None: ...
 
     def tested(self, scores: dict[str, Score]) -> None: ...
@@ -84,7 +88,8 @@ def execute(
     try:
         with recorder.running() if recorder else nullcontext():
             observer.started(state, warnings)
-            return _train(Trainer(state, ranks, _interrupter(observer, ranks)), recorder, observer)
+            trainer = Trainer(state, ranks, _interrupter(observer, ranks), observer.measure)
+            return _train(trainer, recorder, observer)
     except _InterruptedError as stop:
         has_checkpoint = bool(recorder and recorder.checkpoints.newest)
         if stop.outcome.status is not Status.INTERRUPTED and ranks.broadcast(has_checkpoint):

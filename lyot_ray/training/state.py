@@ -113,5 +113,6 @@ class RunState:
         return self.steps - self.inherited_steps
 
     def steps_at_last_stage(self) -> int:
-        last_stage = self.config.layout.last_stage
-        return self.config.epoch_steps * sum(r.stage == last_stage for r in self.history)
+        last_stage, starts = self.config.layout.last_stage, [0, *(r.step for r in self.history)]
+        epochs = zip(starts, self.history, strict=False)
+        return sum(record.step - start for start, record in epochs if record.stage == last_stage)

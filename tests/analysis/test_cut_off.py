@@ -9,7 +9,7 @@ from helpers import ROOT, TINY, folder_at, stored_run
 
 import lyot_ray
 from lyot_ray.analysis import report
-from lyot_ray.analysis.compare import SweepComparison
+from lyot_ray.analysis.comparing import compare_sweeps
 from lyot_ray.analysis.questions import Question
 from lyot_ray.config.resolve import resolve
 from lyot_ray.records import EpochRecord, Score
@@ -74,7 +74,7 @@ def test_at_equal_steps_a_paused_run_counts_as_far_as_it_has_come(cut_off, rows)
 
 
 def test_no_figure_draws_an_unfinished_run(cut_off):
-    (comparison,) = SweepComparison.of(cut_off, Question(arms=["idea"]))
+    (comparison,) = compare_sweeps([cut_off], Question(arms=["idea"]))
     drawings = {drawing.name: drawing for drawing in report._drawings(comparison, [])}
     stages = drawings["stages"].figure.axes[0]
     assert stages.images[0].get_array()[-1].tolist() == pytest.approx([0.5, 0.99])

@@ -4,8 +4,9 @@ import pytest
 from helpers import ROOT, TINY, folder_at, stored_run
 
 import lyot_ray
-from lyot_ray.analysis.compare import Question, SweepComparison
+from lyot_ray.analysis.comparing import compare_sweeps
 from lyot_ray.analysis.figures.panels import Panel, stage_maps
+from lyot_ray.analysis.questions import Question
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.store.reading import read_history
 
@@ -112,7 +113,7 @@ def test_runs_are_identical_only_as_far_as_they_are_compared(compare):
 
 def test_the_stage_figure_has_one_axis_of_steps_and_marks_the_trained_stage():
     folder = folder_at(ROOT / "results", "star2x5-study")
-    (study,) = SweepComparison.of(folder, Question())
+    (study,) = compare_sweeps([folder], Question())
     panels = [
         Panel(group, [read_history(folder, group.runs[0].run_id)])
         for group in study.groups

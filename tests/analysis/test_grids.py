@@ -7,7 +7,7 @@ import pytest
 from helpers import ROOT, stored_run
 
 import lyot_ray
-from lyot_ray.analysis.compare import SweepComparison
+from lyot_ray.analysis.comparing import compare_sweeps
 from lyot_ray.analysis.figures.overlay import mean_curves
 from lyot_ray.analysis.figures.settings import setting_figures
 from lyot_ray.analysis.questions import Question
@@ -33,7 +33,7 @@ def labels(lyot, *options):
 
 
 def drawings(folder, **question):
-    (comparison,) = SweepComparison.of(folder, Question(**question))
+    (comparison,) = compare_sweeps([folder], Question(**question))
     return {drawing.name: drawing for drawing in setting_figures(comparison.groups)}
 
 
@@ -126,15 +126,15 @@ def test_two_settings_make_a_heat_map_unless_they_were_sampled(folder):
 
 
 def test_a_mean_curve_keeps_a_run_that_ended(folder):
-    histories = {}
     for seed, curve in enumerate([[0.2, 1.0], [0.4, 0.5, 0.6], [0.0]]):
         ending = {"status": "failed"} if seed == 2 else {"status": "pruned"}
         row = stored_run(folder, "_arm", seed, None if seed == 2 else curve[-1], **ending)
-        histories[row.run_id] = [
+        history = [
             EpochRecord(e, 100 * e, 0, {"eval/acc": Score(v)}) for e, v in enumerate(curve, 1)
         ]
-    (comparison,) = SweepComparison.of(folder, Question())
-    drawing = mean_curves(comparison.groups, histories)
+        folder.write_metrics(row.run_id, history)
+    (comparison,) = compare_sweeps([folder], Question())
+    drawing = mean_curves(comparison.groups)
     assert drawing.figure.axes[0].lines[0].get_ydata() == pytest.approx([0.3, 0.75, 0.8])
     assert drawing.figure.get_figwidth() <= 3.3
     assert [text.get_text() for text in drawing.figure.legends[0].texts] == ["_arm"]

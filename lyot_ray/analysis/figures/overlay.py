@@ -1,6 +1,8 @@
-"""The arms' mean learning curves in one plot, as wide as a paper's column."""
+"""The arms' mean curves of one score in one plot, as wide as a paper's column."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -15,48 +17,79 @@ from lyot_ray.analysis.figures.style import (
 )
 from lyot_ray.analysis.groups import Group
 from lyot_ray.analysis.labels import span_text
-from lyot_ray.records import EpochRecord
+from lyot_ray.records import CUSTOM
 from lyot_ray.tasks.graphs import Floats, Ints
 
-Histories = Mapping[str, Sequence[EpochRecord]]
-"""By run id."""
 LINES = ("-", "--", ":")
+MOST_CUSTOM_FIGURES = 24
 
 
-def seed_curves(group: Group, histories: Histories) -> tuple[Ints, Floats]:
-    """Steps, and [seed, step] accuracy of the scored runs. One that ended keeps its last value."""
-    runs = [run for run in group.counted if histories[run.run_id]]
-    steps = np.unique([record.step for run in runs for record in histories[run.run_id]])
+def seed_curves(group: Group, metric: str) -> tuple[Ints, Floats]:
+    """Steps, and [seed, step] values of the scored runs. One that ended keeps its last value.
+
+    A run has NaN before its first value, as it may have been given the metric late.
+    """
+    points = [
+        (run.seed, np.array([(r.step, r.scores[metric].value) for r in own if metric in r.scores]))
+        for run, own in group.histories
+        if any(metric in record.scores for record in own)
+    ]
+    steps = np.unique([step for _, own in points for step in own[:, 0]])
     curves: dict[int, list[Floats]] = {}
-    for run in runs:
-        own = np.array([(r.step, r.scores["eval/acc"].value) for r in histories[run.run_id]])
-        curves.setdefault(run.seed, []).append(np.interp(steps, *own.T))
+    for seed, own in points:
+        left = None if metric == "eval/acc" else np.nan
+        curves.setdefault(seed, []).append(np.interp(steps, own[:, 0], own[:, 1], left))
     return steps, np.array([np.mean(each, axis=0) for each in curves.values()])
 
 
-def mean_curves(groups: Sequence[Group], histories: Histories) -> Drawing | None:
-    shown = [group for group in groups if len(seed_curves(group, histories)[0])]
-    if not shown:
+def mean_curves(groups: Sequence[Group]) -> Drawing | None:
+    if not (figure := _overlaid(groups, "eval/acc")):
         return None
+    accuracy_axis(figure.axes[0], "validation accuracy")
+    caption = f"Accuracy on the full task, {_as_a_mean(groups)} The dotted line is chance."
+    return Drawing("overlay", "Mean learning curves", figure, caption, warnings_about(groups))
+
+
+def custom_curves(groups: Sequence[Group]) -> Iterator[Drawing]:
+    """A figure for each value that the user's metrics gave."""
+    records = (record for group in groups for _, own in group.histories for record in own)
+    metrics = sorted({name for r in records for name in r.scores if name.startswith(CUSTOM)})
+    used: Counter[str] = Counter()
+    warnings = warnings_about(groups) if metrics else []
+    if len(metrics) > MOST_CUSTOM_FIGURES:
+        warnings.append(f"Only {MOST_CUSTOM_FIGURES} of {len(metrics)} custom values are drawn.")
+    for metric in metrics[:MOST_CUSTOM_FIGURES]:
+        if figure := _overlaid(groups, metric):
+            figure.axes[0].set_ylabel(name := metric.removeprefix(CUSTOM))
+            used[file := re.sub(r"[^a-z0-9]+", "-", metric.lower())[:100]] += 1
+            file += f".{used[file]}" * (used[file] > 1)
+            caption = f"Your metric after each epoch, {_as_a_mean(groups)}"
+            yield Drawing(file, f"{name} by step", figure, caption, warnings)
+
+
+def _overlaid(groups: Sequence[Group], metric: str) -> Figure | None:
+    """A row has the same colour in every such figure."""
     figure = Figure(figsize=(COLUMN_INCHES, 2.2), layout="constrained")
     axes, entries = figure.subplots(), []
-    for index, group in enumerate(shown):
-        steps, curves = seed_curves(group, histories)
-        color, style = COLORS[index % len(COLORS)], LINES[index // len(COLORS) % len(LINES)]
-        mean = curves.mean(axis=0)
-        band = curves.min(axis=0), curves.max(axis=0)
-        axes.fill_between(steps, *band, color=color, alpha=0.15, linewidth=0)
-        (line,) = axes.plot(steps, mean, style, color=color, linewidth=1.1)
-        axes.plot(steps[-1], mean[-1], "o", color=color, markersize=2.5)
-        entries.append((line, group.label))
-    accuracy_axis(axes, "validation accuracy")
+    for index, group in enumerate(group for group in groups if group.histories):
+        steps, curves = seed_curves(group, metric)
+        if len(steps):
+            color, style = COLORS[index % len(COLORS)], LINES[index // len(COLORS) % len(LINES)]
+            mean, band = curves.mean(axis=0), (curves.min(axis=0), curves.max(axis=0))
+            axes.fill_between(steps, *band, color=color, alpha=0.15, linewidth=0)
+            (line,) = axes.plot(steps, mean, style, color=color, linewidth=1.1)
+            axes.plot(steps[-1], mean[-1], "o", color=color, markersize=2.5)
+            entries.append((line, group.label))
+    if not entries:
+        return None
     axes.set(xlabel="step", xlim=(0, None))
     legend_below(figure, entries)
+    return figure
 
-    seeds = span_text([len(group.by_seed) for group in shown])
-    caption = (
-        f"Accuracy on the full task, as a mean over {seeds} seed(s), in a band from the lowest to "
-        "the highest. A run that has ended keeps its last value, and a dot marks where the last "
-        "one ended. The dotted line is chance."
+
+def _as_a_mean(groups: Sequence[Group]) -> str:
+    seeds = span_text([len(group.by_seed) for group in groups if group.histories])
+    return (
+        f"as a mean over {seeds} seed(s), in a band from the lowest to the highest. A run that "
+        "has ended keeps its last value, and a dot marks where the last one ended."
     )
-    return Drawing("overlay", "Mean learning curves", figure, caption, warnings_about(groups))

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from textwrap import fill
 
 import numpy as np
@@ -16,10 +17,15 @@ from lyot_ray.analysis import notes
 from lyot_ray.analysis.figures.style import BLUE, GREEN, GREY, ORANGE, Drawing
 from lyot_ray.analysis.groups import Group
 from lyot_ray.analysis.levels import CEILING, CHANCE, one_arm_level
-from lyot_ray.records import EpochRecord
+from lyot_ray.records import LENS, EpochRecord
 
 COLUMNS = 4
 TITLE_LETTERS = 30
+LENS_LINES = {
+    "frontier": (GREY, "the whole frontier"),
+    "strongest": (BLUE, "its likeliest node"),
+    "weakest": (ORANGE, "its least likely node"),
+}
 
 
 @dataclass(frozen=True)
@@ -107,15 +113,13 @@ def stage_maps(panels: Sequence[Panel]) -> Drawing:
 
 
 def frontier(panels: Sequence[Panel]) -> Drawing:
-    colors = {"frontier": GREY, "strongest": BLUE, "weakest": ORANGE}
-
     def draw(axes: Axes, panel: Panel) -> None:
         for history in panel.histories:
             lines = defaultdict(list)
             for name, score in history[-1].scores.items():
                 if name.startswith("thought"):
                     lines[name.partition("/")[2]].append(score.value)
-            for part, color in colors.items():
+            for part, (color, _) in LENS_LINES.items():
                 thoughts = range(1, len(lines[part]) + 1)
                 axes.plot(
                     thoughts, lines[part], "o-", color=color, linewidth=1, markersize=2, alpha=0.7
@@ -124,16 +128,34 @@ def frontier(panels: Sequence[Panel]) -> Drawing:
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
 
     figure = _grid(panels, draw, "thought", "probability")
-    labels = ("the whole frontier", "its likeliest node in each task", "its least likely node")
-    _legend(
-        figure,
-        *(Line2D([], [], color=c, label=t) for c, t in zip(colors.values(), labels, strict=True)),
-    )
+    _legend(figure, *(Line2D([], [], color=c, label=text) for c, text in LENS_LINES.values()))
     caption = (
         "On the test graphs, at each run's end. A model that holds every branch has its likeliest "
         "and least likely node close together. One that follows one branch has them far apart."
     )
     return Drawing("frontier", "The frontier in each thought", figure, caption, _warnings(panels))
+
+
+def lens_by_step(panels: Sequence[Panel]) -> Drawing | None:
+    """Runs of the first two releases didn't record it."""
+    lines = LENS_LINES | {"one_arm": (GREEN, "tasks on one branch")}
+
+    def draw(axes: Axes, panel: Panel) -> None:
+        for history, (part, (color, _)) in product(panel.histories, lines.items()):
+            points = [(r.step, s.value) for r in history if (s := r.scores.get(f"{LENS}{part}"))]
+            axes.plot(*zip(*points, strict=True), color=color, linewidth=1, alpha=0.7)
+        axes.set_ylim(-0.04, 1.04)
+
+    panels = [p for p in panels if any(f"{LENS}frontier" in h[-1].scores for h in p.histories)]
+    if not panels:
+        return None
+    figure = _grid(panels, draw, "step", "probability, or share", share_x=True)
+    _legend(figure, *(Line2D([], [], color=color, label=text) for color, text in lines.values()))
+    caption = (
+        "The logit lens on the validation graphs, as a mean over all thoughts, for each seed. "
+        "The green line is the share of tasks in which most thoughts follow a single branch."
+    )
+    return Drawing("lens", "What the thoughts hold, by step", figure, caption, _warnings(panels))
 
 
 def _warnings(panels: Sequence[Panel]) -> list[str]:

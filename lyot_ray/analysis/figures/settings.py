@@ -44,7 +44,7 @@ def setting_figures(groups: Sequence[Group]) -> Iterator[Drawing]:
             yield _against(along, key)
     grids = defaultdict(list)
     for group in scored:
-        grids[group.place.arm].append(group)
+        grids[group.place.sweep, group.place.arm].append(group)
     # A sampler's points share no row or column, and configs of a third setting would share a cell.
     whole = [grid for grid in grids.values() if _is_a_grid_of_two(grid)]
     for number, grid in enumerate(whole, 1):

@@ -55,7 +55,7 @@ def _work(job: Job, ranks: Ranks) -> None:
     config = _config_of(job.row, job)
     wandb_logger = WandbLogger(config, job.folder, job.row, enabled=ranks.is_first)
     shared = _shared_epochs(config, job, ranks)
-    with _WorkerObserver(job, shared, wandb_logger, listens=ranks.is_first) as observer:
+    with _WorkerObserver(config, job, shared, wandb_logger, ranks.is_first) as observer:
         if ranks.broadcast(observer.wait_for_a_place()):
             return
         row = replace(job.row, wandb_run_id=wandb_logger.open())
@@ -88,9 +88,14 @@ class _WorkerObserver(SharingObserver):
     """Rank 0 polls the coordinator in a thread, so that no step waits for it."""
 
     def __init__(
-        self, job: Job, shared: SharedEpochs | None, wandb_logger: WandbLogger, listens: bool
+        self,
+        config: RunConfig,
+        job: Job,
+        shared: SharedEpochs | None,
+        wandb_logger: WandbLogger,
+        listens: bool,
     ) -> None:
-        super().__init__(shared)
+        super().__init__(config, job.folder, shared)
         self.job, self.wandb_logger, self.listens = job, wandb_logger, listens
         self.request: Outcome | None = None
         self.has_a_place = self.is_spared = False
@@ -121,7 +126,7 @@ class _WorkerObserver(SharingObserver):
     def started(self, state: RunState, warnings: list[str]) -> None:
         super().started(state, warnings)
         self.warnings, self._trained_for = warnings, state.train_seconds
-        inherited = state.history if state.inherited_steps else []
+        inherited = state.history[self.config.forked_at :] if state.inherited_steps else []
         history = [epoch_report(state.config, record, 0.0) for record in inherited]
         self._report(state, history=json.dumps(history))
         self.wandb_logger.catch_up(state.warmup, state.history)
@@ -137,6 +142,9 @@ class _WorkerObserver(SharingObserver):
             trained_steps=state.trained_steps,
             warnings="\n".join(self.warnings + self.wandb_logger.warnings),
         )
+
+    def warn(self, message: str) -> None:
+        self.warnings += [message] * (message not in self.warnings)
 
     def tested(self, scores: dict[str, Score]) -> None:
         self.wandb_logger.summarize(scores)

@@ -1,15 +1,18 @@
 """Ties a run's shared epochs to the trainer's events."""
 
+from lyot_ray.config.run_config import RunConfig
+from lyot_ray.store.folder import SweepFolder
+from lyot_ray.sweep.observer import RunObserver
 from lyot_ray.sweep.sharing.shared_epochs import SharedEpochs
 from lyot_ray.training.loop import Trainer
-from lyot_ray.training.run import Observer
 from lyot_ray.training.state import RunState
 
 
-class SharingObserver(Observer):
+class SharingObserver(RunObserver):
     """With `shared` at None, the run computes all its own steps."""
 
-    def __init__(self, shared: SharedEpochs | None) -> None:
+    def __init__(self, config: RunConfig, folder: SweepFolder, shared: SharedEpochs | None) -> None:
+        super().__init__(config, folder)
         self.shared = shared
 
     @property
@@ -17,6 +20,7 @@ class SharingObserver(Observer):
         return list(self.shared.followers) if self.shared else []
 
     def prepare_checkpoints(self) -> None:
+        super().prepare_checkpoints()
         if self.shared:
             self.shared.inherit()
 

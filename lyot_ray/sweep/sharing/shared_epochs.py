@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lyot_ray.checkpoints.format import Checkpoint, DamagedCheckpointError, history_in
-from lyot_ray.checkpoints.retention import RunCheckpoints, best_epoch, kept_epochs
+from lyot_ray.checkpoints.retention import RunCheckpoints, best_epoch, is_milestone, kept_epochs
 from lyot_ray.checkpoints.shared import SharedCheckpoints
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.records import EpochRecord
@@ -57,8 +57,10 @@ class SharedEpochs:
             at_epoch = {len(offer.history): offer for offer in offers}
             try:
                 # The deepest goes last, so that a run that is killed here copies them again.
-                for epoch in kept_epochs(at_epoch, at_epoch[max(at_epoch)].history):
-                    self._copy(at_epoch[epoch].file, own)
+                usual = kept_epochs(at_epoch, at_epoch[max(at_epoch)].history)
+                for epoch in sorted(at_epoch):
+                    if epoch in usual or is_milestone(epoch, self.config.logging.keep_every):
+                        self.own.adopt(Checkpoint.read(at_epoch[epoch].file), self.config, own)
                 return
             except UNREADABLE:
                 offers.remove(at_epoch[epoch])
@@ -112,18 +114,6 @@ class SharedEpochs:
             with suppress(*UNREADABLE):
                 self.shared.save(Checkpoint.read(files[best]))
         self.shared.save(state.checkpoint())
-
-    def _copy(self, file: Location, own: Checkpoint | None) -> None:
-        theirs = Checkpoint.read(file)
-        trained_steps = own.steps - own.inherited_steps if own else 0
-        self.own.write(
-            replace(
-                theirs,
-                config=self.config.settings(),
-                train_seconds=own.train_seconds if own else 0.0,
-                inherited_steps=theirs.steps - trained_steps,
-            )
-        )
 
     def _offers_for(self, config: RunConfig, deeper_than: int) -> list[_Offer]:
         deeper = (offer for offer in self._offers if len(offer.history) > deeper_than)

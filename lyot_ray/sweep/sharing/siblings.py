@@ -9,12 +9,15 @@ from lyot_ray.records import EpochRecord
 from lyot_ray.store.schema import RunRow
 from lyot_ray.training.endings import has_ever_stalled, own_ending, stalled
 
-MAY_DIFFER = {"staging", "max_epochs", "stall", "logging"}
+MAY_DIFFER = {"staging", "max_epochs", "stall", "solved_at", "logging"}
 """Workers, threads and our own code are no part of a run's id, but they change its rounding."""
 
 
 def sibling_key(row: RunRow) -> str:
-    same = {key: value for key, value in json.loads(row.config).items() if key not in MAY_DIFFER}
+    config = json.loads(row.config)
+    same = {key: value for key, value in config.items() if key not in MAY_DIFFER}
+    if every := config["logging"].get("keep_every"):  # a follower needs its leader to keep them
+        same["keep_every"] = every
     return short_hash([json.dumps(same, sort_keys=True), _code(row)])
 
 
@@ -33,6 +36,7 @@ def would_train(config: RunConfig, history: Sequence[EpochRecord]) -> bool:
         not own_ending(config, history[:done])
         and chosen_stage(config, history[:done]) == record.stage
         for done, record in enumerate(history)
+        if done >= config.forked_at
     ) and not has_ever_stalled(config, history[:-1])
 
 

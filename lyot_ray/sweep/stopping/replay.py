@@ -40,7 +40,8 @@ class Curve:
     @cached_property
     def stalling_step(self) -> int | None:
         """The rule reads nothing but the run itself, so this is the same in every order."""
-        epoch = first_stall(Curves.of(self.history), DEFAULT_RULE, is_gated=bool(self.row.gate))
+        curves, row = Curves.of(self.history), self.row
+        epoch = first_stall(curves, DEFAULT_RULE, row.forked_at, is_gated=bool(row.gate))
         return self.history[epoch - 1].step if epoch else None
 
 

@@ -1,0 +1,97 @@
+"""Answers a question about one or more sweeps, with a comparison for each profile in them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from lyot_ray.analysis.compare import SweepComparison
+from lyot_ray.analysis.groups import (
+    Group,
+    chosen_groups,
+    final_readings,
+    find_group,
+    group_runs,
+    in_table_order,
+    named_groups,
+    pooled,
+    readings_at,
+    side_by_side,
+)
+from lyot_ray.analysis.questions import Question, load_comparisons
+from lyot_ray.analysis.traces import read_traces
+from lyot_ray.analysis.verdicts import Verdict, judge
+from lyot_ray.errors import InputError
+from lyot_ray.records import QUEUED
+from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.queue import planned_runs
+from lyot_ray.store.reading import DamagedFileError, read_whole_file, stray_copies, table_files
+
+
+def compare_sweeps(folders: Sequence[SweepFolder], question: Question) -> list[SweepComparison]:
+    """Each sweep has its own, unless the question chooses among their arms."""
+    if len(folders) == 1 or question.versus or question.arms:
+        return compare_together(folders, question)
+    found = []
+    for folder in folders:
+        with suppress(DamagedFileError):  # it has been named, and the other sweeps can be read
+            found += compare_together([folder], question)
+    return found
+
+
+def compare_together(folders: Sequence[SweepFolder], question: Question) -> list[SweepComparison]:
+    """One for each profile, since no table mixes two."""
+    every = [group for folder in folders for group in _groups(folder, question.at_step)]
+    if not every:
+        for file in table_files(folders[0], "runs"):
+            read_whole_file(file, "runs")  # raises, as it must be damaged
+        raise InputError(f"the sweep {folders[0].name!r} has no runs yet")
+    chosen = chosen_groups(every, question.arms) if question.arms else every
+    by_profile = {
+        profile: in_table_order(side_by_side([g for g in chosen if g.runs[0].profile == profile]))
+        for profile in sorted({group.runs[0].profile for group in chosen})
+    }
+    found = []
+    for profile, shown in by_profile.items():
+        own = [folder for folder in folders if any(g.place.sweep == folder.name for g in shown)]
+        shown = pooled(shown, question.by) if question.by else shown
+        verdicts = _verdicts(
+            own, [g for g in every if g.runs[0].profile == profile], shown, question
+        )
+        copies = [file for folder in own for file in stray_copies(folder)]
+        found.append(SweepComparison(own, profile, question, shown, verdicts, copies))
+    if question.versus and not any(each.verdicts for each in found):
+        names = [name for each in question.versus for name in (each.a, each.b)]
+        chosen_groups([group for each in found for group in each.groups], names)  # if unknown
+        raise InputError("those arms have different profiles, which no verdict compares")
+    return found
+
+
+def _groups(folder: SweepFolder, step: int | None) -> list[Group]:
+    runs = planned_runs(folder)
+    traces = read_traces(folder, [run for run in runs if run.status != QUEUED], step)
+    readings = final_readings(runs) if step is None else readings_at(runs, traces, step)
+    by_profile = ([r for r in runs if r.profile == p] for p in {run.profile for run in runs})
+    return [g for own in by_profile for g in group_runs(own, readings, traces, folder.results)]
+
+
+def _verdicts(
+    folders: Sequence[SweepFolder], every: Sequence[Group], shown: Sequence[Group], asked: Question
+) -> list[Verdict]:
+    if asked.versus:
+        names = [name for each in asked.versus for name in (each.a, each.b)]
+        if not all(named_groups(shown, name) for name in names):
+            return []
+        for name in names:  # a mistake in a flag is refused, unlike one in a plan
+            find_group(shown, name)
+        return judge(shown, asked.versus)
+    # Holm's correction counts all of a sweep's planned comparisons, whichever rows are shown.
+    return [
+        verdict
+        for folder in (() if asked.by else folders)
+        for verdict in judge(_of(folder, every), load_comparisons(folder))
+        if not asked.arms
+        or all(named_groups(_of(folder, shown), n) for n in (verdict.a, verdict.b))
+    ]
+
+
+def _of(folder: SweepFolder, groups: Sequence[Group]) -> list[Group]:
+    return [group for group in groups if group.place.sweep == folder.name]
