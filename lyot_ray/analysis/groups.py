@@ -241,12 +241,12 @@ def named_groups(groups: Sequence[Group], name: str) -> list[Group]:
 
 def chosen_groups(groups: Sequence[Group], names: Sequence[str]) -> list[Group]:
     """Those that any of the names means, in their own order."""
-    chosen: set[str] = set()
+    chosen: set[int] = set()  # not by label, which two sweeps may share
     for name in names:
         if not (found := named_groups(groups, name)):
             raise unknown("arm", name, {t for g in groups for t in (g.label, g.place.arm) if t})
-        chosen.update(group.label for group in found)
-    return [group for group in groups if group.label in chosen]
+        chosen.update(map(id, found))
+    return [group for group in groups if id(group) in chosen]
 
 
 def find_group(groups: Sequence[Group], name: str) -> Group:

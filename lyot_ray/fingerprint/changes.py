@@ -49,7 +49,10 @@ def _statements_that_see(module: str) -> Iterator[tuple[bool, ast.stmt]]:
     """Those of the module itself, and of the user's other files that import from it."""
     for name, other in list(sys.modules.items()):
         if name == module or (is_users(other) and not module.startswith(SPACE_MODULE)):
-            statements = statements_of(other)
+            try:
+                statements = statements_of(other)
+            except SyntaxError:  # it never ran, or has been broken since it did
+                continue
             nodes = (node for each in statements for node in ast.walk(each))
             imports = (ast.unparse(n) for n in nodes if isinstance(n, ast.Import | ast.ImportFrom))
             if name == module or any(module.rpartition(".")[2] in each for each in imports):

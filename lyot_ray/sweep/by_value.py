@@ -81,6 +81,9 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Config) and not is_ours(type(value)):
             self.classes.append(type(value))
+        elif isinstance(value, type) and getattr(value, "__pydantic_complete__", False):
+            # pydantic keeps all the locals of the function that made a class, used or not.
+            value.__pydantic_parent_namespace__ = None  # type: ignore[attr-defined]
         elif isinstance(value, FunctionType) and not _is_a_librarys(value):
             for module in filter(_is_sent, imported_by(value)):
                 self.imported[module.__name__] = module

@@ -204,9 +204,9 @@ def test_the_report_needs_only_parquet_and_stands_alone(lyot):
     folder_at("results", "python").checkpoints(row.run_id).delete()
     assert lyot("report", "--sweep", "python", "--out", "report").code == 0
     page = Path("report/index.html").read_text()
-    assert page.count('src="data:image/png') == page.count("src=") == 4
+    assert page.count('src="data:image/png') == page.count("src=") == 5
     assert all(text in page for text in (row.code_version, row.hardware, "model.n_embd"))
-    for figure in ("curves", "stages", "frontier"):
+    for figure in ("curves", "stages", "frontier", "lens"):
         assert Path(f"report/{figure}.pdf").read_bytes().startswith(b"%PDF")
     assert r"\toprule" in Path("report/results.tex").read_text()
 

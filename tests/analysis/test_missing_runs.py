@@ -116,7 +116,7 @@ def test_each_named_sweep_is_read_under_its_folders_name(lyot):
     sql = "SELECT sweep, count(*) n FROM predictions JOIN runs USING (sweep, run_id) GROUP BY ALL"
     found = lyot("query", f"{sql} ORDER BY 1", *both, "--format", "json").json()
     assert found == [{"sweep": "a", "n": 50}, {"sweep": "b", "n": 50}]
-    assert lyot("report", *both, "--out", "report").is_refusal("one --sweep")
+    assert lyot("replay", *both).is_refusal("one --sweep")
 
 
 def test_renaming_an_arm_reaches_the_tables(lyot):

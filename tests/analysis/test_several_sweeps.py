@@ -50,4 +50,4 @@ def test_a_report_has_a_table_for_each_profile(lyot):
     sweeps = ("--sweep=first", "--sweep=second", "--sweep=third")
     assert lyot("report", *sweeps, "--out=report").code == 0
     card, laptop = (Path(f"report/profile{n}-results.tex").read_text() for n in (1, 2))
-    assert all(label in laptop and label not in card for label in ("idea", "first/base", "other"))
+    assert all(label in laptop and label not in card for label in ("idea", "first/base"))

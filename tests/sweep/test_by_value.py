@@ -12,6 +12,7 @@ import torch
 from released import record
 from released.format2 import cases
 
+import lyot_ray
 from lyot_ray.config.resolve import resolve
 from lyot_ray.fingerprint import each_class_hashed_once
 from lyot_ray.sweep import by_value
@@ -69,3 +70,16 @@ def test_ids_and_values_arrive_without_the_files_or_the_environment(tmp_path):
     command = [sys.executable, "-c", WORKER]
     answer = subprocess.check_output(command, input=pickle.dumps(sent), cwd=elsewhere)
     assert json.loads(answer) == expected
+
+
+def test_the_other_locals_of_a_factory_stay_behind():
+    def weighted(weight, unrelated):
+        class Weighted(lyot_ray.Loss):
+            name = "weighted"
+
+            def __call__(self, log_probs, label, valid):
+                return weight
+
+        return Weighted()
+
+    assert by_value.loads(by_value.dumps(weighted(3, (n for n in "ab"))))(*[None] * 3) == 3
