@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from lyot_ray.sweep.space import SearchSpace as SearchSpace
     from lyot_ray.tasks.families import Chain as Chain
     from lyot_ray.tasks.families import Family as Family
+    from lyot_ray.tasks.families import Flower as Flower
     from lyot_ray.tasks.families import Size as Size
     from lyot_ray.tasks.families import Star as Star
     from lyot_ray.tasks.from_files import Files as Files
@@ -50,7 +51,7 @@ _EXPORTS = {
     "curricula.curriculum": ["Curriculum"],
     "errors": ["InputError"],
     "sweep.space": ["SearchSpace"],
-    "tasks.families": ["Chain", "Family", "Size", "Star"],
+    "tasks.families": ["Chain", "Family", "Flower", "Size", "Star"],
     "tasks.from_files": ["Files"],
     "tasks.random_graphs": ["Dag", "Tree", "TwinDag", "UniformTree"],
     "config.losses": ["Loss"],

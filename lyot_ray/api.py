@@ -162,17 +162,21 @@ def evaluate(
     runs: Run | Sequence[Run],
     tasks: Family | Place | None = None,
     *,
-    thoughts: int | None = None,
+    thoughts: int | Sequence[int] | None = None,
+    halt: bool | float = False,
     settings: Mapping[str, Any] | None = None,
     results: Place = "results",
     space: Place | None = None,
 ) -> pandas.DataFrame:
-    """As `lyot eval`: score runs on a family or a task file, and keep that in `evaluations`."""
+    """As `lyot eval`: score runs on a family or a task file, and keep that in `evaluations`.
+
+    `halt` is True, or the confidence at which a task stops thinking.
+    """
     from lyot_ray.probes.generalisation import Request, evaluate_runs
     from lyot_ray.sweep.space import load_classes
 
     load_classes(space)
-    request = Request.of(tasks, settings, thoughts)
+    request = Request.of(tasks, settings, thoughts, halt)
     return pandas.DataFrame(evaluate_runs(_found(runs, results), request, lambda _: None))
 
 

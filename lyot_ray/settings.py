@@ -30,7 +30,7 @@ SOURCE = "source"
 CLASS = "class"
 """Where settings hold a variant's very class, as another may have the same name."""
 
-LATER_NAMES = frozenset({"atc", "ball", "twin-dag", "uniform-tree"})
+LATER_NAMES = frozenset({"atc", "ball", "flower", "latch", "twin-dag", "uniform-tree"})
 """Built in since the first release. A user's class may have had one by then, and keeps it."""
 
 

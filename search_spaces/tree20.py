@@ -1,13 +1,19 @@
-"""The seven arms of ATC's published table (arXiv 2609.19717), on its tree20 task. It needs a GPU.
+"""The arms of ATC's author (arXiv 2609.19717), on his tree20 task. It needs a GPU.
 
 Each arm has taken a few steps, and none has been run to an end. docs/methods.md has the published
-figures, and the settings that we had to assume.
+figures.
 """
 
-from lyot_ray import Clock, SearchSpace, Threshold, UniformTree
+from lyot_ray import Clock, Revisit, SearchSpace, Threshold, UniformTree
 
-atc_gate = Threshold(metric="acc", threshold=0.9, patience=5, patience_from="stage")
-frontier_gate = Threshold(metric="set_acc", threshold=0.9, patience=1, patience_from="stage")
+
+def gated(staging):
+    return {"staging": staging, "gate_rows": "lower"}
+
+
+atc_gate = gated(Threshold(metric="acc", threshold=0.9, patience=5, patience_from="stage"))
+frontier_gate = gated(Threshold(metric="set_acc", threshold=0.9, patience_from="stage"))
+strict_gate = gated(Revisit(metric="acc", threshold=0.98))
 
 space = SearchSpace(
     base={
@@ -27,16 +33,17 @@ space = SearchSpace(
     profiles=["card"],
     scheduler="fifo",
     arms={
-        "atc": {"curriculum": "atc", "staging": atc_gate},
-        "coconut-gated": {"staging": frontier_gate, "max_epochs": 300},
+        "atc": {"curriculum": "atc", **atc_gate},
+        "atc-most": {"curriculum": {"name": "atc", "budget": "most"}, **atc_gate},
+        "coconut-gated": {**frontier_gate, "max_epochs": 300},
         "coconut-clock": {
             "staging": Clock(epochs_per_stage=25),
             "optimizer.lr": 1e-4,
             "max_epochs": 600,
         },
-        "text-chain": {"curriculum": "text", "staging": "none"},
-        "no-thoughts": {"max_latent_stage": 0, "staging": "none"},
-        "no-curriculum": {"curriculum": "atc", "staging": "none", "uniform_prob": 0},
-        "harder-data": {"curriculum": {"name": "atc", "budget": "none"}, "staging": atc_gate},
+        "text-chain": {"curriculum": "text", "staging": "none", "max_epochs": 300},
+        "no-thoughts": {"max_latent_stage": 0, "staging": "none", "max_epochs": 300},
+        "no-curriculum": {"curriculum": "atc", "staging": "none"},
+        "harder-data": {"curriculum": {"name": "atc", "budget": "none"}, **strict_gate},
     },
 )

@@ -61,7 +61,8 @@ def test_golden_losses(profile):
 @pytest.mark.parametrize("profile", FACTS["bundled_ids"])
 def test_its_bundled_spaces_keep_their_run_ids(profile):
     for name, expected in FACTS["bundled_ids"][profile].items():
-        choices = Choices(seeds=1, overrides=RELEASED_RULES if name in MIXED_DEPTHS else {})
+        arms = sorted({arm for arm, _ in expected})
+        choices = Choices(arms, 1, RELEASED_RULES if name in MIXED_DEPTHS else {})
         runs = Planner(load_space(BUNDLED / f"{name}.py"), choices, profile, name).plan()
         assert sorted([run.row.arm, run.row.run_id] for run in runs) == expected
 

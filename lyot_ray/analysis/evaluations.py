@@ -20,16 +20,27 @@ class Evaluation:
     group: Group
     tasks: str
     thoughts: int | None
+    halt: float | None
     depth: int | None
     by_seed: dict[int, float]
     interval: tuple[float, float]
     is_untrained: bool
     """Whether the graphs have node ids or positions that some run never trained on."""
-    shortcut: tuple[str, float] | None = None
+    shortcut: tuple[str, float] | None
+    thoughts_used: dict[int, float]
+    """By seed. It is empty for a text model, and in what earlier releases stored."""
+    is_depth_trained: bool
+
+    @property
+    def budget(self) -> str:
+        """Empty if the model had its usual thoughts."""
+        thoughts = "" if self.thoughts is None else f"{self.thoughts} thoughts"
+        halting = f"halting at {self.halt:g}" if self.halt else ""
+        return ", ".join(filter(None, [thoughts, halting]))
 
     @property
     def subject(self) -> str:
-        return self.tasks + ("" if self.thoughts is None else f", {self.thoughts} thoughts")
+        return ", ".join(filter(None, [self.tasks, self.budget]))
 
     @property
     def accuracy(self) -> float:
@@ -46,7 +57,12 @@ def read_evaluations(comparison: SweepComparison) -> list[Evaluation]:
         for row in rows if len(rows) > 2 else [row for row in rows if row["depth"] is None]:
             run, group = owners.get((sweep, row["run_id"]), (None, None))
             if run and group and run.run_id in group.readings and run.epochs == row["epoch"]:
-                order = (row["tasks"], row["thoughts"] is not None, row["thoughts"])
+                order = (
+                    row["tasks"],
+                    row["halt"] or 0,
+                    row["thoughts"] is not None,
+                    row["thoughts"],
+                )
                 cells[(*order, row["depth"] or 0, group.label)].append((run, group, row))
     ranks = {group.label: rank for rank, group in enumerate(comparison.groups)}
     return [_across_seeds(cells[k]) for k in sorted(cells, key=lambda k: (k[:-1], ranks[k[-1]]))]
@@ -59,9 +75,12 @@ def _across_seeds(cell: Sequence[tuple[Any, Group, dict[str, Any]]]) -> Evaluati
     graphs = draws * min(row["n"] for _, _, row in cell)
     interval = statistics.interval_of_mean(list(by_seed.values()), graphs)
     untrained = any(row["untrained_ids"] or row["untrained_positions"] for _, _, row in cell)
-    subject = first["tasks"], first["thoughts"], first["depth"]
+    subject = first["tasks"], first["thoughts"], first["halt"], first["depth"]
     shortcut = (first["shortcut"], first["shortcut_acc"]) if first["shortcut"] else None
-    return Evaluation(group, *subject, by_seed, interval, untrained, shortcut)
+    counts = ((run.seed, row["thoughts_used"]) for run, _, row in cell)
+    used = statistics.mean_by_seed(each for each in counts if each[1] is not None)
+    is_trained = any(row["depth_trained"] for _, _, row in cell)
+    return Evaluation(group, *subject, by_seed, interval, untrained, shortcut, used, is_trained)
 
 
 def evaluation_table(comparison: SweepComparison, evaluations: Sequence[Evaluation]) -> Table:
@@ -70,10 +89,11 @@ def evaluation_table(comparison: SweepComparison, evaluations: Sequence[Evaluati
             *(each.subject, each.depth or "all", each.group.label),
             f"{len(each.by_seed)}/{len(each.group.by_seed)}",
             *(share_text(each.accuracy), interval_text(*each.interval)),
+            f"{fmean(each.thoughts_used.values()):.3g}" if each.thoughts_used else "",
         )
         for each in evaluations
     ]
-    columns = ("graphs", "depth", comparison.row_name, "seeds", "acc", "95% interval")
+    columns = ("graphs", "depth", comparison.row_name, "seeds", "acc", "95% interval", "thoughts")
     return Table(columns, rows, comparison.title("Evaluations"), list(warnings_on(evaluations)))
 
 

@@ -11,6 +11,7 @@ from lyot_ray.analysis.compare import SweepComparison
 from lyot_ray.analysis.comparing import compare_together
 from lyot_ray.analysis.evaluations import Evaluation, evaluation_table, read_evaluations
 from lyot_ray.analysis.figures import panels
+from lyot_ray.analysis.figures.depths import depth_figures
 from lyot_ray.analysis.figures.evaluations import evaluation_figure
 from lyot_ray.analysis.figures.overlay import custom_curves, mean_curves
 from lyot_ray.analysis.figures.settings import setting_figures
@@ -83,7 +84,8 @@ def _drawings(comparison: SweepComparison, evaluations: Sequence[Evaluation]) ->
     for drawing in filter(None, [mean_curves(overlaid), *custom_curves(overlaid)]):
         yield replace(drawing, warnings=[*left_out * (most < len(groups)), *drawing.warnings])
     if evaluations:
-        yield evaluation_figure(evaluations)
+        yield evaluation_figure([each for each in evaluations if each.depth is None])
+        yield from depth_figures([each for each in evaluations if each.group.label in best])
     trained = [panels.Panel(g, [own for _, own in g.histories]) for g in shown if g.histories]
     kinds = panels.learning_curves, panels.stage_maps, panels.frontier, panels.lens_by_step
     for drawing in filter(None, (draw(trained) for draw in kinds if trained)):

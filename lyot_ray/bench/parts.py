@@ -17,7 +17,7 @@ from lyot_ray.bench.timed_run import train_for
 from lyot_ray.config.profiles import Settings
 from lyot_ray.config.resolve import resolve
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.evaluation.readouts import in_parts, scoring
+from lyot_ray.evaluation.readouts import in_parts, reader, scoring
 from lyot_ray.limits import usable_cores
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.plain import plain_states
@@ -107,7 +107,7 @@ class Bench:
                     gpt2.lm_head(last).softmax(dim=-1).cpu()
 
         works: dict[str, measure.Work] = {n: partial(a_pass_a_stage, states[n].gpt2) for n in NAMES}
-        works[TUNED] = lambda: evaluator.scores(evaluator.probabilities(states[TUNED].gpt2))
+        works[TUNED] = lambda: evaluator.scores(evaluator.probabilities(reader(states[TUNED].gpt2)))
         works[TUNED]()
         yield from _race(measure.interleaved(works, self.repeats), 10)
 

@@ -17,8 +17,9 @@ from lyot_ray.checkpoints.format import METADATA_KEY, Checkpoint, thought_name
 from lyot_ray.config.resolve import explain, layered, validated
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.thoughts import Hidden, Thought
-from lyot_ray.curricula.atc import Atc
-from lyot_ray.curricula.curriculum import Curriculum, Layout, Ring
+from lyot_ray.curricula.asking import Asker
+from lyot_ray.curricula.curriculum import Curriculum, Ring
+from lyot_ray.curricula.stages import Layout
 from lyot_ray.errors import InputError, refuse_lfs_pointer
 from lyot_ray.model.backbone import build_gpt2
 from lyot_ray.model.config import ModelConfig
@@ -160,8 +161,14 @@ class TrainedModel:
     @cached_property
     def curriculum(self) -> Curriculum:
         """The one that trained it if that is known here, and otherwise the card's."""
-        recorded = Curriculum.as_recorded(self.settings.get("curriculum", {}))
-        return Curriculum.model_validate(recorded) if recorded else Ring()
+        settings = self.settings.get("curriculum", {})
+        if recorded := Curriculum.as_recorded(settings):
+            return Curriculum.model_validate(recorded)
+        return Ring(budget="most" if settings.get("budget") == "most" else "depth")
+
+    @property
+    def asker(self) -> Asker:
+        return Asker(self.curriculum, self.vocabulary)
 
     @property
     def unknown_curriculum(self) -> str | None:
@@ -186,10 +193,19 @@ class TrainedModel:
 
     def layout(self, depth: int) -> Layout:
         """For tasks that deep. A budget that ignores a task's depth stays as it was trained."""
-        curriculum, cap = self.curriculum, self.settings.get("max_latent_stage")
-        if isinstance(curriculum, Atc) and curriculum.budget in ("stage", "most"):
-            depth = self.family.size().depth if self.family else (self.stage_count or depth)
-        return curriculum.layout_for(self.vocabulary, depth, cap, self.settings.get("c_thought", 1))
+        if not self.curriculum.ignores_depth():
+            return self.layout_reaching(depth)
+        if self.family:
+            return self.layout_reaching(self.family.size().depth)
+        layout = self.layout_reaching(self.stage_count or depth)
+        return replace(
+            layout, last_stage=min(layout.last_stage, (self.stage_count or depth + 1) - 1)
+        )
+
+    def layout_reaching(self, depth: int) -> Layout:
+        """As it would be, had the model trained on tasks that deep."""
+        cap, c_thought = self.settings.get("max_latent_stage"), self.settings.get("c_thought", 1)
+        return self.curriculum.layout_for(self.vocabulary, depth, cap, c_thought)
 
     @property
     def stage_count(self) -> int:

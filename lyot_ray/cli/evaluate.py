@@ -31,7 +31,14 @@ def evaluate(
         Path | None, typer.Option(metavar="FILE", help="Tasks to use in place of generated ones.")
     ] = None,
     thoughts: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="For every task, in place of one a hop.")
+        list[int] | None,
+        typer.Option(min=0, metavar="N", help="For every task, in place of its own; repeat it."),
+    ] = None,
+    halt: Annotated[
+        bool, typer.Option("--halt", help="Stop at the first thought that names a candidate.")
+    ] = False,
+    confidence: Annotated[
+        float | None, typer.Option(metavar="P", help="The probability that --halt asks for: 0.9.")
     ] = None,
     space: Space = None,
     results: Results = DEFAULT_RESULTS,
@@ -49,41 +56,72 @@ def evaluate(
 
     load_classes(space)
     use_idle_cores(min(json.loads(run.row.config)["model"]["n_embd"] for run in found))
-    records = evaluate_runs(found, Request.of(tasks, parse_overrides(overrides), thoughts), say)
+    halting = halt if confidence is None else confidence
+    request = Request.of(tasks, parse_overrides(overrides), thoughts, halting)
+    records = evaluate_runs(found, request, say)
     by_tasks = defaultdict(list)
     for record in records:
         by_tasks[record["tasks"]].append(record)
     tables = []
     for each in by_tasks.values():
-        tables += [_readable(each), *([_controls(each)] if "shortcut" in each[0] else [])]
+        tables.append(_accuracies(each))
+        tables += [_thoughts_used(each)] if request.halt else []
+        tables += [_controls(each)] if "shortcut" in each[0] else []
     show(Table.of(records), form, tables)
 
 
-def _readable(records: list[dict[str, Any]]) -> Table:
+def _names(record: dict[str, Any]) -> dict[str, Any]:
+    """With the thoughts that it got: a range where that goes by depth, or a mean if it halted."""
+    used = sorted(f"{each['thoughts_used'] or 0:4.0f}" for each in record["by_depth"])
+    thoughts = "-".join(dict.fromkeys([used[0].strip(), used[-1].strip()]))
+    if record["thoughts_used"] is None:
+        thoughts = "none"
+    elif record["halt"]:
+        thoughts = f"{record['thoughts_used']:.1f} of {record['most_thoughts']}"
+    return {"arm": record["label"], "seed": record["seed"], "thoughts": thoughts}
+
+
+def _by_depth(records: list[dict[str, Any]], score: str, digits: int) -> list[dict[str, str]]:
     depths = sorted({each["depth"] for record in records for each in record["by_depth"]})
-    lines = []
-    for record in records:
-        by_depth = {each["depth"]: each["acc"] for each in record["by_depth"]}
-        lines.append(
-            {
-                **{"arm": record["label"], "seed": record["seed"], "run": record["run_id"][:6]},
-                "acc": share_text(record["acc"]),
-                "95% interval": interval_text(record["low"], record["high"]),
-                "neither": share_text(record["no_candidate"]),
-                **{f"depth {d}": share_text(by_depth.get(d)) for d in depths if len(depths) > 1},
-            }
-        )
-    first = records[0]
-    thoughts = "" if first["thoughts"] is None else f", with {first['thoughts']} thoughts"
-    size = f"{first['n']:,} tasks" + (f" of depth {depths[0]}" if len(depths) == 1 else "")
+    found = (
+        {each["depth"]: f"{each[score]:.{digits}f}" for each in r["by_depth"]} for r in records
+    )
+    return [{f"depth {depth}": own.get(depth, "") for depth in depths} for own in found]
+
+
+def _accuracies(records: list[dict[str, Any]]) -> Table:
+    first, by_depth = records[0], _by_depth(records, "acc", 3)
+    lines = [
+        {
+            **_names(record),
+            "run": record["run_id"][:6],
+            "acc": share_text(record["acc"]),
+            "95% interval": interval_text(record["low"], record["high"]),
+            "neither": share_text(record["no_candidate"]),
+            **(depths if len(depths) > 1 else {}),
+        }
+        for record, depths in zip(records, by_depth, strict=True)
+    ]
+    size = f"{first['n']:,} tasks" + (f" of {next(iter(by_depth[0]))}" * (len(by_depth[0]) == 1))
     note = f"{size}. Chance is 0.5. neither: the answer was no candidate."
-    return Table.of(lines, f"Accuracy on {first['tasks']}{thoughts}", [note])
+    return Table.of(lines, f"Accuracy on {first['tasks']}", [note])
+
+
+def _thoughts_used(records: list[dict[str, Any]]) -> Table:
+    by_depth = _by_depth(records, "thoughts_used", 1)
+    lines = [_names(record) | depths for record, depths in zip(records, by_depth, strict=True)]
+    note = (
+        f"A task stops at the first thought that gives a candidate a probability of "
+        f"{records[0]['halt']:g}, and that is its answer. If none does, it uses them all."
+    )
+    return Table.of(lines, "Mean thoughts used", [note])
 
 
 def _controls(records: list[dict[str, Any]]) -> Table:
     lines = [
         {
-            **{"arm": record["label"], "seed": record["seed"], "acc": share_text(record["acc"])},
+            **_names(record),
+            "acc": share_text(record["acc"]),
             "shortcut": share_text(record["shortcut_acc"]),
             "hard tasks": record["hard_n"],
             "acc on those": share_text(record["hard_acc"]),

@@ -51,7 +51,7 @@ class SetLoss(Loss):
 
 
 class UniformLoss(Loss):
-    """`ce` in expectation over the valid labels."""
+    """`ce` in expectation over the valid labels. The card's author calls it `sum-of-log`."""
 
     name: ClassVar[str] = "uniform"
 

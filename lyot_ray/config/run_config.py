@@ -19,7 +19,9 @@ from lyot_ray.config.trend import StallConfig
 # Importing a variant is what lets a config name it.
 from lyot_ray.curricula import atc, controls  # noqa: F401
 from lyot_ray.curricula.batch import prompt_length
-from lyot_ray.curricula.curriculum import Curriculum, Layout, Ring
+from lyot_ray.curricula.bounds import GateRows
+from lyot_ray.curricula.curriculum import Curriculum, Ring
+from lyot_ray.curricula.stages import Layout
 from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import file_fingerprint
 from lyot_ray.model.config import ModelConfig
@@ -121,7 +123,7 @@ class RunConfig(Config):
     max_latent_stage: int | None = Field(None, ge=0)
     uniform_prob: float = Field(0.5, ge=0, le=1)
     uniform_range: Literal["run", "row"] = "run"
-    gate_rows: Literal["deeper", "all"] = "deeper"
+    gate_rows: GateRows = "deeper"
     stage_mixing: Literal["sampled", "expected"] = "sampled"
 
     warmup: WarmupConfig | None = None
@@ -168,10 +170,7 @@ class RunConfig(Config):
             )
         if not size.nodes <= self.id_pool <= self.data.node_ids:
             raise ValueError(f"data.id_pool must be from {size.nodes} to data.node_ids")
-        if self.curriculum.decodes_freely and (
-            self.c_thought > 1 or self.layout.last_stage < size.depth
-        ):
-            raise ValueError("a text chain of thought takes neither c_thought nor max_latent_stage")
+        self.curriculum.check_layout(self.layout, size.depth)
         needed = prompt_length(size.edges) - 1 + self.layout.slots(self.layout.last_stage)
         if needed > positions:
             raise ValueError(
@@ -197,14 +196,13 @@ class RunConfig(Config):
 
     @model_validator(mode="after")
     def _thought_fits_curriculum(self) -> Self:
-        thought, curriculum = self.thought, self.curriculum
-        if type(thought) is not Hidden and not curriculum.feeds_back:
-            raise ValueError(
-                f"the {curriculum.name} curriculum feeds nothing back, "
-                f"so it can't take thought={thought.name}"
-            )
+        thought, curriculum, layout = self.thought, self.curriculum, self.layout
+        if type(thought) is not Hidden and (why := curriculum.why_no_feedback()):
+            raise ValueError(f"{why}, so it can't take thought={thought.name}")
         is_forced = isinstance(thought, Mixture) and thought.teacher_forcing
-        if is_forced and (curriculum.shows_label or self.c_thought > 1):
+        if is_forced and (
+            curriculum.readouts_a_row(layout) <= layout.last_stage or self.c_thought > 1
+        ):
             raise ValueError(
                 "teacher forcing needs a label for every thought, which neither c_thought over 1 "
                 "nor an answer-only curriculum gives"
@@ -245,8 +243,7 @@ class RunConfig(Config):
     @property
     def truncates_each_readout(self) -> bool:
         """Whether `backprop_passes` cuts a tail that has readouts to train before its last pass."""
-        last_stage = self.layout.last_stage
-        passes = last_stage * self.c_thought * self.curriculum.feeds_back + 1
+        last_stage, passes = self.layout.last_stage, self.curriculum.most_passes(self.layout)
         if self.backprop_passes is None or self.backprop_passes >= passes:
             return False
         return self.uniform_prob > 0 or self.task.least_depth() < last_stage
@@ -260,7 +257,7 @@ class RunConfig(Config):
             self.uniform_range == "row" and self.task.least_depth() < self.layout.last_stage
         )
         skips_some = self.stage_mixing == "sampled" or not self.uniform_prob or skips_deep
-        return skips_some and not self.curriculum.shows_label
+        return skips_some and self.curriculum.readouts_a_row(self.layout) > 1
 
     def stage_after(self, history: Sequence[EpochRecord]) -> int:
         """The stage of the next epoch. A user's rule gets its own list, which it may change."""

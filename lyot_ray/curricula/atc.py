@@ -8,7 +8,8 @@ from pydantic import Field
 
 from lyot_ray.curricula.batch import Batch
 from lyot_ray.curricula.controls import asking_about
-from lyot_ray.curricula.curriculum import Layout, Ring, StageMix
+from lyot_ray.curricula.curriculum import Ring
+from lyot_ray.curricula.stages import Layout, StageMix
 from lyot_ray.tasks.graphs import ABSENT, Floats, Ints, Tasks, pick
 
 
@@ -25,7 +26,16 @@ class Atc(Ring):
     marks_answer: ClassVar[bool] = False
     truncates_prompt: ClassVar[bool] = True
     hidden: float = Field(0.75, ge=0, le=1)
-    budget: Literal["depth", "stage", "most", "none"] = "depth"
+    budget: Literal["depth", "stage", "most", "none"] = "depth"  # type: ignore[assignment]
+
+    def _gives_most(self) -> bool:
+        return False  # a task is whole at its own depth's stage, however many thoughts it has
+
+    def ignores_depth(self) -> bool:
+        return self.budget in ("stage", "most")
+
+    def longest_tail(self, layout: Layout, top_stage: int) -> int:
+        return layout.slots({"most": layout.last_stage, "none": 0}.get(self.budget, top_stage))
 
     def thought_counts(self, tasks: Tasks, stages: Ints | int, layout: Layout) -> Ints:
         if self.budget == "depth":

@@ -64,19 +64,6 @@ def thinking_tokens(
     return prompt[:, :-1], padding, tail, is_thought & feeds_back
 
 
-def answer_batch(
-    tasks: Tasks,
-    thoughts: Ints,
-    vocabulary: Vocabulary,
-    feeds_back: bool = True,
-    marks_answer: bool = True,
-) -> Batch:
-    """Asks only for the answer, after any number of thoughts."""
-    readout, label = thoughts[:, None] + marks_answer, tasks.target[:, None]
-    tokens = thinking_tokens(tasks, thoughts, readout.max() + 1, vocabulary, feeds_back)
-    return Batch(*tokens, readout, label, label[..., None] == np.arange(len(vocabulary)))
-
-
 def spell_prompts(tasks: Tasks, vocabulary: Vocabulary) -> list[str]:
     """Each task's prompt as text, in the model card's notation."""
     words = np.array([vocabulary.spell(token) for token in range(len(vocabulary))])

@@ -1,10 +1,12 @@
 """Chance and ceiling of each metric, worked out from the tasks alone."""
 
 from dataclasses import astuple, dataclass
+from typing import Literal
 
 import numpy as np
 
-from lyot_ray.curricula.curriculum import Curriculum, Layout
+from lyot_ray.curricula.curriculum import Curriculum
+from lyot_ray.curricula.stages import Layout
 from lyot_ray.errors import InputError
 from lyot_ray.tasks.graphs import Bools, Tasks
 
@@ -24,25 +26,54 @@ class Bounds:
 ANSWER = Bounds(chance=0.5, ceiling=1.0)
 
 
-def stage_bounds(
-    tasks: Tasks, stage: int, curriculum: Curriculum, layout: Layout, all_rows: bool = False
-) -> dict[str, Bounds]:
-    """The bounds of the gate metrics at a stage before the last.
+GateRows = Literal["deeper", "all", "lower"]
+"""How a stage's scores count the tasks that are too shallow to search there, and answer instead."""
 
-    With `all_rows`, tasks that already answer at this stage count too, by their answer.
-    """
-    is_deeper = layout.final_stages(tasks) > stage
-    answering = 1 - _share(is_deeper) if all_rows else 0.0
-    searching = _search_bounds(tasks[is_deeper], stage, curriculum)
-    return {metric: bounds.mixed_with(ANSWER, answering) for metric, bounds in searching.items()}
+
+def judged_groups(
+    tasks: Tasks, stage: int, curriculum: Curriculum, layout: Layout, rule: GateRows
+) -> dict[str, list[Bools]]:
+    """For each gate metric, the groups of tasks of which the lowest score is the stage's."""
+    searches = layout.final_stages(tasks) > stage
+    groups = {"deeper": [searches], "all": [np.ones_like(searches)], "lower": [searches, ~searches]}
+    found = dict.fromkeys(("acc", "set_acc", "coverage"), groups[rule])
+    if rule == "lower":
+        has_choice = searches.copy()
+        has_choice[searches] = (
+            curriculum.stage_nodes(tasks[searches], stage + 1, for_gate=True).sum(axis=1) > 1
+        )
+        if has_choice.any():  # a chain has none, and its gate must still test something
+            found["set_acc"] = [has_choice, ~searches]
+    return {metric: [rows for rows in each if rows.any()] for metric, each in found.items()}
+
+
+def stage_bounds(
+    tasks: Tasks, stage: int, curriculum: Curriculum, layout: Layout, rule: GateRows = "deeper"
+) -> dict[str, Bounds]:
+    """The bounds of the gate metrics at a stage before the last."""
+    searches = layout.final_stages(tasks) > stage
+
+    def of_group(rows: Bools, metric: str) -> tuple[float, ...]:
+        if not searches[rows].any():
+            return astuple(ANSWER)
+        searching = _search_bounds(tasks[rows & searches], stage, curriculum)[metric]
+        return astuple(searching.mixed_with(ANSWER, 1 - _share(searches[rows])))
+
+    return {
+        metric: Bounds(*np.min([of_group(rows, metric) for rows in groups], axis=0).tolist())
+        for metric, groups in judged_groups(tasks, stage, curriculum, layout, rule).items()
+    }
 
 
 def _search_bounds(tasks: Tasks, stage: int, curriculum: Curriculum) -> dict[str, Bounds]:
-    nodes, in_ring = tasks.nodes.sum(axis=1), curriculum.gate_nodes(tasks, stage + 1)
+    nodes, in_ring = (
+        tasks.nodes.sum(axis=1),
+        curriculum.stage_nodes(tasks, stage + 1, for_gate=True),
+    )
     ring = in_ring.sum(axis=1)
     if curriculum.shows_label:  # it asks for the one member that it shows
         return {"acc": ANSWER, "set_acc": ANSWER, "coverage": Bounds(0.0, _share(ring == 1))}
-    allowed = np.asarray(curriculum.valid_nodes(tasks, stage + 1))
+    allowed = curriculum.stage_nodes(tasks, stage + 1)
     if allowed.shape != tasks.distance.shape or not allowed.any(axis=1).all():
         raise InputError(
             f"valid_nodes of the {curriculum.name} curriculum must return [task, node id] booleans "

@@ -7,7 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from lyot_ray.curricula.batch import Batch, thinking_tokens
-from lyot_ray.curricula.curriculum import Layout, Path, Ring, StageMix
+from lyot_ray.curricula.curriculum import Path, Ring
+from lyot_ray.curricula.stages import Layout, StageMix
 from lyot_ray.tasks.graphs import ABSENT, Bools, Floats, Ints, Tasks, pick
 
 
@@ -82,7 +83,8 @@ class AnswerOnly(Ring):
         self, tasks: Tasks, stages: Ints, hidden: float, layout: Layout, rng: np.random.Generator
     ) -> Batch:
         final = layout.final_stages(tasks)
-        answers, ring = stages >= final, tasks.distance == np.minimum(stages, final)[:, None] + 1
+        hops = np.minimum(np.minimum(stages, final) + 1, tasks.distance.max(axis=1))
+        answers, ring = stages >= final, tasks.distance == hops[:, None]
         label = np.where(answers, tasks.target, pick(ring, rng))
         hides = ~answers & (rng.random(len(tasks)) < hidden)
         thoughts = self.thought_counts(tasks, stages, layout)

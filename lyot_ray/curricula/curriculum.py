@@ -1,70 +1,17 @@
-"""Curricula: which nodes each stage asks for."""
+"""Curricula: which nodes each stage asks for, and with how many thoughts."""
 
+import inspect
 from abc import abstractmethod
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from lyot_ray.curricula.batch import Batch, thinking_tokens
-from lyot_ray.settings import Variant
+from lyot_ray.curricula.stages import Layout, StageMix
+from lyot_ray.settings import Variant, is_ours
 from lyot_ray.tasks.graphs import Bools, Floats, Ints, Tasks, pick
 from lyot_ray.tasks.vocabulary import Vocabulary
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How a run spells its tasks. `last_stage` is the deepest task's final stage, or the cap."""
-
-    vocabulary: Vocabulary
-    last_stage: int
-    c_thought: int = 1
-    marks_answer: bool = True
-    """Whether the answer follows an `[A]`, in a stage of its own after the last hop's."""
-
-    def final_stages(self, tasks: Tasks) -> Ints:
-        """The stage at which each task is asked for its answer."""
-        return np.minimum(tasks.depth - (not self.marks_answer), self.last_stage)
-
-    def slots(self, stage: int) -> int:
-        """The longest tail at a stage: the root, the thoughts and any `[A]`."""
-        return 1 + stage * self.c_thought + self.marks_answer
-
-
-@dataclass(frozen=True)
-class StageMix:
-    """A row trains at `stage`, or with probability `uniform_prob` at any stage up to it.
-
-    A row can't train beyond its own final stage. Either it trains there in place of the later
-    ones, or its draw is over its own stages only, if `final_stages` gives those.
-    """
-
-    stage: int
-    uniform_prob: float
-    in_expectation: bool
-    final_stages: Ints | None = None
-
-    @property
-    def shares(self) -> Floats:
-        """[stage], for a row that is deep enough for them all."""
-        return np.asarray(replace(self, final_stages=None).row_shares(1)[0])
-
-    def row_shares(self, rows: int) -> Floats:
-        """[row, stage]"""
-        tops = np.full(rows, self.stage) if self.final_stages is None else self.final_stages
-        top, stages = np.minimum(tops, self.stage)[:, None], np.arange(self.stage + 1)
-        shares = (stages <= top) * (self.uniform_prob / (top + 1))
-        return np.asarray(shares + (stages == top) * (1 - self.uniform_prob))
-
-    def draw(self, rows: int, rng: np.random.Generator) -> Ints:
-        below = self.row_shares(rows).cumsum(axis=1)
-        return np.asarray((below / below[:, -1:] <= rng.random((rows, 1))).sum(axis=1))
-
-    def weights(self, rows: int, rng: np.random.Generator) -> Floats:
-        """[row, stage]"""
-        if self.in_expectation:
-            return self.row_shares(rows).astype(np.float32)
-        return np.eye(self.stage + 1, dtype=np.float32)[self.draw(rows, rng)]
 
 
 class Curriculum(Variant):
@@ -73,6 +20,9 @@ class Curriculum(Variant):
     Annotated attributes are options. Chance and ceiling follow from the nodes that it returns.
     The other methods are for curricula that change the tokens too.
     """
+
+    budget: Literal["depth", "most"] = "depth"
+    """A thought for each hop, or the last stage's number for every task, which hides its depth."""
 
     shows_label: ClassVar[bool] = False
     """Whether every stage has its label among the two candidates."""
@@ -84,6 +34,22 @@ class Curriculum(Variant):
     truncates_prompt: ClassVar[bool] = False
     """Whether `backprop_passes` counts the prompt as part of the first pass."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "budget" in vars(cls):  # a method of that name mustn't become the option's default
+            cls.__annotations__.setdefault("budget", ClassVar[Any])
+
+    @classmethod
+    def _budget_owner(cls) -> type:
+        """A user's class that has a `budget` of its own keeps its meaning, and its run ids."""
+        return next(kind for kind in cls.__mro__ if "budget" in inspect.get_annotations(kind))
+
+    def identity(self) -> dict[str, Any]:
+        identity = super().identity()
+        if self._budget_owner() is Curriculum and self.budget == "depth":
+            del identity["budget"]  # as before there was this option
+        return identity
+
     @abstractmethod
     def valid_nodes(self, tasks: Tasks, hops: int) -> Bools:
         """[task, node id]: the right answers at `hops` from the root."""
@@ -92,12 +58,57 @@ class Curriculum(Variant):
         """[task, node id]: what `set_acc` and `coverage` count at `hops` from the root."""
         return np.asarray(tasks.distance == hops)
 
+    def stage_nodes(self, tasks: Tasks, hops: int, *, for_gate: bool = False) -> Bools:
+        """Those, but a task whose search has run out repeats its last stage that had any."""
+        nodes_at: Callable[[Tasks, int], Bools] = self.gate_nodes if for_gate else self.valid_nodes
+        nodes = np.asarray(nodes_at(tasks, hops))
+        if self._gives_most() and nodes.shape == tasks.distance.shape:
+            has_run_out = (hops > tasks.depth) & ~nodes.any(axis=1)
+            if has_run_out.any():
+                earlier = self.stage_nodes(tasks, hops - 1, for_gate=for_gate)
+                return np.where(has_run_out[:, None], earlier, nodes)
+        return nodes
+
     def layout_for(
         self, vocabulary: Vocabulary, depth: int, cap: int | None, c_thought: int
     ) -> Layout:
         deepest = depth - (not self.marks_answer)
         last_stage = deepest if cap is None else min(deepest, cap)
-        return Layout(vocabulary, last_stage, c_thought, self.marks_answer)
+        kind = self.marks_answer, self._gives_most(), self.truncates_prompt
+        return Layout(vocabulary, last_stage, c_thought, *kind)
+
+    def ignores_depth(self) -> bool:
+        """Whether a trained model has one number of thoughts for all tasks, even deeper ones."""
+        return self._gives_most()
+
+    def longest_tail(self, layout: Layout, top_stage: int) -> int:
+        """The most slots that a run has trained, if it has come as far as that stage."""
+        return layout.slots(layout.last_stage if self.decodes_freely else top_stage)
+
+    def most_passes(self, layout: Layout) -> int:
+        """Each thought that is fed back starts a pass, as it needs the output before it."""
+        return layout.last_stage * layout.c_thought * self.feeds_back + 1
+
+    def readouts_a_row(self, layout: Layout) -> int:
+        """At the last stage. Where each stage has its own prompt, a row trains just one."""
+        return 1 if self.shows_label else layout.last_stage + 1
+
+    def why_no_thoughts(self) -> str | None:
+        writes = f"the {self.name} curriculum writes its steps as text"
+        return writes if self.decodes_freely else None
+
+    def why_no_feedback(self) -> str | None:
+        return None if self.feeds_back else f"the {self.name} curriculum feeds nothing back"
+
+    def check_layout(self, layout: Layout, depth: int) -> None:
+        """Raises for settings that it would otherwise have to ignore."""
+        if self.decodes_freely and (layout.c_thought > 1 or layout.last_stage < depth):
+            raise ValueError("a text chain of thought takes neither c_thought nor max_latent_stage")
+        if self.decodes_freely and layout.hides_depth:
+            raise ValueError("a text chain of thought ends when it likes, so it takes no budget")
+
+    def _gives_most(self) -> bool:
+        return is_ours(self._budget_owner()) and self.budget == "most"
 
     def thought_counts(self, tasks: Tasks, stages: Ints | int, layout: Layout) -> Ints:
         """How many each task gets at its stage."""
@@ -123,7 +134,7 @@ class Curriculum(Variant):
 
         valid = np.zeros((len(tasks), stage + 1, len(vocabulary)), bool)
         for asked in range(min(stage + 1, layout.last_stage)):
-            valid[:, asked, : vocabulary.node_ids] = self.valid_nodes(tasks, asked + 1)
+            valid[:, asked, : vocabulary.node_ids] = self.stage_nodes(tasks, asked + 1)
         valid[answers] = False
         valid[rows, :, tasks.target] |= answers
 
@@ -157,6 +168,20 @@ class Ball(Curriculum):
 
     def valid_nodes(self, tasks: Tasks, hops: int) -> Bools:
         return np.asarray((tasks.distance >= 1) & (tasks.distance <= hops))
+
+    def gate_nodes(self, tasks: Tasks, hops: int) -> Bools:
+        return self.valid_nodes(tasks, hops)
+
+
+class Latch(Curriculum):
+    """The ring until the search reaches the target, and the target alone from then on."""
+
+    name: ClassVar[str] = "latch"
+    budget: Literal["depth", "most"] = "most"
+
+    def valid_nodes(self, tasks: Tasks, hops: int) -> Bools:
+        is_target = tasks.target[:, None] == np.arange(tasks.distance.shape[1])
+        return np.where(tasks.depth[:, None] <= hops, is_target, tasks.distance == hops)
 
     def gate_nodes(self, tasks: Tasks, hops: int) -> Bools:
         return self.valid_nodes(tasks, hops)

@@ -1,17 +1,13 @@
 """Scores a model on held-out tasks: every stage and the answer, from one pass where it can."""
 
-from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
-import torch
-from transformers import GPT2LMHeadModel
 
-from lyot_ray.curricula.bounds import ANSWER, stage_bounds
-from lyot_ray.curricula.curriculum import Curriculum, Layout
-from lyot_ray.evaluation.readouts import decoded_answers, readout_probabilities, scoring
-from lyot_ray.model.feedback import Feedback
-from lyot_ray.model.inputs import Inputs
+from lyot_ray.curricula.asking import Asker, Reader
+from lyot_ray.curricula.bounds import ANSWER, GateRows, judged_groups, stage_bounds
+from lyot_ray.curricula.curriculum import Curriculum
+from lyot_ray.curricula.stages import Layout
 from lyot_ray.records import Score
 from lyot_ray.tasks.graphs import Bools, Floats, Ints, Tasks
 
@@ -20,7 +16,7 @@ COVERAGE_SHARE = 0.4
 
 
 class Evaluator:
-    """A fixed set of tasks, encoded once and kept on the model's device."""
+    """A fixed set of tasks, encoded once."""
 
     def __init__(
         self,
@@ -28,48 +24,29 @@ class Evaluator:
         curriculum: Curriculum,
         layout: Layout,
         rng: np.random.Generator,
-        device: torch.device | str = "cpu",
-        all_rows: bool = False,
+        gate_rows: GateRows = "deeper",
     ) -> None:
-        """With `all_rows`, a stage's scores include the answers of tasks too shallow for it."""
-        self.all_rows = all_rows
         self.tasks, self.curriculum, self.layout = tasks, curriculum, layout
-        batches = curriculum.exam(tasks, layout, rng)
-        self.inputs = [Inputs.of(batch, device) for batch in batches]
-        self.labels = np.concatenate([batch.label for batch in batches], axis=1)
-        deepest = int(layout.final_stages(tasks).max())
-        self.bounds = [stage_bounds(tasks, s, curriculum, layout, all_rows) for s in range(deepest)]
+        self.asker = Asker(curriculum, layout.vocabulary)
+        self.exam = curriculum.exam(tasks, layout, rng)
+        self.labels = np.concatenate([batch.label for batch in self.exam], axis=1)
+        stages = range(int(layout.final_stages(tasks).max()))
+        self.bounds = [stage_bounds(tasks, s, curriculum, layout, gate_rows) for s in stages]
+        self.groups = [judged_groups(tasks, s, curriculum, layout, gate_rows) for s in stages]
 
-    def probabilities(self, gpt2: GPT2LMHeadModel, feedback: Feedback | None = None) -> Floats:
+    def probabilities(self, read: Reader) -> Floats:
         """[task, stage, token]"""
-        with scoring(gpt2, feedback):
-            found = torch.cat(
-                [readout_probabilities(gpt2, i, feedback) for i in self.inputs], dim=1
-            )
-            if self.curriculum.decodes_freely:
-                marker, most_steps = self.layout.vocabulary["[A]"], self.layout.last_stage
-                found[:, -1] = decoded_answers(gpt2, self.inputs[0], marker, most_steps)
-        return found.cpu().numpy()
+        return self.asker.stages(self.exam, read, self.layout)
+
+    def through_the_lens(self, probabilities: Floats, read: Reader) -> Floats:
+        return self.asker.lens(self.exam, probabilities, read, self.layout)
 
     @property
     def lens_depths(self) -> Ints:
         """How many hops each task's thoughts stand for."""
-        thoughts = self.curriculum.thought_counts(self.tasks, self.layout.last_stage, self.layout)
-        return np.minimum(self.layout.final_stages(self.tasks), thoughts)
-
-    def through_the_lens(
-        self, probabilities: Floats, gpt2: GPT2LMHeadModel, feedback: Feedback | None
-    ) -> Floats:
-        """The same, with each stage's read on the way to the answer, on the task's own prompt."""
-        if not self.curriculum.shows_label:  # no stage has a prompt of its own
-            return probabilities
-        inputs, stages = self.inputs[-1], torch.arange(self.layout.last_stage + 1)
-        slots = (stages * self.layout.c_thought).to(inputs.readout).minimum(inputs.readout)
-        slots[:, -1:] = inputs.readout
-        with scoring(gpt2, feedback):
-            return (
-                readout_probabilities(gpt2, replace(inputs, readout=slots), feedback).cpu().numpy()
-            )
+        tasks, layout = self.tasks, self.layout
+        thoughts = self.curriculum.thought_counts(tasks, layout.last_stage, layout)
+        return np.asarray(np.min([layout.final_stages(tasks), thoughts, tasks.depth], axis=0))
 
     def answer_scores(self, probabilities: Floats, split: str) -> dict[str, Score]:
         top = probabilities[:, -1].argmax(axis=1)
@@ -84,8 +61,9 @@ class Evaluator:
         scores = {}
         for stage, bounds in enumerate(self.bounds):
             for metric, hits in self._stage_hits(probabilities, stage).items():
+                lowest = min((hits[rows] for rows in self.groups[stage][metric]), key=np.mean)
                 bound = bounds[metric]
-                score = Score(float(hits.mean()), len(hits), bound.chance, bound.ceiling)
+                score = Score(float(lowest.mean()), len(lowest), bound.chance, bound.ceiling)
                 scores[f"stage{stage}/{metric}"] = score
         return scores
 
@@ -99,20 +77,19 @@ class Evaluator:
         return scores
 
     def _stage_hits(self, probabilities: Floats, stage: int) -> dict[str, Bools]:
-        """Which tasks count under each gate metric."""
-        asked = self.layout.final_stages(self.tasks) > stage
-        spread = probabilities[asked, stage]
+        """Which tasks pass each gate metric. One that is too shallow passes by its answer."""
+        searches = self.layout.final_stages(self.tasks) > stage
+        spread = probabilities[searches, stage]
         ring = np.zeros(spread.shape, bool)
-        frontier = self.curriculum.gate_nodes(self.tasks, stage + 1)
-        ring[:, : self.layout.vocabulary.node_ids] = frontier[asked]
+        frontier = self.curriculum.stage_nodes(self.tasks, stage + 1, for_gate=True)
+        ring[:, : self.layout.vocabulary.node_ids] = frontier[searches]
         top = spread.argmax(axis=1)
         enough = spread >= COVERAGE_SHARE / ring.sum(axis=1, keepdims=True)
-        hits = {
-            "acc": top == self.labels[asked, stage],
-            "set_acc": ring[np.arange(len(top)), top],
-            "coverage": np.asarray((enough | ~ring).all(axis=1)),
-        }
-        # A shallow task's answer may depend on the stage, through its number of thoughts.
-        answers = probabilities[:, -1 if self.layout.marks_answer else stage].argmax(axis=1)
-        answered = (answers == self.tasks.target)[~asked & self.all_rows]
-        return {metric: np.concatenate([each, answered]) for metric, each in hits.items()}
+        answers = probabilities[:, self.layout.answer_at(stage)].argmax(axis=1)
+        hits = np.tile(answers == self.tasks.target, (3, 1))
+        hits[:, searches] = (
+            top == self.labels[searches, stage],
+            ring[np.arange(len(top)), top],
+            (enough | ~ring).all(axis=1),
+        )
+        return dict(zip(("acc", "set_acc", "coverage"), hits, strict=True))

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from transformers import GPT2LMHeadModel
 
+from lyot_ray.curricula.asking import Reader
+from lyot_ray.curricula.batch import Batch
 from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.tuned import tuned_states
+from lyot_ray.tasks.graphs import Floats
 
 ROWS_AT_ONCE = 256
 
@@ -34,28 +36,14 @@ def in_parts(inputs: Inputs, compute: Callable[[Inputs], Tensor]) -> Tensor:
     return torch.cat([compute(inputs[start : start + ROWS_AT_ONCE]) for start in starts])
 
 
-def readout_probabilities(
-    gpt2: GPT2LMHeadModel, inputs: Inputs, feedback: FeedsBack | None = None
-) -> Tensor:
-    """[row, readout, token]"""
-    states = in_parts(inputs, lambda part: part.read(tuned_states(gpt2, part, None, feedback)))
-    probabilities: Tensor = gpt2.lm_head(states).softmax(dim=-1)
-    return probabilities
+def reader(gpt2: GPT2LMHeadModel, feedback: FeedsBack | None = None) -> Reader:
+    def read(batch: Batch) -> Floats:
+        inputs = Inputs.of(batch, gpt2.device)
+        with scoring(gpt2, feedback if isinstance(feedback, nn.Module) else None):
+            states = in_parts(
+                inputs, lambda part: part.read(tuned_states(gpt2, part, None, feedback))
+            )
+            probabilities: Floats = gpt2.lm_head(states).softmax(dim=-1).cpu().numpy()
+        return probabilities
 
-
-def decoded_answers(gpt2: GPT2LMHeadModel, inputs: Inputs, marker: int, most_steps: int) -> Tensor:
-    """[row, token]: what follows the model's own greedy steps and its own `marker`.
-
-    A row that hasn't written the marker after `most_steps` steps is given it.
-    """
-    tail = inputs.tail[:, :1]
-    for slot in range(most_steps + 2):
-        ended = (tail == marker).cumsum(dim=1) > 0
-        readout = (~ended).sum(dim=1, keepdim=True).clamp(max=slot)
-        so_far = replace(inputs, tail=tail, readout=readout, passes=((0, slot + 1),))
-        probabilities = readout_probabilities(gpt2, so_far)[:, 0]
-        if ended[:, -1].all():
-            break
-        written = probabilities.argmax(dim=1, keepdim=True)
-        tail = torch.cat([tail, written.fill_(marker) if slot == most_steps else written], dim=1)
-    return probabilities
+    return read

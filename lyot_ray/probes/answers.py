@@ -9,14 +9,9 @@ import torch
 from torch import Tensor
 
 from lyot_ray.checkpoints.trained import TrainedModel
-from lyot_ray.curricula.batch import answer_batch, prompt_length
-from lyot_ray.errors import InputError
-from lyot_ray.evaluation.readouts import (
-    ROWS_AT_ONCE,
-    decoded_answers,
-    readout_probabilities,
-    scoring,
-)
+from lyot_ray.curricula.batch import Batch
+from lyot_ray.errors import InputError, warn
+from lyot_ray.evaluation.readouts import ROWS_AT_ONCE, reader
 from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.plain import plain_states
@@ -33,13 +28,19 @@ def usual_thoughts(model: TrainedModel, tasks: Tasks) -> Ints:
     return model.curriculum.thought_counts(tasks, layout.last_stage, layout)
 
 
-def positions_needed(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> Ints:
-    edges = (tasks.edges[..., 0] != ABSENT).sum(axis=1)
-    return np.asarray(prompt_length(0) + 3 * edges + thoughts + model.curriculum.marks_answer)
+def warn_of_too_few(model: TrainedModel, tasks: Tasks) -> None:
+    """A budget that was fixed in training doesn't grow with a task."""
+    layout = model.layout_reaching(depth := int(tasks.depth.max()))
+    needed = model.curriculum.thought_counts(tasks, layout.last_stage, layout).max()
+    if needed > (given := usual_thoughts(model, tasks).max()):
+        warn(
+            f"the model gets the {given} thought(s) that it trained with, and a task of depth "
+            f"{depth} takes {needed}: give it more, as with `lyot eval --thoughts {needed}`"
+        )
 
 
 def check_fits(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> None:
-    needed, limit = positions_needed(model, tasks, thoughts), model.shape.n_positions
+    needed, limit = model.asker.positions_needed(tasks, thoughts), model.shape.n_positions
     for index in np.flatnonzero(needed > limit)[:1]:
         raise InputError(
             f"record {index + 1} takes {needed[index]} positions with its thoughts, "
@@ -53,16 +54,12 @@ def answer_probabilities(
     """[task, token]. A text model writes its own steps, and `thoughts` doesn't bind it."""
     check_fits(model, tasks, thoughts)
     found = np.empty((len(tasks), len(model.vocabulary)), np.float32)
-    with scoring(model.gpt2):
-        for rows, inputs in _alike(model, tasks, thoughts):
-            if model.curriculum.decodes_freely:
-                room = model.shape.n_positions - inputs.context.shape[1] - 2
-                trained_depth = model.family.size().depth if model.family else 0
-                most = min(max(trained_depth, int(thoughts[rows[0]])), room)
-                found[rows] = decoded_answers(model.gpt2, inputs, model.vocabulary["[A]"], most)
-            else:
-                feedback = _feedback(model, patch, rows)
-                found[rows] = readout_probabilities(model.gpt2, inputs, feedback)[:, 0]
+    trained_depth = model.family.size().depth if model.family else 0
+    for rows, question in _alike(model, tasks, thoughts):
+        room = model.shape.n_positions - question.context.shape[1] - 2
+        most_steps = min(max(trained_depth, int(thoughts[rows[0]])), room)
+        read = reader(model.gpt2, _feedback(model, patch, rows))
+        found[rows] = model.asker.answers(question, read, most_steps)
     return found
 
 
@@ -75,14 +72,14 @@ def top_tokens(
 def chosen_thoughts(model: TrainedModel, given: TaskFile, thoughts: int | None = None) -> Ints:
     """That many for every task, or else a prompt's own, or else the usual."""
     if thoughts is None:
+        if not given.thoughts.all():
+            warn_of_too_few(model, given.tasks[given.thoughts == 0])
         return np.where(given.thoughts > 0, given.thoughts, usual_thoughts(model, given.tasks))
     if type(thoughts) not in (int, np.int64) or not 0 <= thoughts < model.shape.n_positions:
         most = model.shape.n_positions - 1
         raise InputError(f"the number of thoughts must be from 0 to {most}, not {thoughts!r}")
-    if model.curriculum.decodes_freely:
-        raise InputError(
-            f"{model.name} writes its steps as text, so it takes no number of thoughts"
-        )
+    if why := model.curriculum.why_no_thoughts():
+        raise InputError(f"{model.name} takes no number of thoughts, as {why}")
     return np.full(len(given.tasks), thoughts)
 
 
@@ -108,13 +105,14 @@ def states_and_thoughts(
 
     Both are [task, thought, width], with NaN where a task has fewer thoughts than the most.
     """
-    if model.curriculum.decodes_freely:
-        raise InputError(f"{model.name} writes its steps as text, so it has no thoughts")
+    if why := model.curriculum.why_no_thoughts():
+        raise InputError(f"{model.name} has no thoughts, as {why}")
     check_fits(model, tasks, thoughts)
     shape = len(tasks), int(thoughts.max()) + 1, model.shape.n_embd
     behind, fed_back = torch.full((2, *shape), torch.nan)
-    for rows, inputs in _alike(model, tasks, thoughts):
+    for rows, question in _alike(model, tasks, thoughts):
         feedback, count = _feedback(model, patch, rows), thoughts[rows[0]]
+        inputs = Inputs.of(question)
         states = plain_states(model.gpt2, inputs, None, feedback)
         behind[rows, :count] = fed_back[rows, :count] = states[:, :count]
         behind[rows, -1] = states[:, -1]
@@ -130,8 +128,8 @@ def checked_patch(model: TrainedModel, patch: object, thoughts: Ints) -> Patch:
     """A user's `{k: vector}`, where a vector is one for all the tasks, or has a row for each."""
     if not isinstance(patch, Mapping | None):
         raise InputError(f"patch is a dict of vectors by thought, not a {type(patch).__name__}")
-    if patch and not model.curriculum.feeds_back:
-        raise InputError(f"{model.name} feeds nothing back, so it has no thought to patch")
+    if patch and (why := model.curriculum.why_no_feedback()):
+        raise InputError(f"{model.name} has no thought to patch, as {why}")
     checked, width, most = {}, model.shape.n_embd, int(thoughts.min())
     for number, vector in (patch or {}).items():
         if type(number) not in (int, np.int64) or not 1 <= number <= most:
@@ -164,7 +162,7 @@ def _feedback(model: TrainedModel, patch: Patch | None, rows: Ints) -> FeedsBack
     return patched
 
 
-def _alike(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> list[tuple[Ints, Inputs]]:
+def _alike(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> list[tuple[Ints, Batch]]:
     """Batches of tasks with as many thoughts as each other, and their places among the tasks."""
     batches = []
     for count in np.unique(thoughts):
@@ -172,7 +170,5 @@ def _alike(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> list[tuple[Ints
         for rows in np.array_split(alike, -(-len(alike) // ROWS_AT_ONCE)):
             some = tasks[rows]
             some = replace(some, edges=some.edges[:, (some.edges[..., 0] != ABSENT).any(axis=0)])
-            kind = model.curriculum.feeds_back, model.curriculum.marks_answer
-            batch = answer_batch(some, thoughts[rows], model.vocabulary, *kind)
-            batches.append((rows, Inputs.of(batch)))
+            batches.append((rows, model.asker.question(some, thoughts[rows])))
     return batches

@@ -1,7 +1,8 @@
 """Scores trained models on other graphs, overall and by depth, and keeps the results."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,86 +16,108 @@ from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError, warn
 from lyot_ray.probes import answers
 from lyot_ray.probes.graphs import Graphs
+from lyot_ray.probes.halting import checked_confidence, halted_answers
 from lyot_ray.probes.loading import check_classes
 from lyot_ray.probes.reach import Reach
 from lyot_ray.records import Status
 from lyot_ray.runs.lookup import StoredRun
+from lyot_ray.store.upkeep import bring_up_to_date
 from lyot_ray.tasks.families import Family
 from lyot_ray.tasks.graphs import Bools, Ints
 from lyot_ray.tasks.shortcuts import BestShortcut, has_no_twins
 
 Record = dict[str, Any]
 Notify = Callable[[str], None]
+BY_DEPTH = ("depth", "acc", "n", "thoughts_used")
 
 
 @dataclass(frozen=True)
 class Request:
-    """A `file` of tasks, or `changes` to a run's graphs. `thoughts` is the same for every task."""
+    """A `file` of tasks, or `changes` to a run's graphs.
+
+    Each of `thoughts` is scored in turn, and None is the model's own. With `halt`, they are the
+    most that a task gets: it stops at the first thought that gives a candidate that probability.
+    """
 
     file: Path | None
     changes: Mapping[str, Any]
-    thoughts: int | None
+    thoughts: Sequence[int | None]
+    halt: float | None
 
     @classmethod
     def of(
         cls,
         tasks: Family | str | os.PathLike[str] | None,
         settings: Mapping[str, Any] | None,
-        thoughts: int | None,
+        thoughts: int | Iterable[int] | None,
+        halt: bool | float = False,
     ) -> Self:
         changes = dict(settings or {})
+        counts = list(dict.fromkeys(thoughts)) if isinstance(thoughts, Iterable) else [thoughts]
+        asked = counts or [None], checked_confidence(halt)
         if isinstance(tasks, Family):
-            return cls(None, {"task": tasks, **changes}, thoughts)
+            return cls(None, {"task": tasks, **changes}, *asked)
         if not isinstance(tasks, str | os.PathLike | None):
             raise InputError(
                 f"tasks are a family, such as Star(length=4), or a file: not {tasks!r}"
             )
         if tasks is not None and changes:
             raise InputError("the tasks come from a file or from settings, and not from both")
-        return cls(None if tasks is None else Path(tasks), changes, thoughts)
+        return cls(None if tasks is None else Path(tasks), changes, *asked)
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """One that `of` returns is known to fit its model."""
+    """One that `all_of` returns is known to fit its model."""
 
     model: TrainedModel
     graphs: Graphs
     asked_thoughts: int | None
     thoughts: Ints
+    halt: float | None
 
     @classmethod
-    def of(cls, model: TrainedModel, request: Request) -> Self:
+    def all_of(cls, model: TrainedModel, request: Request) -> list[Self]:
+        if request.halt and (why := model.curriculum.why_no_thoughts()):
+            raise InputError(f"{model.name} has no thought to halt at, as {why}")
         if request.file:
             graphs = Graphs.of_file(model, request.file)
         else:
             graphs = Graphs.of_settings(model, request.changes)
-        thoughts = answers.chosen_thoughts(model, graphs.given, request.thoughts)
-        answers.check_fits(model, graphs.given.tasks, thoughts)
-        return cls(model, graphs, request.thoughts, thoughts)
+        found = []
+        for asked in request.thoughts:
+            thoughts = answers.chosen_thoughts(model, graphs.given, asked)
+            if request.halt:  # a limit of its own would tell a task its depth
+                thoughts = np.full_like(thoughts, thoughts.max())
+            answers.check_fits(model, graphs.given.tasks, thoughts)
+            found.append(cls(model, graphs, asked, thoughts, request.halt))
+        return found
 
     def rows(self) -> list[Record]:
         """All the tasks, with no `depth`, and then those of each depth."""
-        tasks = self.graphs.given.tasks
-        top = answers.top_tokens(self.model, tasks, self.thoughts)
+        tasks, model, reach = self.graphs.given.tasks, self.model, self._reach
+        if self.halt:
+            top, used = halted_answers(model, tasks, int(self.thoughts[0]), self.halt)
+        else:
+            top, used = answers.top_tokens(model, tasks, self.thoughts), self.thoughts
         right, wrong = top == tasks.target, top == tasks.distractor
-        controls = self._controls(right)
-        parts = {None: tasks.depth > 0} | {
-            d: tasks.depth == d for d in np.unique(tasks.depth).tolist()
-        }
-        return [
-            {
-                **{"tasks": self.graphs.name, "thoughts": self.asked_thoughts, "depth": depth},
+        subject = {"tasks": self.graphs.name, "thoughts": self.asked_thoughts, "halt": self.halt}
+        has_thoughts = not model.curriculum.why_no_thoughts()
+
+        def scores(rows: Bools) -> Record:
+            return {
                 "acc": float(right[rows].mean()),
                 "no_candidate": float((~right & ~wrong)[rows].mean()),
                 "n": int(rows.sum()),
-                **(controls if depth is None else {}),
-                **(
-                    self._reach.exceeded_by(tasks[rows], self.thoughts[rows]) if self._reach else {}
-                ),
+                "thoughts_used": float(used[rows].mean()) if has_thoughts else None,
+                **(reach.exceeded_by(tasks[rows], self.thoughts[rows]) if reach else {}),
             }
-            for depth, rows in parts.items()
-        ]
+
+        found = [{**subject, "depth": None, **scores(tasks.depth > 0), **self._controls(right)}]
+        for depth in np.unique(tasks.depth).tolist():
+            found.append({**subject, "depth": depth, **scores(tasks.depth == depth)})
+            found[-1]["depth_trained"] = depth in reach.depths if reach else None
+        return found
 
     def _controls(self, right: Bools) -> Record:
         """What could be scored with no search, where tasks have no twins to rule that out."""
@@ -104,8 +127,8 @@ class Evaluation:
         controls: Record = BestShortcut.of(given.tasks, given.orders_candidates).beside(right)
         # A thought for each hop tells the model the target's depth, and one number for all doesn't.
         fixed = np.full_like(self.thoughts, self.thoughts.max())
-        fits = answers.positions_needed(model, given.tasks, fixed).max() <= model.shape.n_positions
-        if fits and (fixed != self.thoughts).any() and not model.curriculum.decodes_freely:
+        fits = model.asker.positions_needed(given.tasks, fixed).max() <= model.shape.n_positions
+        if fits and (fixed != self.thoughts).any() and not model.curriculum.why_no_thoughts():
             controls["fixed_thoughts"] = int(fixed[0])
             top = answers.top_tokens(model, given.tasks, fixed)
             controls["fixed_acc"] = float((top == given.tasks.target).mean())
@@ -134,40 +157,46 @@ class Evaluation:
 
 
 def evaluate_runs(runs: Sequence[StoredRun], request: Request, progress: Notify) -> list[Record]:
-    """A record for each run. All are checked before any is scored, and each is stored at once."""
+    """A record for each run and number of thoughts. All are checked before any is scored."""
     trained = [run for run in runs if run.row.status != Status.SKIPPED] or runs
     if len(trained) < len(runs):
         warn(f"left out {len(runs) - len(trained)} skipped run(s)")
     # A model is loaded twice, so that no more than one is in memory.
-    for warning in dict.fromkeys(w for run in trained for w in _checked(run, request).warnings()):
+    checked = (each for run in trained for each in _checked(run, request))
+    for warning in dict.fromkeys(warning for each in checked for warning in each.warnings()):
         warn(warning)
+    for folder in {run.folder for run in trained}:
+        with suppress(OSError):  # its first new file will say so
+            bring_up_to_date(folder, ["evaluations"])
     records = []
     for number, run in enumerate(trained, 1):
         progress(f"{number}/{len(trained)}: scoring {run}...")
-        evaluation, row = _checked(run, request), run.row
-        keys = {"sweep": row.sweep, "run_id": row.run_id, "epoch": evaluation.model.epoch}
-        whole, *depths = rows = evaluation.rows()
-        try:
-            kept = [{**keys, "drawn": evaluation.graphs.drawn, **each} for each in rows]
-            run.folder.write_evaluation(kept, is_latest=run.epoch in (None, row.epochs))
-        except OSError as error:
-            warn(f"the scores of {run} aren't kept, as the store can't be written: {error}")
-        low, high = interval_across_tasks(whole["acc"], whole["n"])
-        label = config_label(row) + (f" @{run.epoch}" if run.epoch else "")
-        records.append(
-            {
-                **{**keys, "arm": row.arm, "label": label, "seed": row.seed},
-                **{key: value for key, value in whole.items() if key != "depth"},
-                **{"low": low, "high": high},
-                "by_depth": [{key: each[key] for key in ("depth", "acc", "n")} for each in depths],
-            }
-        )
+        records += [_scored_and_kept(run, each) for each in _checked(run, request)]
     return records
 
 
-def _checked(run: StoredRun, request: Request) -> Evaluation:
+def _scored_and_kept(run: StoredRun, evaluation: Evaluation) -> Record:
+    row = run.row
+    keys = {"sweep": row.sweep, "run_id": row.run_id, "epoch": evaluation.model.epoch}
+    whole, *depths = rows = evaluation.rows()
+    try:
+        kept = [{**keys, "drawn": evaluation.graphs.drawn, **each} for each in rows]
+        run.folder.write_evaluation(kept, is_latest=run.epoch in (None, row.epochs))
+    except OSError as error:
+        warn(f"the scores of {run} aren't kept, as the store can't be written: {error}")
+    low, high = interval_across_tasks(whole["acc"], whole["n"])
+    label = config_label(row) + (f" @{run.epoch}" if run.epoch else "")
+    return {
+        **{**keys, "arm": row.arm, "label": label, "seed": row.seed},
+        **{key: value for key, value in whole.items() if key != "depth"},
+        **{"low": low, "high": high, "most_thoughts": int(evaluation.thoughts.max())},
+        "by_depth": [{key: each[key] for key in BY_DEPTH} for each in depths],
+    }
+
+
+def _checked(run: StoredRun, request: Request) -> list[Evaluation]:
     model = replace(TrainedModel.load(run.checkpoint().address), name=f"the run {run}")
     if name := model.unknown_curriculum:
         raise InputError(f"{model.name} has the unknown curriculum {name!r}: pass --space")
     check_classes(model)
-    return Evaluation.of(model, request)
+    return Evaluation.all_of(model, request)

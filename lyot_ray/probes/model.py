@@ -1,7 +1,7 @@
 """A trained model as a notebook sees it."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ MOST_TASKS = 100_000
 class Model:
     """A prompt is a line such as `<eos> 0 1 | 2 3 [Q] 1 3 [R] 0`.
 
-    It gets `thoughts` thoughts, or else as many as it has `<L>`s, or else one for each hop.
+    It gets `thoughts` thoughts, or else as many as it has `<L>`s, or else its budget's.
     A list of prompts runs as one batch, and gives a result for each.
 
     `patch={k: vector}` feeds that vector back as thought k, counted from 1, and the later thoughts
@@ -127,18 +127,20 @@ class Model:
         self,
         tasks: Family | File | None = None,
         *,
-        thoughts: int | None = None,
+        thoughts: int | Sequence[int] | None = None,
+        halt: bool | float = False,
         settings: Mapping[str, Any] | None = None,
     ) -> pandas.DataFrame:
         """Accuracy on a family or a task file: a row for all tasks, then one for each depth.
 
         With neither, it is on the run's own test graphs. Unlike `lyot eval`, it stores nothing.
         """
-        evaluation = Evaluation.of(self._trained, Request.of(tasks, settings, thoughts))
-        for warning in evaluation.warnings():
-            warn(warning)
-        rows = {row.pop("depth") or "all": row for row in evaluation.rows()}
-        return pandas.DataFrame.from_dict(rows, "index").rename_axis("depth")
+        rows = []
+        for each in Evaluation.all_of(self._trained, Request.of(tasks, settings, thoughts, halt)):
+            for warning in each.warnings():
+                warn(warning)
+            rows += [row | {"depth": row["depth"] or "all"} for row in each.rows()]
+        return pandas.DataFrame(rows).set_index("depth")
 
     def probe(self, tasks: File | None = None, graphs: int = 1000) -> dict[str, pandas.DataFrame]:
         """The tables of `lyot probe`: `stages`, `lens`, `ablations`, `patching` and `harder`."""

@@ -18,8 +18,8 @@ from lyot_ray.tasks.shortcuts import has_no_twins
 
 def obstacle(model: TrainedModel, tasks: Tasks) -> str | None:
     """Why these tasks can't be patched, if they can't."""
-    if not model.curriculum.feeds_back:
-        return f"the {model.curriculum.name} curriculum feeds nothing back"
+    if why := model.curriculum.why_no_feedback():
+        return why
     if not answers.usual_thoughts(model, tasks).any():
         return "the model has no thoughts"
     if has_no_twins(tasks):

@@ -14,6 +14,7 @@ from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError
 from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.lens import lens_scores
+from lyot_ray.evaluation.readouts import reader
 from lyot_ray.probes import answers
 from lyot_ray.probes.patching import obstacle, patching_table
 from lyot_ray.probes.reach import Reach
@@ -85,17 +86,18 @@ class Probe:
     def evaluator(self) -> Evaluator:
         model, tasks = self.model, self.tasks
         answers.check_fits(model, tasks, answers.usual_thoughts(model, tasks))
+        answers.warn_of_too_few(model, tasks)
         layout = model.layout(int(tasks.depth.max()))
         return Evaluator(tasks, model.curriculum, layout, np.random.default_rng(SEED))
 
     @cached_property
     def probabilities(self) -> Floats:
-        return self.evaluator.probabilities(self.model.gpt2, self.model.feedback)
+        return self.evaluator.probabilities(reader(self.model.gpt2, self.model.feedback))
 
     @cached_property
     def lens_probabilities(self) -> Floats:
-        model = self.model
-        return self.evaluator.through_the_lens(self.probabilities, model.gpt2, model.feedback)
+        read = reader(self.model.gpt2, self.model.feedback)
+        return self.evaluator.through_the_lens(self.probabilities, read)
 
     @cached_property
     def lens(self) -> dict[str, Score]:
@@ -134,12 +136,12 @@ class Probe:
         model, tasks = self.model, self.tasks
         usual = answers.usual_thoughts(model, tasks)
         tops = {"all": self.probabilities[:, -1].argmax(axis=1)}
-        if not model.curriculum.decodes_freely:
+        if not model.curriculum.why_no_thoughts():
             for fewer in range(1, int(usual.max()) + 1):
                 tops[f"{fewer} fewer"] = answers.top_tokens(
                     model, tasks, (usual - fewer).clip(min=0)
                 )
-        if model.curriculum.feeds_back and usual.any():
+        if usual.any() and not model.curriculum.why_no_feedback():
             _, own = answers.states_and_thoughts(model, tasks, usual)
             other = np.arange(len(tasks))
             for alike in (usual == count for count in np.unique(usual)):
@@ -160,7 +162,7 @@ class Probe:
             tasks = star.draw(count, rng := np.random.default_rng(SEED), model.vocabulary.node_ids)
             tasks = tasks.renamed(rng, max(star.size().nodes, reach.ids)).reordered(rng)
             thoughts = answers.usual_thoughts(model, tasks)
-            if answers.positions_needed(model, tasks, thoughts).max() <= model.shape.n_positions:
+            if model.asker.positions_needed(tasks, thoughts).max() <= model.shape.n_positions:
                 scores = _scored(tasks, answers.top_tokens(model, tasks, thoughts))
                 shape = {"arms": star.arms, "length": star.length}
                 rows.append({**shape, **scores, **reach.exceeded_by(tasks, thoughts)})

@@ -123,8 +123,10 @@ def _epoch_in(evaluation: Location) -> int:
 
 def file_key(row: Mapping[str, Any]) -> str:
     """The name of the file that a row belongs in: its run's id, and which evaluation it is."""
-    evaluation = f"-{short_hash([row['tasks'], row['thoughts']])}" if "tasks" in row else ""
-    return f"{row['run_id']}{evaluation}"
+    if "tasks" not in row:
+        return str(row["run_id"])
+    halt = [row["halt"]] if row.get("halt") else []
+    return f"{row['run_id']}-{short_hash([row['tasks'], row['thoughts'], *halt])}"
 
 
 def by_epoch(checkpoints: Location) -> dict[int, Location]:

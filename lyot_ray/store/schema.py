@@ -113,6 +113,9 @@ SCHEMAS = {
         hard_acc=pa.float64(),
         fixed_thoughts=pa.int64(),
         fixed_acc=pa.float64(),
+        halt=pa.float64(),
+        thoughts_used=pa.float64(),
+        depth_trained=pa.bool_(),
     ),
 }
 
@@ -122,7 +125,8 @@ DEFAULTS: dict[str, dict[str, object]] = {
     "predictions": {"probability": None},
     "evaluations": dict.fromkeys(
         ["shortcut", "shortcut_acc", "hard_n", "hard_acc", "fixed_thoughts", "fixed_acc"]
-    ),
+    )
+    | dict.fromkeys(["halt", "thoughts_used", "depth_trained"]),
 }
 """What a file reads as where it lacks a column. Any column that a release adds needs one."""
 

@@ -1,5 +1,6 @@
 """Rewrites a sweep's files that plain pandas and DuckDB would misread."""
 
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
@@ -20,13 +21,13 @@ from lyot_ray.store.reading import (
 from lyot_ray.store.schema import SCHEMAS
 
 
-def bring_up_to_date(folder: SweepFolder) -> None:
+def bring_up_to_date(folder: SweepFolder, tables: Iterable[str] = tuple(SCHEMAS)) -> None:
     """Add the columns that older files lack, and the name and place that the sweep has now.
 
-    The caller holds the sweep's claim.
+    The caller holds the sweep's claim, unless no run writes those tables.
     """
     with ThreadPoolExecutor(S3_READS_AT_ONCE) as pool:
-        for table in SCHEMAS:
+        for table in tables:
             list(pool.map(partial(_update, folder, table), table_files(folder, table)))
 
 

@@ -51,14 +51,12 @@ class Checker:
             raise InputError(describe_error(error)) from None
 
     def _stage_bounds(self, config: RunConfig) -> StageBounds:
-        curriculum, layout, all_rows = config.curriculum, config.layout, config.gate_rows == "all"
+        curriculum, layout, rule = config.curriculum, config.layout, config.gate_rows
         parts = [part.settings() for part in (config.task, config.data, curriculum)]
-        if (key := json.dumps([*parts, layout.last_stage, all_rows])) not in self._bounds:
+        if (key := json.dumps([*parts, layout.last_stage, rule])) not in self._bounds:
             tasks = self._tasks(config)
             stages = range(int(layout.final_stages(tasks).max()))
-            self._bounds[key] = [
-                stage_bounds(tasks, s, curriculum, layout, all_rows) for s in stages
-            ]
+            self._bounds[key] = [stage_bounds(tasks, s, curriculum, layout, rule) for s in stages]
         return self._bounds[key]
 
     def _tasks(self, config: RunConfig) -> Tasks:
@@ -106,5 +104,5 @@ def _slow_clock(clock: Clock, config: RunConfig) -> str | None:
     return (
         f"at {clock.epochs_per_stage} epoch(s) a stage, the clock reaches the last stage, "
         f"{last_stage}, in epoch {needed}, but max_epochs={config.max_epochs}: "
-        "the run will never train on " + ("[A]" if config.layout.marks_answer else "the whole task")
+        "the run will never train on the whole task"
     )

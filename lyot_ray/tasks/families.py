@@ -1,6 +1,8 @@
 """Graph families: each draws rooted components, and a task pairs one with its twin."""
 
 from abc import abstractmethod
+from itertools import count as numbers
+from itertools import islice, pairwise
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -8,7 +10,7 @@ from pydantic import Field
 
 from lyot_ray.errors import InputError
 from lyot_ray.settings import Variant
-from lyot_ray.tasks.graphs import ABSENT, Ints, Tasks, distances, pick
+from lyot_ray.tasks.graphs import ABSENT, Bools, Ints, Tasks, distances, pick
 
 
 class Size(NamedTuple):
@@ -45,12 +47,17 @@ class Family(Variant):
         twin = np.where(component == ABSENT, ABSENT, component + half)
         edges = np.concatenate([component, twin], axis=1)
         distance = distances(component, np.zeros(len(component), np.int64), half)
-        if not 1 <= distance.max(axis=1).min() <= distance.max() <= self.size().depth:
+        may_be_target = self._may_be_target(distance)
+        if (
+            not 1
+            <= distance[may_be_target].min()
+            <= distance[may_be_target].max()
+            <= self.size().depth
+        ):
             raise InputError(
                 f"the {self.name} family drew a graph whose depth isn't 1 to size().depth"
             )
-        deepest = np.broadcast_to(distance == distance.max(axis=1, keepdims=True), (count, half))
-        target = pick(deepest, rng)
+        target = pick(np.broadcast_to(may_be_target, (count, half)), rng)
         # A family of one shape has a handful of tasks: search each once, and repeat the result.
         repeats: Ints | slice = slice(None)
         if len(component) == 1:
@@ -63,6 +70,9 @@ class Family(Variant):
     def least_depth(self) -> int:
         """The shallowest of a thousand tasks, which are the same every time."""
         return int(self.draw(1000, np.random.default_rng(0), self.size().nodes).depth.min())
+
+    def _may_be_target(self, distance: Ints) -> Bools:
+        return np.asarray(distance == distance.max(axis=1, keepdims=True))
 
     def _check_components(self, edges: Ints, count: int) -> None:
         size = self.size()
@@ -101,3 +111,34 @@ class Chain(Family):
 
     def components(self, count: int, rng: np.random.Generator) -> Ints:
         return Star(arms=1, length=self.length).components(count, rng)
+
+
+class Flower(Family):
+    """A chain of petals, as the card's author defines it (seyedparsa/learn-own-thoughts).
+
+    A petal joins one hub to the next by two routes, of `short` and `long` edges, and has a dead end
+    of `dead_end` nodes from its first hub. The target is the last hub, which need not be deepest.
+    """
+
+    name: ClassVar[str] = "flower"
+    petals: int = Field(5, ge=1)
+    short: int = Field(3, ge=1)
+    long: int = Field(5, ge=2)
+    dead_end: int = Field(3, ge=0)
+
+    def size(self) -> Size:
+        edges = self.petals * (self.short + self.long + self.dead_end)
+        depth = self.petals * min(self.short, self.long)
+        return Size(nodes=2 * (edges - self.petals + 1), edges=2 * edges, depth=depth)
+
+    def components(self, count: int, rng: np.random.Generator) -> Ints:
+        edges: list[tuple[int, int]] = []
+        others = numbers(self.petals + 1)  # the hubs come first
+        for hub in range(self.petals):
+            for route in (self.short, self.long):
+                edges += pairwise([hub, *islice(others, route - 1), hub + 1])
+            edges += pairwise([hub, *islice(others, self.dead_end)])
+        return np.array([edges])
+
+    def _may_be_target(self, distance: Ints) -> Bools:
+        return np.asarray(np.indices(distance.shape)[1] == self.petals)

@@ -3,13 +3,15 @@
 from typing import ClassVar, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from lyot_ray.errors import InputError
 from lyot_ray.tasks.families import Family, Size
-from lyot_ray.tasks.graphs import ABSENT, Bools, Ints, Tasks, distances, pick
+from lyot_ray.tasks.graphs import ABSENT, Bools, Floats, Ints, Tasks, distances, pick
 
 MOST_EMPTY_DRAWS = 5
+MOST_BARREN_DRAWS = 50
+"""In a row. A depth that one DAG in a few hundred has must never reach this by chance."""
 
 
 class _MixedDepth(Family):
@@ -128,6 +130,15 @@ class Dag(_MixedDepth):
     max_edges: int = Field(54, ge=4)
     min_depth: int = Field(3, ge=1)
     max_depth: int = Field(6, ge=1)
+    depth_shares: tuple[NonNegativeFloat, ...] | None = None
+    """How often each depth is drawn, from `min_depth` up. Left to themselves, few DAGs are deep."""
+
+    @model_validator(mode="after")
+    def _shares_fit(self) -> Self:
+        shares, depths = self.depth_shares, self.max_depth - self.min_depth + 1
+        if shares is not None and (len(shares) != depths or not any(shares)):
+            raise ValueError(f"depth_shares needs a share for each of the {depths} depths")
+        return self
 
     def size(self) -> Size:
         return Size(self.nodes, self.max_edges, self.max_depth)
@@ -136,12 +147,30 @@ class Dag(_MixedDepth):
         raise TypeError("a DAG has no twin, so its tasks are drawn whole")
 
     def draw(self, count: int, rng: np.random.Generator, node_ids: int) -> Tasks:
+        if self.depth_shares is not None:
+            return self._in_shares(np.array(self.depth_shares), count, rng, node_ids)
         parts: list[Tasks] = []
         while sum(map(len, parts)) < count:
             parts.append(self._usable(min(2 * count + 500, 8000), rng, node_ids))
             if len(parts) == MOST_EMPTY_DRAWS and not any(map(len, parts)):
                 raise InputError(f"hardly any DAG fits {self.settings()}: loosen its limits")
         return Tasks.join(parts)[:count]
+
+    def _in_shares(
+        self, shares: Floats, count: int, rng: np.random.Generator, node_ids: int
+    ) -> Tasks:
+        lacking, parts = rng.multinomial(count, shares / shares.sum()), []
+        barren = 0
+        while lacking.any():
+            drawn, before = self._usable(min(8 * count + 500, 8000), rng, node_ids), lacking.sum()
+            for index, wanted in enumerate(lacking):
+                parts.append(drawn[np.flatnonzero(drawn.depth == self.min_depth + index)[:wanted]])
+                lacking[index] -= len(parts[-1])
+            barren = barren + 1 if lacking.sum() == before else 0
+            if barren == MOST_BARREN_DRAWS:
+                depth = self.min_depth + np.flatnonzero(lacking)[0]
+                raise InputError(f"hardly any DAG of depth {depth} fits {self.settings()}")
+        return Tasks.join(parts)[rng.permutation(count)]
 
     def _usable(self, count: int, rng: np.random.Generator, node_ids: int) -> Tasks:
         linked, sources = self._grow(count, rng)

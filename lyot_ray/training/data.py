@@ -8,7 +8,7 @@ import numpy as np
 
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.curricula.batch import Batch
-from lyot_ray.curricula.curriculum import StageMix
+from lyot_ray.curricula.stages import StageMix
 from lyot_ray.tasks.from_files import Files, FileSampler
 from lyot_ray.tasks.graphs import Floats, Tasks
 from lyot_ray.tasks.splits import Sampler, Split

@@ -10,6 +10,7 @@ import torch
 
 from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.lens import lens_scores, lens_summary
+from lyot_ray.evaluation.readouts import reader
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.tasks.graphs import Floats, Ints, Tasks
@@ -88,24 +89,23 @@ class Trainer:
         """Score the current weights on the test graphs."""
         with self._timed():
             evaluator = self.evaluator(Split.TEST)
-            model = self.state.scored, self.state.scored_feedback
-            probabilities = evaluator.probabilities(*model)
+            read = reader(self.state.scored, self.state.scored_feedback)
+            probabilities = evaluator.probabilities(read)
             scores, answers = evaluator.answer_scores(probabilities, "test"), probabilities[:, -1]
             scores |= {f"test/{k}": v for k, v in evaluator.stage_scores(probabilities).items()}
-            lens = evaluator.through_the_lens(probabilities, *model)
+            lens = evaluator.through_the_lens(probabilities, read)
             scores |= lens_scores(evaluator.tasks, lens, evaluator.lens_depths)
             return TestResult(evaluator.tasks, scores, answers.argmax(axis=1), answers.max(axis=1))
 
     def evaluator(self, split: Split) -> Evaluator:
         config, rng = self.config, Stream.EVALUATION.rng(self.config.seed, split)
         tasks = self.data.split(split)
-        device, all_rows = self.state.gpt2.device, config.gate_rows == "all"
-        return Evaluator(tasks, config.curriculum, config.layout, rng, device, all_rows)
+        return Evaluator(tasks, config.curriculum, config.layout, rng, config.gate_rows)
 
     def _validation_scores(self, validation: Evaluator) -> dict[str, Score]:
-        model = self.state.scored, self.state.scored_feedback
-        probabilities = validation.probabilities(*model)
-        lens = validation.through_the_lens(probabilities, *model)
+        read = reader(self.state.scored, self.state.scored_feedback)
+        probabilities = validation.probabilities(read)
+        lens = validation.through_the_lens(probabilities, read)
         summary = lens_summary(lens_scores(validation.tasks, lens, validation.lens_depths))
         return validation.scores(probabilities) | summary
 

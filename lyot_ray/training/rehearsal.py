@@ -8,6 +8,7 @@ import torch
 
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.evaluation.evaluator import Evaluator
+from lyot_ray.evaluation.readouts import reader
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.tasks.splits import Split
@@ -34,10 +35,12 @@ def rehearse(config: RunConfig, device: str = "cpu") -> RunState:
 
         # The deepest tasks have a score at every stage, so the rule finds all that it would.
         tasks, rng = data.split(Split.VALIDATION), np.random.default_rng(0)
-        deepest, all_rows = tasks[tasks.depth.argsort()[-ROWS:]], config.gate_rows == "all"
-        evaluator = Evaluator(deepest, small.curriculum, small.layout, rng, device, all_rows)
+        deepest = tasks[tasks.depth.argsort()[-ROWS:]]
+        evaluator = Evaluator(deepest, small.curriculum, small.layout, rng, config.gate_rows)
         scores = {"train/loss": Score(loss.item()), "train/lr": Score(config.optimizer.lr)}
-        scores |= evaluator.scores(evaluator.probabilities(state.scored, state.scored_feedback))
+        scores |= evaluator.scores(
+            evaluator.probabilities(reader(state.scored, state.scored_feedback))
+        )
     history = [EpochRecord(1, config.epoch_steps, first, scores)]
     config.stage_after(history)
     return replace(state, config=config, history=history)

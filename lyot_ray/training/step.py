@@ -34,7 +34,7 @@ class Objective(nn.Module):
         self.gpt2, self.feedback, self.loss, self.loop = gpt2, feedback, config.loss, loop
         self.backprop_passes, self.bf16 = config.backprop_passes, config.precision == "bf16"
         self.truncates_each_readout = config.truncates_each_readout
-        self.truncates_prompt = config.curriculum.truncates_prompt
+        self.truncates_prompt = config.layout.prompt_is_a_pass
         self.loss_reads_hidden = config.loss.reads_hidden()
 
     def forward(self, inputs: Inputs, weights: Tensor) -> Tensor:

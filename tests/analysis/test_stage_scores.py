@@ -7,6 +7,7 @@ from helpers import ROOT, TINY, tiny
 
 import lyot_ray
 from lyot_ray.checkpoints.format import Checkpoint
+from lyot_ray.evaluation.readouts import reader
 from lyot_ray.store.location import Location
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.loop import Trainer
@@ -17,7 +18,7 @@ def scores_on(split, row):
     state = RunState.initial(tiny({"seed": row.seed}))
     state.restore(Checkpoint.read(Location(row.checkpoint)))
     evaluator = Trainer(state).evaluator(split)
-    return evaluator.scores(evaluator.probabilities(state.scored))
+    return evaluator.scores(evaluator.probabilities(reader(state.scored)))
 
 
 def test_each_stage_is_scored_on_test_across_seeds(lyot):

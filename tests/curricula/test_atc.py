@@ -10,7 +10,7 @@ from helpers import TINY, tiny
 import lyot_ray
 from lyot_ray import Tree
 from lyot_ray.checkpoints.card_format import card_state
-from lyot_ray.curricula.curriculum import StageMix
+from lyot_ray.curricula.stages import StageMix
 from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.sweep.plan import Choices, Planner
 from lyot_ray.sweep.space import find_space, load_space
@@ -119,7 +119,7 @@ def test_each_arm_of_tree20_takes_steps(width):
     few |= {"batch_size": 2, "steps_per_epoch": 2, "model.n_embd": width}
     planner = Planner(load_space(find_space("tree20")), Choices(overrides=few), "card", "tree20")
     runs = planner.plan()
-    assert (len(runs), planner.notes) == (7, [])
+    assert (len(runs), planner.notes) == (8, [])
     for run in runs:
         state = RunState.initial(run.config)
         before = state.gpt2.transformer.wte.weight.clone()

@@ -9,7 +9,7 @@ from helpers import tiny
 
 from lyot_ray import Clock, Curriculum, Revisit, Threshold, Tree
 from lyot_ray.config.resolve import resolve
-from lyot_ray.curricula.curriculum import StageMix
+from lyot_ray.curricula.stages import StageMix
 from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.lens import lens_scores
 from lyot_ray.records import EpochRecord, Score

@@ -10,7 +10,7 @@ from scipy import stats
 from tripwires import Gated
 
 from lyot_ray.config.resolve import resolve
-from lyot_ray.curricula.curriculum import StageMix
+from lyot_ray.curricula.stages import StageMix
 from lyot_ray.model import context, narrow, tuned
 from lyot_ray.model.backbone import build_gpt2
 from lyot_ray.model.feedback import Feedback

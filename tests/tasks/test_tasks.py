@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from lyot_ray import Chain, Dag, InputError, Star, Tree, TwinDag, UniformTree
+from lyot_ray import Chain, Dag, Flower, InputError, Star, Tree, TwinDag, UniformTree
 from lyot_ray.config.resolve import resolve
 from lyot_ray.curricula.batch import spell_prompts
 from lyot_ray.curricula.curriculum import Path, Ring
@@ -149,3 +149,29 @@ def test_training_can_draw_ids_from_the_whole_vocabulary():
 
     assert ids_used({}) == set(range(10))
     assert ids_used({"data.id_pool": 31}) == set(range(31))
+
+
+def test_a_flowers_target_is_its_last_hub_and_not_its_deepest_node():
+    flower = Flower()
+    assert flower.size() == (102, 110, 15)
+    tasks = Sampler(flower, 102, 102).fresh(4, np.random.default_rng(0))
+    for task in (tasks[i : i + 1] for i in range(4)):
+        # Each petal has three nodes at one hop, three at two, three at three and one at four.
+        rings = np.bincount(task.distance[task.distance > 0]).tolist()
+        assert rings == [0, 3, 3, 3, *[4, 3, 3] * 4, 1]
+        assert (task.depth, task.on_path.sum(), task.nodes.sum()) == (15, 16, 102)
+        into, out_of = ((task.edges[..., end] == task.target).sum() for end in (1, 0))
+        assert (into, out_of, task.twin[0, task.target]) == (2, 0, task.distractor)
+
+
+def test_dags_are_drawn_in_the_shares_of_depth_that_are_asked_for():
+    dag = Dag(max_depth=5, depth_shares=(1, 0, 1))
+    depths = dag.draw(200, np.random.default_rng(0), 31).depth
+    assert set(depths[:20]) == {3, 5}
+    assert np.mean(depths == 5) == pytest.approx(0.5, abs=0.1)
+    with pytest.raises(ValueError, match="each of the 4 depths"):
+        Dag(depth_shares=(1, 1))
+    with pytest.raises(InputError, match="hardly any DAG of depth 9"):
+        Dag(nodes=20, min_depth=9, max_depth=9, max_edges=9, depth_shares=[1]).draw(
+            1, np.random.default_rng(0), 31
+        )

@@ -22,7 +22,7 @@ LABEL_LETTERS = 45
 
 
 def evaluation_figure(evaluations: Sequence[Evaluation]) -> Drawing:
-    rows = list(dict.fromkeys((each.subject, each.depth) for each in evaluations))
+    rows = list(dict.fromkeys(each.subject for each in evaluations))
     arms = list(dict.fromkeys(each.group.label for each in evaluations))
     height = min(0.8 + len(rows) * (0.22 + 0.07 * len(arms)), MOST_INCHES)
     figure = Figure(figsize=(PAGE_INCHES, height), layout="constrained")
@@ -31,17 +31,13 @@ def evaluation_figure(evaluations: Sequence[Evaluation]) -> Drawing:
     markers = {arm: MARKERS[(i + i // len(COLORS)) % len(MARKERS)] for i, arm in enumerate(arms)}
     for each in evaluations:
         arm, seeds = each.group.label, list(each.by_seed.values())
-        y = rows.index((each.subject, each.depth)) + 0.7 * (
-            (arms.index(arm) + 0.5) / len(arms) - 0.5
-        )
+        y = rows.index(each.subject) + 0.7 * ((arms.index(arm) + 0.5) / len(arms) - 0.5)
         axes.plot(seeds, [y] * len(seeds), ".", color=colors[arm], markersize=4, alpha=0.45)
         axes.hlines(y, *each.interval, color=colors[arm], linewidth=0.8)
         axes.plot(each.accuracy, y, markers[arm], color=colors[arm], markersize=4)
-    labels = (f"depth {depth}" if depth else fill(text, LABEL_LETTERS) for text, depth in rows)
-    axes.set_yticks(range(len(rows)), labels)
-    for row, (_, depth) in enumerate(rows):
-        if row and depth is None:
-            axes.axhline(row - 0.5, color="0.85", linewidth=0.6)
+    axes.set_yticks(range(len(rows)), [fill(text, LABEL_LETTERS) for text in rows])
+    for row in range(1, len(rows)):
+        axes.axhline(row - 0.5, color="0.85", linewidth=0.6)
     axes.axvline(CHANCE, color=GREY, linestyle=":", linewidth=0.8, zorder=0)
     axes.set(xlim=(-0.02, 1.02), ylim=(len(rows) - 0.5, -0.5), xlabel="accuracy")
     samples = (Line2D([], [], color=colors[arm], marker=markers[arm], lw=0.8) for arm in arms)

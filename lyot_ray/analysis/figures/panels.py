@@ -8,6 +8,7 @@ from itertools import product
 from textwrap import fill
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -51,8 +52,8 @@ def learning_curves(panels: Sequence[Panel]) -> Drawing:
             axes.plot(steps[-1], accuracy[-1], "o", color=BLUE, markersize=2.5)
         axes.set_ylim(-0.04, 1.04)
 
-    figure = _grid(panels, draw, "step", "validation accuracy", share_x=True)
-    _legend(
+    figure = panel_grid(panels, draw, "step", "validation accuracy", share_x=True)
+    legend_above(
         figure,
         Line2D([], [], color=BLUE, label="a seed"),
         Line2D([], [], color=GREEN, marker="^", linestyle="", markersize=4, label="stage change"),
@@ -97,14 +98,14 @@ def stage_maps(panels: Sequence[Panel]) -> Drawing:
         axes.set_yticks(range(len(names) + 1), [*map(str, range(len(names))), "answer"])
 
     last_step = max(history[-1].step for panel in panels for history in panel.histories)
-    figure = _grid(panels, draw, "step", "stage", share_x=True, share_y=False)
+    figure = panel_grid(panels, draw, "step", "stage", share_x=True, share_y=False)
     label = "coverage\n(top row: accuracy)"
     slimness = 8 * figure.get_figheight() - 6  # so that the bar is as wide with any number of rows
     figure.colorbar(figure.axes[0].images[0], ax=figure.axes, label=label, aspect=slimness)
     entries = [Line2D([], [], color=ORANGE, label="the stage that a seed is training")]
     if any(max(h[-1].step for h in panel.histories) < last_step for panel in panels):
         entries.append(Line2D([], [], color="0.88", linewidth=6, label="all seeds have ended"))
-    _legend(figure, *entries)
+    legend_above(figure, *entries)
     caption = (
         "The share of validation graphs whose whole ring the model holds, as a mean over seeds. "
         "A run that has ended keeps its last value."
@@ -127,8 +128,8 @@ def frontier(panels: Sequence[Panel]) -> Drawing:
         axes.set_ylim(-0.04, 1.04)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
 
-    figure = _grid(panels, draw, "thought", "probability")
-    _legend(figure, *(Line2D([], [], color=c, label=text) for c, text in LENS_LINES.values()))
+    figure = panel_grid(panels, draw, "thought", "probability")
+    legend_above(figure, *(Line2D([], [], color=c, label=text) for c, text in LENS_LINES.values()))
     caption = (
         "On the test graphs, at each run's end. A model that holds every branch has its likeliest "
         "and least likely node close together. One that follows one branch has them far apart."
@@ -149,8 +150,10 @@ def lens_by_step(panels: Sequence[Panel]) -> Drawing | None:
     panels = [p for p in panels if any(f"{LENS}frontier" in h[-1].scores for h in p.histories)]
     if not panels:
         return None
-    figure = _grid(panels, draw, "step", "probability, or share", share_x=True)
-    _legend(figure, *(Line2D([], [], color=color, label=text) for color, text in lines.values()))
+    figure = panel_grid(panels, draw, "step", "probability, or share", share_x=True)
+    legend_above(
+        figure, *(Line2D([], [], color=color, label=text) for color, text in lines.values())
+    )
     caption = (
         "The logit lens on the validation graphs, as a mean over all thoughts, for each seed. "
         "The green line is the share of tasks in which most thoughts follow a single branch."
@@ -162,7 +165,7 @@ def _warnings(panels: Sequence[Panel]) -> list[str]:
     return list(notes.on_early_stops([panel.group for panel in panels]))
 
 
-def _grid(
+def panel_grid(
     panels: Sequence[Panel],
     draw: Callable[[Axes, Panel], None],
     x_label: str,
@@ -180,12 +183,15 @@ def _grid(
         draw(axes, panel)
         group = panel.group
         solved = f"({group.solved_text}\N{NO-BREAK SPACE}solved)"
-        axes.set_title(fill(f"{group.label} {solved}", TITLE_LETTERS, break_on_hyphens=False))
+        title = f"{group.label} {solved}" if group.settings.get("solved_at", 1) else group.label
+        axes.set_title(fill(title, TITLE_LETTERS, break_on_hyphens=False))
         axes.tick_params(labelbottom=True)
     figure.supxlabel(x_label, fontsize=9)
     figure.supylabel(y_label, fontsize=9)
     return figure
 
 
-def _legend(figure: Figure, *lines: Line2D) -> None:
-    figure.legend(handles=lines, loc="outside upper center", ncols=len(lines), frameon=False)
+def legend_above(figure: Figure, *lines: Artist) -> None:
+    figure.legend(
+        handles=lines, loc="outside upper center", ncols=min(len(lines), 5), frameon=False
+    )

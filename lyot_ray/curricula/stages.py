@@ -1,0 +1,76 @@
+"""A run's stages: how far each task goes through them, and at which one a row trains."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lyot_ray.tasks.graphs import Floats, Ints, Tasks
+from lyot_ray.tasks.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a run spells its tasks. `last_stage` is the deepest task's final stage, or the cap."""
+
+    vocabulary: Vocabulary
+    last_stage: int
+    c_thought: int = 1
+    marks_answer: bool = True
+    """Whether the answer follows an `[A]`, in a stage of its own after the last hop's."""
+    hides_depth: bool = False
+    """Whether every task goes through all the stages, however shallow it is."""
+    prompt_is_a_pass: bool = False
+    """Whether `backprop_passes` counts the prompt as part of the first pass."""
+
+    def final_stages(self, tasks: Tasks) -> Ints:
+        """The stage at which each task is asked for its answer."""
+        if self.hides_depth:
+            return np.full(len(tasks), self.last_stage)
+        return np.minimum(tasks.depth - (not self.marks_answer), self.last_stage)
+
+    def answer_at(self, stage: int) -> int:
+        """Where a task that is too shallow for the stage has its answer.
+
+        With no `[A]`, the answer may depend on the stage, through its number of thoughts.
+        """
+        return self.last_stage if self.marks_answer else stage
+
+    def slots(self, stage: int) -> int:
+        """The longest tail at a stage: the root, the thoughts and any `[A]`."""
+        return 1 + stage * self.c_thought + self.marks_answer
+
+
+@dataclass(frozen=True)
+class StageMix:
+    """A row trains at `stage`, or with probability `uniform_prob` at any stage up to it.
+
+    A row can't train beyond its own final stage. Either it trains there in place of the later
+    ones, or its draw is over its own stages only, if `final_stages` gives those.
+    """
+
+    stage: int
+    uniform_prob: float
+    in_expectation: bool
+    final_stages: Ints | None = None
+
+    @property
+    def shares(self) -> Floats:
+        """[stage], for a row that is deep enough for them all."""
+        return np.asarray(replace(self, final_stages=None).row_shares(1)[0])
+
+    def row_shares(self, rows: int) -> Floats:
+        """[row, stage]"""
+        tops = np.full(rows, self.stage) if self.final_stages is None else self.final_stages
+        top, stages = np.minimum(tops, self.stage)[:, None], np.arange(self.stage + 1)
+        shares = (stages <= top) * (self.uniform_prob / (top + 1))
+        return np.asarray(shares + (stages == top) * (1 - self.uniform_prob))
+
+    def draw(self, rows: int, rng: np.random.Generator) -> Ints:
+        below = self.row_shares(rows).cumsum(axis=1)
+        return np.asarray((below / below[:, -1:] <= rng.random((rows, 1))).sum(axis=1))
+
+    def weights(self, rows: int, rng: np.random.Generator) -> Floats:
+        """[row, stage]"""
+        if self.in_expectation:
+            return self.row_shares(rows).astype(np.float32)
+        return np.eye(self.stage + 1, dtype=np.float32)[self.draw(rows, rng)]

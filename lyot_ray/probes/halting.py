@@ -1,0 +1,44 @@
+"""Lets each task stop at the first thought that names a candidate with confidence."""
+
+from numbers import Real
+
+import numpy as np
+import torch
+
+from lyot_ray.checkpoints.trained import TrainedModel
+from lyot_ray.errors import InputError
+from lyot_ray.evaluation.readouts import ROWS_AT_ONCE
+from lyot_ray.probes.answers import states_and_thoughts
+from lyot_ray.tasks.graphs import Ints, Tasks
+
+CONFIDENCE = 0.9
+
+
+def checked_confidence(halt: object) -> float | None:
+    if isinstance(halt, bool):
+        return CONFIDENCE if halt else None
+    if not isinstance(halt, Real) or not 0.5 < float(halt) <= 1:
+        raise InputError(f"the confidence to halt at must be over 0.5 and at most 1, not {halt!r}")
+    return float(halt)
+
+
+@torch.no_grad()
+def halted_answers(
+    model: TrainedModel, tasks: Tasks, most: int, confidence: float
+) -> tuple[Ints, Ints]:
+    """Each task's answer and the thoughts that it used. One that never halts answers after `most`.
+
+    No thought depends on a later one, so running them all gives what stopping would.
+    """
+    parts = []
+    for start in range(0, len(tasks), ROWS_AT_ONCE):
+        some = tasks[start : start + ROWS_AT_ONCE]
+        states, _ = states_and_thoughts(model, some, np.full(len(some), most))
+        parts.append(model.gpt2.lm_head(states).softmax(dim=-1).max(dim=-1))
+    probability, token = (torch.cat(each).numpy() for each in zip(*parts, strict=True))
+    halts = (probability >= confidence) & (token[..., None] == tasks.candidates[:, None]).any(
+        axis=2
+    )
+    halts[:, -1] = True
+    first = halts.argmax(axis=1)
+    return token[np.arange(len(tasks)), first], np.minimum(first + 1, most)
