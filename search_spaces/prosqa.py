@@ -24,8 +24,8 @@ space = SearchSpace(
         "dag-ball": {
             "task.depth_shares": (40, 44, 14, 2),  # about as ProsQA's are
             "curriculum": {"name": "ball", "budget": "most"},
-            "optimizer.decay_steps": 12_000,
-            "max_epochs": 66,
+            "optimizer.decay_steps": 14_800,
+            "max_epochs": 80,
             "solved_at": None,
             "stall": None,
         },
