@@ -208,6 +208,11 @@ class Variant(Config):
         return cls.choices[name]
 
     @classmethod
+    def _options_kept_from(cls, replaced: type[Self]) -> set[str]:
+        """Those that carry over when a later layer of settings chooses this class instead."""
+        return set(cls.model_fields)
+
+    @classmethod
     def as_recorded(cls, settings: Mapping[str, Any]) -> dict[str, Any] | None:
         """A run's own settings with the class that made them, or None if that isn't loaded."""
         name, source = str(settings.get("name")), settings.get(SOURCE)

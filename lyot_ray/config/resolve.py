@@ -188,7 +188,9 @@ def _switch(tree: dict[str, Any], field: str, job: type[Variant], name: Any) -> 
         raise unknown(field, str(name), job.choices)
     if tree[field].get("name") == name:
         return
-    options = job.choices[name].model_fields
+    chosen = job.choices[name]
+    replaced = tree[field].get(CLASS) or job.choices.get(tree[field].get("name"), chosen)
+    options = chosen._options_kept_from(replaced)
     tree[field] = {"name": name, **{k: v for k, v in tree[field].items() if k in options}}
 
 

@@ -3,7 +3,7 @@
 import inspect
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -43,6 +43,15 @@ class Curriculum(Variant):
     def _budget_owner(cls) -> type:
         """A user's class that has a `budget` of its own keeps its meaning, and its run ids."""
         return next(kind for kind in cls.__mro__ if "budget" in inspect.get_annotations(kind))
+
+    @classmethod
+    def _has_the_common_budget(cls) -> bool:
+        return is_ours(cls._budget_owner())
+
+    @classmethod
+    def _options_kept_from(cls, replaced: type[Self]) -> set[str]:
+        means_the_same = cls._has_the_common_budget() == replaced._has_the_common_budget()
+        return set(cls.model_fields) - (set() if means_the_same else {"budget"})
 
     def identity(self) -> dict[str, Any]:
         identity = super().identity()
@@ -108,7 +117,7 @@ class Curriculum(Variant):
             raise ValueError("a text chain of thought ends when it likes, so it takes no budget")
 
     def _gives_most(self) -> bool:
-        return is_ours(self._budget_owner()) and self.budget == "most"
+        return self._has_the_common_budget() and self.budget == "most"
 
     def thought_counts(self, tasks: Tasks, stages: Ints | int, layout: Layout) -> Ints:
         """How many each task gets at its stage."""

@@ -95,6 +95,14 @@ def test_latch_hides_the_depth_unless_told_otherwise_and_text_cant():
         tiny(most("text"))
 
 
+def test_a_budget_carries_over_to_another_curriculum_only_where_it_means_the_same():
+    ring = {"curriculum": "ring"}
+    assert tiny(most("ball"), ring).curriculum.budget == "most"
+    for budget in ("most", "none"):  # as before ring had one
+        atc = {**TREES, "curriculum": {"name": "atc", "budget": budget}}
+        assert tiny(atc, ring).run_id == tiny(TREES).run_id
+
+
 def test_the_lower_gate_isnt_passed_on_the_strength_of_other_rows():
     def cant_answer(evaluator):
         found = perfect(evaluator)
