@@ -6,6 +6,8 @@ from typing import Any
 NOTE = "card: the model card's own figure, from one run of its 15M-parameter model."
 
 _KEYS = ("curriculum", "loss", "staging", "staging.metric", "staging.threshold")
+_USUAL = {"thought": "hidden", "curriculum.budget": "depth"}
+"""Rows from earlier releases lack these."""
 _PUBLISHED = {
     "s2x5r-adaptive": (0.991, ("ring", "ce", "revisit", "acc", 0.45)),
     "s2x5rset-adaptive": (0.758, ("ring", "set", "revisit", "set_acc", 0.9)),
@@ -21,4 +23,5 @@ def published_accuracy(arm: str, settings: Mapping[str, Any]) -> float | None:
     accuracy, method = _PUBLISHED.get(arm, (None, None))
     task = tuple(settings.get(key) for key in ("task", "task.arms", "task.length"))
     matches = task == ("star", 2, 5) and method == tuple(settings.get(key) for key in _KEYS)
-    return accuracy if matches and settings.get("thought", "hidden") == "hidden" else None
+    is_as_usual = all(settings.get(key, usual) == usual for key, usual in _USUAL.items())
+    return accuracy if matches and is_as_usual else None

@@ -85,6 +85,7 @@ def value_order(value: Any) -> tuple[bool, Any]:
 def run_settings(run: RunRow) -> dict[str, Any]:
     """By dotted key, with the options that were added after the run at their defaults."""
     config = _later_defaults(RunConfig) | json.loads(run.config)
+    config["curriculum"] = {"budget": "depth"} | config["curriculum"]
     if run.staging == Threshold.name:
         config["staging"] = _later_defaults(Threshold) | config["staging"]
     for optional in ("warmup", "init", "fork", "stall"):  # so that one that is on differs from None
