@@ -23,6 +23,8 @@ FINISHED = (Status.SOLVED, Status.EXHAUSTED, *STOPPED)
 CUSTOM, LENS = "custom/", "lens/"
 """How the names begin of the scores that only watch a run: nothing in its training reads them."""
 
+FLOPS = "train/flops"
+
 QUEUED = "queued"
 """What a run shows as until it starts. No row in the store has that status."""
 

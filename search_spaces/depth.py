@@ -5,6 +5,10 @@ Train it, then score it with `lyot eval 'depth/*/*' --set task.max_depth=10 --th
 
 from lyot_ray import Clock, SearchSpace, Tree
 
+LATCH = {"curriculum": {"name": "latch", "budget": "most"}}
+# Its gated MLP has three matrices, so this width gives it as many weights as GPT-2's blocks.
+LLAMA = {"model.architecture": "llama", "model.options": {"intermediate_size": 176}}
+
 space = SearchSpace(
     base={
         # Deeper trees will have as many nodes, so all their ids and positions are trained.
@@ -21,8 +25,10 @@ space = SearchSpace(
     profiles=["laptop"],  # the budget and the clock count on the warm-up
     seeds=3,
     arms={
-        "latch": {"curriculum": {"name": "latch", "budget": "most"}},
+        "latch": LATCH,
         "ball": {"curriculum": {"name": "ball", "budget": "most"}},
         "ring": {"curriculum": "ring"},  # a thought for each hop, which tells it the depth
+        "looped": {**LATCH, "model.looped": True},
+        "llama": {**LATCH, **LLAMA},
     },
 )

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from statistics import fmean
 from typing import Any
 
 from lyot_ray.analysis import card, notes, shortcuts
@@ -24,6 +25,7 @@ from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.schema import RunRow
 
 SEEDS_A_TABLE = 9
+UNLIKE_COST = 1.2
 PLAIN_ENDINGS = (Status.SOLVED, Status.EXHAUSTED, Status.RUNNING, QUEUED)
 SHOWN_APART = {"curriculum", "loss", "staging", "staging.metric", "staging.threshold"}
 
@@ -96,6 +98,7 @@ class SweepComparison:
             "interval_covers": "seeds" if len(group.by_seed) > 1 else "graphs",
             "by_seed": group.by_seed,
             "steps_to_solve": group.median_steps,
+            "flops": group.flops,
             "held_epochs": group.held_epochs,
             "identical": [
                 {"arms": labels, "seeds": seeds}
@@ -143,6 +146,7 @@ class SweepComparison:
                     self._measure.replace("_", " "): self._score_text(group.accuracy, group.runs),
                     "95% interval": group.interval and interval_text(*group.interval),
                     "steps": f"{group.median_steps:,}" if group.median_steps else unsolved,
+                    "TFLOP": self._arithmetic_text(group),
                     "card": share_text(self._card(group)),
                     "other runs": ", ".join(others),
                 }
@@ -154,6 +158,18 @@ class SweepComparison:
             return replace(table, command=(TRAIN_ON, command))
         return table
 
+    @cached_property
+    def _arithmetic_differs(self) -> bool:
+        """Whether equal steps would flatter some row. Stages alone change a step's cost less."""
+        counted = ([run for run in group.finished if run.flops] for group in self.groups)
+        a_step = [fmean((r.flops or 0) / r.steps for r in runs) for runs in counted if runs]
+        return (
+            bool(a_step) and max(a_step) > UNLIKE_COST * min(a_step) and not self.question.at_step
+        )
+
+    def _arithmetic_text(self, group: Group) -> str | None:
+        return f"{group.flops / 1e12:.3g}" if group.flops and self._arithmetic_differs else None
+
     def _score_text(self, mean: float | None, runs: Sequence[RunRow]) -> str | None:
         """With no finished run, what the paused ones score so far."""
         paused = sorted(run.test_acc or 0 for run in runs if run.status == Status.PAUSED)
@@ -163,6 +179,8 @@ class SweepComparison:
 
     def _notes(self) -> Iterator[str]:
         yield "Chance is 0.5. steps: the median to solve, with unsolved runs censored."
+        if self._arithmetic_differs:
+            yield "TFLOP: a run's arithmetic in training. A step costs more in some rows."
         yield from notes.on_the_model(self.groups)
         if any(self._card(group) is not None for group in self.groups):
             yield card.NOTE

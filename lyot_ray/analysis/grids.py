@@ -10,6 +10,7 @@ from lyot_ray.analysis.labels import flat_settings, is_identity, setting_text, s
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.staging import Threshold
 from lyot_ray.errors import unknown
+from lyot_ray.model.config import ModelConfig
 from lyot_ray.settings import SOURCE, Config
 from lyot_ray.store.schema import RunRow
 
@@ -86,6 +87,7 @@ def run_settings(run: RunRow) -> dict[str, Any]:
     """By dotted key, with the options that were added after the run at their defaults."""
     config = _later_defaults(RunConfig) | json.loads(run.config)
     config["curriculum"] = {"budget": "depth"} | config["curriculum"]
+    config["model"] = _later_defaults(ModelConfig) | config["model"]
     if run.staging == Threshold.name:
         config["staging"] = _later_defaults(Threshold) | config["staging"]
     for optional in ("warmup", "init", "fork", "stall"):  # so that one that is on differs from None

@@ -113,6 +113,12 @@ class Group:
         unsolved = [run.steps for run in self.finished if run.status != Status.SOLVED]
         return statistics.median_steps(solved, unsolved)
 
+    @property
+    def flops(self) -> float | None:
+        """A finished run's arithmetic, as a mean. Earlier releases didn't count it."""
+        counts = [run.flops or 0 for run in self.finished if run.steps]
+        return fmean(counts) if counts and all(counts) else None
+
     @cached_property
     def budgets(self) -> set[int]:
         """In steps. A solved run needed no more, so its budget counts only if all are solved."""

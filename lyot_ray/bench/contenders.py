@@ -7,7 +7,6 @@ import torch
 from lyot_ray.bench.measure import Work, peak_bytes
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.model.plain import plain_states
 from lyot_ray.training.data import RunData
 from lyot_ray.training.process import prepare_process
 from lyot_ray.training.state import RunState
@@ -21,7 +20,7 @@ def initial_state(name: str, config: RunConfig, device: str) -> RunState:
     prepare_process(config)
     state = RunState.initial(config, device)
     if name == FUSED:
-        for block in state.gpt2.transformer.h:
+        for block in state.stepped.causal_lm.transformer.h:
             block.mlp.act = torch.nn.GELU(approximate="tanh")
     return state
 
@@ -39,9 +38,7 @@ class Step:
         one_batch = config.model_copy(update={"steps_per_epoch": 1})
         batch, shares = next(RunData(one_batch).blocks(1, config.layout.last_stage))
         inputs, weights = Inputs.of(batch, device), torch.from_numpy(shares).to(device)
-        objective = Objective(
-            state.gpt2, config, None if name == TUNED else plain_states, state.feedback
-        )
+        objective = Objective(state.stepped, config, state.feedback, plain=name != TUNED)
         stepper = Stepper(
             objective, state.updater, compile=config.hardware.compile and name == TUNED
         )

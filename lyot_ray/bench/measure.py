@@ -1,6 +1,5 @@
 """Time, memory and arithmetic of a piece of work."""
 
-import math
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +10,6 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import FlopCounterMode
 
 Work = Callable[[], object]
 
@@ -60,22 +58,6 @@ def matrix_rate(device: str) -> float:
     size = 8192 if device == "cuda" else 1536
     matrix = torch.randn(size, size, device=device)
     return 2 * size**3 / min(seconds(lambda: matrix @ matrix) for _ in range(6))
-
-
-def flops(work: Work) -> int:
-    """Those of matrix products, with the CPU's fused attention, which torch doesn't count."""
-
-    def attention(products: int, query: int) -> Callable[..., int]:
-        return lambda *shapes, **_: 2 * products * math.prod(shapes[query]) * shapes[query + 1][2]
-
-    aten = torch.ops.aten
-    fused = {
-        aten._scaled_dot_product_flash_attention_for_cpu: attention(2, query=0),
-        aten._scaled_dot_product_flash_attention_for_cpu_backward: attention(5, query=1),
-    }
-    with FlopCounterMode(display=False, custom_mapping=fused) as counter:
-        work()
-    return counter.get_total_flops()
 
 
 def peak_bytes(work: Work) -> int:

@@ -8,7 +8,6 @@ from typing import Self
 
 import numpy as np
 import torch
-from transformers import GPT2LMHeadModel
 
 from lyot_ray.bench import measure
 from lyot_ray.bench.contenders import BASELINE, FUSED, TUNED, Step, initial_state
@@ -19,10 +18,11 @@ from lyot_ray.config.resolve import resolve
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.evaluation.readouts import in_parts, reader, scoring
 from lyot_ray.limits import usable_cores
+from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.model.plain import plain_states
 from lyot_ray.records import Status
 from lyot_ray.tasks.splits import Split
+from lyot_ray.training.arithmetic import flops
 from lyot_ray.training.data import RunData
 from lyot_ray.training.endings import own_ending
 from lyot_ray.training.loop import Trainer
@@ -89,6 +89,24 @@ class Bench:
         yield from figures
         yield Figure.of("building batches", percent, "% of a step", "< 3")
 
+    def backbones(self) -> Iterator[Figure]:
+        """The other ways to compute, beside GPT-2's plain loop."""
+        models: dict[str, Settings] = {
+            BASELINE: {},
+            "llama": {"architecture": "llama"},
+            "looped": {"looped": True},
+        }
+        configs = {name: self.config("laptop", {"model": each}) for name, each in models.items()}
+        runs = {n: Step.of(BASELINE, config, self.device).run for n, config in configs.items()}
+        arithmetic = {name: flops(run) for name, run in runs.items()}
+        times = measure.interleaved(runs, self.repeats, turns=3)
+        for name in models:
+            yield Figure.of(f"time, {name}", times[name].times(1000), "ms")
+        for name in list(models)[1:]:
+            yield Figure.of(f"{name} / {BASELINE}: time", times[name].over(times[BASELINE]), "x")
+            ratio = arithmetic[name] / arithmetic[BASELINE]
+            yield Figure(f"{name} / {BASELINE}: arithmetic", ratio, "x")
+
     def scoring(self) -> Iterator[Figure]:
         config = self.config("laptop")
         states = {name: initial_state(name, config, self.device) for name in NAMES}
@@ -100,14 +118,18 @@ class Bench:
         batches = (config.curriculum.encode(evaluator.tasks, s, config.layout, rng) for s in stages)
         per_stage = [Inputs.of(batch, self.device) for batch in batches]
 
-        def a_pass_a_stage(gpt2: GPT2LMHeadModel) -> None:
-            with scoring(gpt2):
+        def a_pass_a_stage(backbone: Backbone) -> None:
+            with scoring(backbone):
                 for inputs in per_stage:
-                    last = in_parts(inputs, lambda part: plain_states(gpt2, part)[:, -1])
-                    gpt2.lm_head(last).softmax(dim=-1).cpu()
+                    last = in_parts(inputs, lambda part: backbone.plain_states(part)[:, -1])
+                    backbone.head(last).softmax(dim=-1).cpu()
 
-        works: dict[str, measure.Work] = {n: partial(a_pass_a_stage, states[n].gpt2) for n in NAMES}
-        works[TUNED] = lambda: evaluator.scores(evaluator.probabilities(reader(states[TUNED].gpt2)))
+        works: dict[str, measure.Work] = {
+            n: partial(a_pass_a_stage, states[n].stepped) for n in NAMES
+        }
+        works[TUNED] = lambda: evaluator.scores(
+            evaluator.probabilities(reader(states[TUNED].stepped))
+        )
         works[TUNED]()
         yield from _race(measure.interleaved(works, self.repeats), 10)
 
@@ -123,7 +145,7 @@ class Bench:
         steps = {name: Step.of(TUNED, config, self.device) for name, config in configs.items()}
         costs: dict[str, dict[str, float]] = {
             "memory": {name: float(step.peak_bytes()) for name, step in steps.items()},
-            "arithmetic": {name: measure.flops(step.run) for name, step in steps.items()},
+            "arithmetic": {name: flops(step.run) for name, step in steps.items()},
         }
         runs = {name: step.run for name, step in steps.items()}
         times = measure.interleaved(runs, self.repeats, turns=3)
@@ -189,7 +211,7 @@ class Bench:
         watched = Step.of(TUNED, config.model_copy(update={"hardware": eager}), self.device)
         each = {name: Step.of(name, config, self.device) for name in NAMES}
         peaks = {name: (watched if name == TUNED else each[name]).peak_bytes() for name in NAMES}
-        arithmetic, first_step = measure.flops(watched.run), measure.seconds(each[TUNED].run)
+        arithmetic, first_step = flops(watched.run), measure.seconds(each[TUNED].run)
         times = measure.interleaved({n: step.run for n, step in each.items()}, self.repeats, steps)
         yield from _race(times, speedup)
         if config.hardware.compile:
@@ -213,7 +235,7 @@ def _race(times: dict[str, measure.Rounds], target: float) -> Iterator[Figure]:
 PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     part.__name__: part
     for part in (
-        *(Bench.card, Bench.dropout, Bench.laptop, Bench.scoring, Bench.scaling),
+        *(Bench.card, Bench.dropout, Bench.laptop, Bench.backbones, Bench.scoring, Bench.scaling),
         *(Bench.learning, Bench.checkpoints, Bench.store),
     )
 }

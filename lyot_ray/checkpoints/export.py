@@ -26,18 +26,24 @@ def export_model(model: TrainedModel, out: Path) -> None:
             f"{model.name} feeds back the thought {model.thought_name!r}, which neither export "
             "can hold: other tools would feed back its hidden state; share its own checkpoint"
         )
-    gpt2 = model.gpt2
+    if model.shape.looped:
+        raise InputError(f"{model.name} is looped, and other tools would run its blocks just once")
+    if out.suffix == ".pt" and not model.shape.is_stock_gpt2:
+        raise InputError(
+            f"the card's .pt file holds a plain GPT-2: export {model.name} to a folder"
+        )
+    causal_lm = model.backbone.causal_lm
     if out.exists() and not (out.is_dir() and out.suffix != ".pt" and not any(out.iterdir())):
         raise InputError(f"{out} already exists")
     settings = json.dumps(model.settings or {"model": {"n_head": model.heads}})
     if out.suffix != ".pt":
-        setattr(gpt2.config, METADATA_KEY, settings)
-        gpt2.save_pretrained(out)
+        setattr(causal_lm.config, METADATA_KEY, settings)
+        causal_lm.save_pretrained(out)
         _tokenizer(model.vocabulary).save_pretrained(out)
         return
     content = {
-        "model": card_state(gpt2),
-        "optimizer": torch.optim.AdamW(gpt2.parameters(), lr=1e-4).state_dict(),
+        "model": card_state(causal_lm),
+        "optimizer": torch.optim.AdamW(causal_lm.parameters(), lr=1e-4).state_dict(),
         "epoch": model.epoch,
         "stage": model.stage,
         "metrics": model.metrics,

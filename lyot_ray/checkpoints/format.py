@@ -12,11 +12,12 @@ from torch import Tensor
 
 from lyot_ray.config.thoughts import Hidden
 from lyot_ray.errors import InputError, refuse_lfs_pointer
+from lyot_ray.model.config import ModelConfig
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.store.location import Location
 
-FORMAT_VERSION = 2
-"""Only a file with a thought other than `hidden` needs it: a reader of 1 would misread that."""
+FORMAT_VERSION = 3
+"""A file has the lowest whose readers get it right: 2 added thoughts, and 3 other backbones."""
 METADATA_KEY = "lyot_ray"
 SIZE_BYTES = 8
 """A safetensors file starts with the size of its JSON header."""
@@ -28,7 +29,7 @@ class DamagedCheckpointError(InputError):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`weights` is the scored model's body, to whose token embedding the head is tied.
+    """`weights` are the scored model's, less a head that is tied to its token embedding.
 
     Where that model is an average, `stepped` holds the weights that training goes on from.
     """
@@ -49,6 +50,11 @@ class Checkpoint:
     def steps(self) -> int:
         return self.history[-1].step if self.history else 0
 
+    def _format(self) -> int:
+        if not ModelConfig.model_validate(self.config["model"]).has_tuned_loop:
+            return 3
+        return 1 if thought_name(self.config) == Hidden.name else 2
+
     def to_bytes(self) -> bytes:
         parts = {"transformer": self.weights, "stepped": self.stepped, "optimizer": self.optimizer}
         parts |= {"thought": self.thought, "stepped_thought": self.stepped_thought}
@@ -58,7 +64,7 @@ class Checkpoint:
             for name, tensor in named.items()
         }
         facts = {
-            "format": 1 if thought_name(self.config) == Hidden.name else FORMAT_VERSION,
+            "format": self._format(),
             "config": self.config,
             "warmup": {name: asdict(score) for name, score in self.warmup.items()},
             "history": [vars(record) for record in self.history],

@@ -10,7 +10,7 @@ from typing import Any, Self
 import safetensors
 from pydantic import Field, ValidationError
 from torch import Tensor
-from transformers import GPT2Config, GPT2LMHeadModel
+from transformers import AutoModelForCausalLM, GPT2Config
 
 from lyot_ray.checkpoints.card_format import body_weights, read_torch_file
 from lyot_ray.checkpoints.format import METADATA_KEY, Checkpoint, thought_name
@@ -21,14 +21,16 @@ from lyot_ray.curricula.asking import Asker
 from lyot_ray.curricula.curriculum import Curriculum, Ring
 from lyot_ray.curricula.stages import Layout
 from lyot_ray.errors import InputError, refuse_lfs_pointer
-from lyot_ray.model.backbone import build_gpt2
-from lyot_ray.model.config import ModelConfig
+from lyot_ray.model.architectures import transformers_config
+from lyot_ray.model.backbone import Backbone
+from lyot_ray.model.config import GPT2, ModelConfig
 from lyot_ray.model.feedback import Feedback
 from lyot_ray.settings import CLASS, Config
 from lyot_ray.store.fetch import CONFIG_NAME, WEIGHTS_NAME, local_file
 from lyot_ray.store.location import Location
 from lyot_ray.tasks.families import Family, Star
 from lyot_ray.tasks.from_files import Files
+from lyot_ray.tasks.graphs import Ints, Tasks
 from lyot_ray.tasks.splits import Split
 from lyot_ray.tasks.vocabulary import SYMBOLS, Vocabulary
 
@@ -74,9 +76,13 @@ class TrainedModel:
         try:
             with safetensors.safe_open(path, "pt") as file:
                 if METADATA_KEY not in (file.metadata() or {}):
-                    keys = file.keys()
+                    found, keys = cls("", {}, settings=_settings_beside(path)), file.keys()
+                    if shape := found._recorded_shape:
+                        return replace(
+                            found, weights=exported_weights(path, shape, found.vocabulary)
+                        )
                     weights = body_weights({key: file.get_tensor(key) for key in keys}, path)
-                    return cls("", weights, settings=_settings_beside(path))
+                    return replace(found, weights=weights)
         except safetensors.SafetensorError as error:
             raise InputError(f"{path} is truncated or damaged ({error})") from None
         return cls.of_checkpoint(Checkpoint.read(Location(str(path))))
@@ -99,8 +105,17 @@ class TrainedModel:
         settings = json.loads(content.get(METADATA_KEY, "{}"))
         return cls("", body_weights(content["model"], path), settings=settings, **facts)
 
+    @cached_property
+    def _recorded_shape(self) -> ModelConfig | None:
+        """Where it isn't a plain GPT-2, whose weights show their own shape."""
+        model = self.settings.get("model", {})
+        is_other = model.get("architecture", GPT2) != GPT2 or model.get("options")
+        return validated(ModelConfig, model) if is_other or model.get("looped") else None
+
     @property
     def vocabulary(self) -> Vocabulary:
+        if self._recorded_shape:
+            return Vocabulary(self.settings["data"]["node_ids"])
         tokens = len(self.weights["wte.weight"])
         if not 0 < tokens - len(SYMBOLS) <= MOST_NODE_IDS:
             raise InputError(
@@ -110,6 +125,8 @@ class TrainedModel:
 
     @cached_property
     def shape(self) -> ModelConfig:
+        if self._recorded_shape:
+            return self._recorded_shape
         positions, width = self.weights["wpe.weight"].shape
         layers = len({key.split(".")[1] for key in self.weights if key.startswith("h.")})
         if width % self.heads or not layers:
@@ -123,14 +140,14 @@ class TrainedModel:
         )
 
     @cached_property
-    def gpt2(self) -> GPT2LMHeadModel:
-        gpt2 = build_gpt2(self.shape, self.vocabulary)
+    def backbone(self) -> Backbone:
+        backbone = Backbone.build(self.shape, self.vocabulary)
         try:
-            gpt2.transformer.load_state_dict(self.weights)
-        except RuntimeError as error:
-            cause = str(error).splitlines()[1].strip()[:200]
-            raise InputError(f"{self.name} isn't a whole GPT-2: {cause}") from None
-        return gpt2.eval()
+            backbone.load_weights(self.weights)
+        except ValueError as error:
+            kind = self.shape.architecture.replace(GPT2, "GPT-2")
+            raise InputError(f"{self.name} isn't a whole {kind}: {error}") from None
+        return backbone.eval()
 
     @property
     def thought_name(self) -> str:
@@ -153,7 +170,7 @@ class TrainedModel:
 
     @cached_property
     def feedback(self) -> Feedback | None:
-        feedback = feedback_of(self.thought, self.gpt2, self.settings.get("seed", 0))
+        feedback = feedback_of(self.thought, self.backbone, self.settings.get("seed", 0))
         if feedback:
             feedback.eval().load_own_state(self.thought_weights)
         return feedback
@@ -169,6 +186,15 @@ class TrainedModel:
     @property
     def asker(self) -> Asker:
         return Asker(self.curriculum, self.vocabulary)
+
+    def positions_needed(self, tasks: Tasks, thoughts: Ints) -> Ints:
+        return self.asker.positions_needed(tasks, None if self.shape.looped else thoughts)
+
+    def why_no_patch(self) -> str | None:
+        """Why a vector can't be fed back in place of a thought, if it can't."""
+        if self.shape.looped:
+            return "a looped model feeds back every position, and not one vector"
+        return self.curriculum.why_no_feedback()
 
     @property
     def unknown_curriculum(self) -> str | None:
@@ -233,8 +259,21 @@ class _Method(Config):
     max_latent_stage: int | None = Field(None, ge=0)
 
 
-def feedback_of(thought: Thought, gpt2: GPT2LMHeadModel, seed: int) -> Feedback | None:
-    return None if type(thought) is Hidden else Feedback.built(thought.build, gpt2, seed)
+def feedback_of(thought: Thought, backbone: Backbone, seed: int) -> Feedback | None:
+    if type(thought) is Hidden:
+        return None
+    return Feedback.built(thought.build, backbone.causal_lm, seed)
+
+
+def exported_weights(file: Path, shape: ModelConfig, vocabulary: Vocabulary) -> dict[str, Tensor]:
+    """transformers may rename weights as it saves them, so it reads them back, under our config."""
+    config, options = transformers_config(shape, vocabulary), {"trust_remote_code": False}
+    model, report = AutoModelForCausalLM.from_pretrained(
+        file.parent, config=config, use_safetensors=True, output_loading_info=True, **options
+    )
+    if lacking := sorted(report["missing_keys"]):
+        raise InputError(f"{file} isn't a whole {shape.architecture}: it lacks {lacking[0]}")
+    return Backbone(model.float(), shape).weights()
 
 
 def _settings_beside(weights: Path) -> dict[str, Any]:
@@ -245,6 +284,8 @@ def _settings_beside(weights: Path) -> dict[str, Any]:
     try:
         config = json.loads(file.read_bytes())
         settings = json.loads(config.get(METADATA_KEY, "{}"))
+        if TrainedModel("", {}, settings=settings)._recorded_shape:
+            return dict(settings)
         model = {**settings.get("model", {}), "n_head": int(config["n_head"])}
     except (ValueError, KeyError, TypeError, AttributeError):
         raise InputError(f"{file} is damaged, or isn't a GPT-2 config with n_head") from None
@@ -256,9 +297,10 @@ def _settings_beside(weights: Path) -> dict[str, Any]:
 
 def other_sizes(model: Mapping[str, Any], node_ids: int, config: RunConfig) -> str:
     """The settings of a checkpoint's shape that the config doesn't have, or else nothing."""
+    shape = ModelConfig.model_validate(model)
     sizes = {
-        f"model.{key}": (model[key], getattr(config.model, key))
-        for key in ("n_layer", "n_head", "n_embd", "n_positions")
+        f"model.{key}": (getattr(shape, key), getattr(config.model, key))
+        for key in ("architecture", "options", "n_layer", "n_head", "n_embd", "n_positions")
     } | {"data.node_ids": (node_ids, config.data.node_ids)}
     return " and ".join(
         f"{key}={theirs}" for key, (theirs, ours) in sizes.items() if theirs != ours
@@ -271,4 +313,4 @@ def starting_point(config: RunConfig) -> TrainedModel:
     found = TrainedModel.load(config.init.checkpoint, config.model.n_head)
     if needed := other_sizes(found.shape.settings(), found.vocabulary.node_ids, config):
         raise InputError(f"to start from {config.init.checkpoint}, set {needed}")
-    return replace(found, weights=found.gpt2.transformer.state_dict())
+    return replace(found, weights=found.backbone.weights())

@@ -1,7 +1,7 @@
 """Layers a user's settings over a profile, and names what is wrong with them."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from lyot_ray.config.profiles import CLOCK_EPOCHS, PROFILES, Settings
 from lyot_ray.config.run_config import Fork, RunConfig
 from lyot_ray.errors import InputError, unknown
+from lyot_ray.model.config import GPT2, ONLY_GPT2, ModelConfig
 from lyot_ray.settings import CLASS, SOURCE, Config, Variant
 
 C = TypeVar("C", bound=Config)
@@ -46,7 +47,7 @@ def resolve(profile: str, *layers: Settings, store: Store | None = None) -> RunC
     """A profile's config with each layer of settings applied in turn."""
     if profile not in PROFILES:
         raise unknown("profile", profile, PROFILES)
-    tree = layered(RunConfig, {"profile": profile}, PROFILES[profile], *layers)
+    tree = _over_profile(profile, layers)
     if store and isinstance(start := (tree.get("init") or {}).get("checkpoint"), str | int):
         tree["init"]["checkpoint"] = store.checkpoint(str(start))
     if store and "run" in (tree.get("fork") or {}):
@@ -80,8 +81,16 @@ def recorded_config(settings: Mapping[str, Any]) -> RunConfig:
 
 def unchecked(profile: str, *layers: Settings) -> dict[str, Any]:
     """All settings, with their defaults, before they have to fit together."""
+    return _with_defaults(RunConfig, _over_profile(profile, layers))
+
+
+def _over_profile(profile: str, layers: Sequence[Settings]) -> dict[str, Any]:
+    """For another architecture, the profile leaves out what only GPT-2 has."""
     tree = layered(RunConfig, {"profile": profile}, PROFILES[profile], *layers)
-    return _with_defaults(RunConfig, tree)
+    if (tree.get("model") or {}).get("architecture", GPT2) == GPT2:
+        return tree
+    left_out = {f"model.{name}": None for name in ONLY_GPT2}
+    return layered(RunConfig, {"profile": profile}, PROFILES[profile], left_out, *layers)
 
 
 def _with_defaults(owner: type[Config], tree: dict[str, Any]) -> dict[str, Any]:
@@ -144,6 +153,8 @@ def _assign(
     if part is Fork and isinstance(value, str) and not rest and value.lower() not in WORDS:
         tree[field] = {"run": value.read_as(str) if isinstance(value, Typed) else value}
         return
+    if owner is ModelConfig and field == "options" and rest:
+        return _assign_within(tree, path, value.literal if isinstance(value, Typed) else value)
     if isinstance(value, Typed) and rest in ([], ["name"]):
         value = value.read_as(str if rest else owner.model_fields[field].annotation)
     if value is None and not rest and part and "none" in getattr(part, "choices", ()):
@@ -180,6 +191,16 @@ def _assign(
     else:
         wanted = "a name" if issubclass(part, Variant) else f"settings, such as {key}.KEY=VALUE"
         raise InputError(f"{key}={value!r}: expected {wanted}")
+
+
+def _assign_within(plain: dict[str, Any], path: list[str], value: Any) -> None:
+    """Each dict on the way is copied, as it may be the user's own."""
+    name, *rest = path
+    if rest:
+        plain[name] = dict(plain[name]) if isinstance(plain.get(name), Mapping) else {}
+        _assign_within(plain[name], rest, value)
+    else:
+        plain[name] = value
 
 
 def _switch(tree: dict[str, Any], field: str, job: type[Variant], name: Any) -> None:

@@ -171,7 +171,8 @@ class RunConfig(Config):
         if not size.nodes <= self.id_pool <= self.data.node_ids:
             raise ValueError(f"data.id_pool must be from {size.nodes} to data.node_ids")
         self.curriculum.check_layout(self.layout, size.depth)
-        needed = prompt_length(size.edges) - 1 + self.layout.slots(self.layout.last_stage)
+        tail = 1 if self.model.looped else self.layout.slots(self.layout.last_stage)
+        needed = prompt_length(size.edges) - 1 + tail
         if needed > positions:
             raise ValueError(
                 f"the prompt with its thoughts takes {needed} positions, "
@@ -207,6 +208,16 @@ class RunConfig(Config):
                 "teacher forcing needs a label for every thought, which neither c_thought over 1 "
                 "nor an answer-only curriculum gives"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _model_can_run_it(self) -> Self:
+        if self.model.looped and (why := self.curriculum.why_no_feedback()):
+            raise ValueError(f"{why}, so it has no thoughts that model.looped could replace")
+        if self.model.looped and (type(self.thought) is not Hidden or self.backprop_passes):
+            raise ValueError("model.looped has no thoughts: it takes no thought or backprop_passes")
+        if self.backprop_passes and not (self.model.has_tuned_loop or self.layout.prompt_is_a_pass):
+            raise ValueError("only GPT-2's tuned loop has backprop_passes, but for ATC's kind")
         return self
 
     @property

@@ -11,7 +11,7 @@ from lyot_ray.settings import Variant
 
 if TYPE_CHECKING:
     from torch import nn
-    from transformers import GPT2LMHeadModel
+    from transformers import PreTrainedModel
 
 
 class Thought(Variant):
@@ -22,11 +22,12 @@ class Thought(Variant):
     """
 
     @abstractmethod
-    def build(self, gpt2: GPT2LMHeadModel) -> nn.Module:
+    def build(self, gpt2: PreTrainedModel) -> nn.Module:
         """A module from a final hidden state, [row, width], to the next input embedding.
 
-        It may keep and call parts of `gpt2`, but not change them. It is built again for the
-        running average and for each load, with torch's generator seeded alike.
+        `gpt2` is transformers' model, of whatever architecture. The module may keep and call parts
+        of it, but not change them. It is built again for the running average and for each load,
+        with torch's generator seeded alike.
         """
 
 
@@ -35,7 +36,7 @@ class Hidden(Thought):
 
     name: ClassVar[str] = "hidden"
 
-    def build(self, gpt2: GPT2LMHeadModel) -> nn.Module:
+    def build(self, gpt2: PreTrainedModel) -> nn.Module:
         from torch import nn
 
         return nn.Identity()
@@ -46,10 +47,10 @@ class Projected(Thought):
 
     name: ClassVar[str] = "projected"
 
-    def build(self, gpt2: GPT2LMHeadModel) -> nn.Module:
+    def build(self, gpt2: PreTrainedModel) -> nn.Module:
         from torch import nn
 
-        projection = nn.Linear(gpt2.config.n_embd, gpt2.config.n_embd, bias=False)
+        projection = nn.Linear(gpt2.config.hidden_size, gpt2.config.hidden_size, bias=False)
         nn.init.eye_(projection.weight)
         return projection
 
@@ -64,7 +65,7 @@ class Mixture(Thought):
     temperature: float = Field(1.0, gt=0)
     teacher_forcing: bool = False
 
-    def build(self, gpt2: GPT2LMHeadModel) -> nn.Module:
+    def build(self, gpt2: PreTrainedModel) -> nn.Module:
         from lyot_ray.model.feedback import TokenMixture
 
-        return TokenMixture(gpt2.transformer.wte, self.temperature, self.teacher_forcing)
+        return TokenMixture(gpt2, self.temperature, self.teacher_forcing)

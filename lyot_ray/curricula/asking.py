@@ -27,9 +27,11 @@ class Asker:
         tokens = thinking_tokens(tasks, thoughts, slots, self.vocabulary, feeds_back)
         return Batch(*tokens, readout, label, label[..., None] == np.arange(len(self.vocabulary)))
 
-    def positions_needed(self, tasks: Tasks, thoughts: Ints) -> Ints:
+    def positions_needed(self, tasks: Tasks, thoughts: Ints | None) -> Ints:
+        """With None, those of the prompt alone."""
         edges = (tasks.edges[..., 0] != ABSENT).sum(axis=1)
-        return np.asarray(prompt_length(0) + 3 * edges + thoughts + self.curriculum.marks_answer)
+        tail = 0 if thoughts is None else thoughts + self.curriculum.marks_answer
+        return np.asarray(prompt_length(0) + 3 * edges + tail)
 
     def answers(self, question: Batch, read: Reader, most_steps: int) -> Floats:
         """[row, token]. A text model first writes up to that many steps of its own."""

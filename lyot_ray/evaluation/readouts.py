@@ -5,13 +5,12 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
-from transformers import GPT2LMHeadModel
 
 from lyot_ray.curricula.asking import Reader
 from lyot_ray.curricula.batch import Batch
+from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.model.tuned import tuned_states
 from lyot_ray.tasks.graphs import Floats
 
 ROWS_AT_ONCE = 256
@@ -36,14 +35,12 @@ def in_parts(inputs: Inputs, compute: Callable[[Inputs], Tensor]) -> Tensor:
     return torch.cat([compute(inputs[start : start + ROWS_AT_ONCE]) for start in starts])
 
 
-def reader(gpt2: GPT2LMHeadModel, feedback: FeedsBack | None = None) -> Reader:
+def reader(backbone: Backbone, feedback: FeedsBack | None = None) -> Reader:
     def read(batch: Batch) -> Floats:
-        inputs = Inputs.of(batch, gpt2.device)
-        with scoring(gpt2, feedback if isinstance(feedback, nn.Module) else None):
-            states = in_parts(
-                inputs, lambda part: part.read(tuned_states(gpt2, part, None, feedback))
-            )
-            probabilities: Floats = gpt2.lm_head(states).softmax(dim=-1).cpu().numpy()
+        inputs = Inputs.of(batch, backbone.device)
+        with scoring(backbone, feedback if isinstance(feedback, nn.Module) else None):
+            states = in_parts(inputs, lambda part: part.read(backbone.states(part, None, feedback)))
+            probabilities: Floats = backbone.head(states).softmax(dim=-1).cpu().numpy()
         return probabilities
 
     return read

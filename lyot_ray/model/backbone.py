@@ -1,61 +1,94 @@
-"""transformers' GPT-2, which owns the weights."""
+"""What computes: one of transformers' causal models, and the loop that makes it think."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import GPT2Config, GPT2LMHeadModel
+from transformers import PreTrainedModel
 
-from lyot_ray.model.config import ModelConfig
+from lyot_ray.model.architectures import build_other
+from lyot_ray.model.config import GPT2, ModelConfig
+from lyot_ray.model.feedback import FeedsBack
+from lyot_ray.model.gpt2 import build_gpt2
+from lyot_ray.model.inputs import Inputs
+from lyot_ray.model.plain import looped_states, plain_states
+from lyot_ray.model.tuned import tuned_states
 from lyot_ray.tasks.vocabulary import Vocabulary
 
-FREQUENCIES = (1.2, 0.03)
-"""Radians a position. Even spacing leaves many that are fast enough to tell neighbours apart."""
 
+class Backbone(nn.Module):
+    """All that code outside `model/` needs of a model. `causal_lm` is transformers' own."""
 
-def build_gpt2(config: ModelConfig, vocabulary: Vocabulary, seed: int = 0) -> GPT2LMHeadModel:
-    """A model on the CPU whose random weights depend on its shape and the seed alone."""
-    gpt2_config = GPT2Config(
-        vocab_size=len(vocabulary),
-        n_layer=config.n_layer,
-        n_head=config.n_head,
-        n_embd=config.n_embd,
-        n_positions=config.n_positions,
-        embd_pdrop=config.dropout,
-        attn_pdrop=config.dropout,
-        resid_pdrop=config.dropout,
-        initializer_range=config.init_std,
-        bos_token_id=vocabulary["<eos>"],
-        eos_token_id=vocabulary["<eos>"],
-    )
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        gpt2 = GPT2LMHeadModel(gpt2_config)
-        if config.mimetic_gain is not None:
-            for block in gpt2.transformer.h:
-                _mimetic_init(block.attn, config.init_std, config.mimetic_gain)
-    with torch.no_grad():
-        body = gpt2.transformer
-        body.wte.weight *= (config.token_std or config.init_std) / config.init_std
-        if config.position_init == "sinusoids":
-            body.wpe.weight.copy_(config.init_std * _sinusoids(config.n_positions, config.n_embd))
-        body.wpe.weight *= (config.position_std or config.init_std) / config.init_std
-        body.ln_f.weight *= config.final_gain
-    return gpt2
+    def __init__(self, causal_lm: PreTrainedModel, shape: ModelConfig) -> None:
+        super().__init__()
+        self.causal_lm: Any = causal_lm
+        self.shape = shape
 
+    @classmethod
+    def build(cls, shape: ModelConfig, vocabulary: Vocabulary, seed: int = 0) -> "Backbone":
+        """On the CPU, with random weights that depend on its shape and the seed alone."""
+        build = build_gpt2 if shape.architecture == GPT2 else build_other
+        return cls(build(shape, vocabulary, seed), shape)
 
-def _sinusoids(positions: int, width: int) -> Tensor:
-    """[position, width], with a mean square of 1."""
-    angles = torch.arange(positions)[:, None] * torch.linspace(*FREQUENCIES, -(-width // 2))
-    return 2**0.5 * torch.cat([angles.sin(), angles.cos()], dim=1)[:, :width]
+    @property
+    def embeddings(self) -> nn.Module:
+        embeddings: nn.Module = self.causal_lm.get_input_embeddings()
+        return embeddings
 
+    @property
+    def body(self) -> nn.Module:
+        body: nn.Module = self.causal_lm.base_model
+        return body
 
-@torch.no_grad()
-def _mimetic_init(attention: Any, std: float, gain: float) -> None:
-    """A head passes on what it reads. Where it reads is random: no token or place is chosen."""
-    width = attention.embed_dim
-    query, key, value = (nn.init.orthogonal_(torch.empty(width, width)) for _ in range(3))
-    scale = std * width**0.5  # of a Gaussian matrix with that deviation
-    value *= (2 * gain) ** 0.5  # the output gets half of that, as in GPT-2's own two layers
-    attention.c_attn.weight.copy_(torch.cat([scale * query, scale * key, value], dim=1))
-    attention.c_proj.weight.copy_(-value.T / 2)
+    @property
+    def head(self) -> nn.Module:
+        head: nn.Module = self.causal_lm.get_output_embeddings()
+        return head
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(self.parameters()).dtype
+
+    def matrices(self) -> list[nn.Parameter]:
+        """Those that Muon steps: all but the embeddings' and the head's."""
+        layers = (each for each in self.body.modules() if not isinstance(each, nn.Embedding))
+        return [own for layer in layers for own in layer.parameters(recurse=False) if own.ndim == 2]
+
+    def states(
+        self, inputs: Inputs, backprop_passes: int | None = None, feedback: FeedsBack | None = None
+    ) -> Tensor:
+        """[row, slot, width]: the final hidden state of each slot of the tail, the fastest way."""
+        if self.shape.has_tuned_loop:
+            return tuned_states(self.causal_lm, inputs, backprop_passes, feedback)
+        return self.plain_states(inputs, backprop_passes, feedback)
+
+    def plain_states(
+        self, inputs: Inputs, backprop_passes: int | None = None, feedback: FeedsBack | None = None
+    ) -> Tensor:
+        """The same, through transformers' own forward."""
+        if self.shape.looped:
+            return looped_states(self.causal_lm, inputs)
+        return plain_states(self.causal_lm, inputs, backprop_passes, feedback)
+
+    def weights(self) -> dict[str, Tensor]:
+        """The body's, and any of the head's that aren't tied to the embeddings."""
+        return {name: each.detach() for name, each in self._saved().items()}
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        given, own = ({k: list(v.shape) for k, v in w.items()} for w in (weights, self._saved()))
+        for name in sorted(name for name in given | own if given.get(name) != own.get(name)):
+            raise ValueError(f"{name} is {given.get(name)}, where {own.get(name)} is expected")
+        with torch.no_grad():
+            for name, each in self._saved().items():
+                each.copy_(weights[name])
+
+    def _saved(self) -> dict[str, Tensor]:
+        saved: dict[str, Tensor] = dict(self.body.state_dict(keep_vars=True))
+        in_body = set(map(id, saved.values()))
+        others = self.causal_lm.state_dict(keep_vars=True).items()
+        return saved | {f"head.{name}": each for name, each in others if id(each) not in in_body}

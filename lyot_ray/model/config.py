@@ -1,13 +1,23 @@
 """The model's shape, under transformers' names. Importing this loads no torch."""
 
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from lyot_ray.settings import Config
 
+GPT2 = "gpt2"
+ONLY_GPT2 = ("position_std", "position_init", "mimetic_gain")
+
 
 class ModelConfig(Config):
+    later_options: ClassVar[tuple[str, ...]] = ("architecture", "looped")
+
+    architecture: str = GPT2
+    """A `model_type` of transformers. `options` are other values of its config."""
+    options: dict[str, JsonValue] | None = None
+    looped: bool = False
+    """Whether it runs its blocks again over the whole prompt, in place of each thought."""
     n_layer: int = Field(2, ge=1, le=96)
     n_head: int = Field(8, ge=1)
     n_embd: int = Field(768, ge=2, le=16_384)
@@ -30,3 +40,23 @@ class ModelConfig(Config):
         if self.n_embd % self.n_head:
             raise ValueError(f"n_head={self.n_head} doesn't divide the width n_embd={self.n_embd}")
         return self
+
+    @field_validator("options")
+    @classmethod
+    def _none_if_empty(cls, options: dict[str, JsonValue] | None) -> object:
+        return options or None
+
+    @model_validator(mode="after")
+    def _architecture_has_them(self) -> Self:
+        for name in ONLY_GPT2 if self.architecture != GPT2 else ():
+            if getattr(self, name) is not None:
+                raise ValueError(f"only GPT-2 has {name}, and {self.architecture} would ignore it")
+        return self
+
+    @property
+    def is_stock_gpt2(self) -> bool:
+        return self.architecture == GPT2 and not self.options
+
+    @property
+    def has_tuned_loop(self) -> bool:
+        return self.is_stock_gpt2 and not self.looped

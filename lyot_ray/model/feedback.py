@@ -1,11 +1,11 @@
 """A thought's module, as the latent loops call it and as checkpoints hold it."""
 
 from collections.abc import Callable, Mapping
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from transformers import GPT2LMHeadModel
+from transformers import PreTrainedModel
 
 from lyot_ray.errors import InputError
 from lyot_ray.model.inputs import Inputs
@@ -15,38 +15,42 @@ FeedsBack = Callable[[Tensor, Inputs, int], Tensor]
 
 
 class TokenMixture(nn.Module):
-    def __init__(self, embedding: nn.Embedding, temperature: float, teacher_forcing: bool) -> None:
+    def __init__(self, model: Any, temperature: float, teacher_forcing: bool) -> None:
         super().__init__()
-        self.embedding, self.temperature = embedding, temperature
-        self.teacher_forcing = teacher_forcing
+        self.embedding, self.head = model.get_input_embeddings(), model.get_output_embeddings()
+        self.temperature, self.teacher_forcing = temperature, teacher_forcing
 
     def forward(self, hidden: Tensor) -> Tensor:
-        tokens = self.embedding.weight  # the output layer is tied to it
-        return (hidden @ tokens.T / self.temperature).softmax(dim=-1) @ tokens
+        return self._mixed((self.head(hidden) / self.temperature).softmax(dim=-1))
 
     def of_labels(self, valid: Tensor) -> Tensor:
         shares = valid.to(self.embedding.weight.dtype)
-        return shares / shares.sum(dim=-1, keepdim=True) @ self.embedding.weight
+        return self._mixed(shares / shares.sum(dim=-1, keepdim=True))
+
+    def _mixed(self, shares: Tensor) -> Tensor:
+        # Some architectures scale an embedding as they look it up.
+        tokens: Tensor = self.embedding(torch.arange(shares.shape[-1], device=shares.device))
+        return shares @ tokens
 
 
 class Feedback(nn.Module):
-    """The module may hold parts of the GPT-2. What it has besides those is its own."""
+    """The module may hold parts of transformers' model. What it has besides those is its own."""
 
-    def __init__(self, module: nn.Module, gpt2: GPT2LMHeadModel) -> None:
+    def __init__(self, module: nn.Module, model: PreTrainedModel) -> None:
         super().__init__()
         self.module = module
-        self._borrowed = {id(tensor) for tensor in (*gpt2.parameters(), *gpt2.buffers())}
+        self._borrowed = {id(tensor) for tensor in (*model.parameters(), *model.buffers())}
 
     @classmethod
     def built(
-        cls, build: Callable[[GPT2LMHeadModel], nn.Module], gpt2: GPT2LMHeadModel, seed: int
+        cls, build: Callable[[PreTrainedModel], nn.Module], model: PreTrainedModel, seed: int
     ) -> Self:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            module = build(gpt2)
+            module = build(model)
         if not isinstance(module, nn.Module):
             raise InputError(f"a thought's build must return a torch.nn.Module, not {module!r}")
-        return cls(module.to(gpt2.device, gpt2.dtype), gpt2)
+        return cls(module.to(model.device, model.dtype), model)
 
     def forward(self, hidden: Tensor, inputs: Inputs, slot: int) -> Tensor:
         """[row, width]: the input that follows `slot`, given that slot's final hidden state."""

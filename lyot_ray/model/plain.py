@@ -1,15 +1,17 @@
-"""The latent loop through transformers' own forward: the reference, and the speed baseline."""
+"""The loops that go through transformers' own forward, so that any architecture can run them."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache, GPT2LMHeadModel
+from transformers import DynamicCache
 
 from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
 
 
 def plain_states(
-    gpt2: GPT2LMHeadModel,
+    model: Any,
     inputs: Inputs,
     backprop_passes: int | None = None,
     feedback: FeedsBack | None = None,
@@ -18,27 +20,52 @@ def plain_states(
 
     With `backprop_passes`, only that many passes keep a graph, and the prompt is in the first.
     """
-    body, context_length = gpt2.transformer, inputs.context.shape[1]
-    positions, cache = inputs.positions(), DynamicCache(config=gpt2.config)
+    embed, context_length = model.get_input_embeddings(), inputs.context.shape[1]
+    positions, cache = inputs.positions(), DynamicCache(config=model.config)
     first_tracked = len(inputs.passes) - (backprop_passes or len(inputs.passes))
     states: list[Tensor] = []
     for start, stop in inputs.passes:
         with torch.set_grad_enabled(torch.is_grad_enabled() and len(states) >= first_tracked):
-            embedded = body.wte(inputs.tail[:, start:stop])
+            embedded = embed(inputs.tail[:, start:stop])
             if start == 0:
-                embedded = torch.cat([body.wte(inputs.context), embedded], dim=1)
+                embedded = torch.cat([embed(inputs.context), embedded], dim=1)
             else:
                 hidden = states[-1][:, -1]
                 thought = hidden if feedback is None else feedback(hidden, inputs, start - 1)
                 is_thought = inputs.is_thought[:, start:stop, None]
                 embedded = torch.where(is_thought, thought[:, None], embedded)
             seen = positions[:, : context_length + stop]
-            output = body(
-                inputs_embeds=embedded,
-                position_ids=seen[:, -embedded.shape[1] :].clamp(0, gpt2.config.n_positions - 1),
-                attention_mask=(seen >= 0).long() if inputs.padded else None,
-                cache=cache,
-                use_cache=True,
-            )
-            states.append(output.last_hidden_state[:, start - stop :])
+            output = _forward(model, embedded, seen, inputs.padded, cache=cache, use_cache=True)
+            states.append(output[:, start - stop :])
     return torch.cat(states, dim=1)
+
+
+def looped_states(model: Any, inputs: Inputs) -> Tensor:
+    """[row, slot, width]: the prompt's last position, one loop further for each slot of the tail.
+
+    A loop runs the blocks on the sum of the prompt's embeddings and the last loop's output.
+    """
+    tokens = torch.cat([inputs.context, inputs.tail[:, :1]], dim=1)
+    embedded, positions = (
+        model.get_input_embeddings()(tokens),
+        inputs.positions()[:, : tokens.shape[1]],
+    )
+    hidden, states = torch.zeros_like(embedded), []
+    for _ in range(inputs.tail.shape[1]):
+        hidden = _forward(model, embedded + hidden, positions, inputs.padded, use_cache=False)
+        states.append(hidden[:, -1])
+    return torch.stack(states, dim=1)
+
+
+def _forward(model: Any, embedded: Tensor, seen: Tensor, padded: bool, **caching: Any) -> Tensor:
+    """`seen` has the positions of all tokens so far, of which the embedded ones are the last."""
+    # A long but shallow row's filler may lie beyond the last position. Nothing reads it.
+    last = getattr(model.config, "max_position_embeddings", seen.shape[1]) - 1
+    output = model.base_model(
+        inputs_embeds=embedded,
+        position_ids=seen[:, -embedded.shape[1] :].clamp(0, last),
+        attention_mask=(seen >= 0).long() if padded else None,
+        **caching,
+    )
+    states: Tensor = output.last_hidden_state
+    return states

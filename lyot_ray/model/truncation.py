@@ -1,16 +1,15 @@
 """Readouts whose gradients flow through only their own last passes."""
 
 from torch import Tensor
-from transformers import GPT2LMHeadModel
 
+from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.feedback import Feedback
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.model.plain import plain_states
 from lyot_ray.model.tuned import prompt_memories, tail_states
 
 
 def truncated_readouts(
-    gpt2: GPT2LMHeadModel,
+    backbone: Backbone,
     inputs: Inputs,
     wanted: Tensor,
     backprop_passes: int,
@@ -23,15 +22,15 @@ def truncated_readouts(
     share the prompt's graph, unless it `truncates_prompt`. That fixes earlier keys and values too,
     which takes the plain loop: the tuned one builds no keys, so their weights would get a gradient.
     """
-    body = gpt2.transformer
+    body = backbone.causal_lm.base_model
     memories = [] if truncates_prompt else prompt_memories(body, inputs)
 
     def states(part: Inputs, rows: Tensor) -> Tensor:
         if truncates_prompt:
-            return plain_states(gpt2, part, backprop_passes, feedback)
+            return backbone.plain_states(part, backprop_passes, feedback)
         return tail_states(body, part, [each[rows] for each in memories], backprop_passes, feedback)
 
-    found = gpt2.transformer.wte.weight.new_zeros(*wanted.shape, gpt2.config.n_embd)
+    found = next(backbone.parameters()).new_zeros(*wanted.shape, backbone.shape.n_embd)
     # A readout belongs to the pass of its row's last thought, whatever other rows do after that.
     own_pass = inputs.is_thought.cumsum(dim=1).gather(1, inputs.readout)
     whole = min(backprop_passes, len(inputs.passes))

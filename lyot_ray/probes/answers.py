@@ -14,7 +14,6 @@ from lyot_ray.errors import InputError, warn
 from lyot_ray.evaluation.readouts import ROWS_AT_ONCE, reader
 from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.model.plain import plain_states
 from lyot_ray.tasks.files import TaskFile
 from lyot_ray.tasks.graphs import ABSENT, Floats, Ints, Tasks
 
@@ -40,7 +39,7 @@ def warn_of_too_few(model: TrainedModel, tasks: Tasks) -> None:
 
 
 def check_fits(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> None:
-    needed, limit = model.asker.positions_needed(tasks, thoughts), model.shape.n_positions
+    needed, limit = model.positions_needed(tasks, thoughts), model.shape.n_positions
     for index in np.flatnonzero(needed > limit)[:1]:
         raise InputError(
             f"record {index + 1} takes {needed[index]} positions with its thoughts, "
@@ -58,7 +57,7 @@ def answer_probabilities(
     for rows, question in _alike(model, tasks, thoughts):
         room = model.shape.n_positions - question.context.shape[1] - 2
         most_steps = min(max(trained_depth, int(thoughts[rows[0]])), room)
-        read = reader(model.gpt2, _feedback(model, patch, rows))
+        read = reader(model.backbone, _feedback(model, patch, rows))
         found[rows] = model.asker.answers(question, read, most_steps)
     return found
 
@@ -113,7 +112,7 @@ def states_and_thoughts(
     for rows, question in _alike(model, tasks, thoughts):
         feedback, count = _feedback(model, patch, rows), thoughts[rows[0]]
         inputs = Inputs.of(question)
-        states = plain_states(model.gpt2, inputs, None, feedback)
+        states = model.backbone.plain_states(inputs, None, feedback)
         behind[rows, :count] = fed_back[rows, :count] = states[:, :count]
         behind[rows, -1] = states[:, -1]
         if feedback:
@@ -128,7 +127,7 @@ def checked_patch(model: TrainedModel, patch: object, thoughts: Ints) -> Patch:
     """A user's `{k: vector}`, where a vector is one for all the tasks, or has a row for each."""
     if not isinstance(patch, Mapping | None):
         raise InputError(f"patch is a dict of vectors by thought, not a {type(patch).__name__}")
-    if patch and (why := model.curriculum.why_no_feedback()):
+    if patch and (why := model.why_no_patch()):
         raise InputError(f"{model.name} has no thought to patch, as {why}")
     checked, width, most = {}, model.shape.n_embd, int(thoughts.min())
     for number, vector in (patch or {}).items():
@@ -138,7 +137,7 @@ def checked_patch(model: TrainedModel, patch: object, thoughts: Ints) -> Patch:
                 f"and {'one of these prompts' if len(thoughts) > 1 else 'the prompt'} has {most}"
             )
         try:
-            rows = torch.as_tensor(vector).detach().to("cpu", model.gpt2.dtype)
+            rows = torch.as_tensor(vector).detach().to("cpu", model.backbone.dtype)
         except (TypeError, ValueError, RuntimeError):
             raise InputError(f"the patch of thought {number} isn't a vector of numbers") from None
         if rows.shape not in ((width,), (len(thoughts), width)):

@@ -127,7 +127,7 @@ class Evaluation:
         controls: Record = BestShortcut.of(given.tasks, given.orders_candidates).beside(right)
         # A thought for each hop tells the model the target's depth, and one number for all doesn't.
         fixed = np.full_like(self.thoughts, self.thoughts.max())
-        fits = model.asker.positions_needed(given.tasks, fixed).max() <= model.shape.n_positions
+        fits = model.positions_needed(given.tasks, fixed).max() <= model.shape.n_positions
         if fits and (fixed != self.thoughts).any() and not model.curriculum.why_no_thoughts():
             controls["fixed_thoughts"] = int(fixed[0])
             top = answers.top_tokens(model, given.tasks, fixed)

@@ -34,7 +34,7 @@ def halted_answers(
     for start in range(0, len(tasks), ROWS_AT_ONCE):
         some = tasks[start : start + ROWS_AT_ONCE]
         states, _ = states_and_thoughts(model, some, np.full(len(some), most))
-        parts.append(model.gpt2.lm_head(states).softmax(dim=-1).max(dim=-1))
+        parts.append(model.backbone.head(states).softmax(dim=-1).max(dim=-1))
     probability, token = (torch.cat(each).numpy() for each in zip(*parts, strict=True))
     halts = (probability >= confidence) & (token[..., None] == tasks.candidates[:, None]).any(
         axis=2

@@ -10,7 +10,7 @@ import pandas
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
-from transformers import GPT2LMHeadModel
+from transformers import PreTrainedModel
 
 from lyot_ray.checkpoints.export import export_model
 from lyot_ray.checkpoints.trained import TrainedModel
@@ -49,9 +49,10 @@ class Model:
         return f"<Model {trained.name}: {shape.n_layer} layers of width {shape.n_embd}>"
 
     @property
-    def gpt2(self) -> GPT2LMHeadModel:
-        """transformers' own model. What you change in it shows in every answer."""
-        return self._trained.gpt2
+    def gpt2(self) -> PreTrainedModel:
+        """transformers' own model, of any architecture. A change to it shows in every answer."""
+        causal_lm: PreTrainedModel = self._trained.backbone.causal_lm
+        return causal_lm
 
     @property
     def thought_module(self) -> torch.nn.Module:
@@ -172,5 +173,5 @@ class Model:
     ) -> list[tuple[Tasks, Floats]]:
         tasks, counts, checked = self._read(prompt, thoughts, patch)
         states, _ = answers.states_and_thoughts(self._trained, tasks, counts, checked)
-        spreads = self.gpt2.lm_head(states).softmax(dim=-1).numpy()
+        spreads = self._trained.backbone.head(states).softmax(dim=-1).numpy()
         return [(tasks[i : i + 1], spreads[i, [*range(n), -1]]) for i, n in enumerate(counts)]

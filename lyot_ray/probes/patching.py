@@ -18,7 +18,7 @@ from lyot_ray.tasks.shortcuts import has_no_twins
 
 def obstacle(model: TrainedModel, tasks: Tasks) -> str | None:
     """Why these tasks can't be patched, if they can't."""
-    if why := model.curriculum.why_no_feedback():
+    if why := model.why_no_patch():
         return why
     if not answers.usual_thoughts(model, tasks).any():
         return "the model has no thoughts"

@@ -92,11 +92,11 @@ class Probe:
 
     @cached_property
     def probabilities(self) -> Floats:
-        return self.evaluator.probabilities(reader(self.model.gpt2, self.model.feedback))
+        return self.evaluator.probabilities(reader(self.model.backbone, self.model.feedback))
 
     @cached_property
     def lens_probabilities(self) -> Floats:
-        read = reader(self.model.gpt2, self.model.feedback)
+        read = reader(self.model.backbone, self.model.feedback)
         return self.evaluator.through_the_lens(self.probabilities, read)
 
     @cached_property
@@ -141,7 +141,7 @@ class Probe:
                 tops[f"{fewer} fewer"] = answers.top_tokens(
                     model, tasks, (usual - fewer).clip(min=0)
                 )
-        if usual.any() and not model.curriculum.why_no_feedback():
+        if usual.any() and not model.why_no_patch():
             _, own = answers.states_and_thoughts(model, tasks, usual)
             other = np.arange(len(tasks))
             for alike in (usual == count for count in np.unique(usual)):
@@ -162,7 +162,7 @@ class Probe:
             tasks = star.draw(count, rng := np.random.default_rng(SEED), model.vocabulary.node_ids)
             tasks = tasks.renamed(rng, max(star.size().nodes, reach.ids)).reordered(rng)
             thoughts = answers.usual_thoughts(model, tasks)
-            if model.asker.positions_needed(tasks, thoughts).max() <= model.shape.n_positions:
+            if model.positions_needed(tasks, thoughts).max() <= model.shape.n_positions:
                 scores = _scored(tasks, answers.top_tokens(model, tasks, thoughts))
                 shape = {"arms": star.arms, "length": star.length}
                 rows.append({**shape, **scores, **reach.exceeded_by(tasks, thoughts)})

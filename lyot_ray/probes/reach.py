@@ -24,7 +24,7 @@ class Reach:
         size, settings = family.size(), model.settings
         layout = model.layout(size.depth)
         top_stage = layout.last_stage if model.top_stage is None else model.top_stage
-        slots = model.curriculum.longest_tail(layout, top_stage)
+        slots = 1 if model.shape.looped else model.curriculum.longest_tail(layout, top_stage)
         warmup = (settings.get("warmup") or {}).get("length", 0)
         ids = settings.get("data", {}).get("id_pool") or size.nodes
         return cls(ids, max(prompt_length(size.edges) - 1 + slots, warmup), model, family)
@@ -35,7 +35,7 @@ class Reach:
 
     def exceeded_by(self, tasks: Tasks, thoughts: Ints) -> dict[str, int]:
         used = {*tasks.edges.ravel().tolist(), *tasks.distractor.tolist()}
-        longest = int(self.model.asker.positions_needed(tasks, thoughts).max())
+        longest = int(self.model.positions_needed(tasks, thoughts).max())
         return {
             "untrained_ids": sum(node >= self.ids for node in used),
             "untrained_positions": max(longest - self.positions, 0),

@@ -50,6 +50,7 @@ class RunRow:
     heartbeat: datetime | None = None
     trained_steps: int = 0
     space_file: str | None = None
+    flops: float | None = None
 
     @property
     def forked_at(self) -> int:

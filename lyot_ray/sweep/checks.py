@@ -31,8 +31,14 @@ class Checker:
     def __init__(self) -> None:
         self._validation: dict[str, Tasks] = {}
         self._bounds: dict[str, StageBounds] = {}
+        self._models: set[str] = set()
 
     def check(self, config: RunConfig) -> GateCheck:
+        if not config.model.has_tuned_loop and (key := repr(config.model)) not in self._models:
+            from lyot_ray.model.fitness import check_architecture
+
+            check_architecture(config.model, config.layout.vocabulary)
+            self._models.add(key)
         if config.init is not None:
             from lyot_ray.checkpoints.trained import starting_point
 

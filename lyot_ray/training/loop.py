@@ -12,9 +12,10 @@ from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.lens import lens_scores, lens_summary
 from lyot_ray.evaluation.readouts import reader
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.records import EpochRecord, Score
+from lyot_ray.records import FLOPS, EpochRecord, Score
 from lyot_ray.tasks.graphs import Floats, Ints, Tasks
 from lyot_ray.tasks.splits import Split
+from lyot_ray.training.arithmetic import training_flops
 from lyot_ray.training.data import RunData, Stream
 from lyot_ray.training.lr_factors import lr_factors
 from lyot_ray.training.ranks import Ranks
@@ -59,9 +60,9 @@ class Trainer:
         state = self.state
         if self.config.warmup and not state.warmup and not state.history:
             with self._timed():
-                state.warmup = copying_warmup(state.gpt2, self.config, self.ranks, self.on_step)
-                self.ranks.broadcast_weights(state.gpt2)
-            state.scored.load_state_dict(state.gpt2.state_dict())
+                state.warmup = copying_warmup(state.stepped, self.config, self.ranks, self.on_step)
+                self.ranks.broadcast_weights(state.stepped)
+            state.scored.load_state_dict(state.stepped.state_dict())
 
     def epochs(self) -> Iterator[EpochRecord]:
         """Train for as long as the caller keeps asking. The state is whole at each yield."""
@@ -112,7 +113,7 @@ class Trainer:
     def _train_epoch(
         self, step: Stepper, schedule: Iterator[float], epoch: int, stage: int
     ) -> dict[str, Score]:
-        state, config, device = self.state, self.config, self.state.gpt2.device
+        state, config, device = self.state, self.config, self.state.stepped.device
         moved = bool(state.history) and state.history[-1].stage != stage
         if config.reset_optimizer == "epoch" or (config.reset_optimizer == "stage" and moved):
             state.updater.reset()
@@ -120,8 +121,10 @@ class Trainer:
         torch.manual_seed(int(dropout.integers(1 << 62)))
 
         decayed_steps, total = state.steps_at_last_stage(), torch.zeros((), device=device)
+        arithmetic = 0
         for batch, stage_weights in self.data.blocks(epoch, stage):
             inputs, weights = Inputs.of(batch, device), torch.from_numpy(stage_weights).to(device)
+            arithmetic += training_flops(state, inputs)
             for start in range(0, len(batch), config.batch_size):
                 rows = self.ranks.share(start, config.batch_size)
                 factor = next(schedule) * config.optimizer.rate_factor(decayed_steps)
@@ -136,6 +139,7 @@ class Trainer:
         return {
             "train/loss": Score(loss, config.epoch_steps * config.batch_size),
             "train/lr": Score(config.optimizer.lr * factor),
+            FLOPS: Score(float(arithmetic)),
         }
 
     @contextmanager

@@ -11,7 +11,7 @@ from lyot_ray import provenance
 from lyot_ray.checkpoints.pace import CheckpointPace
 from lyot_ray.checkpoints.retention import RunCheckpoints, is_milestone
 from lyot_ray.curricula.batch import spell_prompts
-from lyot_ray.records import EpochRecord, Outcome, Score
+from lyot_ray.records import FLOPS, EpochRecord, Outcome, Score
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.store.row_writer import RowWriter
@@ -86,6 +86,7 @@ class Recorder:
 
     def _progress(self) -> dict[str, Any]:
         state = self.state
+        counts = [record.scores.get(FLOPS) for record in state.history]  # earlier releases had none
         return {
             "epochs": len(state.history),
             "steps": state.steps,
@@ -93,6 +94,7 @@ class Recorder:
             "stage": state.history[-1].stage if state.history else 0,
             "warmup_steps": int(state.warmup["warmup/steps"].value) if state.warmup else 0,
             "eval_acc": state.history[-1].scores["eval/acc"].value if state.history else None,
+            "flops": sum(each.value for each in counts if each) if all(counts) else None,
             "train_seconds": state.train_seconds,
             "checkpoint": _path(self.checkpoints.newest),
             "best_checkpoint": _path(self.checkpoints.best),
@@ -104,6 +106,6 @@ def _path(location: Location | None) -> str | None:
 
 
 def _hardware(state: RunState) -> str:
-    config, device = state.config, state.gpt2.device
+    config, device = state.config, state.stepped.device
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else provenance.processor()
     return f"{name}; workers {config.workers}, threads {config.hardware.threads}"

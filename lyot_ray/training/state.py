@@ -7,12 +7,11 @@ from typing import Self
 
 import torch
 from torch.optim.swa_utils import get_ema_multi_avg_fn
-from transformers import GPT2LMHeadModel
 
 from lyot_ray.checkpoints.format import Checkpoint
 from lyot_ray.checkpoints.trained import feedback_of, starting_point
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.model.backbone import build_gpt2
+from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.feedback import Feedback
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.training.step import Objective
@@ -21,14 +20,14 @@ from lyot_ray.training.updater import Updater
 
 @dataclass
 class RunState:
-    """`gpt2` takes the steps. `scored` is its running average, or else the same model.
+    """`stepped` takes the steps. `scored` is its running average, or else the same model.
 
     Each has its feedback, which is None where a thought is the hidden state itself.
     """
 
     config: RunConfig
-    gpt2: GPT2LMHeadModel
-    scored: GPT2LMHeadModel
+    stepped: Backbone
+    scored: Backbone
     updater: Updater
     feedback: Feedback | None = None
     scored_feedback: Feedback | None = None
@@ -41,23 +40,23 @@ class RunState:
 
     @classmethod
     def initial(cls, config: RunConfig, device: torch.device | str = "cpu") -> Self:
-        gpt2 = build_gpt2(config.model, config.layout.vocabulary, config.seed)
+        stepped = Backbone.build(config.model, config.layout.vocabulary, config.seed)
         start = starting_point(config) if config.init else None
         if start:
-            gpt2.transformer.load_state_dict(start.weights)
-        torch.nn.Module.to(gpt2, device).train()
-        feedback = scored_feedback = feedback_of(config.thought, gpt2, config.seed)
+            stepped.load_weights(start.weights)
+        stepped.to(device).train()
+        feedback = scored_feedback = feedback_of(config.thought, stepped, config.seed)
         if feedback and start and start.thought_name == config.thought.name:
             feedback.load_own_state(start.thought_weights)
-        scored = gpt2 if config.weight_average is None else copy.deepcopy(gpt2)
-        if feedback and scored is not gpt2:  # built anew, as a copy could still call `gpt2`
-            scored_feedback = Feedback.built(config.thought.build, scored, config.seed)
+        scored = stepped if config.weight_average is None else copy.deepcopy(stepped)
+        if feedback and scored is not stepped:  # built anew, as a copy could still call `stepped`
+            scored_feedback = Feedback.built(config.thought.build, scored.causal_lm, config.seed)
             scored_feedback.load_own_state(feedback.own_state())
-        updater = Updater(gpt2, config.optimizer, feedback.own_parameters() if feedback else ())
-        return cls(config, gpt2, scored, updater, feedback, scored_feedback)
+        updater = Updater(stepped, config.optimizer, feedback.own_parameters() if feedback else ())
+        return cls(config, stepped, scored, updater, feedback, scored_feedback)
 
     def objective(self) -> Objective:
-        return Objective(self.gpt2, self.config, feedback=self.feedback)
+        return Objective(self.stepped, self.config, feedback=self.feedback)
 
     @property
     def has_thought_weights(self) -> bool:
@@ -66,8 +65,8 @@ class RunState:
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(
-            self.scored.transformer.state_dict(),
-            {} if self.gpt2 is self.scored else self.gpt2.transformer.state_dict(),
+            self.scored.weights(),
+            {} if self.stepped is self.scored else self.stepped.weights(),
             self.updater.tensors(),
             self.config.settings(),
             self.warmup,
@@ -75,12 +74,12 @@ class RunState:
             self.train_seconds,
             self.inherited_steps,
             self.scored_feedback.own_state() if self.scored_feedback else {},
-            self.feedback.own_state() if self.feedback and self.gpt2 is not self.scored else {},
+            self.feedback.own_state() if self.feedback and self.stepped is not self.scored else {},
         )
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        self.scored.transformer.load_state_dict(checkpoint.weights)
-        self.gpt2.transformer.load_state_dict(checkpoint.stepped or checkpoint.weights)
+        self.scored.load_weights(checkpoint.weights)
+        self.stepped.load_weights(checkpoint.stepped or checkpoint.weights)
         # A warm-up doesn't train the thought, and its checkpoint may be another arm's.
         if self.feedback and self.scored_feedback and checkpoint.history:
             self.scored_feedback.load_own_state(checkpoint.thought)

@@ -5,19 +5,16 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from transformers import GPT2LMHeadModel
 
 from lyot_ray.config.run_config import RunConfig
+from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.feedback import Feedback
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.truncation import truncated_readouts
-from lyot_ray.model.tuned import tuned_states
 from lyot_ray.settings import is_ours
 from lyot_ray.training.updater import Updater
 
 MOST_GRAPHS = 64
-
-LatentLoop = Callable[[GPT2LMHeadModel, Inputs, int | None, Feedback | None], Tensor]
 
 
 class Objective(nn.Module):
@@ -25,13 +22,13 @@ class Objective(nn.Module):
 
     def __init__(
         self,
-        gpt2: GPT2LMHeadModel,
+        backbone: Backbone,
         config: RunConfig,
-        loop: LatentLoop | None = None,
         feedback: Feedback | None = None,
+        plain: bool = False,
     ) -> None:
         super().__init__()
-        self.gpt2, self.feedback, self.loss, self.loop = gpt2, feedback, config.loss, loop
+        self.backbone, self.feedback, self.loss, self.plain = backbone, feedback, config.loss, plain
         self.backprop_passes, self.bf16 = config.backprop_passes, config.precision == "bf16"
         self.truncates_each_readout = config.truncates_each_readout
         self.truncates_prompt = config.layout.prompt_is_a_pass
@@ -43,21 +40,23 @@ class Objective(nn.Module):
                 states = self._readouts(inputs, weights)
         else:
             states = self._readouts(inputs, weights)
-        states = states.to(self.gpt2.lm_head.weight.dtype)
-        log_probs = self.gpt2.lm_head(states).log_softmax(dim=-1)
+        states = states.to(self.backbone.dtype)
+        log_probs = self.backbone.head(states).log_softmax(dim=-1)
         asked = {"hidden": states} if self.loss_reads_hidden else {}
         losses = self.loss(log_probs, inputs.label, inputs.valid, **asked)
         return (losses * weights).sum() / len(inputs)
 
     def _readouts(self, inputs: Inputs, weights: Tensor) -> Tensor:
-        gpt2, passes, feedback = self.gpt2, self.backprop_passes, self.feedback
-        if self.loop is not None:
-            return inputs.read(self.loop(gpt2, inputs, None, feedback))
+        backbone, passes, feedback = self.backbone, self.backprop_passes, self.feedback
+        if self.plain:
+            return inputs.read(backbone.plain_states(inputs, None, feedback))
         if passes and (self.truncates_prompt or self.truncates_each_readout):
             # A user's loss may read one stage's prediction or state to score another's.
             wanted = (weights != 0) | (not is_ours(type(self.loss)))
-            return truncated_readouts(gpt2, inputs, wanted, passes, feedback, self.truncates_prompt)
-        return inputs.read(tuned_states(gpt2, inputs, passes, feedback))
+            return truncated_readouts(
+                backbone, inputs, wanted, passes, feedback, self.truncates_prompt
+            )
+        return inputs.read(backbone.states(inputs, passes, feedback))
 
 
 class Stepper:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from transformers import GPT2LMHeadModel
 
 from lyot_ray.config.optimizers import Muon, Optimizer
+from lyot_ray.model.backbone import Backbone
 from lyot_ray.training.muon import Float32Muon
 
 
@@ -16,17 +16,16 @@ class _AdamW(torch.optim.AdamW):
 
 
 def build_optimizers(
-    model: nn.Module, settings: Optimizer, others: Sequence[nn.Parameter] = ()
+    model: Backbone, settings: Optimizer, others: Sequence[nn.Parameter] = ()
 ) -> list[torch.optim.Optimizer]:
     """Optimizers that share out the model's parameters. AdamW takes the `others` too."""
     optimizers: list[torch.optim.Optimizer] = []
-    named, decay = dict(model.named_parameters()), settings.weight_decay
+    rest, decay = dict.fromkeys(model.parameters()), settings.weight_decay
     if isinstance(settings, Muon):
-        matrices = [named.pop(n) for n in list(named) if ".h." in n and named[n].ndim == 2]
+        for matrix in (matrices := model.matrices()):
+            del rest[matrix]
         optimizers.append(Float32Muon(matrices, settings.matrix_lr, settings.momentum, decay))
-    adamw = _AdamW(
-        [*named.values(), *others], settings.lr, settings.betas, weight_decay=decay, fused=True
-    )
+    adamw = _AdamW([*rest, *others], settings.lr, settings.betas, weight_decay=decay, fused=True)
     return [*optimizers, adamw]
 
 
@@ -34,10 +33,10 @@ class Updater:
     """A model's optimizers, driven as one."""
 
     def __init__(
-        self, gpt2: GPT2LMHeadModel, settings: Optimizer, others: Sequence[nn.Parameter] = ()
+        self, backbone: Backbone, settings: Optimizer, others: Sequence[nn.Parameter] = ()
     ) -> None:
-        self.parameters, self.clip = [*gpt2.parameters(), *others], settings.clip
-        self.optimizers = build_optimizers(gpt2, settings, others)
+        self.parameters, self.clip = [*backbone.parameters(), *others], settings.clip
+        self.optimizers = build_optimizers(backbone, settings, others)
         self._groups = [
             (group, group["lr"]) for each in self.optimizers for group in each.param_groups
         ]

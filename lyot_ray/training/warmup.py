@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import torch
 from torch.nn import functional
-from transformers import GPT2LMHeadModel
 
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.curricula.copying import copying_rows
+from lyot_ray.model.backbone import Backbone
 from lyot_ray.records import Score
 from lyot_ray.training.data import Stream
 from lyot_ray.training.ranks import Ranks
@@ -15,19 +15,19 @@ from lyot_ray.training.updater import Updater
 
 
 def copying_warmup(
-    gpt2: GPT2LMHeadModel, config: RunConfig, ranks: Ranks, on_step: Callable[[], None]
+    backbone: Backbone, config: RunConfig, ranks: Ranks, on_step: Callable[[], None]
 ) -> dict[str, Score]:
     """Train until a batch is copied well enough. The result is the same for all arms of a seed."""
     settings, ids = config.warmup, config.id_pool
     assert settings is not None
-    rng, updater = Stream.WARMUP.rng(config.seed), Updater(gpt2, settings.optimizer)
+    rng, updater = Stream.WARMUP.rng(config.seed), Updater(backbone, settings.optimizer)
     torch.manual_seed(int(rng.integers(1 << 62)))
     shape, steps, accuracy = (settings.batch_size, settings.length), 0, 0.0
     while accuracy < settings.accuracy and steps < settings.max_steps:
         rows = copying_rows(shape, ids, config.layout.vocabulary, rng)
-        tokens, counts = (torch.from_numpy(array).to(gpt2.device) for array in rows)
+        tokens, counts = (torch.from_numpy(array).to(backbone.device) for array in rows)
         seen_before = counts.any(dim=-1)
-        logits = gpt2(tokens, use_cache=False).logits[seen_before]
+        logits = backbone.causal_lm(tokens, use_cache=False).logits[seen_before]
         shares = functional.normalize(counts[seen_before], p=1, dim=-1)
         functional.cross_entropy(logits, shares).backward()
         updater.apply()

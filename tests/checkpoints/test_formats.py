@@ -30,7 +30,7 @@ def predict(lyot):
 
 
 def test_the_cards_file_and_its_bare_state_answer_alike(ours, predict):
-    state, metrics = card_state(ours.gpt2), {"eval/acc": np.float64(0.99)}
+    state, metrics = card_state(ours.backbone.causal_lm), {"eval/acc": np.float64(0.99)}
     torch.save(
         {"model": state, "optimizer": {}, "epoch": 1, "stage": 5, "metrics": metrics}, "c.pt"
     )
@@ -84,7 +84,7 @@ class MakesAFolder:
 
 
 def test_a_file_that_would_run_code_is_refused(ours, predict):
-    torch.save({"model": card_state(ours.gpt2), "extra": MakesAFolder()}, "code.pt")
+    torch.save({"model": card_state(ours.backbone.causal_lm), "extra": MakesAFolder()}, "code.pt")
     assert predict("code.pt").is_refusal("arbitrary code", "mkdir")
     assert not Path("unpickled").exists()
 
@@ -103,7 +103,7 @@ def test_export_for_transformers(ours, lyot):
     assert lyot("export", ours.name, "--out", "folder").code == 0
     tokens = torch.arange(40)[None]
     loaded = GPT2LMHeadModel.from_pretrained("folder")
-    torch.testing.assert_close(loaded(tokens).logits, ours.gpt2(tokens).logits)
+    torch.testing.assert_close(loaded(tokens).logits, ours.backbone.causal_lm(tokens).logits)
     assert lyot("export", ours.name, "--out", "folder").is_refusal("already exists")
 
 
@@ -119,7 +119,7 @@ def test_every_export_reads_back_with_the_same_answers(lyot, settings):
 
 
 def test_a_transformers_folder_is_read_by_its_config(ours, predict):
-    ours.gpt2.save_pretrained("plain")
+    ours.backbone.causal_lm.save_pretrained("plain")
     assert predict("plain").json() == predict(ours.name).json()
     assert predict("plain", "--heads", 8).is_refusal("2 heads")
     config = Path("plain/config.json")
@@ -135,15 +135,15 @@ def test_export_as_the_cards_file(ours, lyot, barely_trained):
     assert (file["epoch"], file["stage"]) == (4, 2)
     assert file["metrics"]["eval/acc"] == barely_trained.eval_acc
     assert "param_groups" in file["optimizer"]
-    assert torch.equal(file["model"]["embedding.weight"], ours.gpt2.lm_head.weight)
+    assert torch.equal(file["model"]["embedding.weight"], ours.backbone.causal_lm.lm_head.weight)
     assert "base_causallm.transformer.h.1.attn.c_attn.weight" in file["model"]
 
 
 def test_a_run_starts_from_given_weights(ours):
-    torch.save(card_state(ours.gpt2), "start.pt")
+    torch.save(card_state(ours.backbone.causal_lm), "start.pt")
     start = {"init.checkpoint": "start.pt", "warmup": None}
-    started = RunState.initial(tiny(start)).gpt2
-    torch.testing.assert_close(started.state_dict(), ours.gpt2.state_dict())
+    started = RunState.initial(tiny(start)).stepped.causal_lm
+    torch.testing.assert_close(started.state_dict(), ours.backbone.causal_lm.state_dict())
     with pytest.raises(lyot_ray.InputError, match="n_embd=16"):
         lyot_ray.train({**TINY, **start, "model.n_embd": 32})
 

@@ -122,6 +122,6 @@ def test_each_arm_of_tree20_takes_steps(width):
     assert (len(runs), planner.notes) == (8, [])
     for run in runs:
         state = RunState.initial(run.config)
-        before = state.gpt2.transformer.wte.weight.clone()
+        before = state.stepped.embeddings.weight.clone()
         assert np.isfinite(next(Trainer(state).epochs()).scores["train/loss"].value)
-        assert not torch.equal(state.gpt2.transformer.wte.weight, before)
+        assert not torch.equal(state.stepped.embeddings.weight, before)

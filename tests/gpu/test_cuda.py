@@ -86,7 +86,7 @@ def test_a_step_never_waits_for_the_host():
     config = resolve("card", SMALL, {"model.dropout": 0.1})
     state, (batch, weights) = RunState.initial(config, "cuda"), next(RunData(config).blocks(1, 2))
     given = Inputs.of(batch, "cuda"), torch.from_numpy(weights).cuda()
-    step = Stepper(Objective(state.gpt2, config), state.updater)
+    step = Stepper(Objective(state.stepped, config), state.updater)
     step(*given)
     torch.cuda.set_sync_debug_mode("error")
     try:

@@ -12,7 +12,8 @@ from tripwires import Gated
 from lyot_ray.config.resolve import resolve
 from lyot_ray.curricula.stages import StageMix
 from lyot_ray.model import context, narrow, tuned
-from lyot_ray.model.backbone import build_gpt2
+from lyot_ray.model.backbone import Backbone
+from lyot_ray.model.gpt2 import build_gpt2
 from lyot_ray.model.feedback import Feedback
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.kernels import gelu_
@@ -173,7 +174,7 @@ def test_atcs_truncation_fixes_all_before_a_rows_last_passes(passes):
         return -gpt2.lm_head(state).log_softmax(dim=0)[batch.label[row, 0]]
 
     expected = sum(alone(row) for row in range(8)) / 8
-    found = Objective(gpt2, config)(Inputs.of(batch), torch.from_numpy(weights))
+    found = Objective(Backbone(gpt2, config.model), config)(Inputs.of(batch), torch.from_numpy(weights))
     torch.testing.assert_close(with_gradients(gpt2, found), with_gradients(gpt2, expected), **EXACT)
 
 
@@ -234,7 +235,7 @@ def test_each_readout_is_truncated_to_its_own_last_passes(passes, mixing):
         return config.loss(logits.log_softmax(-1), own.label, own.valid)[0, stage]
 
     expected = sum(weights[row, s] * alone(row, s) for row, s in weights.nonzero().tolist()) / 8
-    found = Objective(gpt2, config)(inputs, weights)
+    found = Objective(Backbone(gpt2, config.model), config)(inputs, weights)
     torch.testing.assert_close(with_gradients(gpt2, found), with_gradients(gpt2, expected), **EXACT)
 
 
@@ -243,7 +244,7 @@ def test_a_row_at_stage_0_teaches_all_that_it_would_without_truncation(passes):
     gpt2, batch = model_and_batch({}, stage=2)
     weights = torch.tensor([[1.0, 0, 0]] * len(batch))
     cut, full = (
-        with_gradients(gpt2, Objective(gpt2, tiny(settings))(Inputs.of(batch), weights))
+        with_gradients(gpt2, Objective(Backbone(gpt2, tiny().model), tiny(settings))(Inputs.of(batch), weights))
         for settings in ({"backprop_passes": passes}, {})
     )
     torch.testing.assert_close(cut, full, **EXACT)

@@ -68,7 +68,7 @@ def test_a_task_halts_at_its_first_sure_candidate_and_takes_that_answer(monkeypa
     logits = 20 * torch.eye(len(model.vocabulary))[named]
     logits[3] /= 5  # likeliest, but not sure
     monkeypatch.setattr(halting, "states_and_thoughts", lambda *_: (logits, None))
-    model.gpt2.lm_head = torch.nn.Identity()
+    model.backbone.causal_lm.lm_head = torch.nn.Identity()
     answers, used = halting.halted_answers(model, tasks, 3, 0.9)
     assert answers.tolist() == [target[0], distractor[1], target[2], root[3]]
     assert used.tolist() == [2, 1, 3, 3]

@@ -22,7 +22,7 @@ def step_parts(config, device="cpu", stage=2):
     state = RunState.initial(config, device)
     batch, weights = next(RunData(config).blocks(1, stage))
     given = Inputs.of(batch, device), torch.from_numpy(weights).to(device)
-    return state, Objective(state.gpt2, config), given
+    return state, Objective(state.stepped, config), given
 
 
 class Devices(TorchDispatchMode):
@@ -80,7 +80,7 @@ def test_bf16_autocast_follows_float32():
     for precision in ("float32", "bf16"):
         state, objective, given = step_parts(tiny({"precision": precision}))
         objective(*given).backward()
-        gradients.append(torch.cat([p.grad.flatten() for p in state.gpt2.parameters()]))
+        gradients.append(torch.cat([p.grad.flatten() for p in state.stepped.parameters()]))
     assert gradients[1].dtype == torch.float32
     assert not torch.equal(*gradients)
     assert torch.cosine_similarity(*gradients, dim=0) > 0.99

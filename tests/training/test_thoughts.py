@@ -45,8 +45,8 @@ def test_projected_starts_as_coconut_and_then_learns():
 def test_the_averaged_model_thinks_with_its_own_parts():
     state, _ = trained({"thought": Gated()})
     stepped, scored, hidden = state.feedback.module, state.scored_feedback.module, torch.ones(1, 16)
-    assert scored.tokens is state.scored.transformer.wte
-    assert torch.equal(scored.predict(hidden), state.scored.lm_head(hidden).softmax(dim=-1))
+    assert scored.tokens is state.scored.embeddings
+    assert torch.equal(scored.predict(hidden), state.scored.head(hidden).softmax(dim=-1))
     assert scored.calls == stepped.calls == 3 + 2 * 3
     assert set(state.checkpoint().thought) == {"calls", "gate.weight", "gate.bias"}
 
