@@ -37,7 +37,7 @@ def closing_line(ending: Ending, wall_seconds: float) -> str:
 
 
 def _cells(report: dict[str, Any]) -> dict[str, str]:
-    gate = "clock"
+    gate = "none" if report["stage"] == report["last_stage"] else "clock"
     if "gate" in report:
         gate = f"{report['gate']} {report['gate_value']:.2f}/{report['gate_threshold']:.2f}"
     return {

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from ray.tune.schedulers import FIFOScheduler
 
-from lyot_ray import Loss, Staging, Thought
+from lyot_ray import Loss, Metric, Staging, Thought
 
 
 class Pausing(Staging):
@@ -94,3 +94,10 @@ def scaled(weight):
 class PrunesLongRuns(FIFOScheduler):
     def on_trial_result(self, tune_controller, trial, result):
         return self.STOP if result["max_epochs"] > 100 else self.CONTINUE
+
+
+class Norm(Metric):
+    name = "norm"
+
+    def __call__(self, model):
+        return model.thoughts(model.tasks(2).prompt).norm()

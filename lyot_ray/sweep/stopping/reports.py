@@ -1,6 +1,5 @@
 """An epoch as Tune's schedulers and searchers see it."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,8 +31,8 @@ def epoch_report(config: RunConfig, record: EpochRecord, train_seconds: float) -
     report = record_report(record)
     report.update(last_stage=last_stage, max_epochs=config.max_epochs, train_seconds=train_seconds)
     if record.stage == last_stage:
-        enough = config.solved_at or math.inf
-        report.update(gate="acc", gate_value=report["eval/acc"], gate_threshold=enough)
+        if enough := config.solved_at:
+            report.update(gate="acc", gate_value=report["eval/acc"], gate_threshold=enough)
     elif isinstance(staging, Gated):
         value = report.get(staging.gate_metric(record.stage, last_stage), 1.0)
         report.update(gate=staging.metric, gate_value=value, gate_threshold=staging.threshold)

@@ -23,7 +23,8 @@ ARMS = """{
     "nan": {"loss": NotANumber()},
     "raises": {"staging": Raising(after=2)},  # later than the check before Ray starts
     "impossible": {"staging": Threshold(metric="acc", threshold=0.9)},
-    "ddp": {"loss": "uniform", "thought": Gated(), "workers": 2, "warmup.batch_size": 6},
+    "ddp": {"loss": "uniform", "thought": Gated(), "workers": 2, "warmup.batch_size": 6,
+            "metrics": [Norm()]},
     "halved": {"loss": (scaled(0.5), scaled(3))[0]},
 }"""
 WATCHED = [ROOT / ".ci/offline", sys.executable, ROOT / "tests/support/watch_network.py"]
@@ -164,6 +165,26 @@ def test_wandb_has_one_whole_offline_run(sweep, arm):
     summary = wandb_values(item for record in records for item in record.summary.update)
     assert (summary["status"], summary["test/acc"]) == (row.status, row.test_acc)
     assert any(record.HasField("exit") for record in records)
+
+
+def test_a_users_metric_reaches_the_store_and_wandb(sweep):
+    (file,) = sweep.store.glob(f"wandb/offline-run-*/run-{sweep.runs.run_id['ddp']}*.wandb")
+    history = (wandb_values(record.history.item) for record in wandb_records(file))
+    stored = read_table(sweep.store, "metrics").query("metric == 'custom/norm'").value.tolist()
+    assert [each["custom/norm"] for each in history if "custom/norm" in each] == stored
+    assert len(set(stored)) == 4
+
+
+@pytest.mark.slow
+def test_forks_go_on_from_their_parent_and_share_their_own_epochs(tune, tmp_path):
+    parent = lyot_ray.train({**TINY, "logging.keep_every": 1, "max_epochs": 6}, arm="parent")
+    arms = '{"same": {}, "back": {"staging": Scripted(stages="012212")}, "set": {"loss": "set"}}'
+    write_space(tmp_path, f"base=dict(TINY, fork='python/parent/0@2', max_epochs=6), arms={arms}")
+    result = tune("--profile", "laptop").finish()
+    runs = runs_by_arm(tmp_path / "results/space")
+    assert runs.trained_steps.to_dict() == {"same": 12, "back": 6, "set": 12}, result.err
+    assert_same_tensors(runs.checkpoint["same"], parent.checkpoint)
+    assert "Forked from another run" in result.out
 
 
 def test_a_local_run_stays_local(sweep):
