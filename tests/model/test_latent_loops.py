@@ -13,8 +13,8 @@ from lyot_ray.config.resolve import resolve
 from lyot_ray.curricula.stages import StageMix
 from lyot_ray.model import context, narrow, tuned
 from lyot_ray.model.backbone import Backbone
-from lyot_ray.model.gpt2 import build_gpt2
 from lyot_ray.model.feedback import Feedback
+from lyot_ray.model.gpt2 import build_gpt2
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.kernels import gelu_
 from lyot_ray.model.plain import plain_states
@@ -174,7 +174,9 @@ def test_atcs_truncation_fixes_all_before_a_rows_last_passes(passes):
         return -gpt2.lm_head(state).log_softmax(dim=0)[batch.label[row, 0]]
 
     expected = sum(alone(row) for row in range(8)) / 8
-    found = Objective(Backbone(gpt2, config.model), config)(Inputs.of(batch), torch.from_numpy(weights))
+    found = Objective(Backbone(gpt2, config.model), config)(
+        Inputs.of(batch), torch.from_numpy(weights)
+    )
     torch.testing.assert_close(with_gradients(gpt2, found), with_gradients(gpt2, expected), **EXACT)
 
 
@@ -244,7 +246,9 @@ def test_a_row_at_stage_0_teaches_all_that_it_would_without_truncation(passes):
     gpt2, batch = model_and_batch({}, stage=2)
     weights = torch.tensor([[1.0, 0, 0]] * len(batch))
     cut, full = (
-        with_gradients(gpt2, Objective(Backbone(gpt2, tiny().model), tiny(settings))(Inputs.of(batch), weights))
+        with_gradients(
+            gpt2, Objective(Backbone(gpt2, tiny().model), tiny(settings))(Inputs.of(batch), weights)
+        )
         for settings in ({"backprop_passes": passes}, {})
     )
     torch.testing.assert_close(cut, full, **EXACT)

@@ -187,6 +187,20 @@ def test_forks_go_on_from_their_parent_and_share_their_own_epochs(tune, tmp_path
     assert "Forked from another run" in result.out
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [{"architecture": "llama"}, {"looped": True}], ids=str)
+def test_another_backbone_shares_epochs_and_trains_on_two_workers(tune, tmp_path, model):
+    base, staging = {**TINY, "model": model}, {"staging": Scripted(stages="0112")}
+    arms = '{"plain": {}, "follower": {"staging": Scripted(stages="0112")}}'
+    write_space(tmp_path, f"base=dict({base}, workers=2), arms={arms}")
+    result = tune("--profile", "laptop").finish()
+    ours = runs_by_arm(tmp_path / "results/space").loc["follower"]
+    assert ours.trained_steps == 6, result.err
+    alone = lyot_ray.train({**base, **staging})
+    assert ours.flops == alone.flops
+    assert_same_tensors(ours.checkpoint, alone.checkpoint, rtol=0, atol=1e-4)
+
+
 def test_a_local_run_stays_local(sweep):
     if not has_namespaces():
         pytest.skip("needs Linux's namespaces")
