@@ -10,8 +10,9 @@ from lyot_ray.config.run_config import RunConfig
 from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.readouts import reader
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.records import EpochRecord, Score
+from lyot_ray.records import FLOPS, EpochRecord, Score
 from lyot_ray.tasks.splits import Split
+from lyot_ray.training.arithmetic import training_flops
 from lyot_ray.training.data import RunData
 from lyot_ray.training.process import callers_settings_kept, prepare_process
 from lyot_ray.training.state import RunState
@@ -38,6 +39,7 @@ def rehearse(config: RunConfig, device: str = "cpu") -> RunState:
         deepest = tasks[tasks.depth.argsort()[-ROWS:]]
         evaluator = Evaluator(deepest, small.curriculum, small.layout, rng, config.gate_rows)
         scores = {"train/loss": Score(loss.item()), "train/lr": Score(config.optimizer.lr)}
+        scores[FLOPS] = Score(training_flops(state, Inputs.of(batch, device)))
         scores |= evaluator.scores(
             evaluator.probabilities(reader(state.scored, state.scored_feedback))
         )

@@ -6,7 +6,7 @@ from typing import Any
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.staging import Gated
 from lyot_ray.config.trend import DEFAULT_RULE, trend
-from lyot_ray.records import EpochRecord
+from lyot_ray.records import FLOPS, EpochRecord
 from lyot_ray.store.curves import Curves
 from lyot_ray.training.endings import stalled
 
@@ -43,7 +43,7 @@ def reported_names(config: RunConfig) -> set[str]:
     """What a scheduler or a searcher can rely on finding in every report of a run."""
     stages = range(config.layout.last_stage)
     return {
-        *("epoch", "step", "stage", "train_seconds", "train/loss", "train/lr"),
+        *("epoch", "step", "stage", "train_seconds", "train/loss", "train/lr", FLOPS),
         *("eval/acc", "eval/no_candidate", *["eval/coverage"] * bool(stages)),
         *(f"stage{s}/{metric}" for s in stages for metric in ("acc", "set_acc", "coverage")),
     }
