@@ -107,10 +107,7 @@ class TrainedModel:
 
     @cached_property
     def _recorded_shape(self) -> ModelConfig | None:
-        """Where it isn't a plain GPT-2, whose weights show their own shape."""
-        model = self.settings.get("model", {})
-        is_other = model.get("architecture", GPT2) != GPT2 or model.get("options")
-        return validated(ModelConfig, model) if is_other or model.get("looped") else None
+        return _shape_in(self.settings)
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -276,6 +273,13 @@ def exported_weights(file: Path, shape: ModelConfig, vocabulary: Vocabulary) -> 
     return Backbone(model.float(), shape).weights()
 
 
+def _shape_in(settings: Mapping[str, Any]) -> ModelConfig | None:
+    """None for a plain GPT-2, whose weights show their own shape."""
+    model = settings.get("model", {})
+    is_other = model.get("architecture", GPT2) != GPT2 or model.get("options")
+    return validated(ModelConfig, model) if is_other or model.get("looped") else None
+
+
 def _settings_beside(weights: Path) -> dict[str, Any]:
     """What a transformers folder's config says. Our export adds the settings of the run."""
     file = weights.with_name(CONFIG_NAME)
@@ -284,7 +288,7 @@ def _settings_beside(weights: Path) -> dict[str, Any]:
     try:
         config = json.loads(file.read_bytes())
         settings = json.loads(config.get(METADATA_KEY, "{}"))
-        if TrainedModel("", {}, settings=settings)._recorded_shape:
+        if _shape_in(settings):
             return dict(settings)
         model = {**settings.get("model", {}), "n_head": int(config["n_head"])}
     except (ValueError, KeyError, TypeError, AttributeError):

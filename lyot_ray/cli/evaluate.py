@@ -72,12 +72,13 @@ def evaluate(
 
 def _names(record: dict[str, Any]) -> dict[str, Any]:
     """With the thoughts that it got: a range where that goes by depth, or a mean if it halted."""
-    used = sorted(f"{each['thoughts_used'] or 0:4.0f}" for each in record["by_depth"])
-    thoughts = "-".join(dict.fromkeys([used[0].strip(), used[-1].strip()]))
     if record["thoughts_used"] is None:
         thoughts = "none"
     elif record["halt"]:
         thoughts = f"{record['thoughts_used']:.1f} of {record['most_thoughts']}"
+    else:
+        least = round(min(each["thoughts_used"] for each in record["by_depth"]))
+        thoughts = "-".join(map(str, sorted({least, record["most_thoughts"]})))
     return {"arm": record["label"], "seed": record["seed"], "thoughts": thoughts}
 
 

@@ -36,7 +36,8 @@ def transformers_config(shape: ModelConfig, vocabulary: Vocabulary) -> PreTraine
     dropouts = {name: shape.dropout for name in known if name.endswith(("dropout", "pdrop"))}
     dropouts.pop("summary_first_dropout", None)  # of a head that no causal model has
     lacking = [name for name in sizes if not own_names({name: 0})]
-    lacking += ["initializer_range"] * (not spreads) + ["dropout"] * (shape.dropout > len(dropouts))
+    lacking += [] if spreads else ["initializer_range"]
+    lacking += ["dropout"] if shape.dropout and not dropouts else []
     if lacking[:1] == ["num_attention_heads"]:
         raise InputError("it has no attention heads, and so no cache of keys and values")
     if lacking:
