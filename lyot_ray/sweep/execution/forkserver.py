@@ -25,6 +25,7 @@ PRELOADED = (
     "ray.tune",
     "ray.data",
     "pyarrow.parquet",
+    "transformers.models.auto.modeling_auto",
     "transformers.models.gpt2.modeling_gpt2",
     "wandb",
 )
