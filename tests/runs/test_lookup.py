@@ -47,7 +47,7 @@ def test_whatever_takes_a_checkpoint_takes_a_run(ids, lyot):
     file, run = f"elsewhere/study/checkpoints/{ids.quick}", ["study/quick/0", "--results=elsewhere"]
     assert lyot("predict", *run, "tasks.txt").out == lyot("predict", file, "tasks.txt").out != ""
     probed = lyot("probe", *run, "--graphs", 10)
-    assert (probed.code, probed.err[:4]) == (0, "1/3:")
+    assert (probed.code, probed.err[:4]) == (0, "1/4:")
     assert lyot("export", *run, "--out", "model.pt").code == 0
     starts = ({**TINY, "init.checkpoint": source} for source in (file, run[0]))
     assert len({lyot_ray.train(each, results="elsewhere").run_id for each in starts}) == 1
