@@ -11,6 +11,7 @@ from helpers import ROOT, SHIPPED_SWEEPS, code_blocks, folder_at
 
 import lyot_ray
 from lyot_ray.analysis.questions import load_comparisons
+from lyot_ray.config.resolve import resolve
 from lyot_ray.store.reading import read_history, read_runs
 from lyot_ray.sweep.space import find_space, load_space
 
@@ -98,3 +99,16 @@ def test_each_figures_command_draws_it(clone, lyot):
         arguments = shlex.split(command)
         assert lyot(*arguments).code == 0, command
         assert Path(arguments[-1], picture).is_file()
+
+
+def test_the_prosqa_model_is_its_spaces_and_needs_no_hint_of_the_depth():
+    shutil.copytree(RESULTS / "prosqa", "results/prosqa")
+    (row,) = read_runs(folder_at("results", "prosqa"))
+    space = load_space(find_space("prosqa"))
+    assert resolve("laptop", space.base, space.arms["dag-ball"]).run_id == row.run_id
+    stored = lyot_ray.load("predictions")[:200]
+    model = lyot_ray.load_model("prosqa/dag-ball/0")
+    assert model.thoughts(stored.prompt).isfinite().all(dim=2).sum(dim=1).unique().tolist() == [6]
+    assert (stored.answer == model.answer(stored.prompt)).mean() > 0.99
+    on_the_file = lyot_ray.load("evaluations").query("depth.isna() and thoughts.isna()")
+    assert f"| {on_the_file.acc.item():.3f}" in (ROOT / "docs/depth.md").read_text()

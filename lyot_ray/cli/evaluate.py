@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +21,10 @@ from lyot_ray.cli.options import (
 from lyot_ray.cli.output import Format, say, show
 
 SET_HELP = "Change the graphs: task, its options, data.test_graphs or data.id_pool."
+HALTING = (
+    "A task stops at the first thought that gives a candidate a probability of {:g}, and that is "
+    "its answer. If none does, it uses them all."
+)
 
 
 def evaluate(
@@ -65,7 +70,11 @@ def evaluate(
     tables = []
     for each in by_tasks.values():
         tables.append(_accuracies(each))
-        tables += [_thoughts_used(each)] if request.halt else []
+        if len(_depths(each)) > 1:
+            tables.append(_by_depth(each, "acc", 2, "Accuracy by depth"))
+        if request.halt:
+            used = _by_depth(each, "thoughts_used", 1, "Mean thoughts used, by depth")
+            tables.append(replace(used, notes=[HALTING.format(request.halt)]))
         tables += [_controls(each)] if "shortcut" in each[0] else []
     show(Table.of(records), form, tables)
 
@@ -82,16 +91,11 @@ def _names(record: dict[str, Any]) -> dict[str, Any]:
     return {"arm": record["label"], "seed": record["seed"], "thoughts": thoughts}
 
 
-def _by_depth(records: list[dict[str, Any]], score: str, digits: int) -> list[dict[str, str]]:
-    depths = sorted({each["depth"] for record in records for each in record["by_depth"]})
-    found = (
-        {each["depth"]: f"{each[score]:.{digits}f}" for each in r["by_depth"]} for r in records
-    )
-    return [{f"depth {depth}": own.get(depth, "") for depth in depths} for own in found]
+def _depths(records: list[dict[str, Any]]) -> list[int]:
+    return sorted({each["depth"] for record in records for each in record["by_depth"]})
 
 
 def _accuracies(records: list[dict[str, Any]]) -> Table:
-    first, by_depth = records[0], _by_depth(records, "acc", 3)
     lines = [
         {
             **_names(record),
@@ -99,23 +103,21 @@ def _accuracies(records: list[dict[str, Any]]) -> Table:
             "acc": share_text(record["acc"]),
             "95% interval": interval_text(record["low"], record["high"]),
             "neither": share_text(record["no_candidate"]),
-            **(depths if len(depths) > 1 else {}),
         }
-        for record, depths in zip(records, by_depth, strict=True)
+        for record in records
     ]
-    size = f"{first['n']:,} tasks" + (f" of {next(iter(by_depth[0]))}" * (len(by_depth[0]) == 1))
+    first, depths = records[0], _depths(records)
+    size = f"{first['n']:,} tasks" + (f" of depth {depths[0]}" if len(depths) == 1 else "")
     note = f"{size}. Chance is 0.5. neither: the answer was no candidate."
     return Table.of(lines, f"Accuracy on {first['tasks']}", [note])
 
 
-def _thoughts_used(records: list[dict[str, Any]]) -> Table:
-    by_depth = _by_depth(records, "thoughts_used", 1)
-    lines = [_names(record) | depths for record, depths in zip(records, by_depth, strict=True)]
-    note = (
-        f"A task stops at the first thought that gives a candidate a probability of "
-        f"{records[0]['halt']:g}, and that is its answer. If none does, it uses them all."
-    )
-    return Table.of(lines, "Mean thoughts used", [note])
+def _by_depth(records: list[dict[str, Any]], score: str, digits: int, title: str) -> Table:
+    lines = []
+    for record in records:
+        own = {each["depth"]: f"{each[score]:.{digits}f}" for each in record["by_depth"]}
+        lines.append(_names(record) | {str(depth): own.get(depth) for depth in _depths(records)})
+    return Table.of(lines, title)
 
 
 def _controls(records: list[dict[str, Any]]) -> Table:
