@@ -192,6 +192,6 @@ def panel_grid(
 
 
 def legend_above(figure: Figure, *lines: Artist) -> None:
-    figure.legend(
-        handles=lines, loc="outside upper center", ncols=min(len(lines), 5), frameon=False
-    )
+    letters = sum(len(str(line.get_label())) + 7 for line in lines)  # a sample takes about seven
+    columns = len(lines) if letters <= 16 * figure.get_figwidth() else 3
+    figure.legend(handles=lines, loc="outside upper center", ncols=columns, frameon=False)
