@@ -23,6 +23,7 @@ def results_of(row):
     return str(Path(row.checkpoint).parents[3])
 
 
+@pytest.mark.slow
 def test_figures_ignore_the_users_backend_and_style(barely_trained, lyot):
     results = results_of(barely_trained)
     assert lyot("report", "--sweep=python", "--out=plain", "--results", results).code == 0

@@ -212,6 +212,7 @@ def test_a_local_run_stays_local(sweep):
     assert not (sweep.home / "ray_bootstrap_config.yaml").exists()
 
 
+@pytest.mark.slow
 def test_the_card_profile_takes_real_steps_even_if_wandb_fails(tune, tmp_path):
     few = {"batch_size": 2, "steps_per_epoch": 2, "max_epochs": 1, "hardware.device": "cpu"}
     write_space(tmp_path, f"base=dict({few}, data=dict(validation_graphs=10, test_graphs=10))")
