@@ -1,6 +1,7 @@
 """Does a model that is given more thoughts solve deeper trees than it trained on?
 
-Train it, then score it with `lyot eval 'depth/*/*' --set task.max_depth=10 --thoughts 10`.
+`looped` takes longer than the other arms together. Once they have trained, score them with
+`lyot eval 'depth/*/*' --set task.max_depth=10 --thoughts 10`.
 """
 
 from lyot_ray import Clock, SearchSpace, Tree
