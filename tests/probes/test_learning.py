@@ -33,6 +33,7 @@ def test_a_small_star_is_solved(holds_both):
     assert holds_both.test_acc >= 0.97
 
 
+@pytest.mark.slow
 def test_the_probe_tells_both_arms_from_one(holds_both, follows_one, lyot):
     both, one = (
         lyot("probe", row.checkpoint, "--graphs", 300, "--format", "json").json()

@@ -34,6 +34,7 @@ def test_a_missing_bucket_is_refused(s3, lyot):
     assert lyot("tune", "chain10", *options).is_refusal("s3://absent doesn't exist")
 
 
+@pytest.mark.slow
 def test_a_lease_is_refused_while_it_beats_and_taken_when_it_stops(folder):
     lease, file = Lease(folder, beat_seconds=0.2, lapse_seconds=3), folder.root / LEASE_NAME
     with lease.held(print):

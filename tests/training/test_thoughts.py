@@ -136,6 +136,7 @@ def test_a_run_starts_from_a_checkpoints_thought_if_it_is_the_same():
     assert RunState.initial(tiny(start, {"thought": Gated()})).feedback.module.calls == 0
 
 
+@pytest.mark.slow
 def test_a_checkpoint_asks_for_its_space_and_notices_a_changed_class():
     row = lyot_ray.train({**TINY, "thought": Gated()})
     source = Path(shutil.copy(ROOT / "tests/support/tripwires.py", "space.py")).read_text()

@@ -178,6 +178,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.slow
 def test_a_kill_before_any_checkpoint_is_written(monkeypatch):
     arms, write = scripted("0001", "0011", "00"), Location.write
     for fatal in count(1):
