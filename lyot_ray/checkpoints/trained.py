@@ -89,7 +89,8 @@ class TrainedModel:
 
     @classmethod
     def of_checkpoint(cls, ours: Checkpoint) -> Self:
-        found = cls("", ours.weights, settings=ours.config, thought_weights=ours.thought)
+        heads = ours.config["model"]["n_head"]
+        found = cls("", ours.weights, heads, ours.config, thought_weights=ours.thought)
         for last in ours.history[-1:]:
             metrics = {name: score.value for name, score in last.scores.items()}
             found = replace(found, epoch=last.epoch, stage=last.stage, metrics=metrics)

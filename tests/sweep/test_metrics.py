@@ -34,6 +34,13 @@ class Meddling(lyot_ray.Metric):
         return {"norm": norm, "../$x$": draws}
 
 
+class FirstThought(lyot_ray.Metric):
+    name = "first-thought"
+
+    def __call__(self, model):
+        return model.thoughts("<eos> 0 1 | 2 3 [Q] 1 3 [R] 0")[0, 0]
+
+
 class Nosy(lyot_ray.Staging):
     name = "nosy"
 
@@ -69,6 +76,13 @@ def test_it_sees_the_scored_weights_on_validation_and_changes_no_bit():
     lyot_ray.report(["plain", "python"], "report")
     drawn = {file.stem for file in Path("report").glob("*.png")}
     assert {"custom-right", "custom-meddling-norm", "custom-meddling-x-", "lens"} < drawn
+
+
+@pytest.mark.parametrize("settings", [{}, {"model.n_head": 4, "thought": "projected"}], ids=len)
+def test_its_model_thinks_as_the_loaded_one_does(settings):
+    row = lyot_ray.train({**TINY, **settings, "metrics": [FirstThought()]})
+    model = lyot_ray.load_model(row)
+    assert values("custom/first-thought")[-1] == pytest.approx(FirstThought()(model).item())
 
 
 @pytest.mark.parametrize(
