@@ -6,8 +6,12 @@ from typing import Any
 NOTE = "card: the model card's own figure, from one run of its 15M-parameter model."
 
 _KEYS = ("curriculum", "loss", "staging", "staging.metric", "staging.threshold")
-_USUAL: dict[str, object] = {"thought": "hidden", "curriculum.budget": "depth"}
-_USUAL |= {"model.architecture": "gpt2", "model.looped": False}
+_USUAL = {
+    "thought": "hidden",
+    "curriculum.budget": "depth",
+    "model.architecture": "gpt2",
+    "model.looped": False,
+}
 """Rows from earlier releases lack these."""
 _PUBLISHED = {
     "s2x5r-adaptive": (0.991, ("ring", "ce", "revisit", "acc", 0.45)),

@@ -221,10 +221,10 @@ class TrainedModel:
             return self.layout_reaching(depth)
         if self.family:
             return self.layout_reaching(self.family.size().depth)
-        layout = self.layout_reaching(self.stage_count or depth)
-        return replace(
-            layout, last_stage=min(layout.last_stage, (self.stage_count or depth + 1) - 1)
-        )
+        if not (stages := self.stage_count):
+            return self.layout_reaching(depth)
+        layout = self.layout_reaching(stages)
+        return replace(layout, last_stage=min(layout.last_stage, stages - 1))
 
     def layout_reaching(self, depth: int) -> Layout:
         """As it would be, had the model trained on tasks that deep."""

@@ -52,17 +52,24 @@ def stage_bounds(
 ) -> dict[str, Bounds]:
     """The bounds of the gate metrics at a stage before the last."""
     searches = layout.final_stages(tasks) > stage
+    groups = judged_groups(tasks, stage, curriculum, layout, rule)
 
-    def of_group(rows: Bools, metric: str) -> tuple[float, ...]:
+    def of_group(rows: Bools) -> dict[str, Bounds]:
         if not searches[rows].any():
-            return astuple(ANSWER)
-        searching = _search_bounds(tasks[rows & searches], stage, curriculum)[metric]
-        return astuple(searching.mixed_with(ANSWER, 1 - _share(searches[rows])))
+            return dict.fromkeys(groups, ANSWER)
+        answering = 1 - _share(searches[rows])
+        searching = _search_bounds(tasks[rows & searches], stage, curriculum)
+        return {metric: each.mixed_with(ANSWER, answering) for metric, each in searching.items()}
 
-    return {
-        metric: Bounds(*np.min([of_group(rows, metric) for rows in groups], axis=0).tolist())
-        for metric, groups in judged_groups(tasks, stage, curriculum, layout, rule).items()
-    }
+    # The metrics mostly judge the same groups.
+    distinct = {rows.tobytes(): rows for each in groups.values() for rows in each}
+    bounds = {key: of_group(rows) for key, rows in distinct.items()}
+
+    def lowest(metric: str) -> Bounds:
+        own = [astuple(bounds[rows.tobytes()][metric]) for rows in groups[metric]]
+        return Bounds(*np.min(own, axis=0).tolist())
+
+    return {metric: lowest(metric) for metric in groups}
 
 
 def _search_bounds(tasks: Tasks, stage: int, curriculum: Curriculum) -> dict[str, Bounds]:

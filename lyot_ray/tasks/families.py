@@ -48,12 +48,8 @@ class Family(Variant):
         edges = np.concatenate([component, twin], axis=1)
         distance = distances(component, np.zeros(len(component), np.int64), half)
         may_be_target = self._may_be_target(distance)
-        if (
-            not 1
-            <= distance[may_be_target].min()
-            <= distance[may_be_target].max()
-            <= self.size().depth
-        ):
+        depths = distance[may_be_target]
+        if not 1 <= depths.min() <= depths.max() <= self.size().depth:
             raise InputError(
                 f"the {self.name} family drew a graph whose depth isn't 1 to size().depth"
             )

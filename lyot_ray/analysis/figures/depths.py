@@ -12,8 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from lyot_ray.analysis.evaluations import Evaluation, warnings_on
 from lyot_ray.analysis.figures.panels import Panel, legend_above, panel_grid
-from lyot_ray.analysis.figures.style import COLORS, GREY, MARKERS, Drawing
-from lyot_ray.analysis.levels import CHANCE
+from lyot_ray.analysis.figures.style import COLORS, GREY, MARKERS, Drawing, accuracy_axis
 
 TRAINED = "0.92"
 MEANS = "A line is the mean over seeds, in a band from the lowest to the highest."
@@ -27,8 +26,7 @@ def depth_figures(evaluations: Sequence[Evaluation]) -> Iterator[Drawing]:
         suffix, warnings = f"-{number}" * (number > 1), list(warnings_on(own))
         figure = _by_depth(own, "accuracy", lambda each: each.by_seed)
         for axes in figure.axes:
-            axes.axhline(CHANCE, color=GREY, linestyle=":", linewidth=0.8)
-            axes.set_ylim(-0.04, 1.04)
+            accuracy_axis(axes, "")  # the panels share one label
         caption = f"On {tasks}. {MEANS} The dotted line is chance."
         yield Drawing(f"depth{suffix}", "Accuracy by depth", figure, caption, warnings)
         if halted := [each for each in own if each.halt]:
