@@ -111,7 +111,7 @@ def test_its_sound_classes_keep_their_run_ids(case):
 def test_a_class_with_a_budget_of_its_own_keeps_its_id_and_its_meaning(monkeypatch):
     kinds = lyot_ray.Curriculum.choices
     monkeypatch.setitem(kinds, "latch", kinds["latch"])  # one of them takes that name
-    released = ["43d7290aa05b", "f04af122ff1d", "3e92e4a66d96", "b74a9ee59cf8"]
+    released = ["43d7290aa05b", "f04af122ff1d", "3e92e4a66d96", "b74a9ee59cf8", "1a7b8080936c"]
     arms = load_space(record.HERE / "own_budgets.py").arms.values()
     assert [resolve("laptop", arm).run_id for arm in arms] == released
     for config in (tiny({"task": lyot_ray.Tree(nodes=12)}, arm) for arm in arms):

@@ -36,7 +36,9 @@ class Curriculum(Variant):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if "budget" in vars(cls):  # a method of that name mustn't become the option's default
+        # A method or a mixin's constant of that name mustn't become the option's default.
+        mixins = (kind for kind in cls.__mro__ if not issubclass(kind, Curriculum))
+        if "budget" in vars(cls) or any("budget" in vars(kind) for kind in mixins):
             cls.__annotations__.setdefault("budget", ClassVar[Any])
 
     @classmethod

@@ -34,5 +34,16 @@ class Method(Curriculum):
         return tasks.distance == self.budget(hops)
 
 
-kinds = Option, Default, Constant, Method
+class Shared:
+    budget = 1
+
+
+class Mixed(Shared, Curriculum):
+    name = "mixed"
+
+    def valid_nodes(self, tasks, hops):
+        return tasks.distance == hops * self.budget
+
+
+kinds = Option, Default, Constant, Method, Mixed
 space = SearchSpace(arms={kind.__name__: {"curriculum": kind()} for kind in kinds})
