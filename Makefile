@@ -1,14 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test test-slow test-cluster test-gpu lint
+# torch and Ray have wheels for these Pythons only.
+SUITS := import sys; sys.exit(None if (3, 11) <= sys.version_info[:2] <= (3, 14) else \
+  f"lyot-ray needs Python 3.11 to 3.14, not {sys.version.split()[0]}: try make install PYTHON=python3.12")
+VENV_SUITS := $(shell $(BIN)/python -c '$(SUITS)' 2>/dev/null && echo yes)
+
+.PHONY: install new-venv run test test-slow test-cluster test-gpu lint
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,cluster]'
+.venv/installed: pyproject.toml constraints.txt $(if $(VENV_SUITS),,new-venv)
+	test -x $(BIN)/pip || $(BIN)/python -m ensurepip --default-pip
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,cluster]'
 	touch $@
+
+# Without --clear, venv would keep its links to the Python that first made it.
+new-venv:
+	@$(PYTHON) -c '$(SUITS)'
+	$(PYTHON) -m venv --clear .venv
 
 # For example: make run ARGS="--arm s2x5r-coverage"
 run: install
