@@ -45,7 +45,8 @@ file_mounts:
 rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
-  - sudo apt-get -qq -o DPkg::Lock::Timeout=600 update
+  # A new node updates itself as it boots, and `apt-get update` has no way to wait for that lock.
+  - for _ in $(seq 120); do sudo apt-get -qq update && break; sleep 5; done
   - sudo apt-get -qq -o DPkg::Lock::Timeout=600 install python3-venv python3-dev tmux
   - python3 -m venv ~/lyot-venv
   - cd ~/lyot-ray && ~/lyot-venv/bin/pip install -q -c constraints.txt -e '.[cluster]'
