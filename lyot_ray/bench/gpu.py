@@ -6,19 +6,24 @@ each. So one that hangs or crashes costs nothing but itself.
 
 import argparse
 import json
+import multiprocessing
 import os
+import signal
 import subprocess
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from lyot_ray import provenance
 
 PRECISIONS = ("float32", "tf32", "bf16")
-TESTS_WEIGHT, EAGER_WEIGHT, COMPILED_WEIGHT, TRAINING_WEIGHT = 4.0, 1.0, 1.5, 1.5
+SHARING_RUNS, SHARING_SECONDS = 4, 4.0
+TESTS_WEIGHT, SHARED_WEIGHT, COMPILED_WEIGHT, TRAINING_WEIGHT = 8.0, 1.5, 2.0, 1.5
 """A part may take its weight's share of the time that is left, so later ones get what it spares."""
 ENDING_SECONDS = 20.0
 """Kept back from training, for its last epoch, checkpoint and test."""
@@ -64,19 +69,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parts(device: str, deadline: float) -> Iterator[tuple[str, dict[str, Any]]]:
     tests = provenance.PACKAGE.parent / "tests" / "gpu"
-    parts = [("tests", ["-m", "pytest", "-q", f"--confcutdir={tests}", str(tests)], TESTS_WEIGHT)]
-    for compile, weight in ((False, EAGER_WEIGHT), (True, COMPILED_WEIGHT)):
-        for precision in PRECISIONS:
-            settings = {"precision": precision, "hardware.compile": compile}
-            name = precision + ", compiled" * compile
-            parts.append((name, _call("time_a_step", device, settings), weight))
+    pytest = ["-m", "pytest", "-v", f"--confcutdir={tests}", str(tests), "-k"]
+    parts = [("tests", [*pytest, "not compile"], TESTS_WEIGHT)]
+    parts += [(name, _call("time_a_step", device, {"precision": name}), 1.0) for name in PRECISIONS]
+    parts.append(("shared", _call("share_a_gpu", device), SHARED_WEIGHT))
+    parts.append(("tests, compiled", [*pytest, "compile"], COMPILED_WEIGHT))
+    for name in PRECISIONS:
+        call = _call("time_a_step", device, {"precision": name, "hardware.compile": True})
+        parts.append((f"{name}, compiled", call, COMPILED_WEIGHT))
     for index, (name, call, weight) in enumerate(parts):
         share = weight / (TRAINING_WEIGHT + sum(later for *_, later in parts[index:]))
         seconds = share * (deadline - time.monotonic())
-        yield name, _child(call, seconds, device, needs_an_end=name == "tests")
+        yield name, run_part(call, seconds, device, needs_an_end=name == "tests")
     left = deadline - time.monotonic()
     call = _call("train_the_card", device, time.time() + left - ENDING_SECONDS)
-    yield "training", _child(call, left + 2 * ENDING_SECONDS, device, needs_an_end=True)
+    yield "training", run_part(call, left + 2 * ENDING_SECONDS, device, needs_an_end=True)
 
 
 def _call(function: str, *arguments: Any) -> list[str]:
@@ -84,27 +91,36 @@ def _call(function: str, *arguments: Any) -> list[str]:
     return ["-c", f"{code}print(json.dumps({function}(*{arguments!r})))"]
 
 
-def _child(
+def run_part(
     arguments: list[str], seconds: float, device: str, *, needs_an_end: bool = False
 ) -> dict[str, Any]:
-    """A benchmark that runs out of time is a finding, and not a failure."""
-    try:
-        child = subprocess.run(
-            [sys.executable, *arguments],
-            cwd=provenance.PACKAGE.parent,
-            env={**os.environ, "GPU_TEST_DEVICE": device},
-            capture_output=True,
-            text=True,
-            timeout=seconds,
-        )
-    except subprocess.TimeoutExpired:
-        return {"status": "failed" if needs_an_end else "too slow", "limit_seconds": round(seconds)}
-    last_line = child.stdout.strip().rpartition("\n")[2]
-    if child.returncode:
-        return {"status": "failed", "output": (child.stdout + child.stderr)[-20_000:]}
-    return {"status": "ok"} | (
-        json.loads(last_line) if "-c" in arguments else {"result": last_line}
+    """A benchmark or a compile that runs out of time is a finding, and not a failure."""
+    child = subprocess.Popen(
+        [sys.executable, "-u", *arguments],
+        cwd=provenance.PACKAGE.parent,
+        env={**os.environ, "GPU_TEST_DEVICE": device},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        process_group=0,
     )
+    found: dict[str, Any] = {"status": "failed"}
+    try:
+        child.communicate(timeout=seconds)
+    except subprocess.TimeoutExpired:
+        found = {
+            "status": "failed" if needs_an_end else "too slow",
+            "limit_seconds": round(seconds),
+        }
+    finally:
+        with suppress(ProcessLookupError):  # its own children would hold on to the GPU
+            os.killpg(child.pid, signal.SIGKILL)
+    out, err = child.communicate()
+    if child.returncode:
+        return found | {"output": (out + err)[-20_000:]}
+    last_line = out.strip().rpartition("\n")[2]
+    result = json.loads(last_line) if "-c" in arguments else {"result": last_line.strip("= ")}
+    return {"status": "ok"} | result
 
 
 def time_a_step(device: str, settings: dict[str, Any]) -> dict[str, float]:
@@ -128,6 +144,35 @@ def time_a_step(device: str, settings: dict[str, Any]) -> dict[str, float]:
         speedup_low=min(speedup.values),
         speedup_high=max(speedup.values),
     )
+
+
+def share_a_gpu(device: str) -> dict[str, float]:
+    """What `gpu_share=0.25` gains: the steps of four processes at once, against those of one."""
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, context.Pool(SHARING_RUNS) as pool:
+        barrier = manager.Barrier(SHARING_RUNS)
+        rates = pool.starmap(_step_rates, [(device, barrier)] * SHARING_RUNS, chunksize=1)
+    alone, together = map(sum, zip(*rates, strict=True))
+    return _rounded(steps_a_second=alone, of_four_runs=together, gain=together / alone)
+
+
+def _step_rates(device: str, barrier: threading.Barrier) -> tuple[float, float]:
+    """Its steps a second while the others wait, if it is the one that does so, and beside them."""
+    from lyot_ray.bench import measure
+    from lyot_ray.bench.contenders import TUNED, Step
+    from lyot_ray.config.resolve import resolve
+
+    def rate() -> float:
+        steps, started = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - started) < SHARING_SECONDS:
+            measure.seconds(step)
+            steps += 1
+        return steps / elapsed
+
+    (step := Step.of(TUNED, resolve("card", ON_A_CPU if device == "cpu" else {}), device).run)()
+    alone = rate() if barrier.wait() == 0 else 0.0
+    barrier.wait()
+    return alone, rate()
 
 
 def train_the_card(device: str, until: float) -> dict[str, float]:

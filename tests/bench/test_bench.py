@@ -11,7 +11,7 @@ from helpers import ROOT, tiny
 
 from lyot_ray.bench import measure
 from lyot_ray.bench.contenders import BASELINE, FUSED, TUNED, Step
-from lyot_ray.bench.gpu import time_a_step
+from lyot_ray.bench.gpu import run_part, time_a_step
 from lyot_ray.bench.large_store import time_commands
 from lyot_ray.bench.parts import Figure
 from lyot_ray.training.process import callers_settings_kept
@@ -67,6 +67,12 @@ def test_a_gpus_benchmark_times_both_sides():
     assert 0 < found["speedup_low"] <= found["speedup"] <= found["speedup_high"]
 
 
+def test_a_part_that_runs_out_of_time_keeps_its_output_and_leaves_no_process():
+    code = "import subprocess; print('so far'); subprocess.run(['sleep', '600'])"
+    found = run_part(["-c", code], 1.0, "cpu")  # it would wait for a `sleep` that still ran
+    assert found == {"status": "too slow", "limit_seconds": 1, "output": "so far\n"}
+
+
 @pytest.mark.slow
 def test_make_test_gpu_runs_on_a_cpu_without_ray_or_wandb(tmp_path):
     for package in ("ray", "wandb", "typer", "duckdb", "boto3"):
@@ -75,6 +81,7 @@ def test_make_test_gpu_runs_on_a_cpu_without_ray_or_wandb(tmp_path):
     environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
     made = subprocess.run(["make", "-C", ROOT, "test-gpu", arguments], env=environment)
     parts = json.loads((tmp_path / "report.json").read_text())["parts"]
-    assert (made.returncode, len(parts)) == (0, 8), parts
+    assert (made.returncode, len(parts)) == (0, 10), parts
     assert "passed" in parts["tests"]["result"]
+    assert parts["shared"]["gain"] > 0
     assert parts["training"]["steps"] >= 20

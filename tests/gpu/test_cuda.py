@@ -1,4 +1,4 @@
-"""What only a GPU can show. `make test-gpu` runs this file alone, so it needs no other."""
+"""A GPU's results against the CPU's. `make test-gpu` runs this file alone, so it needs no other."""
 
 import os
 import subprocess
@@ -18,8 +18,8 @@ from lyot_ray.training.process import callers_settings_kept, prepare_process
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Objective, Stepper
 
-DEVICE = os.getenv("GPU_TEST_DEVICE", "cuda")
-"""`cpu` runs the tests themselves where there is no GPU."""
+DEVICE = os.getenv("GPU_TEST_DEVICE", "cpu")
+"""`make test-gpu` sets `cuda`. `make test` runs them on the CPU, so that they keep working."""
 
 SMALL = {
     "task.length": 2,
@@ -30,9 +30,6 @@ SMALL = {
     "steps_per_epoch": 3,
 }
 
-pytestmark = pytest.mark.skipif(
-    DEVICE == "cuda" and not torch.cuda.is_available(), reason="needs a CUDA device"
-)
 only_cuda = pytest.mark.skipif(DEVICE != "cuda", reason="needs a CUDA device")
 
 
