@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from lyot_ray.config.thoughts import Thought as Thought
     from lyot_ray.curricula.curriculum import Curriculum as Curriculum
     from lyot_ray.errors import InputError as InputError
-    from lyot_ray.sweep.space import SearchSpace as SearchSpace
+    from lyot_ray.sweep.planning.space import SearchSpace as SearchSpace
     from lyot_ray.tasks.families import Chain as Chain
     from lyot_ray.tasks.families import Family as Family
     from lyot_ray.tasks.families import Flower as Flower
@@ -50,7 +50,7 @@ _EXPORTS = {
     ],
     "curricula.curriculum": ["Curriculum"],
     "errors": ["InputError"],
-    "sweep.space": ["SearchSpace"],
+    "sweep.planning.space": ["SearchSpace"],
     "tasks.families": ["Chain", "Family", "Flower", "Size", "Star"],
     "tasks.from_files": ["Files"],
     "tasks.random_graphs": ["Dag", "Tree", "TwinDag", "UniformTree"],

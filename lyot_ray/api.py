@@ -20,7 +20,7 @@ from lyot_ray.store.schema import SCHEMAS, RunRow
 if TYPE_CHECKING:
     from lyot_ray.probes.model import Model
     from lyot_ray.runs.lookup import StoredRun
-    from lyot_ray.sweep.space import SearchSpace
+    from lyot_ray.sweep.planning.space import SearchSpace
     from lyot_ray.tasks.families import Family
 
 Place = str | os.PathLike[str]
@@ -70,8 +70,8 @@ def run_sweep(
     `time` is a deadline for this call: text such as "30m", a number of seconds or a `timedelta`.
     """
     from lyot_ray.sweep.child_process import tune_arguments, tune_in_a_child
-    from lyot_ray.sweep.packing import named_space, pack
-    from lyot_ray.sweep.plan import Choices
+    from lyot_ray.sweep.planning.packing import named_space, pack
+    from lyot_ray.sweep.planning.plan import Choices
 
     choices = Choices(_listed(arms), seeds, settings or {}, early_stop, share)
     loaded, own_name = named_space(space)
@@ -151,7 +151,7 @@ def load_model(
     """
     from lyot_ray.probes.loading import load_trained
     from lyot_ray.probes.model import Model
-    from lyot_ray.sweep.space import load_classes
+    from lyot_ray.sweep.planning.space import load_classes
 
     load_classes(space)
     model = load_trained(_named(source), Location.parse(results), heads, settings)
@@ -173,7 +173,7 @@ def evaluate(
     `halt` is True, or the confidence at which a task stops thinking.
     """
     from lyot_ray.probes.generalisation import Request, evaluate_runs
-    from lyot_ray.sweep.space import load_classes
+    from lyot_ray.sweep.planning.space import load_classes
 
     load_classes(space)
     request = Request.of(tasks, settings, thoughts, halt)

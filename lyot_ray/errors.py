@@ -3,9 +3,11 @@
 import sysconfig
 import traceback
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 
 class InputError(ValueError):
@@ -18,6 +20,23 @@ class LyotWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, LyotWarning, stacklevel=2)
+
+
+@contextmanager
+def warnings_to(listener: Callable[[str], None]) -> Iterator[None]:
+    """The listener hears each of our warnings once. Other libraries' are shown as usual."""
+    heard, as_python_does = set[str](), warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if category is not LyotWarning:
+            as_python_does(message, category, *place, **more)
+        elif str(message) not in heard:
+            heard.add(str(message))
+            listener(str(message))
+
+    with warnings.catch_warnings(action="always", category=LyotWarning):
+        warnings.showwarning = show
+        yield
 
 
 def refuse_lfs_pointer(name: object, start: bytes) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -24,6 +24,9 @@ from lyot_ray.fingerprint.values import UnhashableError
 NOT_IDENTITY = frozenset({"max_epochs", "stall", "logging", "metrics", "hardware", "workers"})
 """Config keys for how long and where a run trains and what it logs, and not what it computes."""
 
+PACING = frozenset({"staging", "solved_at"})
+"""Config keys that choose which stages a run trains, and not what an epoch at a stage computes."""
+
 SOURCE = "source"
 """Where settings show the hash of a user's code or files. It is always worked out anew."""
 
@@ -43,6 +46,15 @@ def is_variable(value: Any) -> bool:
     # A space that uses a sampler has imported Tune. One that doesn't shouldn't wait for it.
     sample = sys.modules.get("ray.tune.search.sample")
     return sample is not None and isinstance(value, sample.Domain)
+
+
+def dotted(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value under its dotted key, with a variant's name before its options."""
+    for key in sorted(settings, key=lambda key: key != "name"):
+        if isinstance(value := settings[key], Mapping) and value and not is_variable(value):
+            yield from dotted(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def native(value: Any) -> Any:

@@ -13,7 +13,7 @@ from lyot_ray.analysis.labels import flat_settings
 from lyot_ray.cli.app import EXAMPLES, app
 from lyot_ray.config.resolve import resolve
 from lyot_ray.store.schema import SCHEMAS
-from lyot_ray.sweep.space import load_space
+from lyot_ray.sweep.planning.space import load_space
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 *EXTENSIONS, API_EXAMPLE = code_blocks("docs/extending.md", "python")

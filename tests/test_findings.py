@@ -13,7 +13,7 @@ import lyot_ray
 from lyot_ray.analysis.questions import load_comparisons
 from lyot_ray.config.resolve import resolve
 from lyot_ray.store.reading import read_history, read_runs
-from lyot_ray.sweep.space import find_space, load_space
+from lyot_ray.sweep.planning.space import find_space, load_space
 
 RESULTS = ROOT / "results"
 STUDY, SOLVED = "star2x5-scratch", "star2x5-scratch/s2x5r-uniform-cover60/0"

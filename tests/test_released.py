@@ -15,8 +15,8 @@ from helpers import losses, read_table
 from released import record
 
 import lyot_ray
-from lyot_ray.sweep.plan import Choices, Planner
-from lyot_ray.sweep.space import BUNDLED, load_space
+from lyot_ray.sweep.planning.plan import Choices, Planner
+from lyot_ray.sweep.planning.space import BUNDLED, load_space
 
 FACTS = json.loads((record.HERE / "facts.json").read_text())
 STORE, RUN_ID = Path("results/tiny"), FACTS["stored"]["run_id"]

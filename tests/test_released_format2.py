@@ -18,10 +18,10 @@ import lyot_ray
 from lyot_ray.config.resolve import resolve
 from lyot_ray.store.folder import by_epoch
 from lyot_ray.store.reading import read_runs
-from lyot_ray.sweep.plan import Choices, Planner
-from lyot_ray.sweep.sharing.shared_epochs import SharedEpochs
-from lyot_ray.sweep.sharing.siblings import sibling_key
-from lyot_ray.sweep.space import BUNDLED, load_space
+from lyot_ray.sweep.planning.plan import Choices, Planner
+from lyot_ray.sweep.planning.space import BUNDLED, load_space
+from lyot_ray.sweep.rules.shared_epochs import SharedEpochs
+from lyot_ray.sweep.rules.siblings import sibling_key
 from lyot_ray.training.data import RunData
 
 FACTS = json.loads((record.HERE / "facts.json").read_text())

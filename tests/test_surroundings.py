@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, stored_run
 
-from lyot_ray.sweep.cluster.connection import join_cluster
+from lyot_ray.sweep.execution.cluster.connection import join_cluster
 
 LYOT = (sys.executable, "-m", "lyot_ray")
 PICTURES = """

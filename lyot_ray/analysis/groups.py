@@ -13,7 +13,8 @@ import numpy as np
 from lyot_ray.analysis import statistics
 from lyot_ray.analysis.grids import Label, config_labels, pooled_labels
 from lyot_ray.analysis.labels import flat_settings
-from lyot_ray.analysis.traces import Reading, Trace, held_epochs, identical_runs
+from lyot_ray.analysis.sameness import identical_runs
+from lyot_ray.analysis.traces import Reading, Trace, held_epochs
 from lyot_ray.errors import InputError, unknown
 from lyot_ray.records import FINISHED, EpochRecord, Status
 from lyot_ray.store.folder import SweepFolder
@@ -168,7 +169,7 @@ def identical_seeds(groups: Sequence[Group]) -> dict[tuple[str, ...], list[int]]
         traced += (own := [each for each in group.traced if runs_a_seed[each[0].seed] == 1])
         labels += [group.label] * len(own)
     seeds = defaultdict(list)
-    for places in identical_runs(traced):
+    for places in identical_runs([trace.trails for _, trace in traced]):
         seeds[tuple(sorted(labels[place] for place in places))].append(traced[min(places)][0].seed)
     return {labels: sorted(each) for labels, each in sorted(seeds.items())}
 

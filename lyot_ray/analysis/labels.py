@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from lyot_ray.settings import NOT_IDENTITY
+from lyot_ray.settings import NOT_IDENTITY, dotted
 from lyot_ray.store.schema import RunRow
 
 
@@ -49,15 +49,9 @@ def staging_label(row: RunRow) -> str:
     return f"{row.staging} {pace}" if pace else row.staging
 
 
-def flat_settings(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flat_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """Values by dotted key. A variant's name stands under the key that chooses it."""
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            flat |= flat_settings(value, f"{prefix}{key}.")
-        else:
-            flat[prefix[:-1] if key == "name" else f"{prefix}{key}"] = value
-    return flat
+    return {key.removesuffix(".name"): value for key, value in dotted(config) if value != {}}
 
 
 def is_identity(key: str) -> bool:

@@ -1,15 +1,13 @@
-"""What a table needs from each run's metrics: what its gate did, its trend, and its twins."""
+"""What a table needs from each run's metrics: what its gate did, and its trend."""
 
-import json
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
 import numpy as np
 
-from lyot_ray.analysis.labels import flat_settings, is_identity
+from lyot_ray.analysis.sameness import Trails, trails
 from lyot_ray.config.trend import trend
 from lyot_ray.records import Score, Status, Trend
 from lyot_ray.store.curves import Curves
@@ -33,11 +31,11 @@ class Reading:
 
 @dataclass(frozen=True)
 class Trace:
-    """The stage that each epoch trained, and the exact bytes of its loss and accuracy."""
+    """`stages` has the stage that each epoch trained."""
 
     stages: Ints
     last_stage: int
-    values: bytes
+    trails: Trails
     validation: Reading
     """In the last of those epochs."""
     is_climbing: bool
@@ -48,11 +46,11 @@ class Trace:
         curves = whole if step is None else whole.until(int((whole.steps <= step).sum()))
         if not len(curves):
             return None
-        values = np.stack([curves["train/loss"], curves["eval/acc"]], axis=1).tobytes()
         accuracy, neither = (float(curves[f"eval/{name}"][-1]) for name in ("acc", "no_candidate"))
         validation = Reading(accuracy, curves.scores.get("eval/acc", Score(0)).n or 0, neither)
         is_climbing = run.status != Status.SOLVED and trend(whole) is Trend.CLIMBING
-        return cls(curves.stages.copy(), curves.last_stage, values, validation, is_climbing)
+        stages = curves.stages.copy()
+        return cls(stages, curves.last_stage, trails(run, curves), validation, is_climbing)
 
     @property
     def epochs_by_stage(self) -> Ints:
@@ -84,36 +82,3 @@ def _traces(
 def held_epochs(run: RunRow, trace: Trace) -> int:
     """The epochs for which a gate kept the run at a stage, or sent it back."""
     return 0 if run.staging in UNGATED else trace.repeated_epochs
-
-
-def identical_runs(runs: Sequence[tuple[RunRow, Trace]]) -> set[frozenset[int]]:
-    """The places of runs of one seed that trained identically for as long as they all ran.
-
-    Equal losses show that. A GPU doesn't repeat its rounding, so equal stages show it too,
-    where the staging rule is all that differs.
-    """
-    recipes: dict[str, str] = {}
-    alike: dict[object, list[tuple[bytes, int]]] = defaultdict(list)
-    for place, (run, trace) in enumerate(runs):
-        if run.config_id not in recipes:
-            recipes[run.config_id] = _all_but_staging(run)
-        alike[run.seed].append((trace.values, place))
-        alike[run.seed, recipes[run.config_id]].append((trace.stages.tobytes(), place))
-    found = {chain for each in alike.values() for chain in _prefix_chains(each) if len(chain) > 1}
-    return {chain for chain in found if not any(chain < other for other in found)}
-
-
-def _all_but_staging(run: RunRow) -> str:
-    settings = flat_settings({**json.loads(run.config), "staging": None})
-    return repr(sorted((k, v) for k, v in settings.items() if is_identity(k) and v is not None))
-
-
-def _prefix_chains(records: Iterable[tuple[bytes, int]]) -> Iterator[frozenset[int]]:
-    """The names of each longest series of records in which one starts with the one before."""
-    chain: list[tuple[bytes, int]] = []
-    for record in sorted(records):
-        if chain and not record[0].startswith(chain[-1][0]):
-            yield frozenset(name for _, name in chain)
-            chain = [earlier for earlier in chain if record[0].startswith(earlier[0])]
-        chain.append(record)
-    yield frozenset(name for _, name in chain)

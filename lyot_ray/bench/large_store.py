@@ -15,7 +15,7 @@ from lyot_ray.config.run_config import RunConfig
 from lyot_ray.records import EpochRecord, Score, Status
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
-from lyot_ray.sweep.rows import new_row
+from lyot_ray.sweep.planning.rows import new_row
 
 EPOCHS, SEEDS = 500, 10
 SWEEP = "generated"

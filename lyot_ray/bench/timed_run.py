@@ -8,7 +8,7 @@ from lyot_ray.config.run_config import RunConfig
 from lyot_ray.records import Outcome, Score, Status
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
-from lyot_ray.sweep.rows import new_row
+from lyot_ray.sweep.planning.rows import new_row
 from lyot_ray.training.run import Observer, execute
 from lyot_ray.training.state import RunState
 
@@ -19,7 +19,7 @@ class TimedRun(Observer):
 
     deadline: float
 
-    def started(self, state: RunState, warnings: list[str]) -> None:
+    def started(self, state: RunState) -> None:
         self.state, self._started = state, time.monotonic()
 
     def early_ending(self, state: RunState) -> None:

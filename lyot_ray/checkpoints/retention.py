@@ -7,6 +7,7 @@ from typing import Any
 
 from lyot_ray.checkpoints.format import Checkpoint, DamagedCheckpointError, config_in
 from lyot_ray.config.run_config import RunConfig
+from lyot_ray.errors import warn
 from lyot_ray.records import EpochRecord
 from lyot_ray.store.folder import SweepFolder, by_epoch
 from lyot_ray.store.location import Location
@@ -36,15 +37,14 @@ class RunCheckpoints:
         self.best: Location | None = None
         self._milestones: dict[int, bool] = {}
 
-    def load_newest(self) -> tuple[Checkpoint | None, list[str]]:
-        """The newest that is whole, and what was wrong with newer ones."""
-        problems: list[str] = []
+    def load_newest(self) -> Checkpoint | None:
+        """The newest that is whole, with a warning for each newer one."""
         for _, file in sorted(by_epoch(self.location).items(), reverse=True):
             try:
-                return Checkpoint.read(file), problems
+                return Checkpoint.read(file)
             except DamagedCheckpointError as error:
-                problems.append(str(error))
-        return None, problems
+                warn(str(error))
+        return None
 
     def write(self, checkpoint: Checkpoint) -> None:
         file = self.location / f"epoch-{len(checkpoint.history):04d}.safetensors"

@@ -56,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     os.environ["MPLBACKEND"] = "agg"  # we only write files, and a notebook's may not load here
     with command_streams():
         try:
-            app(arguments, prog_name="lyot")
+            app(arguments, prog_name="lyot", obj=arguments or sys.argv[1:])
         except (InputError, OSError) as error:
             say(f"error: {error}")
             sys.exit(2)

@@ -55,8 +55,8 @@ def audit(
 
 def _space_splits(name: str, arm: str | None) -> dict[str, list["TaskFile"]]:
     """What the first seed of the arm's first config would see. Fresh graphs are a sample."""
-    from lyot_ray.sweep.plan import Choices, Planner
-    from lyot_ray.sweep.space import find_space, load_space
+    from lyot_ray.sweep.planning.plan import Choices, Planner
+    from lyot_ray.sweep.planning.space import find_space, load_space
     from lyot_ray.tasks.files import TaskFile
     from lyot_ray.tasks.splits import Split
     from lyot_ray.training.data import RunData

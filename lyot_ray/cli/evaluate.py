@@ -57,7 +57,7 @@ def evaluate(
     found = find_runs(Location.parse(results, endpoint), runs)
     from lyot_ray.probes.generalisation import Request, evaluate_runs
     from lyot_ray.probes.loading import use_idle_cores
-    from lyot_ray.sweep.space import load_classes
+    from lyot_ray.sweep.planning.space import load_classes
 
     load_classes(space)
     use_idle_cores(min(json.loads(run.row.config)["model"]["n_embd"] for run in found))

@@ -158,7 +158,7 @@ def _load(
 ) -> "TrainedModel":
     from lyot_ray.probes.loading import load_trained, use_idle_cores
     from lyot_ray.store.location import Location
-    from lyot_ray.sweep.space import load_classes
+    from lyot_ray.sweep.planning.space import load_classes
 
     load_classes(space)
     location = Location.parse(results, endpoint)

@@ -21,7 +21,7 @@ def replay(
 ) -> None:
     """Show what early stopping would have saved, and at what loss."""
     folder = one_sweep_at(results, endpoint, sweep)
-    from lyot_ray.sweep.stopping.replay import WINNING_ACCURACY, summaries, unpruned_curves
+    from lyot_ray.sweep.rules.replay import WINNING_ACCURACY, summaries, unpruned_curves
 
     curves = unpruned_curves(folder)
     records = list(summaries(curves, orders, at_once))

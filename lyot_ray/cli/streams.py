@@ -3,13 +3,12 @@
 import io
 import os
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
 from lyot_ray.cli.output import warn
-from lyot_ray.errors import LyotWarning
+from lyot_ray.errors import warnings_to
 
 
 @contextmanager
@@ -19,7 +18,7 @@ def command_streams() -> Iterator[None]:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
     out, err = _Outliving(sys.stdout), _Outliving(sys.stderr)
-    with redirect_stdout(out), redirect_stderr(err), _plain_warnings():
+    with redirect_stdout(out), redirect_stderr(err), warnings_to(warn):
         try:
             yield
         finally:
@@ -50,19 +49,3 @@ class _Outliving:
             yield
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
-
-
-@contextmanager
-def _plain_warnings() -> Iterator[None]:
-    said, as_python_does = set[str](), warnings.showwarning
-
-    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
-        if category is not LyotWarning:
-            as_python_does(message, category, *place, **more)
-        elif str(message) not in said:
-            said.add(str(message))
-            warn(str(message))
-
-    with warnings.catch_warnings(action="always", category=LyotWarning):
-        warnings.showwarning = show
-        yield

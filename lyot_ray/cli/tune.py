@@ -19,6 +19,7 @@ from lyot_ray.cli.options import (
     parse_overrides,
 )
 from lyot_ray.cli.output import Format, say, show
+from lyot_ray.config.profiles import PROFILES
 from lyot_ray.errors import InputError
 
 if TYPE_CHECKING:
@@ -28,20 +29,19 @@ S3_PATIENCE_SECONDS = 600.0
 COLUMNS = ("run_id", "arm", "seed", "profile", "curriculum", "loss", "staging", "threshold")
 
 
-class Profile(StrEnum):
-    AUTO = "auto"
-    CARD = "card"
-    SCRATCH = "scratch"
-    LAPTOP = "laptop"
+Profile = StrEnum("Profile", ["auto", *PROFILES])  # type: ignore[misc]
+NODE_WAIT_SECONDS = 2400
+"""Ray gives a new node half an hour for its set-up commands, once it has booted."""
 
 
 def tune(
+    context: typer.Context,
     space: Annotated[
         str, typer.Argument(help="A search-space file, a bundled one's name, or a sweep's folder.")
     ],
     profile: Annotated[
         Profile, typer.Option(help="auto: the first of the space's that the hardware suits.")
-    ] = Profile.AUTO,
+    ] = Profile["auto"],
     arm: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these arms.")] = None,
     seeds: Annotated[int | None, typer.Option(min=1, metavar="N", help="Seeds 0 to N-1.")] = None,
     seed: Annotated[
@@ -64,7 +64,7 @@ def tune(
     address: Annotated[str | None, typer.Option(metavar="RAY", help="A cluster to join.")] = None,
     wait: Annotated[
         float, typer.Option(min=1, metavar="SECONDS", help="How long to wait for a node.")
-    ] = 900,
+    ] = NODE_WAIT_SECONDS,
     no_early_stop: Annotated[
         bool, typer.Option("--no-early-stop", help="Stop no run; continue what was stopped.")
     ] = False,
@@ -85,12 +85,12 @@ def tune(
     from lyot_ray.fingerprint import each_class_hashed_once
     from lyot_ray.store.folder import SweepFolder
     from lyot_ray.store.location import Location
-    from lyot_ray.sweep.cluster.connection import cluster_address
+    from lyot_ray.sweep.execution.cluster.connection import cluster_address
     from lyot_ray.sweep.execution.environment import set_driver_variables
     from lyot_ray.sweep.execution.runtime import Runtime
-    from lyot_ray.sweep.plan import Choices
-    from lyot_ray.sweep.space import find_space, load_space
-    from lyot_ray.sweep.stored_space import StoredSpace, sweep_at
+    from lyot_ray.sweep.planning.plan import Choices
+    from lyot_ray.sweep.planning.space import PACKED_NAME, find_space, load_space
+    from lyot_ray.sweep.planning.stored_space import StoredSpace, sweep_at
     from lyot_ray.sweep.sweep import Sweep
 
     location, stored = Location.parse(results, endpoint), None
@@ -114,7 +114,8 @@ def tune(
     folder = SweepFolder(patient, (loaded.name or file.stem) if name is None else name)
     with ProgressView() as view, each_class_hashed_once():
         deadline, origin = started + seconds, origin or loaded.file
-        sweep = Sweep(loaded, folder, profile, choices, runtime, view, deadline, origin)
+        command = ["lyot", *context.obj] * (file.name != PACKED_NAME)
+        sweep = Sweep(loaded, folder, profile, choices, runtime, view, deadline, origin, command)
         if dry_run:
             return _show_preview(sweep.preview(), folder.name, form, seconds)
         ending = sweep.run()

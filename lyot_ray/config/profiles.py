@@ -55,6 +55,7 @@ PROFILES: dict[str, Settings] = {
         "max_epochs": 40,
     },
 }
-CLOCK_EPOCHS = {"card": 5, "scratch": 5, "laptop": 2}
+CLOCK_EPOCHS = {"laptop": 2}
+"""The epochs that a clock gives each stage, in a profile where that isn't the card's pace."""
 GPU_PROFILE = "card"
 """The one profile that needs a GPU."""

@@ -55,7 +55,7 @@ def resolve(profile: str, *layers: Settings, store: Store | None = None) -> RunC
     if tree["profile"] != profile:
         raise InputError("the profile isn't a setting: choose it with --profile")
     staging = tree.get("staging")
-    if isinstance(staging, dict) and staging["name"] == "clock":
+    if isinstance(staging, dict) and staging["name"] == "clock" and profile in CLOCK_EPOCHS:
         staging.setdefault("epochs_per_stage", CLOCK_EPOCHS[profile])
     config = validated(RunConfig, tree)
     for key, part in config:

@@ -88,8 +88,10 @@ class HardwareConfig(Config):
     """What each worker takes, and how it runs a step."""
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    threads: int = Field(1, ge=1, le=4096)
+    threads: int | None = Field(None, ge=1, le=4096)
+    """None is one, or for a wide model its share of the machine's cores."""
     gpu_share: float = Field(1.0, gt=0, le=1)
+    """The least of a GPU that a run gets. Runs share one only when they outnumber the GPUs."""
     compile: bool = False
 
 
@@ -105,7 +107,7 @@ class LoggingConfig(Config):
 class RunConfig(Config):
     later_options: ClassVar[tuple[str, ...]] = ("uniform_range", "gate_rows", "thought")
 
-    profile: Literal["card", "scratch", "laptop"] = "card"
+    profile: str = "card"
     seed: int = Field(0, ge=0, lt=2**32)
 
     task: Family = Star()
@@ -269,6 +271,10 @@ class RunConfig(Config):
         )
         skips_some = self.stage_mixing == "sampled" or not self.uniform_prob or skips_deep
         return skips_some and self.curriculum.readouts_a_row(self.layout) > 1
+
+    def with_threads(self, threads: int) -> Self:
+        hardware = self.hardware.model_copy(update={"threads": threads})
+        return self.model_copy(update={"hardware": hardware})
 
     def stage_after(self, history: Sequence[EpochRecord]) -> int:
         """The stage of the next epoch. A user's rule gets its own list, which it may change."""

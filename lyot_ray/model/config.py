@@ -8,6 +8,8 @@ from lyot_ray.settings import Config
 
 GPT2 = "gpt2"
 ONLY_GPT2 = ("position_std", "position_init", "mimetic_gain")
+WIDE_FROM = 256
+"""A narrower model gains little from a second thread."""
 
 
 class ModelConfig(Config):

@@ -10,11 +10,10 @@ import torch
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import warn
 from lyot_ray.limits import usable_cores
+from lyot_ray.model.config import WIDE_FROM
 from lyot_ray.runs.lookup import checkpoint_source
 from lyot_ray.settings import SOURCE
 from lyot_ray.store.location import Location
-
-WIDE_FROM = 256
 
 
 def load_trained(

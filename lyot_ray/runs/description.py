@@ -8,17 +8,18 @@ from typing import Any
 
 from lyot_ray.analysis.grids import run_settings
 from lyot_ray.analysis.labels import config_label
+from lyot_ray.analysis.sameness import TRACED, common_epochs
 from lyot_ray.records import EpochRecord, Outcome, Status
 from lyot_ray.runs.files import run_files
 from lyot_ray.runs.lookup import StoredRun
 from lyot_ray.runs.repeat import repeat_command
+from lyot_ray.store.curves import Curves
 from lyot_ray.store.folder import by_epoch
 from lyot_ray.store.reading import read_history, without_dead_paths
 from lyot_ray.store.schema import RunRow
 
 OUTCOME = ("status", "epochs", "steps", "stage", "eval_acc", "test_acc")
 PROVENANCE = ("code_version", "library_versions", "hardware")
-TRACED = ("train/loss", "eval/acc")
 
 Record = dict[str, Any]
 
@@ -54,7 +55,7 @@ def describe_pair(a: StoredRun, b: StoredRun) -> Record:
         "settings": _differing({key: [each.get(key) for each in settings] for key in keys}),
         "outcome": _differing({key: [getattr(row, key) for row in rows] for key in OUTCOME}),
         "provenance": _differing({k: [getattr(row, k) for row in rows] for k in PROVENANCE}),
-        **_parting(*histories),
+        **_parting(rows, list(map(Curves.of, histories))),
     }
 
 
@@ -99,12 +100,11 @@ def _differing(pairs: Record) -> Record:
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 
 
-def _parting(ours: Sequence[EpochRecord], theirs: Sequence[EpochRecord]) -> Record:
+def _parting(rows: Sequence[RunRow], curves: Sequence[Curves]) -> Record:
     """`part_at_epoch` is the first that they trained differently, or None if there is none."""
-    for pair in zip(ours, theirs, strict=False):
-        values = {name: [record.scores[name].value for record in pair] for name in TRACED}
-        if differing := _differing({"stage": [record.stage for record in pair], **values}):
-            epoch = pair[0].epoch
-            return {"common_epochs": epoch - 1, "part_at_epoch": epoch, "at_that_epoch": differing}
-    common = min(len(ours), len(theirs))
-    return {"common_epochs": common, "part_at_epoch": None, "at_that_epoch": {}}
+    if (common := common_epochs(rows, curves)) == min(map(len, curves)):
+        return {"common_epochs": common, "part_at_epoch": None, "at_that_epoch": {}}
+    then = {"stage": [int(each.stages[common]) for each in curves]}
+    scores = {name: [float(each[name][common]) for each in curves] for name in TRACED}
+    differing = _differing(then | scores)
+    return {"common_epochs": common, "part_at_epoch": common + 1, "at_that_epoch": differing}

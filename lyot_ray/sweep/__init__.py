@@ -1,1 +1,4 @@
-"""Sweeps: search spaces, the Tune driver and the Train worker. Only here are Ray and W&B used."""
+"""Sweeps, in three layers: `planning`, the `rules` for a running sweep, and `execution` on Ray.
+
+The modules beside those are the ways in: `lyot tune`, `run_sweep` and `train`.
+"""

@@ -18,8 +18,8 @@ from lyot_ray.config.profiles import PROFILES
 from lyot_ray.errors import InputError, unknown
 from lyot_ray.settings import native
 from lyot_ray.store.folder import SweepFolder
-from lyot_ray.sweep.plan import Choices
-from lyot_ray.sweep.space import checked_seeds
+from lyot_ray.sweep.planning.plan import Choices
+from lyot_ray.sweep.planning.space import checked_seeds
 
 ERROR, FAILED = "error: ", "Failed: "
 """How the command's last line starts, for bad input and for runs that failed."""

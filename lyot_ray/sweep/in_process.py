@@ -11,16 +11,17 @@ from lyot_ray.store.claim import claim
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import read_runs
 from lyot_ray.store.schema import RunRow
-from lyot_ray.store.upkeep import bring_up_to_date
-from lyot_ray.sweep.checks import Checker
-from lyot_ray.sweep.cluster.capacity import Capacity
-from lyot_ray.sweep.forks import check_forks
-from lyot_ray.sweep.mending import mend
-from lyot_ray.sweep.observer import RunObserver
-from lyot_ray.sweep.own_classes import check_own_classes, unrecorded
-from lyot_ray.sweep.plan import PlannedRun
-from lyot_ray.sweep.rows import new_row
-from lyot_ray.sweep.sampling import separate
+from lyot_ray.sweep.planning.capacity import Capacity
+from lyot_ray.sweep.planning.checks import Checker
+from lyot_ray.sweep.planning.forks import check_forks
+from lyot_ray.sweep.planning.mending import mend, tidy
+from lyot_ray.sweep.planning.own_classes import check_own_classes, unrecorded
+from lyot_ray.sweep.planning.plan import PlannedRun
+from lyot_ray.sweep.planning.profile_choice import check_one_profile
+from lyot_ray.sweep.planning.rows import new_row
+from lyot_ray.sweep.planning.sampling import separate
+from lyot_ray.sweep.planning.slots import Slots
+from lyot_ray.sweep.rules.observer import RunObserver
 from lyot_ray.training.process import callers_settings_kept
 from lyot_ray.training.run import execute
 
@@ -44,12 +45,12 @@ def train_here(
         raise InputError(run.gate.skip or "more than one worker takes Ray: use `lyot tune`")
     if run.gate.warning:
         warn(run.gate.warning)
-    device = "cuda" if "GPU" in Capacity.of_this_machine().worker_resources(config) else "cpu"
+    asked = Slots(Capacity.of_this_machine(), [config], is_local=True).resources(config)
+    config, device = config.with_threads(int(asked["CPU"])), "cuda" if "GPU" in asked else "cpu"
     with claim(folder, notify=print), callers_settings_kept():
+        check_one_profile(read_runs(folder), profile, sweep)
+        tidy(folder, profile)
         stored = {row.run_id: row for row in read_runs(folder)}
-        if other := {row.profile for row in stored.values()} - {profile}:
-            raise InputError(f"the sweep {sweep!r} has the {other.pop()} profile: name another")
-        bring_up_to_date(folder)
         mend(folder, [run], stored, warn)
         for note in near_twins([*stored.values(), run.row]):
             warn(note)

@@ -12,31 +12,30 @@ from pathlib import Path
 from lyot_ray.analysis.grids import near_twins
 from lyot_ray.analysis.questions import save_comparisons
 from lyot_ray.checkpoints.resuming import resume_epoch
-from lyot_ray.errors import InputError
+from lyot_ray.config.profiles import GPU_PROFILE
+from lyot_ray.errors import InputError, warn
 from lyot_ray.records import FINISHED, STOPPED, Outcome, Status
-from lyot_ray.runs.files import run_files
 from lyot_ray.store.claim import claim
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.queue import enqueue, trim_queue
-from lyot_ray.store.reading import ABANDONED, read_runs
+from lyot_ray.store.reading import read_runs
 from lyot_ray.store.row_writer import RowWriter
 from lyot_ray.store.schema import RunRow
-from lyot_ray.store.upkeep import bring_up_to_date
-from lyot_ray.sweep.algorithms import Algorithms, checked_algorithms
-from lyot_ray.sweep.cluster.capacity import Capacity
-from lyot_ray.sweep.cluster.shipping import Classes
-from lyot_ray.sweep.estimate import Estimate
 from lyot_ray.sweep.execution.interrupts import Interruption
 from lyot_ray.sweep.execution.runtime import Runtime
-from lyot_ray.sweep.execution.slots import Slots
-from lyot_ray.sweep.mending import mend
-from lyot_ray.sweep.own_classes import check_own_classes, sent_classes, unrecorded
-from lyot_ray.sweep.plan import Choices, PlannedRun, Planner
-from lyot_ray.sweep.profile_choice import profiles_in_use, suited_profile
-from lyot_ray.sweep.space import SearchSpace
-from lyot_ray.sweep.stopping.turns import START_SECONDS, TIME_IS_UP
-from lyot_ray.sweep.stored_space import StoredPlanner, StoredSpace
-from lyot_ray.sweep.view import View
+from lyot_ray.sweep.execution.shipping import Classes
+from lyot_ray.sweep.execution.view import View
+from lyot_ray.sweep.planning.capacity import Capacity
+from lyot_ray.sweep.planning.estimate import Estimate
+from lyot_ray.sweep.planning.mending import mend, tidy
+from lyot_ray.sweep.planning.own_classes import check_own_classes, sent_classes, unrecorded
+from lyot_ray.sweep.planning.plan import Choices, PlannedRun, Planner
+from lyot_ray.sweep.planning.profile_choice import check_one_profile, profile_in_use, suited_profile
+from lyot_ray.sweep.planning.slots import Slots
+from lyot_ray.sweep.planning.space import SearchSpace
+from lyot_ray.sweep.planning.stored_space import StoredPlanner, StoredSpace
+from lyot_ray.sweep.rules.algorithms import Algorithms, checked_algorithms
+from lyot_ray.sweep.rules.turns import START_SECONDS, TIME_IS_UP
 
 CLOSING_SECONDS = 3.0
 """Kept back from a deadline, for the last scores and the table."""
@@ -81,6 +80,8 @@ class Sweep:
     deadline: float = math.inf
     """When the command should have ended, by `time.monotonic`."""
     classes_file: Path | None = None
+    command: Sequence[str] = ()
+    """What the user typed, for the messages that say how to go on."""
     _classes: Classes = field(default_factory=Classes, init=False)
     _dry: bool = field(default=False, init=False)
 
@@ -115,7 +116,7 @@ class Sweep:
             for run in self._due(plan, stored := self._stored()):
                 if run.row.run_id in stored:
                     resume_epoch(self.folder, stored[run.row.run_id])
-            stored = self._tidied(plan, stored)
+            stored = self._tidied(plan)
             mend(self.folder, plan.runs, stored, self.view.note)
             if self.space.comparisons:
                 save_comparisons(self.folder, self.space.comparisons)
@@ -149,17 +150,14 @@ class Sweep:
         stored: dict[str, RunRow],
         interruption: Interruption,
     ) -> Ending:
-        sample = [run.config for run in (*due, *stopped)] or [algorithms.example.config]
-        slots, where = Slots(self._capacity, sample, self.runtime), self.runtime.address
-        runs, at_once = len(due) + len(stopped) + algorithms.left, slots.at_once
+        sample = [run.config for run in (*due, *stopped, *algorithms.unproposed)]
+        where = self.runtime.address or "this machine"
+        slots = Slots(self._capacity, sample, is_local=self.runtime.address is None)
+        threads = slots.resources(sample[0])["CPU"]
+        pace = f"{slots.at_once} at a time" + f" on {threads:g} threads" * (threads > 1)
         limit = ", as its memory allows no more" if slots.is_short_of_memory else ""
-        self.view.note(
-            f"Training {runs} run(s) on {where or 'this machine'}, {at_once} at a time{limit}."
-        )
-        files = {file for config in sample for file in config.files()}
-        self.runtime.prepare(self._classes, files, on_gpu=slots.on_gpu)
-        if any(config.logging.wandb != "off" for config in sample) and self.runtime.wandb.problem:
-            self.view.note(f"warning: {self.runtime.wandb.problem}")
+        self.view.note(f"Training {len(sample)} run(s) on {where}, {pace}{limit}.")
+        self.runtime.prepare(self._classes, sample, forks=slots.forks_workers)
         from lyot_ray.sweep.execution.driver import Driver
 
         last_moment = self.deadline - CLOSING_SECONDS
@@ -209,25 +207,26 @@ class Sweep:
         ended = ((run, row) for run in runs if (row := stored.get(run.row.run_id)))
         late = {unrecorded(run, row): 0 for run, row in ended if row.status in FINISHED}
         for note in filter(None, (*planner.notes, *skips, *twins, *late)):
-            self.view.note(f"warning: {note}")
+            warn(note)
         return _Plan(runs, algorithms)
 
     def _choose_profile(self, stored: dict[str, RunRow]) -> str:
-        existing = profiles_in_use(stored.values())
-        profile, why = self.profile, "as asked"
-        if profile == "auto" and existing:
-            profile, why = min(existing), f"as the sweep {self.folder.name!r} has it already"
-        elif profile == "auto":
-            profile, why = suited_profile(self.space.profiles, lambda: self._capacity, self._dry)
-        elif existing - {profile}:
-            problem = (
-                f"the sweep {self.folder.name!r} has the {min(existing)} profile, and a sweep "
-                f"never mixes two: give the {profile} runs another --name"
-            )
+        name, profile, profiles = self.folder.name, self.profile, self.space.profiles
+        if profile != "auto":
+            why = "asked."
+        elif in_use := profile_in_use(stored.values()):
+            profile, why = in_use, f"the sweep {name!r} has it already."
+        elif profiles[0] == GPU_PROFILE:
+            profile, why = suited_profile(profiles, self._capacity, name, self.command)
+        else:
+            profile, why = profiles[0], "the space names it first."
+        try:
+            check_one_profile(stored.values(), profile, name, self.command)
+        except InputError as error:
             if not self._dry:
-                raise InputError(problem)
-            self.view.note(f"warning: {problem}")
-        self.view.note(f"Profile: {profile}, {why}.")
+                raise
+            warn(str(error))
+        self.view.note(f"Profile: {profile}, as {why}")
         return profile
 
     @cached_property
@@ -239,13 +238,13 @@ class Sweep:
             self._capacity.runs_at_once(run.config)
 
     def _check_classes(self, plan: _Plan, stored: dict[str, RunRow]) -> None:
-        examples = [plan.algorithms.example] if plan.algorithms.left else []
-        due = [*self._due(plan, stored), *examples]
+        due, planner = self._due(plan, stored), plan.algorithms.planner
+        due += plan.algorithms.unproposed[:1]
+        open_choices = [planner.variables(arm) for arm in planner.arms if plan.algorithms.left]
         # Before they are tried, which may change their state.
-        sent = sent_classes([*due, *self._stopped(plan, stored)], plan.algorithms)
+        sent = sent_classes([*due, *self._stopped(plan, stored)], open_choices)
         self._classes = Classes(sent, self.classes_file)
-        for warning in check_own_classes(due):
-            self.view.note(f"warning: {warning}")
+        check_own_classes(due)
 
     def _due(self, plan: _Plan, stored: dict[str, RunRow]) -> list[PlannedRun]:
         early_stop = self.choices.early_stop
@@ -265,11 +264,11 @@ class Sweep:
 
     def _estimate(self, plan: _Plan, stored: dict[str, RunRow]) -> float | None:
         runs = [*self._due(plan, stored), *self._stopped(plan, stored)]
-        if not (runs := runs + [plan.algorithms.example] * plan.algorithms.left):
+        if not (runs := runs + plan.algorithms.unproposed):
             return None
-        slots = Slots(self._capacity, [run.config for run in runs], self.runtime)
+        slots = Slots(self._capacity, [run.config for run in runs], is_local=True)
         estimate = Estimate(stored)
-        estimate.time_steps(runs, "cuda" if slots.on_gpu else "cpu")
+        estimate.time_steps(runs, slots)
         return estimate.seconds(runs, slots.at_once)
 
     def _action(self, run: PlannedRun, stored: RunRow | None) -> str:
@@ -282,27 +281,13 @@ class Sweep:
             return f"fork at epoch {run.config.forked_at}"
         return f"continue from epoch {epoch}" if epoch else "train"
 
-    def _tidied(self, plan: _Plan, stored: dict[str, RunRow]) -> dict[str, RunRow]:
-        """The rows, after those of a dead driver, skipped runs and renamed arms are written."""
-        self.folder.temporary.delete()
-        bring_up_to_date(self.folder)
-        if not profiles_in_use(stored.values()):
-            stored = self._without_false_starts(stored, plan.algorithms.planner.profile)
-        for row in stored.values():
-            writer = RowWriter(self.folder, row)
-            if row.status == Status.RUNNING:
-                writer.end(ABANDONED)
+    def _tidied(self, plan: _Plan) -> dict[str, RunRow]:
+        """The rows, after those of skipped runs and renamed arms are written too."""
+        tidy(self.folder, plan.algorithms.planner.profile)
+        for row in (stored := self._stored()).values():
             if (arm := plan.algorithms.planner.arm_of(row)) != row.arm:
-                writer.update(arm=arm)
+                RowWriter(self.folder, row).update(arm=arm)
         for run in plan.runs:
             if run.gate.skip and run.row.run_id not in stored:
                 RowWriter(self.folder, run.row).end(Outcome(Status.SKIPPED, run.gate.skip))
-        return self._stored()
-
-    def _without_false_starts(self, stored: dict[str, RunRow], profile: str) -> dict[str, RunRow]:
-        """Delete the records of another profile's runs, which hold no epoch."""
-        others = [row for row in stored.values() if row.profile != profile]
-        for places in run_files(self.folder, others).values():
-            for place in places:
-                place.delete()
         return self._stored()

@@ -1,11 +1,16 @@
 """Whether a listed GPU can train. Its driver may be too old, or torch not built for its kind."""
 
+import re
+import shlex
 import subprocess
 import sys
+from importlib import metadata
 
 from lyot_ray.provenance import PACKAGE
 
 PATIENCE_SECONDS = 300
+OLDER_CUDA = "cu126"
+WRONG_BUILD = r"too old|insufficient|no kernel image|ARCH_MISMATCH|not compiled with CUDA"
 SMALL_CARD = {"model.n_embd": 64, "data.train_graphs": 10, "data.validation_graphs": 10}
 
 
@@ -23,6 +28,16 @@ def gpu_problem() -> str | None:
     return tried.stdout.strip() or f"a step ended its process, with code {tried.returncode}"
 
 
+def gpu_remedy(problem: str) -> str:
+    """PyPI's torch is built for CUDA 13, which needs driver 580 and has no kernels for a V100."""
+    version, _, build = metadata.version("torch").partition("+")
+    if build == OLDER_CUDA or not re.search(WRONG_BUILD, problem):
+        return "To use it, see what `nvidia-smi` says of its driver and its free memory."
+    command = [sys.executable, "-m", "pip", "install", f"torch=={version}+{OLDER_CUDA}"]
+    command.append(f"--index-url=https://download.pytorch.org/whl/{OLDER_CUDA}")
+    return f"To use it, install torch's build for CUDA 12.6:\n  {shlex.join(command)}"
+
+
 def _try_a_step() -> int:
     try:
         import torch
@@ -33,7 +48,7 @@ def _try_a_step() -> int:
 
         rehearse(resolve("card", SMALL_CARD), "cuda")
     except Exception as error:
-        print(str(error).strip().partition("\n")[0] or repr(error))
+        print(re.split(r"\.\s|\n", str(error).strip())[0] or repr(error))
         return 1
     return 0
 

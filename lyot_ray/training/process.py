@@ -19,7 +19,7 @@ LARGEST_MMAP_THRESHOLD = 32 << 20
 
 def prepare_process(config: RunConfig) -> None:
     # Clusters export OMP_NUM_THREADS=1, so the default can't be trusted.
-    torch.set_num_threads(config.hardware.threads)
+    torch.set_num_threads(config.hardware.threads or 1)
     torch.set_float32_matmul_precision("high" if config.precision == "tf32" else "highest")
     keep_freed_memory()
 

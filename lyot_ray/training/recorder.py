@@ -34,8 +34,6 @@ class Recorder:
             hardware=_hardware(state),
         )
         self.writer = RowWriter(folder, row)
-        self.is_saved = True
-        """Whether the newest epoch has a checkpoint."""
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -49,12 +47,11 @@ class Recorder:
 
     def epoch_ended(self, *, is_last: bool) -> None:
         epoch, keep_every = len(self.state.history), self.state.config.logging.keep_every
-        self.is_saved = is_last or is_milestone(epoch, keep_every) or self.pace.is_due(epoch)
-        if self.is_saved:
+        if is_last or is_milestone(epoch, keep_every) or self.pace.is_due(epoch):
             with self.pace.saving():
                 self.checkpoints.write(self.state.checkpoint())
                 self.checkpoints.keep_only_needed(self.state.history)
-            self.state.checkpoint_seconds = self.pace.spent
+            self.state.saved_epochs, self.state.checkpoint_seconds = epoch, self.pace.spent
         self._write_metrics()
         self.writer.update(**self._progress())
 
@@ -108,4 +105,4 @@ def _path(location: Location | None) -> str | None:
 def _hardware(state: RunState) -> str:
     config, device = state.config, state.stepped.device
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else provenance.processor()
-    return f"{name}; workers {config.workers}, threads {config.hardware.threads}"
+    return f"{name}; workers {config.workers}, threads {torch.get_num_threads()}"

@@ -32,7 +32,7 @@ class Observer:
     def prepare_checkpoints(self) -> None:
         """Rank 0 may add to the run's checkpoints, before the ranks load the newest."""
 
-    def started(self, state: RunState, warnings: list[str]) -> None: ...
+    def started(self, state: RunState) -> None: ...
 
     def warm_up(self, trainer: Trainer) -> None:
         """It may do the warm-up, or load its result. Otherwise the trainer does it."""
@@ -72,8 +72,7 @@ def execute(
     if ranks.is_first:
         observer.prepare_checkpoints()
     ranks.wait_for_first()
-    checkpoint, warnings = RunCheckpoints(folder, config.run_id).load_newest()
-    if checkpoint:
+    if checkpoint := RunCheckpoints(folder, config.run_id).load_newest():
         state.restore(checkpoint)
     if ranks.broadcast(len(state.history)) != len(state.history):
         raise RuntimeError("the workers see different checkpoints: they must share --results")
@@ -87,7 +86,7 @@ def execute(
     recorder = Recorder(folder, row, state) if ranks.is_first else None
     try:
         with recorder.running() if recorder else nullcontext():
-            observer.started(state, warnings)
+            observer.started(state)
             trainer = Trainer(state, ranks, _interrupter(observer, ranks), observer.measure)
             return _train(trainer, recorder, observer)
     except _InterruptedError as stop:
@@ -108,7 +107,7 @@ def execute(
 
 def rebuild_scores(config: RunConfig, folder: SweepFolder, row: RunRow) -> bool:
     """Write an ended run's metrics and predictions again. Returns whether its checkpoint could."""
-    checkpoint, _ = RunCheckpoints(folder, row.run_id).load_newest()
+    checkpoint = RunCheckpoints(folder, row.run_id).load_newest()
     if checkpoint is None or len(checkpoint.history) != row.epochs:
         return False
     with callers_settings_kept():
@@ -135,7 +134,7 @@ def _train(trainer: Trainer, recorder: Recorder | None, observer: Observer) -> O
             recorder.epoch_ended(is_last=own_ending(state.config, state.history) is not None)
         observer.epoch_ended(state)
         outcome = _ending(trainer, observer)
-    if recorder and not recorder.is_saved:
+    if recorder and state.saved_epochs < len(state.history):
         recorder.epoch_ended(is_last=True)
     if outcome.status is Status.INTERRUPTED:
         raise _InterruptedError(outcome)

@@ -35,6 +35,8 @@ class RunState:
     history: list[EpochRecord] = field(default_factory=list)
     train_seconds: float = 0.0
     inherited_steps: int = 0
+    saved_epochs: int = 0
+    """How many epochs the newest checkpoint holds."""
     checkpoint_seconds: float = 0.0
     """What saving has taken in this process. No checkpoint holds it."""
 
@@ -64,10 +66,11 @@ class RunState:
         return bool(self.feedback and self.feedback.own_parameters())
 
     def checkpoint(self) -> Checkpoint:
+        """Between epochs, so it needs no optimizer that the next epoch would reset."""
         return Checkpoint(
             self.scored.weights(),
             {} if self.stepped is self.scored else self.stepped.weights(),
-            self.updater.tensors(),
+            {} if self.config.reset_optimizer == "epoch" else self.updater.tensors(),
             self.config.settings(),
             self.warmup,
             self.history,
@@ -87,7 +90,7 @@ class RunState:
         self.updater.load(checkpoint.optimizer)
         self.warmup, self.history = checkpoint.warmup, checkpoint.history
         self.train_seconds = checkpoint.train_seconds
-        self.inherited_steps = checkpoint.inherited_steps
+        self.inherited_steps, self.saved_epochs = checkpoint.inherited_steps, len(self.history)
 
     def update_average(self) -> None:
         if self.config.weight_average is not None:

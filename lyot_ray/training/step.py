@@ -1,12 +1,12 @@
 """One optimizer step on one batch, with no host sync."""
 
-import warnings
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from lyot_ray.config.run_config import RunConfig
+from lyot_ray.errors import describe_error, warn
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.feedback import Feedback
 from lyot_ray.model.inputs import Inputs
@@ -82,7 +82,7 @@ class Stepper:
                 loss.backward()
                 return loss.clone()  # a CUDA graph writes its next result over this one
             except torch._dynamo.exc.TorchDynamoException as error:
-                warnings.warn(f"compiling failed, so steps run eagerly: {error}", stacklevel=1)
+                warn(f"compiling failed, so steps run eagerly: {describe_error(error)}")
                 self.compiled = None
                 self.updater.clear_gradients()
         loss = self.eager(inputs, weights)

@@ -15,7 +15,7 @@ from lyot_ray.config.resolve import resolve
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.store import reading
 from lyot_ray.store.queue import enqueue
-from lyot_ray.sweep.rows import new_row
+from lyot_ray.sweep.planning.rows import new_row
 
 IDEA = {"loss": "uniform"}
 

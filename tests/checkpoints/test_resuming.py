@@ -10,7 +10,7 @@ from helpers import CARD_LIKE, TINY, assert_same_tensors, folder_at, losses, run
 import lyot_ray
 from lyot_ray.checkpoints.pace import CheckpointPace
 from lyot_ray.records import Outcome, Status
-from lyot_ray.sweep.rows import new_row
+from lyot_ray.sweep.planning.rows import new_row
 from lyot_ray.training.run import Observer, execute
 
 
@@ -51,7 +51,17 @@ def test_a_larger_budget_extends_a_run_exactly():
 def test_a_truncated_newest_checkpoint_gives_way_to_the_one_before():
     newest = Path(run(tiny(), "damaged", StopsAt(18)).checkpoint)
     newest.write_bytes(newest.read_bytes()[:-100])
-    assert_same_run(run(tiny(), "damaged"), run(tiny(), "whole"))
+    with pytest.warns(UserWarning, match="truncated"):
+        assert_same_run(run(tiny(), "damaged"), run(tiny(), "whole"))
+
+
+def test_an_optimizer_that_each_epoch_resets_isnt_saved():
+    def config(reset, epochs):
+        return tiny(CARD_LIKE, {"reset_optimizer": reset, "max_epochs": epochs})
+
+    kept, dropped = (Path(run(config(r, 3), r).checkpoint) for r in ("never", "epoch"))
+    assert dropped.stat().st_size < 0.45 * kept.stat().st_size
+    assert_same_run(run(config("epoch", 4), "epoch"), run(config("epoch", 4), "whole"))
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_bytes(b"cut")])

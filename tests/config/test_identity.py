@@ -15,7 +15,7 @@ from released.format2.cases import HEADER, READ, loss_code
 
 from lyot_ray import InputError, Loss
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.sweep.space import load_space
+from lyot_ray.sweep.planning.space import load_space
 
 FACTORY = """
 def scaled(weight):
@@ -99,7 +99,7 @@ def test_another_process_finds_the_same_id():
     before = f'W = {{"a", "b", "c", {READ}}}, torch.ones(2) * {READ}, lambda x: x in {{"p", "q"}}'
     os.environ["WEIGHT"] = "2"
     ours = config_of(loss_code(before, "W")).loss.source()
-    code = "from pathlib import Path; from lyot_ray.sweep.space import load_space\n"
+    code = "from pathlib import Path; from lyot_ray.sweep.planning.space import load_space\n"
     code += "print(load_space(Path('space.py').absolute()).arms['a']['loss'].source())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ours
 

@@ -16,7 +16,7 @@ from lyot_ray.training.state import RunState
 
 @pytest.fixture
 def gpus(monkeypatch):
-    monkeypatch.setattr("lyot_ray.sweep.cluster.capacity.gpu_problem", lambda: None)
+    monkeypatch.setattr("lyot_ray.sweep.planning.capacity.gpu_problem", lambda: None)
     return lambda count: monkeypatch.setattr("torch.cuda.device_count", lambda: count)
 
 

@@ -12,8 +12,8 @@ from lyot_ray import Tree
 from lyot_ray.checkpoints.card_format import card_state
 from lyot_ray.curricula.stages import StageMix
 from lyot_ray.evaluation.evaluator import Evaluator
-from lyot_ray.sweep.plan import Choices, Planner
-from lyot_ray.sweep.space import find_space, load_space
+from lyot_ray.sweep.planning.plan import Choices, Planner
+from lyot_ray.sweep.planning.space import find_space, load_space
 from lyot_ray.training.data import RunData
 from lyot_ray.training.loop import Trainer
 from lyot_ray.training.state import RunState

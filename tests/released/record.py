@@ -1,6 +1,6 @@
 """Writes this folder's files. Run it with the release on the path, and never with later code:
 
-git worktree add ../release 7c52afc && PYTHONPATH=../release python tests/released/record.py
+git worktree add ../release 7c52afc && PYTHONPATH=../release:tests python tests/released/record.py
 """
 
 import json
@@ -10,11 +10,11 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+from released.planner import BUNDLED, Choices, Planner, load_space, resolve
+
 import lyot_ray
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
-from lyot_ray.sweep.plan import Choices, Planner, resolve  # here in every release
-from lyot_ray.sweep.space import BUNDLED, load_space
 from lyot_ray.training.loop import Trainer
 from lyot_ray.training.state import RunState
 

@@ -12,7 +12,7 @@ import lyot_ray
 from lyot_ray.config.resolve import resolve
 from lyot_ray.runs.repeat import repeat_command
 from lyot_ray.store.reading import read_runs
-from lyot_ray.sweep.rows import new_row
+from lyot_ray.sweep.planning.rows import new_row
 
 
 def test_one_run(ids, lyot):

@@ -8,7 +8,7 @@ from helpers import folder_at, stored_run, tiny
 import lyot_ray
 from lyot_ray.store.claim import claim
 from lyot_ray.store.reading import read_runs
-from lyot_ray.sweep.rows import new_row
+from lyot_ray.sweep.planning.rows import new_row
 
 
 def test_sweeps_come_with_their_disk_use(ids, lyot):

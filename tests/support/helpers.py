@@ -12,7 +12,7 @@ import torch
 from lyot_ray.config.resolve import resolve
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
-from lyot_ray.sweep.rows import new_row
+from lyot_ray.sweep.planning.rows import new_row
 
 ROOT = Path(__file__).parents[2]
 SHIPPED_SWEEPS = re.findall(r"^\| `(.+?)`", (ROOT / "results/README.md").read_text(), re.M)

@@ -16,7 +16,7 @@ class WandbServer(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url, self.requests = f"http://127.0.0.1:{self.server_port}", 0
-        self.runs, self.deleted = {}, set()
+        self.runs, self.projects, self.deleted = {}, {}, set()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def delete(self, run_id):
@@ -42,6 +42,7 @@ class Handler(BaseHTTPRequestHandler):
                 message = f"run {run_id} was previously created and deleted; try a new run id"
                 return self.answer({"errors": [{"message": message}]}, self.server.refusal)
             self.server.runs.setdefault(run_id, []) if run_id else None
+            self.server.projects.setdefault(run_id, request["variables"].get("project"))
             bucket = {"id": run_id, "name": run_id, "displayName": run_id, "project": project}
             return self.answer({"data": {"upsertBucket": {"bucket": bucket, "inserted": True}}})
         if "createRunFiles" in query:

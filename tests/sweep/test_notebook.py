@@ -13,7 +13,7 @@ from tripwires import scaled
 
 import lyot_ray
 from lyot_ray.config.resolve import resolve
-from lyot_ray.sweep.packing import pack
+from lyot_ray.sweep.planning.packing import pack
 
 EXAMPLE = code_blocks("docs/notebook.md", "python")[0]
 CELLS = f"""

@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 from lyot_ray.config.resolve import resolve
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.sweep.cluster.capacity import Capacity, Node
+from lyot_ray.sweep.planning.capacity import Capacity, Node
 from lyot_ray.training.data import RunData
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Objective, Stepper

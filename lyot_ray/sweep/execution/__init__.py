@@ -1,1 +1,1 @@
-"""Running a plan on Ray: the Tune driver, its trials, and their Train workers."""
+"""The Ray layer: the Tune driver, its trials, their Train workers, and W&B."""

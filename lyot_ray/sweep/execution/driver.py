@@ -13,6 +13,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from lyot_ray.analysis.labels import config_label
+from lyot_ray.errors import warn
 from lyot_ray.records import Outcome, Status
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
@@ -20,21 +21,21 @@ from lyot_ray.store.queue import enqueue
 from lyot_ray.store.reading import read_runs
 from lyot_ray.store.row_writer import RowWriter
 from lyot_ray.store.schema import RunRow
-from lyot_ray.sweep.algorithms import Algorithms
-from lyot_ray.sweep.cluster.shared_storage import check_nodes_share
-from lyot_ray.sweep.estimate import Estimate
+from lyot_ray.sweep.execution.cluster.shared_storage import check_nodes_share
 from lyot_ray.sweep.execution.coordinator import Coordinator, is_called_off
 from lyot_ray.sweep.execution.interrupts import Interruption
 from lyot_ray.sweep.execution.job import Job
 from lyot_ray.sweep.execution.proposals import PointSearch, Proposals
 from lyot_ray.sweep.execution.runtime import Runtime
-from lyot_ray.sweep.execution.slots import Slots
+from lyot_ray.sweep.execution.view import View
 from lyot_ray.sweep.execution.waiting import Waiting
-from lyot_ray.sweep.plan import PlannedRun
-from lyot_ray.sweep.sharing.queue import RunQueue
-from lyot_ray.sweep.stopping.schedulers import TrendScheduler
-from lyot_ray.sweep.stopping.turns import TIME_IS_UP, Turns
-from lyot_ray.sweep.view import View
+from lyot_ray.sweep.planning.estimate import Estimate
+from lyot_ray.sweep.planning.plan import PlannedRun
+from lyot_ray.sweep.planning.slots import Slots
+from lyot_ray.sweep.rules.algorithms import Algorithms
+from lyot_ray.sweep.rules.queue import RunQueue
+from lyot_ray.sweep.rules.schedulers import TrendScheduler
+from lyot_ray.sweep.rules.turns import TIME_IS_UP, Turns
 
 HEAD_NODE = "node:__internal_head__"
 GRACE_SECONDS = 45.0
@@ -72,7 +73,6 @@ class Driver(tune.Callback):
         self._waiting = Waiting(self.view.note)
         self._epochs: dict[str, int] = {}
         self._marker: str | None = None
-        self._warnings: set[str] = set()
         self._stopping_since: float | None = None
         self._next_poll = self._next_estimate = 0.0
 
@@ -150,22 +150,19 @@ class Driver(tune.Callback):
         if "epoch" in result:
             self._epochs[row.run_id] = result["epoch"]
             self.view.reported(row, result)
-            for warning in set(result["warnings"].splitlines()) - self._warnings:
-                self._warnings.add(warning)
-                self.view.note(f"warning: {warning}")
+        for warning in result["warnings"].splitlines():
+            warn(warning)
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        failure, job = trial.last_result.get("failure"), self.active[trial.config["run_id"]]
-        if not trial.last_result.get("unplaced"):
-            return self._trial_ended(trial, failure)
-        self._trial_ended(trial, failure + self._waiting.reason())
-        if self.search:
-            self.search.left = 0
-        asks = self.slots.capacity.worker_resources
-        self._give_up(
-            lambda run: (asks(run.config), run.config.workers) == (job.resources, job.workers),
-            "No node came",
-        )
+        def needs(run: PlannedRun) -> object:
+            return self.slots.capacity.worker_resources(run.config), run.config.workers
+
+        ended = self.turns.active[trial.config["run_id"]].run
+        self._trial_ended(trial, trial.last_result.get("failure"))
+        if trial.last_result.get("unplaced"):
+            if self.search:
+                self.search.left = 0
+            self._give_up(lambda run: needs(run) == needs(ended), "No node came")
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         error = trial.get_error() or "its trial's process died, or couldn't start"
@@ -173,11 +170,9 @@ class Driver(tune.Callback):
 
     def _connect(self) -> None:
         """Start Ray and the coordinator."""
-        self.scratch = Location(str(self.runtime.connect(self.slots.private_node())))
+        self.scratch = Location(str(self.runtime.connect(self.slots.capacity.nodes[0])))
         on_head = ray.remote(num_cpus=0, resources={HEAD_NODE: 0.001})
-        self.coordinator: Any = (
-            on_head(Coordinator).options(name=self.coordinator_name).remote(self.slots.places)
-        )
+        self.coordinator: Any = on_head(Coordinator).options(name=self.coordinator_name).remote()
         if self.on_cluster:
             self.scratch = self.folder.temporary / "ray"
             self._marker = check_nodes_share(self.folder, self.slots.capacity)
@@ -216,7 +211,7 @@ class Driver(tune.Callback):
     def _propose(self) -> Any:
         if self.interruption.reason or self.turns.is_closing:
             return Searcher.FINISHED
-        if len(self.active) >= self.slots.trials:
+        if len(self.active) >= self.slots.at_once:
             return None
         if self.search and not self.queue.has_ready():
             self.queue.add(self.search.next_runs())
@@ -226,14 +221,14 @@ class Driver(tune.Callback):
 
     def _admit(self, run: PlannedRun) -> dict[str, Any]:
         siblings = self.queue.take(run)
-        self.coordinator.line_up.remote(run.row.run_id)
+        self.coordinator.new_turn.remote(run.row.run_id)
         file = None if run.config.is_built_in() else self.runtime.classes.file
         job = self.active[run.row.run_id] = Job(
             folder=self.folder,
             row=replace(run.row, space_file=str(file) if file else None),
             shipped_files=self.runtime.shipped,
             workers=run.config.workers,
-            resources=self.slots.capacity.worker_resources(run.config),
+            resources=self.slots.resources(run.config, (j.resources for j in self.active.values())),
             coordinator_name=self.coordinator_name,
             scratch=self.scratch,
             wait_seconds=self.runtime.wait_seconds,

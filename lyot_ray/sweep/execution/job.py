@@ -9,7 +9,7 @@ from typing import Any
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.store.schema import RunRow
-from lyot_ray.sweep.sharing.queue import Siblings
+from lyot_ray.sweep.rules.queue import Siblings
 
 
 @dataclass(frozen=True)

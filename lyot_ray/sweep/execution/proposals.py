@@ -11,8 +11,8 @@ from ray.tune.search import Searcher
 
 from lyot_ray.errors import InputError
 from lyot_ray.store.schema import RunRow
-from lyot_ray.sweep.algorithms import Algorithms
-from lyot_ray.sweep.plan import PlannedRun
+from lyot_ray.sweep.planning.plan import PlannedRun
+from lyot_ray.sweep.rules.algorithms import Algorithms
 
 MOST_WASTED_POINTS = 200
 """A searcher that proposes nothing new this many times in a row has run out."""

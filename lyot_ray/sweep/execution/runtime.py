@@ -12,18 +12,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from lyot_ray.sweep.cluster.capacity import Capacity, Node
-from lyot_ray.sweep.cluster.connection import cluster_capacity, join_cluster
-from lyot_ray.sweep.cluster.shipping import Classes, shipped_name, snapshot
-from lyot_ray.sweep.execution import watchdog
+from lyot_ray.config.run_config import RunConfig
+from lyot_ray.sweep.execution.cluster.connection import cluster_capacity, join_cluster
 from lyot_ray.sweep.execution.environment import worker_variables
-from lyot_ray.sweep.execution.local_ray import (
+from lyot_ray.sweep.execution.local import watchdog
+from lyot_ray.sweep.execution.local.private_ray import (
     fork_server,
     short_temporary_folder,
     start_local_ray,
     stop_local_ray,
 )
-from lyot_ray.sweep.execution.wandb_settings import WandbSettings, users_wandb_settings
+from lyot_ray.sweep.execution.shipping import Classes, shipped_name, snapshot
+from lyot_ray.sweep.execution.wandb_settings import wandb_variables
+from lyot_ray.sweep.planning.capacity import Capacity, Node
 
 
 @dataclass
@@ -31,10 +32,11 @@ class Runtime:
     """A Ray that is started only if it is needed. With no `address`, it is a private one."""
 
     address: str | None = None
-    wait_seconds: float = 900.0
+    wait_seconds: float = 0.0
     verbose: bool = False
     classes: Classes = field(default_factory=Classes, init=False)
     shipped: dict[str, str] = field(default_factory=dict, init=False)
+    _wandb: dict[str, str] = field(default_factory=dict, init=False)
     _python: str | None = field(default=None, init=False)
     _stack: ExitStack = field(default_factory=ExitStack, init=False)
 
@@ -50,18 +52,16 @@ class Runtime:
         self.connect()
         return cluster_capacity()
 
-    def prepare(self, classes: Classes, files: Collection[str], *, on_gpu: bool) -> None:
+    def prepare(self, classes: Classes, configs: Collection[RunConfig], *, forks: bool) -> None:
         """Note what the runs need, and start what can load while the driver does."""
         self.classes = classes
-        if self.address is not None and (files or classes.by_value):
-            self.close()  # a driver ships its files as it connects
+        if self.address is not None:
+            self.close()  # a driver ships its files and variables as it connects
+            files = {file for config in configs for file in config.files()}
             self.shipped = {path: shipped_name(path) for path in files}
-        if self.forks(on_gpu=on_gpu):
+        if forks:
             self._python = self._stack.enter_context(fork_server(self._scratch, self._variables))
-
-    def forks(self, *, on_gpu: bool) -> bool:
-        """CUDA doesn't survive a fork, and a GPU run is long enough not to care."""
-        return self.address is None and not on_gpu and sys.platform == "linux"
+        self._wandb = wandb_variables({config.logging.wandb for config in configs})
 
     def connect(self, size: Node | None = None) -> Path:
         """Become a Ray driver, and return a scratch folder. `size` is a private Ray's."""
@@ -72,7 +72,7 @@ class Runtime:
         if not self.verbose:
             _silence_ray()
         snapshot(code := self._scratch / "code", self.classes, self.shipped)
-        environment = {"working_dir": str(code), "env_vars": self._variables | self.wandb.variables}
+        environment = {"working_dir": str(code), "env_vars": self._variables | self._wandb}
         # Ray hands its Python's path to a shell unquoted, so one with a space would split.
         if (python := self._python or shlex.quote(sys.executable)) != sys.executable:
             environment["py_executable"] = python
@@ -96,10 +96,6 @@ class Runtime:
     def close(self) -> None:
         self._stack.close()
         vars(self).pop("_scratch", None)
-
-    @cached_property
-    def wandb(self) -> WandbSettings:
-        return users_wandb_settings()
 
     @cached_property
     def _scratch(self) -> Path:

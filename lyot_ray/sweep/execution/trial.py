@@ -11,6 +11,7 @@ from ray.tune.integration.ray_train import TuneReportCallback
 
 from lyot_ray.sweep.execution.coordinator import is_called_off
 from lyot_ray.sweep.execution.job import Job
+from lyot_ray.sweep.execution.waiting import WHERE_TO_LOOK
 
 WORKER_RESTARTS = 10
 START_RETRIES = 3
@@ -27,7 +28,7 @@ def run_trial(config: dict[str, Any]) -> dict[str, Any]:
             if type(cause).__name__ == "WorkerGroupStartupTimeoutError":
                 # While other runs get workers, this one is queueing, and not short of a node.
                 if not ray.get(coordinator.had_a_worker_within.remote(job.wait_seconds)):
-                    failure = f"no node had room for its workers within {job.wait_seconds:g} s"
+                    failure = f"no node came within --wait {job.wait_seconds:g}; {WHERE_TO_LOOK}"
                     return {"failure": failure, "unplaced": True}
             # Train has one limit for slow starts and failed ones, so we count the failed here.
             elif cause is None or (failed_starts := failed_starts + 1) > START_RETRIES:

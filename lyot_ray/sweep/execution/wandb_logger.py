@@ -11,11 +11,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lyot_ray.config.run_config import RunConfig
+from lyot_ray.config.run_config import LoggingConfig, RunConfig
+from lyot_ray.errors import describe_error, warn
 from lyot_ray.records import EpochRecord, Outcome, Score, Status
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import read_runs
 from lyot_ray.store.schema import RunRow
+from lyot_ray.sweep.execution.wandb_settings import FOLDERS_PROJECT, offline_note
 
 CONNECT_SECONDS = 30
 FINISH_SECONDS = 60
@@ -33,30 +35,22 @@ class WandbLogger:
     def __init__(self, config: RunConfig, folder: SweepFolder, row: RunRow, enabled: bool) -> None:
         self.config, self.folder, self.row = config, folder, row
         self.mode = mode_of(config) if enabled else "off"
-        self.warnings: list[str] = []
         self.run: Any = None
         self.next_step = 0
-        if self.mode != "off":
-            with self._forgiven():
-                import wandb
-
-                wandb.setup(self._settings("offline"))  # starts W&B's process ahead of the turn
 
     def open(self) -> str | None:
         """Start the W&B run, or take up the one that the store names. Returns its id."""
         stored = read_runs(self.folder, self.row.run_id)
         known_id = stored[0].wandb_run_id if stored else None
-        new_id = f"{self.row.run_id}-{uuid.uuid4().hex[:6]}"
-        # A server never takes a deleted run's id again, so such a run is replayed under a new one.
-        attempts = [("online", each) for each in (known_id, new_id) if self.mode == "online"]
-        attempts += [("offline", known_id or new_id)] if self.mode != "off" else []
-        for mode, wandb_id in attempts:
-            if wandb_id:
-                with self._forgiven():
-                    self._start(mode, wandb_id)
-                    if known_id not in (None, wandb_id):
-                        self.warnings[-1:] = [f"W&B refused its run {known_id}, now {wandb_id}"]
-                    return wandb_id
+        wandb_id = known_id or self._new_id()
+        if self.mode == "online":
+            try:
+                return self._start_online(wandb_id)
+            except Exception as error:  # this node may lack the route that the driver's has
+                warn(offline_note(error))
+        if self.mode != "off":
+            with self._forgiven():
+                return self._start("offline", wandb_id)
         return known_id
 
     def catch_up(self, warmup: dict[str, Score], history: Sequence[EpochRecord]) -> None:
@@ -81,9 +75,24 @@ class WandbLogger:
             closing.start()
             closing.join(FINISH_SECONDS)
 
-    def _start(self, mode: str, wandb_id: str) -> None:
+    def _new_id(self) -> str:
+        return f"{self.row.run_id}-{uuid.uuid4().hex[:6]}"
+
+    def _start_online(self, wandb_id: str) -> str:
+        """A server never takes a deleted run's id again, so that run is replayed as a new one."""
+        try:
+            return self._start("online", wandb_id)
+        except Exception as error:
+            if "deleted" not in str(error):
+                raise
+        new_id = self._start("online", self._new_id())
+        warn(f"W&B's run {wandb_id} was deleted, so it goes up again as {new_id}")
+        return new_id
+
+    def _start(self, mode: str, wandb_id: str) -> str:
         import wandb
 
+        wandb.teardown()  # an attempt that failed would still hold the id
         on_s3 = self.folder.results.on_s3
         home = Path(tempfile.gettempdir(), "lyot-ray") if on_s3 else Path(self.folder.root.path)
         (home / "wandb").mkdir(parents=True, exist_ok=True)
@@ -94,7 +103,7 @@ class WandbLogger:
         self.run = wandb.init(
             id=wandb_id,
             name=f"{self.row.arm} seed {self.row.seed}",
-            project=os.getenv("WANDB_PROJECT", self.config.logging.wandb_project),
+            project=self._project(),
             group=self.folder.name,
             config={**json.loads(self.row.config), "arm": self.row.arm, "run_id": self.row.run_id},
             dir=home,
@@ -102,6 +111,13 @@ class WandbLogger:
             settings=self._settings(mode),
         )
         self.next_step = self.run.step if mode == "online" else 0
+        return wandb_id
+
+    def _project(self) -> str:
+        named = self.config.logging.wandb_project
+        if named == LoggingConfig().wandb_project:
+            named = os.getenv(FOLDERS_PROJECT, named)
+        return os.getenv("WANDB_PROJECT", named)
 
     def _finish(self, outcome: Outcome) -> None:
         with self._forgiven():
@@ -132,5 +148,4 @@ class WandbLogger:
         try:
             yield
         except Exception as error:
-            if (warning := f"W&B failed, and training goes on: {error}") not in self.warnings:
-                self.warnings.append(warning)
+            warn(f"W&B failed, and training goes on: {describe_error(error)}")

@@ -1,25 +1,35 @@
 """What W&B itself would do where the driver runs, as variables that any node's worker can read."""
 
 import os
-from dataclasses import dataclass
+import ssl
+import urllib.error
+import urllib.request
+from collections.abc import Collection
+
+from lyot_ray.errors import describe_error, warn
+
+FOLDERS_PROJECT = "LYOT_WANDB_PROJECT"
+"""The project that `wandb init` chose. Unlike WANDB_PROJECT, it gives way to a run's setting."""
+ANSWER_SECONDS = 5
 
 
-@dataclass(frozen=True)
-class WandbSettings:
-    variables: dict[str, str]
-    problem: str | None = None
-
-
-def users_wandb_settings() -> WandbSettings:
-    """From W&B's variables, its settings files and `wandb login`. It never prompts or connects."""
+def wandb_variables(modes: Collection[str]) -> dict[str, str]:
+    """From W&B's variables, its settings files and `wandb login`, for runs of these modes."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     os.environ["WANDB_SILENT"] = "true"
-    given = {name: value for name, value in os.environ.items() if name.startswith("WANDB_")}
+    found = {name: value for name, value in os.environ.items() if name.startswith("WANDB_")}
     try:
-        return WandbSettings(given | _chosen())
+        found |= _chosen() if set(modes) != {"off"} else {}
+        if found.get("WANDB_MODE") == "online" and "auto" in modes:
+            _check_route(found["WANDB_BASE_URL"])
     except Exception as error:
-        problem = f"W&B failed, and training goes on: {' '.join(str(error).split())}"
-        return WandbSettings(given | {"WANDB_MODE": "offline"}, problem)
+        warn(offline_note(error))
+        found["WANDB_MODE"] = "offline"
+    return found
+
+
+def offline_note(error: Exception) -> str:
+    return f"W&B's runs stay in the sweep's wandb folder, for `wandb sync`: {describe_error(error)}"
 
 
 def _chosen() -> dict[str, str]:
@@ -27,15 +37,24 @@ def _chosen() -> dict[str, str]:
     from wandb.sdk.lib import wbauth
 
     settings = wandb_setup.singleton().settings
+    chosen = {"WANDB_ENTITY": settings.entity, FOLDERS_PROJECT: settings.project}
     if settings._noop or settings._offline:
-        return {"WANDB_MODE": "disabled" if settings._noop else "offline"}
-    login = wbauth.authenticate_session(
-        host=settings.base_url, source="lyot", prompt=False, update_session=False
-    )
-    chosen = {
-        "WANDB_MODE": "online" if login else "offline",
-        "WANDB_BASE_URL": settings.base_url,
-        "WANDB_ENTITY": settings.entity,
-        "WANDB_API_KEY": getattr(login, "api_key", None),
-    }
+        chosen["WANDB_MODE"] = "disabled" if settings._noop else "offline"
+    else:
+        host = chosen["WANDB_BASE_URL"] = settings.base_url
+        login = wbauth.authenticate_session(
+            host=host, source="lyot", prompt=False, update_session=False
+        )
+        chosen["WANDB_MODE"] = "online" if login else "offline"
+        chosen["WANDB_API_KEY"] = getattr(login, "api_key", None)
     return {name: value for name, value in chosen.items() if value}
+
+
+def _check_route(url: str) -> None:
+    """Once for the sweep, as each run would wait long to find out. Any answer will do."""
+    try:
+        urllib.request.urlopen(url, timeout=ANSWER_SECONDS).close()
+    except OSError as error:
+        cause = getattr(error, "reason", error)
+        if not isinstance(error, urllib.error.HTTPError) and not isinstance(cause, ssl.SSLError):
+            raise ConnectionError(f"{url} doesn't answer ({cause})") from None

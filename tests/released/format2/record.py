@@ -14,13 +14,13 @@ from pathlib import Path
 from released import record
 from released.format2 import cases
 from released.format2.space import ARMS, BASE
+from released.planner import BUNDLED, load_space
 
 import lyot_ray
 from lyot_ray.config.resolve import resolve
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.store.reading import read_runs
-from lyot_ray.sweep.space import BUNDLED, load_space
 
 HERE = Path(__file__).parent
 METHODS = {

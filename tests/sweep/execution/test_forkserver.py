@@ -11,7 +11,7 @@ import psutil
 import pytest
 from drivers import wait_until
 
-from lyot_ray.sweep.execution.local_ray import fork_server
+from lyot_ray.sweep.execution.local.private_ray import fork_server
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux uses it")
 

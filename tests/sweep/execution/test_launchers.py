@@ -15,7 +15,7 @@ from drivers import Driver, wait_until, write_space
 from helpers import ROOT, losses, read_table, runs_by_arm
 
 import lyot_ray
-from lyot_ray.sweep.execution.local_ray import short_temporary_folder
+from lyot_ray.sweep.execution.local.private_ray import short_temporary_folder
 
 BIN, STORE = Path(sys.executable).parent, Path("results/space")
 QUIET = ("--profile", "laptop", "--set", "logging.wandb=off")

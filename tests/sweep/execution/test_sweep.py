@@ -13,6 +13,7 @@ from tripwires import Gated, Scripted
 from wandb.proto.wandb_internal_pb2 import Record
 
 import lyot_ray
+from lyot_ray.limits import usable_cores
 
 EXAMPLES = {"focal": "Focal", "narrowing": "Narrowing", "plateau": "Plateau", "broom": "Broom"}
 ARMS = """{
@@ -221,4 +222,14 @@ def test_the_card_profile_takes_real_steps_even_if_wandb_fails(tune, tmp_path):
     (row,) = runs_by_arm(tmp_path / "results/space").itertuples()
     assert (result.code, row.status, row.parameters, row.steps) == (0, "exhausted", 14_994_432, 2)
     assert "card profile" in result.out
-    assert "W&B failed, and training goes on" in result.err
+    assert row.hardware.endswith(f"threads {usable_cores()}")
+    assert "warning: W&B" in result.err
+
+
+@pytest.mark.slow
+def test_a_compile_that_fails_on_a_worker_is_reported(tune, tmp_path):
+    write_space(tmp_path, "base={**TINY, 'hardware.compile': True}")
+    result = tune(
+        "--profile", "laptop", CXX="/no/compiler", TORCHINDUCTOR_CACHE_DIR="cache"
+    ).finish()
+    assert (result.code, result.err.count("warning: compiling failed")) == (0, 1), result.err

@@ -1,1 +1,0 @@
-"""What more than one machine takes: capacity, joining, shipping code, shared storage."""

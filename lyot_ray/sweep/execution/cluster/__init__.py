@@ -1,0 +1,1 @@
+"""Joining a cluster, and learning its size and whether its nodes share the results."""

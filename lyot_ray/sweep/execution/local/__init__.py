@@ -1,0 +1,1 @@
+"""The private Ray of a sweep on one machine."""

@@ -1,0 +1,76 @@
+"""A fork starts as a sibling does: from a copy of another run's checkpoint, as its own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from lyot_ray.config.run_config import RunConfig
+from lyot_ray.errors import InputError, describe_error, warn
+from lyot_ray.runs.lookup import StoredRun
+from lyot_ray.store.folder import SweepFolder, by_epoch
+from lyot_ray.store.reading import all_sweeps, read_runs
+
+if TYPE_CHECKING:
+    from lyot_ray.checkpoints.format import Checkpoint
+
+
+def check_forks(seeds: Sequence[RunConfig], folder: SweepFolder) -> None:
+    """Of one config. A fork that has begun no longer needs its parent."""
+    for config in [config for config in seeds if _is_yet_to_fork(config, folder)][:1]:
+        from lyot_ray.training.state import RunState
+
+        start = _starting_checkpoint(config, folder)
+        try:
+            RunState.initial(config).restore(start)
+            config.stage_after(start.history)
+        except Exception as error:
+            raise InputError(f"the fork can't go on from there: {describe_error(error)}") from None
+
+
+def start_fork(config: RunConfig, folder: SweepFolder) -> None:
+    from lyot_ray.checkpoints.retention import RunCheckpoints
+
+    if _is_yet_to_fork(config, folder):
+        RunCheckpoints(folder, config.run_id).adopt(_starting_checkpoint(config, folder), config)
+
+
+def _is_yet_to_fork(config: RunConfig, folder: SweepFolder) -> bool:
+    return config.fork is not None and not by_epoch(folder.checkpoints(config.run_id))
+
+
+def _starting_checkpoint(config: RunConfig, folder: SweepFolder) -> "Checkpoint":
+    from lyot_ray.checkpoints.format import Checkpoint
+    from lyot_ray.checkpoints.trained import other_sizes
+
+    parent = _parent(config, folder)
+    start = Checkpoint.read(parent.checkpoint())
+    theirs = start.config
+    if theirs["profile"] != config.profile:
+        raise InputError(f"{parent} has the {theirs['profile']} profile, which its fork must keep")
+    if needed := other_sizes(theirs["model"], theirs["data"]["node_ids"], config):
+        raise InputError(f"a fork can't change the model's shape: {parent} has {needed}")
+    if theirs["optimizer"]["name"] != config.optimizer.name:
+        warn(f"the fork of {parent} has another optimizer, so that starts afresh")
+    elif theirs["reset_optimizer"] != "epoch":  # only older checkpoints hold such an optimizer
+        return start
+    return replace(start, optimizer={})
+
+
+def _parent(config: RunConfig, folder: SweepFolder) -> StoredRun:
+    """In the sweep that was named, or else in any that has its checkpoint, as after a renaming."""
+    fork = config.fork
+    assert fork is not None
+    found = [
+        StoredRun(sweep, row)
+        for sweep in all_sweeps(folder.results)
+        for row in read_runs(sweep, fork.run)
+    ]
+    if not found:
+        raise InputError(f"the run {fork.run}, which is to be forked, isn't in {folder.results}")
+
+    def suits(run: StoredRun) -> tuple[bool, bool]:
+        return fork.epoch in by_epoch(
+            run.folder.checkpoints(fork.run)
+        ), run.folder.name == fork.sweep
+
+    return max(found, key=suits).at(fork.epoch)

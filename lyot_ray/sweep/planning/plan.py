@@ -1,0 +1,174 @@
+"""From a search space to a checked list of runs, without Ray."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from lyot_ray.config.profiles import Settings
+from lyot_ray.config.resolve import resolve, unchecked
+from lyot_ray.config.run_config import RunConfig
+from lyot_ray.errors import InputError
+from lyot_ray.records import Status
+from lyot_ray.runs.lookup import NamedRuns
+from lyot_ray.settings import is_variable
+from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.location import Location
+from lyot_ray.store.schema import RunRow
+from lyot_ray.sweep.planning import sampling
+from lyot_ray.sweep.planning.checks import Checker, GateCheck
+from lyot_ray.sweep.planning.forks import check_forks
+from lyot_ray.sweep.planning.rows import new_row
+from lyot_ray.sweep.planning.space import SearchSpace, checked_seeds
+
+MOST_RUNS = 100_000
+MANY_RUNS, NOTE_SECONDS = 1000, 5.0
+"""Planning says so at once for this many, and says how far it is this often."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the command line says about a space."""
+
+    arms: Sequence[str] = ()
+    seeds: int | Sequence[int] | None = None
+    overrides: Settings = field(default_factory=dict)
+    early_stop: bool = True
+    share: bool = True
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    config: RunConfig
+    row: RunRow
+    gate: GateCheck
+
+    def is_due(self, stored: RunRow | None, early_stop: bool) -> bool:
+        """Whether the run has training left to do, given its row in the store."""
+        if self.gate.skip or (stored and stored.status == Status.SOLVED):
+            return False
+        if stored is None:
+            return True
+        has_budget = stored.epochs < self.config.max_epochs
+        if stored.status == Status.STALLED:
+            return has_budget and self.config.stall is None
+        if stored.status == Status.PRUNED:
+            return has_budget and not early_stop
+        return has_budget or stored.status != Status.EXHAUSTED
+
+    def waiting_row(self, stored: Mapping[str, RunRow]) -> RunRow:
+        """Where the run stands before it starts, with the budget that it is about to have."""
+        return replace(stored.get(self.row.run_id, self.row), max_epochs=self.row.max_epochs)
+
+
+@dataclass
+class _Progress:
+    total: int
+    note: Callable[[str], None] | None
+    done: int = 0
+    noted_at: float = field(default_factory=time.monotonic)
+
+    def add(self, runs: int) -> None:
+        is_first = not self.done and self.total >= MANY_RUNS
+        if self.note and (is_first or time.monotonic() > self.noted_at + NOTE_SECONDS):
+            self.noted_at = time.monotonic()
+            self.note(f"Planning {self.total:,} runs: {self.done:,} are checked.")
+        self.done += runs
+
+
+class Planner:
+    """`results` is where a RUN that a setting names is looked up."""
+
+    def __init__(
+        self,
+        space: SearchSpace,
+        choices: Choices,
+        profile: str,
+        sweep: str,
+        results: Location | None = None,
+    ) -> None:
+        self.space, self.choices, self.profile, self.sweep = space, choices, profile, sweep
+        self.arms = space.chosen_arms(choices.arms)
+        self.seeds = space.seed_list if choices.seeds is None else checked_seeds(choices.seeds)
+        self._store = NamedRuns(results) if results else None
+        self.notes: list[str] = []
+        self._checker = Checker()
+        self._arms_by_config: dict[str, list[str]] = defaultdict(list)
+        if any("seed" in layer for layer in (space.base, *self.arms.values(), choices.overrides)):
+            raise InputError("seeds are an axis of their own: use --seeds, or the space's `seeds`")
+
+    def variables(self, arm: str) -> dict[str, Any]:
+        return self._layers(arm)[1]
+
+    def points(self, arm: str, samples: int) -> list[dict[str, Any]]:
+        layers, variables = self._layers(arm)
+        drawn = tuple(f"{key.removesuffix('.name')}." for key in variables)  # with their options
+        fixed = [
+            {k: v for k, v in layer.items() if not (is_variable(v) or k.startswith(drawn))}
+            for layer in layers
+        ]
+        try:
+            return sampling.points(variables, samples, partial(unchecked, self.profile, *fixed))
+        except InputError as error:
+            raise InputError(f"{error} (arm {arm})") from None
+
+    def plan(
+        self, points: Sequence[Settings] | None = None, note: Callable[[str], None] | None = None
+    ) -> list[PlannedRun]:
+        """All runs, seed by seed. `points` stands in for the space's own grids and samplers."""
+        samples = self.space.samples
+        by_arm = {arm: self.points(arm, samples) if points is None else points for arm in self.arms}
+        total = len(self.seeds) * sum(map(len, by_arm.values()))
+        if total > MOST_RUNS:
+            raise InputError(f"a sweep can have at most {MOST_RUNS:,} runs")
+        configs: dict[str, list[PlannedRun]] = {}
+        progress = _Progress(total, note)
+        for arm, own in by_arm.items():
+            for point in own:
+                progress.add(len(self.seeds))
+                runs = self.runs_at(arm, point)
+                self._arms_by_config[runs[0].row.config_id].append(arm)
+                twin = configs.setdefault(runs[0].row.config_id, runs)[0].row.arm
+                if twin != arm:
+                    self.notes.append(f"{arm} has the same config as {twin}, so it trains once")
+        return [run for seed_runs in zip(*configs.values(), strict=True) for run in seed_runs]
+
+    def arm_of(self, stored: RunRow) -> str:
+        """The name that the plan gives a stored run's config, as the space may have renamed it."""
+        arms = self._arms_by_config.get(stored.config_id, [stored.arm])
+        # `--set` can give one arm another's config, and `--arm` can hide the arm that has it.
+        is_whole = stored.arm in self.arms and not self.choices.overrides
+        if stored.arm in arms or (stored.arm in self.space.arms and not is_whole):
+            return stored.arm
+        return arms[0]
+
+    def leaves_out(self, row: RunRow) -> bool:
+        """Whether `--arm` or `--seed` keeps this command from a run that another one planned."""
+        by_seed = isinstance(self.choices.seeds, Sequence) and row.seed not in self.seeds
+        is_ours = row.profile == self.profile and row.arm in self.space.arms
+        return is_ours and (by_seed or row.arm not in self.arms)
+
+    def runs_at(self, arm: str, point: Settings) -> list[PlannedRun]:
+        """One config of an arm, at every seed."""
+        layers = sampling.at_point(*self._layers(arm), point)
+        if not self.choices.early_stop:
+            layers.append({"stall": None})
+        try:
+            configs = [
+                resolve(self.profile, *layers, {"seed": s}, store=self._store)
+                for s in dict.fromkeys(self.seeds)
+            ]
+            gate = self._checker.check(configs[0])
+            if self._store:
+                check_forks(configs, SweepFolder(self._store.results, self.sweep))
+        except InputError as error:
+            raise InputError(f"{error} (arm {arm})") from None
+        if gate.warning and (note := f"{arm}: {gate.warning}") not in self.notes:
+            self.notes.append(note)
+        varied = sampling.as_data(point)
+        return [PlannedRun(c, new_row(c, self.sweep, arm, varied), gate) for c in configs]
+
+    def _layers(self, arm: str) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+        return sampling.separate(self.space.base, self.arms[arm], self.choices.overrides)

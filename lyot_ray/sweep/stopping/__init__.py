@@ -1,1 +1,0 @@
-"""Ending runs early: Tune's schedulers, turns under a deadline, and replays."""
