@@ -17,7 +17,7 @@ from lyot_ray.sweep.planning.space import load_space
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 *EXTENSIONS, API_EXAMPLE = code_blocks("docs/extending.md", "python")
-FRAMES, *PANDAS_QUERIES = code_blocks("docs/results.md", "python")
+FRAMES, *PANDAS_QUERIES = code_blocks("docs/store.md", "python")
 SPACES = code_blocks("docs/sweeps.md", "python") + code_blocks("docs/early-stopping.md", "python")
 
 
@@ -52,7 +52,7 @@ def test_an_example_space_passes_a_dry_run(index, lyot):
 def test_a_query_agrees_in_sql_and_pandas(index, lyot, published):
     *steps, last = (FRAMES + PANDAS_QUERIES[index]).splitlines()
     exec("\n".join(steps), names := {})
-    sql = code_blocks("docs/results.md", "sql")[index]
+    sql = code_blocks("docs/store.md", "sql")[index]
     rows = lyot("query", sql, "--sweep", "star2x5-study", "--format", "json").json()
     assert rows
     assert dict(row.values() for row in rows) == pytest.approx(eval(last, names).to_dict())
@@ -91,7 +91,7 @@ def test_every_setting_and_column_is_documented():
     elsewhere = ("profile", "seed", "init", "task.", "staging.", "warmup.optimizer.")
     assert {key for key in settings if not key.startswith(elsewhere)} <= named_on("docs/config.md")
     columns = {name for schema in SCHEMAS.values() for name in schema.names}
-    assert columns <= named_on("docs/results.md")
+    assert columns <= named_on("docs/store.md")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -71,12 +71,13 @@ class Picture(Figure):
 def draw_picture(task: Tasks, probabilities: Floats) -> Figure:
     places = {node: (hops, -lane) for node, (hops, lane) in grid_places(task).items()}
     nodes, (x, y) = list(places), np.array(list(places.values())).T
-    rows = -(-len(probabilities) // 3)
-    size = (3 * (0.5 * x.max() + 1), rows * (0.9 - 0.45 * y.min()) + 0.4)
+    across = 2 if len(probabilities) in (2, 4) else 3
+    rows = -(-len(probabilities) // across)
+    size = (across * (0.5 * x.max() + 1), rows * (0.9 - 0.45 * y.min()) + 0.4)
     figure = Picture(figsize=size, layout="constrained")
     marks = {int(task.target[0]): "#009E73", int(task.distractor[0]): "#D55E00"}
     for index, title in enumerate(titles(probabilities)):
-        axes, spread = figure.add_subplot(rows, 3, index + 1), probabilities[index]
+        axes, spread = figure.add_subplot(rows, across, index + 1), probabilities[index]
         arrow = {"arrowstyle": "->", "color": "0.6", "shrinkA": 10, "shrinkB": 10}
         for u, v in task.edges[0][task.edges[0, :, 0] != ABSENT]:
             axes.annotate("", places[v], places[u], arrowprops=arrow)

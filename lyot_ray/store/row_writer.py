@@ -1,4 +1,4 @@
-"""The one place that writes a run's row, and so its status."""
+"""Changes a run's row, and is the one place that sets its status."""
 
 import threading
 from collections.abc import Iterator

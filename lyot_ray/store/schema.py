@@ -1,4 +1,4 @@
-"""The four tables. `docs/results.md` explains each column."""
+"""The four tables. `docs/store.md` explains each column."""
 
 import json
 from dataclasses import MISSING, dataclass, fields, replace

@@ -1,0 +1,55 @@
+"""The tutorial's commands, in its order: on a toy model here, and as written in the slow test."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from drivers import Driver
+from helpers import ROOT, TINY, code_blocks, folder_at
+
+import lyot_ray
+from lyot_ray.analysis.questions import save_comparisons
+from lyot_ray.sweep.planning.space import load_space
+
+PAGE = "docs/tutorial.md"
+LINES = [line for block in code_blocks(PAGE, "sh") for line in block.splitlines()]
+DRY_RUN, TUNE, *READING = (shlex.split(line, comments=True)[1:] for line in LINES)
+
+
+@pytest.fixture
+def space():
+    (code,) = code_blocks(PAGE, "python")
+    Path(TUNE[1]).write_text(code)
+    return load_space(Path(TUNE[1]).absolute())
+
+
+def read_the_results(lyot):
+    results = [lyot(*command) for command in READING]
+    assert [result.code for result in results] == [0] * len(READING), results
+    named = re.findall(r"report/\w+\.\w+|(?<=--picture )\S+", (ROOT / PAGE).read_text())
+    assert [Path(file).is_file() for file in named] == [True] * 4
+    return [result.out for result in results]
+
+
+def test_its_commands_run(lyot, space):
+    assert lyot(*DRY_RUN).out.count("train") == 8
+    assert lyot(*TUNE, "--dry-run", "--format=json").code == 0
+    for arm, settings in space.arms.items():
+        lyot_ray.train({**TINY, **settings}, sweep="first", arm=arm)
+    save_comparisons(folder_at("results", "first"), space.comparisons)
+    compared, *_ = read_the_results(lyot)
+    assert re.search(r"lenient +baseline +acc .* too few seeds", compared)
+
+
+@pytest.mark.slow
+def test_it_ends_in_the_discovery_that_it_describes(lyot, space, tmp_path):
+    Path("space.py").write_text(Path(TUNE[1]).read_text())
+    driver = Driver(tmp_path, *TUNE[2:], "--name=first")
+    driver.process.wait(660)
+    assert driver.finish().code == 0
+    compared, *probed, _ = read_the_results(lyot)
+    assert re.search(r"lenient +baseline +acc +-0\.2\d\d +0\.029 +worse", compared)
+    lenient, baseline = (float(re.search(r"In ([\d.]+)% of tasks", out)[1]) for out in probed)
+    assert lenient > 90
+    assert baseline < 10
