@@ -54,8 +54,10 @@ def make_network(folder, names):
 def remove_network(hosts):
     for host in hosts:
         host.power_off()
-    run("ip link delete lab")
-    wait_until(lambda: list(psutil.net_if_addrs()) == ["lo"], 30)
+    # A dead host's link would stay for as long as one of its connections takes to time out.
+    for link in psutil.net_if_addrs().keys() - {"lo"}:
+        subprocess.run(["ip", "link", "delete", link], capture_output=True)
+    assert list(psutil.net_if_addrs()) == ["lo"]
 
 
 class Host:
