@@ -151,12 +151,11 @@ class Sweep:
         interruption: Interruption,
     ) -> Ending:
         sample = [run.config for run in (*due, *stopped, *algorithms.unproposed)]
-        where = self.runtime.address or "this machine"
         slots = Slots(self._capacity, sample, is_local=self.runtime.address is None)
         threads = slots.resources(sample[0])["CPU"]
         pace = f"{slots.at_once} at a time" + f" on {threads:g} threads" * (threads > 1)
         limit = ", as its memory allows no more" if slots.is_short_of_memory else ""
-        self.view.note(f"Training {len(sample)} run(s) on {where}, {pace}{limit}.")
+        self.view.note(f"Training {len(sample)} run(s) on {self._capacity.owner}, {pace}{limit}.")
         self.runtime.prepare(self._classes, sample, forks=slots.forks_workers)
         from lyot_ray.sweep.execution.driver import Driver
 

@@ -25,7 +25,8 @@ if [ "$1" = show ]; then printf 'node1\\nnode2\\n'; else echo "$@" > asked; fi
 SRUN = """#!/bin/bash
 while [[ $1 == --* ]]; do shift; done
 for node in {inits}; do
-  SLURM_CPUS_ON_NODE=${{CORES:-$((++cores))}} \\
+  cores=$((cores + 1))
+  SLURM_CPUS_ON_NODE=${{CORES:-$cores}} \\
     nsenter --target $node --net --pid --mount --uts --wdns="$PWD" "$@" &
   tasks+=($!)
 done
@@ -76,7 +77,7 @@ def test_a_job_is_preempted_and_requeued_and_continues_the_sweep(hosts):
     write_space(Path(), "base={**TINY, 'staging': Pausing()}, seeds=3")  # the nodes have 1 and 2
     job, output = sbatch(1, "--set=logging.wandb=off"), Path("slurm.out").read_text
     wait_until(lambda: output().count(": epoch 1/4") == 3 or job.poll() is not None)
-    assert "3 run(s) on auto, 3 at a time" in output(), output()
+    assert "3 run(s) on the cluster, 3 at a time" in output(), output()
     job.send_signal(signal.SIGUSR1)
     assert (
         wait_until(lambda: Path("asked").exists() and Path("asked").read_text())[:8] == "requeue "
