@@ -5,7 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -34,10 +34,17 @@ def _watch(scratch: str) -> None:
     for process in list(started):  # some were born since the last poll
         with suppress(psutil.Error):
             started.update(process.children())
-    for process in started - {watchdog}:
+    _kill(started - {watchdog})
+    # A worker that started as its raylet died has no parent of ours, and would wait for it.
+    mark = f"--raylet-name={scratch}/"
+    _kill(p for p in psutil.process_iter(["cmdline"]) if mark in " ".join(p.info["cmdline"] or ()))
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _kill(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
         with suppress(psutil.Error):
             process.kill()
-    shutil.rmtree(scratch, ignore_errors=True)
 
 
 if __name__ == "__main__":
