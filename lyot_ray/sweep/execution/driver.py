@@ -72,6 +72,7 @@ class Driver(tune.Callback):
         self.search: PointSearch | None = None
         self._waiting = Waiting(self.view.note)
         self._epochs: dict[str, int] = {}
+        self._failing_configs: set[str] = set()
         self._marker: str | None = None
         self._stopping_since: float | None = None
         self._next_poll = self._next_estimate = 0.0
@@ -267,6 +268,8 @@ class Driver(tune.Callback):
         is_untouched = row in (job.row, self.turns.rows.get(run_id))
         if is_untouched and outcome.status is not Status.FAILED:
             del self.turns.active[run_id]
+            if row.config_id in self._failing_configs:
+                self.untried.append(row)
             if self.search:
                 self.search.run_ended(row)
             return self.view.dropped(row)
@@ -292,6 +295,7 @@ class Driver(tune.Callback):
         """A seed that has trained past their error goes on."""
         config_id, seeds = failed[0].config_id, " and ".join(str(row.seed) for row in failed[:2])
         reason = f"seeds {seeds} failed with the same error"
+        self._failing_configs.add(config_id)
         for run_id, job in self.active.items():
             is_past = self._epochs.get(run_id, 0) > max(row.epochs for row in failed)
             if job.row.config_id == config_id and not is_past:
@@ -307,7 +311,7 @@ class Driver(tune.Callback):
                 self.search.run_ended(row)
         if dropped:
             self.untried += dropped
-            self.view.note(f"{why}, so {len(dropped)} more run(s) aren't started.")
+            self.view.note(f"{why}, so no more such runs are started.")
 
     def _record_ending(self, row: RunRow, outcome: Outcome) -> RunRow:
         if not self.interruption.claim_lost.is_set():
