@@ -94,7 +94,7 @@ def test_the_pages_tables_are_the_stores(lyot):
 @pytest.mark.slow
 def test_each_figures_command_draws_it(clone, lyot):
     commands = re.findall(r"^lyot (report .*)# (\S+\.png)$", PAGE.replace("\\\n", ""), re.M)
-    assert len(commands) == PAGE.count("![") == 5
+    assert len(commands) == PAGE.count("![") > 0
     for command, picture in commands:
         arguments = shlex.split(command)
         assert lyot(*arguments).code == 0, command

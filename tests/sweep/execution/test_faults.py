@@ -140,6 +140,6 @@ def test_a_full_disk(small_disk, start):
     driver.release()
     result = driver.finish()
     assert (result.code, status()) == (1, "failed")
-    assert "No space left" in result.out
+    assert "No space left" in " ".join(result.out.split())
     filler.unlink()
     assert_ends_unharmed(start())

@@ -64,6 +64,7 @@ def test_the_same_error_twice_stops_a_configs_other_seeds(tune, tmp_path):
     assert 2 <= len(runs) < 9  # those that had started by then
     assert f"{9 - len(runs)} more run(s) weren't started" in result.err
     assert "failed with the same error" in result.err
+    assert "unfinished" not in result.err or "interrupted" in set(runs.status)
     traceback = result.err.partition("Its traceback is in ")[2].splitlines()[0]
     assert "a bug in one arm" in Path(traceback).read_text()
     assert result.code == 1
@@ -90,7 +91,7 @@ def test_a_process_that_dies_as_it_starts_is_started_again(tune, tmp_path, name)
 
 @pytest.mark.slow
 def test_a_slurm_job_on_one_node_is_requeued_and_continues(tune, tmp_path):
-    write_space(tmp_path, "base={**TINY, 'staging': Pausing()}")
+    write_space(tmp_path, "base={**TINY, 'staging': Pausing()}, seeds=2")
     Path("scontrol").write_text('#!/bin/sh\necho "$@" > asked\n')
     Path("scontrol").chmod(0o755)
     shutil.copy(ROOT / "cluster.yaml", "ray_bootstrap_config.yaml")  # left by an old `ray up`
@@ -107,8 +108,9 @@ def test_a_slurm_job_on_one_node_is_requeued_and_continues(tune, tmp_path):
 
     driver.release()
     assert tune(*QUIET, **job).finish().code == 0
-    row = runs_by_arm(STORE).loc["default"]
-    assert (row.status, len(losses(STORE, row.run_id))) == ("exhausted", 4)
+    runs = read_table(STORE, "runs")
+    assert runs.status.tolist() == ["exhausted"] * 2
+    assert [len(losses(STORE, run_id)) for run_id in runs.run_id] == [4, 4]
 
 
 WATCHED_LOGS = """
