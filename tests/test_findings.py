@@ -91,6 +91,30 @@ def test_the_pages_tables_are_the_stores(lyot):
         assert any(other[: len(row)] == row for other in theirs), row
 
 
+def test_the_full_size_run_is_the_card_profiles_own():
+    (row,) = read_runs(folder_at(RESULTS, "star2x5-card"))
+    space = load_space(find_space("star2x5"))
+    assert resolve("card", space.base, space.arms["s2x5r-adaptive"]).run_id == row.run_id
+    assert f"only {row.epochs} of its 189 epochs" in (ROOT / "README.md").read_text()
+
+
+def test_the_pages_scores_at_equal_examples_are_the_stores():
+    def set_acc_by_examples(sweep, batch_size):
+        runs = lyot_ray.load(sweep=sweep, results=RESULTS).query("arm == 's2x5r-adaptive'")
+        metrics = lyot_ray.load("metrics", sweep=sweep, results=RESULTS)
+        scores = metrics[metrics.run_id.isin(runs.run_id) & (metrics.metric == "stage0/set_acc")]
+        return scores.groupby(scores.step * batch_size).value.mean()
+
+    full, narrow = set_acc_by_examples("star2x5-card", 128), set_acc_by_examples(STUDY, 32)
+    rows = re.findall(r"^\| ([\d,]+) \| (\d+) \| (\S+) \| (\S*) ?\|$", PAGE, re.M)
+    assert int(rows[-1][1]) == len(full)
+    for examples, epoch, *stated in rows:
+        seen = full.index[int(epoch) - 1]
+        (nearest,) = narrow.reindex([seen], method="nearest", tolerance=1600)
+        assert examples == f"{round(seen, -4):,}"
+        assert stated == [f"{full[seen]:.2f}", "" if pd.isna(nearest) else f"{nearest:.2f}"]
+
+
 @pytest.mark.slow
 def test_each_figures_command_draws_it(clone, lyot):
     commands = re.findall(r"^lyot (report .*)# (\S+\.png)$", PAGE.replace("\\\n", ""), re.M)

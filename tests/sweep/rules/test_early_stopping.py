@@ -143,6 +143,14 @@ def test_it_stops_no_slow_climber_that_went_on_to_win(sweep):
     assert [c.row.arm for c in kept if (c.stalling_step or c.row.steps) < c.row.steps] == []
 
 
+def test_it_lets_the_full_size_model_wait_at_chance():
+    (run,) = recorded("star2x5-card")
+    curves = Curves.of(run.history)
+    assert run.row.epochs > StallConfig().epochs
+    assert {trend(curves.until(epoch)) for epoch in range(run.row.epochs + 1)} == {Trend.NOT_BEGUN}
+    assert run.stalling_step is None
+
+
 @pytest.mark.parametrize(("slower", "lost"), [(1, []), (10, ["s2x5r-clock-fast"] * 3)])
 def test_slowed_tenfold_the_warm_up_study_loses_only_winners_that_rest_on_a_plateau(slower, lost):
     def stretched(curve):
