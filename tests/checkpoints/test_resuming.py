@@ -48,6 +48,7 @@ def test_a_larger_budget_extends_a_run_exactly():
     assert_same_run(run(tiny({"max_epochs": 5}), "extended"), run(tiny({"max_epochs": 5}), "whole"))
 
 
+@pytest.mark.usefixtures("every_epoch_saved")
 def test_a_truncated_newest_checkpoint_gives_way_to_the_one_before():
     newest = Path(run(tiny(), "damaged", StopsAt(18)).checkpoint)
     newest.write_bytes(newest.read_bytes()[:-100])
@@ -75,6 +76,7 @@ def test_a_record_outlives_its_checkpoints(damage):
     assert len(lyot_ray.load("predictions")) == 50
 
 
+@pytest.mark.usefixtures("every_epoch_saved")
 def test_a_lowered_budget_is_never_less_than_what_was_trained():
     assert run(tiny({"max_epochs": 9}), "results", StopsAt(22)).epochs == 4
     row = run(tiny({"max_epochs": 3}), "results")
@@ -82,6 +84,7 @@ def test_a_lowered_budget_is_never_less_than_what_was_trained():
     assert (row.reason, json.loads(row.config)["max_epochs"]) == ("used its 4 epochs", 4)
 
 
+@pytest.mark.usefixtures("every_epoch_saved")
 def test_only_the_last_two_checkpoints_and_the_best_are_kept():
     row = run(tiny({"max_epochs": 8}), "results")
     kept = {file.name for file in Path(row.checkpoint).parent.iterdir()}

@@ -19,6 +19,7 @@ from lyot_ray.training.state import RunState
 RUN = "python/default/0"
 
 
+@pytest.mark.usefixtures("every_epoch_saved")
 def test_a_missing_last_checkpoint_is_named(lyot):
     row = lyot_ray.train(TINY)
     Path(row.checkpoint).unlink()

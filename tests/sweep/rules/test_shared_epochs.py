@@ -97,6 +97,7 @@ def test_each_distinct_epoch_is_trained_once(folder, recipe):
     assert len(list(Path(folder.root.path).glob("shared/*/*"))) <= 2 * len(arms)
 
 
+@pytest.mark.usefixtures("every_epoch_saved")
 def test_a_follower_has_the_best_checkpoint_of_the_epochs_that_it_took(folder):
     # The model is wrecked as it goes on, so an early epoch is the best.
     arms, recipe = scripted("222222", "222220"), {"optimizer.lr": 3.0, "weight_average": None}
@@ -139,6 +140,7 @@ def test_a_follower_stalls_where_it_would_have(folder, monkeypatch):
     assert_as_if_unshared(folder, arms)
 
 
+@pytest.mark.usefixtures("every_epoch_saved")
 def test_a_run_added_later_starts_from_the_deepest_checkpoint_that_is_whole(folder):
     arms = scripted("00000111", "00011111")
     rows = sweep(folder, arms)
