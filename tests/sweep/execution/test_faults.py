@@ -64,7 +64,7 @@ def test_a_killed_worker_is_replaced(start, lyot):
 
 @pytest.mark.slow
 def test_ctrl_c_and_then_a_truncated_checkpoint(start):
-    interrupt(start(), signal.SIGINT)
+    interrupt(start("--set=logging.checkpoint_every=1"), signal.SIGINT)
     newest = Path(runs_by_arm(STORE).checkpoint["default"])
     newest.write_bytes(newest.read_bytes()[:5000])
     assert "truncated" in assert_ends_unharmed(start()).err

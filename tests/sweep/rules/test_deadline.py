@@ -66,21 +66,24 @@ print(table.set_index("arm")[["solved", "endings"]].to_json(orient="index"))
 """
 
 
-def test_run_sweep_is_killed_and_resumed_and_spare_time_goes_to_a_stalled_run(tune, tmp_path):
+@pytest.mark.parametrize("is_killed_first", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_run_sweep_gives_spare_time_to_a_stalled_run(tune, tmp_path, is_killed_first):
     held, flat = "{'staging': Pausing()}", {**STALLING, "loss": "set"}
     write_space(tmp_path, f"name='space', base=TINY, arms={{'held': {held}, 'flat': {flat}}}")
 
     def run_sweep(**options):
         return tune(json.dumps(options), command=[sys.executable, "-c", NOTEBOOK])
 
-    driver = run_sweep(arms="held")
-    driver.held_worker()
-    driver.kill_all()
-    driver.finish()
-    driver.release()
-    assert lyot_ray.list_runs().status.tolist() == ["interrupted"]
+    if is_killed_first:
+        driver = run_sweep(arms="held")
+        driver.held_worker()
+        driver.kill_all()
+        driver.finish()
+        assert lyot_ray.list_runs().status.tolist() == ["interrupted"]
 
-    result = run_sweep(time="1h").finish()
+    driver = run_sweep(time="1h")
+    driver.release()
+    result = driver.finish()
     assert [row["endings"] for row in result.json().values()] == [{"exhausted": 1}] * 2
     stalled = lyot_ray.train({**TINY, **flat}, results="stalling")
     assert f"flat seed 0: stalled at step {stalled.steps} ({stalled.reason})" in result.err
