@@ -1,4 +1,3 @@
-import math
 import os
 import signal
 import sys
@@ -44,12 +43,6 @@ def lyot(capsys):
         return Result(ending.value.code, *capsys.readouterr())
 
     return run
-
-
-@pytest.fixture
-def every_epoch_saved(monkeypatch):
-    """By default a run saves as time allows, so one slow write would skip the saves after it."""
-    monkeypatch.setattr("lyot_ray.checkpoints.pace.FREE_SECONDS", math.inf)
 
 
 @pytest.fixture

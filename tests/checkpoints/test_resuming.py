@@ -5,7 +5,16 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from helpers import CARD_LIKE, TINY, assert_same_tensors, folder_at, losses, runs_by_arm, tiny
+from helpers import (
+    CARD_LIKE,
+    EVERY_EPOCH_SAVED,
+    TINY,
+    assert_same_tensors,
+    folder_at,
+    losses,
+    runs_by_arm,
+    tiny,
+)
 
 import lyot_ray
 from lyot_ray.checkpoints.pace import CheckpointPace
@@ -48,12 +57,12 @@ def test_a_larger_budget_extends_a_run_exactly():
     assert_same_run(run(tiny({"max_epochs": 5}), "extended"), run(tiny({"max_epochs": 5}), "whole"))
 
 
-@pytest.mark.usefixtures("every_epoch_saved")
 def test_a_truncated_newest_checkpoint_gives_way_to_the_one_before():
-    newest = Path(run(tiny(), "damaged", StopsAt(18)).checkpoint)
+    config = tiny(EVERY_EPOCH_SAVED)
+    newest = Path(run(config, "damaged", StopsAt(18)).checkpoint)
     newest.write_bytes(newest.read_bytes()[:-100])
     with pytest.warns(UserWarning, match="truncated"):
-        assert_same_run(run(tiny(), "damaged"), run(tiny(), "whole"))
+        assert_same_run(run(config, "damaged"), run(config, "whole"))
 
 
 def test_an_optimizer_that_each_epoch_resets_isnt_saved():
@@ -76,17 +85,15 @@ def test_a_record_outlives_its_checkpoints(damage):
     assert len(lyot_ray.load("predictions")) == 50
 
 
-@pytest.mark.usefixtures("every_epoch_saved")
 def test_a_lowered_budget_is_never_less_than_what_was_trained():
-    assert run(tiny({"max_epochs": 9}), "results", StopsAt(22)).epochs == 4
+    assert run(tiny(EVERY_EPOCH_SAVED, {"max_epochs": 9}), "results", StopsAt(22)).epochs == 4
     row = run(tiny({"max_epochs": 3}), "results")
     assert (row.status, row.epochs, row.max_epochs) == ("exhausted", 4, 4)
     assert (row.reason, json.loads(row.config)["max_epochs"]) == ("used its 4 epochs", 4)
 
 
-@pytest.mark.usefixtures("every_epoch_saved")
 def test_only_the_last_two_checkpoints_and_the_best_are_kept():
-    row = run(tiny({"max_epochs": 8}), "results")
+    row = run(tiny(EVERY_EPOCH_SAVED, {"max_epochs": 8}), "results")
     kept = {file.name for file in Path(row.checkpoint).parent.iterdir()}
     assert kept == {*(f"epoch-000{n}.safetensors" for n in (7, 8)), Path(row.best_checkpoint).name}
     accuracy = lyot_ray.load("metrics").query("metric == 'eval/acc'").set_index("epoch").value
@@ -106,6 +113,16 @@ def test_saving_takes_under_a_twentieth_of_a_run(epoch_seconds, save_seconds):
     assert pace.spent / now <= 0.05
     assert len(saved) == 500 or pace.spent / now > 0.03
     assert saved[0] == 1
+
+
+def test_a_quick_run_saves_every_epoch():
+    now = 0.0
+    pace = CheckpointPace(None, lambda: now)
+    for epoch in range(1, 11):
+        now += 0.1
+        assert pace.is_due(epoch)
+        with pace.saving():
+            now += 0.05
 
 
 def test_a_run_that_saves_seldom_resumes_exactly(monkeypatch):

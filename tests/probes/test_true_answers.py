@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, code_blocks, stored_run, tiny
+from helpers import EVERY_EPOCH_SAVED, TINY, code_blocks, stored_run, tiny
 
 import lyot_ray
 from lyot_ray.errors import LyotWarning
@@ -19,9 +19,8 @@ from lyot_ray.training.state import RunState
 RUN = "python/default/0"
 
 
-@pytest.mark.usefixtures("every_epoch_saved")
 def test_a_missing_last_checkpoint_is_named(lyot):
-    row = lyot_ray.train(TINY)
+    row = lyot_ray.train({**TINY, **EVERY_EPOCH_SAVED})
     Path(row.checkpoint).unlink()
     Path("tasks.txt").write_text("<eos> 0 1 | 2 3 [Q] 1 3 [R] 0")
     for command in [

@@ -39,6 +39,8 @@ CARD_LIKE = {
     "weight_average": None,
     "lr_schedule": {"name": "cosine", "warmup_steps": 4, "steps": 9},
 }
+EVERY_EPOCH_SAVED = {"logging.checkpoint_every": 1}
+"""By default a run saves as time allows, so one slow write would skip the saves after it."""
 
 KEYS = {"runs": [], "metrics": ["epoch", "metric"], "predictions": ["task"]}
 

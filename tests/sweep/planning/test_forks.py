@@ -5,7 +5,16 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import CARD_LIKE, TINY, assert_same_tensors, folder_at, losses, read_table, tiny
+from helpers import (
+    CARD_LIKE,
+    EVERY_EPOCH_SAVED,
+    TINY,
+    assert_same_tensors,
+    folder_at,
+    losses,
+    read_table,
+    tiny,
+)
 
 import lyot_ray
 from lyot_ray.records import EpochRecord, Score
@@ -104,9 +113,9 @@ def test_a_fork_of_a_flat_run_is_judged_on_its_own_epochs():
     assert next(n for n in range(30, 60) if stalled(forked, history[:n])) == 42
 
 
-@pytest.mark.usefixtures("every_epoch_saved")
 def test_kept_checkpoints_stay_when_the_run_goes_on_without_the_setting(parent):
-    assert kept(lyot_ray.train({**TINY, "max_epochs": 11})) >= {2, 4, 6, 10, 11}
+    longer = lyot_ray.train({**TINY, **EVERY_EPOCH_SAVED, "max_epochs": 11})
+    assert kept(longer) >= {2, 4, 6, 10, 11}
     assert 8 not in kept(parent)
 
 

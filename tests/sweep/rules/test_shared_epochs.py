@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import CARD_LIKE, TINY, folder_at
+from helpers import CARD_LIKE, EVERY_EPOCH_SAVED, TINY, folder_at
 from tripwires import Raising, Scripted
 
 from lyot_ray import SearchSpace
@@ -97,10 +97,10 @@ def test_each_distinct_epoch_is_trained_once(folder, recipe):
     assert len(list(Path(folder.root.path).glob("shared/*/*"))) <= 2 * len(arms)
 
 
-@pytest.mark.usefixtures("every_epoch_saved")
 def test_a_follower_has_the_best_checkpoint_of_the_epochs_that_it_took(folder):
     # The model is wrecked as it goes on, so an early epoch is the best.
-    arms, recipe = scripted("222222", "222220"), {"optimizer.lr": 3.0, "weight_average": None}
+    arms = scripted("222222", "222220")
+    recipe = {**EVERY_EPOCH_SAVED, "optimizer.lr": 3.0, "weight_average": None}
     follower = sweep(folder, arms, recipe)["222220"]
     assert Path(follower.best_checkpoint).name < "epoch-0005"
     assert_as_if_unshared(folder, arms, recipe)
@@ -140,15 +140,14 @@ def test_a_follower_stalls_where_it_would_have(folder, monkeypatch):
     assert_as_if_unshared(folder, arms)
 
 
-@pytest.mark.usefixtures("every_epoch_saved")
 def test_a_run_added_later_starts_from_the_deepest_checkpoint_that_is_whole(folder):
     arms = scripted("00000111", "00011111")
-    rows = sweep(folder, arms)
+    rows = sweep(folder, arms, EVERY_EPOCH_SAVED)
     newest = Path(rows["00011111"].checkpoint)
     whole = newest.read_bytes()
     newest.write_bytes(whole[:-100])
     arms |= scripted("00022", "000001112", "000111112")
-    found = trained_epochs(sweep(folder, arms))
+    found = trained_epochs(sweep(folder, arms, EVERY_EPOCH_SAVED))
     assert [found[arm] for arm in ("00022", "000001112", "000111112")] == [2, 1, 2]
     newest.write_bytes(whole)
     reference = folder_at("unshared")
