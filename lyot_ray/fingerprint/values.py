@@ -7,26 +7,23 @@ outside, and it is still what that statement makes. Those are left out, as in th
 
 import ast
 import builtins
-import dis
 import hashlib
-import importlib
 import inspect
 import io
 import os
 import pickle
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property
-from importlib.util import find_spec, resolve_name
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from lyot_ray.fingerprint.bindings import instructions, nested
 from lyot_ray.fingerprint.changes import is_left_alone, is_state
+from lyot_ray.fingerprint.references import Scope, globals_read, names_in, operands_of, references
 from lyot_ray.fingerprint.source import is_library_file, is_users, source_of
 
 PURE_PACKAGES = {
@@ -42,9 +39,6 @@ READS_OUTSIDE = {
 MAY_DRAW = re.compile(r"rand|rng|normal|uniform|bernoulli|multinomial|sample|empty|\bnn\b")
 NOT_VALUES = {"name", "choices", "model_config"}
 OF_THE_WORKER = {"RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"}
-
-Scope = dict[str, Any]
-"""A module's globals."""
 
 
 class UnhashableError(ValueError):
@@ -83,7 +77,7 @@ class UsedValues:
         scope = getattr(sys.modules.get(kind.__module__), "__dict__", {})
         written = self.source.binding(kind.__module__, kind.__qualname__)
         named = written.bases if isinstance(written, ast.ClassDef) else []
-        used = [reference for base in named for reference in _references(_compiled(base), scope)]
+        used = [reference for base in named for reference in references(_compiled(base), scope)]
         for owner, name in used:
             self._visit(owner, name, owner[name])
         for base in kind.__bases__:
@@ -124,10 +118,10 @@ class UsedValues:
         code, scope = function.__code__, function.__globals__
         if not self._is_new((id(scope), code), scope):
             return
-        used = [(owner, name, owner[name]) for owner, name in _references(code, scope)]
+        used = [(owner, name, owner[name]) for owner, name in references(code, scope)]
         for owner, name, value in used:
             self._visit(owner, name, value)
-        if _names(code) & {"environ", "getenv"}:
+        if names_in(code) & {"environ", "getenv"}:
             texts = [*(c for each in nested(code) for c in each.co_consts), *(u[2] for u in used)]
             for key in (text for text in texts if isinstance(text, str) and text in os.environ):
                 # A path is a place, which differs from node to node.
@@ -209,7 +203,7 @@ class UsedValues:
         for code, scope in due:
             if code not in found:
                 found[code] = scope
-                values = [owner[name] for owner, name in _references(code, scope)]
+                values = [owner[name] for owner, name in references(code, scope)]
                 members = [*values, *(each for v in values for _, each in _attributes(v))]
                 functions = filter(self._is_users_function, map(_unwrapped, members))
                 due += [(function.__code__, function.__globals__) for function in functions]
@@ -218,10 +212,14 @@ class UsedValues:
     def _is_pure(self, code: CodeType, scope: Scope) -> bool:
         """Whether the code itself reads only what the source gives."""
         known = scope.keys() | vars(builtins).keys()
-        imports = {name.partition(".")[0] for name in _operands(code, "IMPORT_NAME")}
-        if _names(code) & READS_OUTSIDE or imports - PURE_PACKAGES or set(_globals(code)) - known:
+        imports = {name.partition(".")[0] for name in operands_of(code, "IMPORT_NAME")}
+        if (
+            names_in(code) & READS_OUTSIDE
+            or imports - PURE_PACKAGES
+            or set(globals_read(code)) - known
+        ):
             return False
-        for owner, name in _references(code, scope):
+        for owner, name in references(code, scope):
             package = self.source.binding(owner.get("__name__", ""), name)
             if isinstance(package, str) and not is_users(sys.modules.get(package)):
                 if package not in PURE_PACKAGES:
@@ -319,53 +317,6 @@ def _compiled(expression: ast.expr) -> CodeType:
     return compile(ast.fix_missing_locations(ast.Expression(expression)), "", "eval")
 
 
-def _names(code: CodeType) -> set[str]:
-    return {name for each in nested(code) for name in each.co_names}
-
-
 def _may_draw(code: CodeType, scope: Scope) -> bool:
-    origins = (str(getattr(o[n], "__module__", "")) for o, n in _references(code, scope))
-    return any(map(MAY_DRAW.search, (*_names(code), *origins)))
-
-
-def _operands(code: CodeType, *operations: str) -> list[str]:
-    steps = (step for each in nested(code) for step in dis.get_instructions(each))
-    return list(dict.fromkeys(step.argval for step in steps if step.opname in operations))
-
-
-def _globals(code: CodeType) -> list[str]:
-    return _operands(code, "LOAD_GLOBAL", "LOAD_NAME")
-
-
-def imported_by(function: FunctionType) -> Iterator[Any]:
-    """The modules that it imports as it runs, of which the user's are imported now."""
-    package, operands = function.__globals__.get("__package__"), list[Any]()
-    for step in (step for each in nested(function.__code__) for step in dis.get_instructions(each)):
-        if step.opname == "IMPORT_NAME":
-            level, parts = operands[-2:]
-            with suppress(ImportError, ValueError):  # the function may be ready for that
-                name = resolve_name("." * level + step.argval, package)
-                top = name.partition(".")[0]
-                spec = None if top in sys.modules else find_spec(top)
-                if spec and not is_library_file(spec.origin or ""):
-                    importlib.import_module(top)
-                if is_users(sys.modules.get(top)):
-                    __import__(name, fromlist=parts)
-                yield from (m for n, m in list(sys.modules.items()) if n.partition(".")[0] == top)
-        elif step.opname != "EXTENDED_ARG":
-            operands.append(step.argval)
-
-
-def _references(code: CodeType, scope: Scope) -> Iterator[tuple[Scope, str]]:
-    """The globals that the code reads, in its own module and in the user's others."""
-    own = [name for name in _globals(code) if name in scope]
-    yield from ((scope, name) for name in own)
-    modules = [scope[name] for name in own if is_users(scope[name])]
-    for name in _operands(code, "IMPORT_NAME"):
-        if Path(scope.get("__file__") or "-").with_name(f"{name}.py").is_file():
-            modules.append(importlib.import_module(name))
-    for module in modules:  # it grows, by their submodules
-        for name in sorted(_names(code) & vars(module).keys()):
-            yield vars(module), name
-            if is_users(value := vars(module)[name]) and value not in modules:
-                modules.append(value)
+    origins = (str(getattr(o[n], "__module__", "")) for o, n in references(code, scope))
+    return any(map(MAY_DRAW.search, (*names_in(code), *origins)))

@@ -16,8 +16,9 @@ import cloudpickle
 
 from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import FIXED, class_fingerprint
+from lyot_ray.fingerprint.references import imported_by
 from lyot_ray.fingerprint.source import is_users
-from lyot_ray.fingerprint.values import UnhashableError, imported_by
+from lyot_ray.fingerprint.values import UnhashableError
 from lyot_ray.settings import Config, Variant, is_ours, register
 
 INSTALLED = {"site-packages", "dist-packages"}
