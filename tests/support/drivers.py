@@ -34,12 +34,17 @@ def write_space(folder, arguments, imports=""):
     (folder / "space.py").write_text(f"{header}space = SearchSpace({arguments})\n")
 
 
+def is_alive(pid):
+    """A killed process is a zombie once its first thread ends, while the rest hold its locks."""
+    try:
+        process = psutil.Process(pid)
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.NoSuchProcess:
+        return False
+
+
 def living_descendants():
-    found = set()
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            found |= {process} if process.status() != psutil.STATUS_ZOMBIE else set()
-    return found
+    return {child for child in psutil.Process().children(recursive=True) if is_alive(child.pid)}
 
 
 class Driver:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from drivers import wait_until
+from drivers import is_alive, wait_until
 from helpers import ROOT
 
 NETWORK = "10.77.0"
@@ -80,14 +80,9 @@ class Host:
             return True
 
     def ray_processes(self):
-        return [
-            p for p in self.init.children(recursive=True) if p.name() == "raylet" and is_live(p)
-        ]
+        children = self.init.children(recursive=True)
+        return [child for child in children if child.name() == "raylet" and is_alive(child.pid)]
 
     def power_off(self):
         self.process.kill()
         self.process.wait()
-
-
-def is_live(process):
-    return process.status() != psutil.STATUS_ZOMBIE

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import psutil
-from drivers import wait_until
+from drivers import is_alive, wait_until
 
 ORPHANS = """
 import subprocess, sys
@@ -16,13 +16,6 @@ with watching(Path(sys.argv[1])):
         orphan = '"$0" -c "import time; time.sleep(60)" "$1" >/dev/null & echo $!'
         subprocess.run(["sh", "-c", orphan, sys.executable, argument])
 """
-
-
-def is_alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_it_ends_a_worker_that_it_never_saw_start_and_no_other_rays(tmp_path):
