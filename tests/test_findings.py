@@ -98,21 +98,39 @@ def test_the_full_size_run_is_the_card_profiles_own():
     assert f"only {row.epochs} of its 189 epochs" in (ROOT / "README.md").read_text()
 
 
-def test_the_pages_scores_at_equal_examples_are_the_stores():
-    def set_acc_by_examples(sweep, batch_size):
+def at_equal_examples(metric):
+    """The full-size model's score after each epoch, beside the narrow model's."""
+
+    def by_examples(sweep, batch_size):
         runs = lyot_ray.load(sweep=sweep, results=RESULTS).query("arm == 's2x5r-adaptive'")
         metrics = lyot_ray.load("metrics", sweep=sweep, results=RESULTS)
-        scores = metrics[metrics.run_id.isin(runs.run_id) & (metrics.metric == "stage0/set_acc")]
+        scores = metrics[metrics.run_id.isin(runs.run_id) & (metrics.metric == metric)]
         return scores.groupby(scores.step * batch_size).value.mean()
 
-    full, narrow = set_acc_by_examples("star2x5-card", 128), set_acc_by_examples(STUDY, 32)
-    rows = re.findall(r"^\| ([\d,]+) \| (\d+) \| (\S+) \| (\S*) ?\|$", PAGE, re.M)
-    assert int(rows[-1][1]) == len(full)
+    full = by_examples("star2x5-card", 128)
+    narrow = by_examples(STUDY, 32).combine_first(by_examples(f"{STUDY}-long", 32))
+    nearest = narrow.reindex(full.index, method="nearest", tolerance=1600)
+    return pd.DataFrame({"full": full, "narrow": nearest})
+
+
+def test_the_pages_scores_at_equal_examples_are_the_stores():
+    scores = at_equal_examples("stage0/set_acc")
+    rows = re.findall(r"^\| ([\d,]+) \| (\d+) \| (\S+) \| (\S+) \|$", PAGE, re.M)
+    assert int(rows[-1][1]) == len(scores)
     for examples, epoch, *stated in rows:
-        seen = full.index[int(epoch) - 1]
-        (nearest,) = narrow.reindex([seen], method="nearest", tolerance=1600)
-        assert examples == f"{round(seen, -4):,}"
-        assert stated == [f"{full[seen]:.2f}", "" if pd.isna(nearest) else f"{nearest:.2f}"]
+        stored = scores.iloc[int(epoch) - 1]
+        assert examples == f"{round(stored.name, -4):,}"
+        assert stated == [f"{score:.2f}" for score in stored]
+
+
+@pytest.mark.parametrize("stage", range(5))
+def test_the_pages_stages_of_the_full_size_run_are_the_stores(stage):
+    acc, set_acc, coverage = (
+        at_equal_examples(f"stage{stage}/{metric}") for metric in ("acc", "set_acc", "coverage")
+    )
+    passed = next((epoch for epoch, score in enumerate(acc.full, 1) if score >= 0.45), "not yet")
+    last = " | ".join(f"{score:.2f}" for score in (set_acc.full.iloc[-1], *coverage.iloc[-1]))
+    assert f"| stage {stage} | {passed} | {last} |" in PAGE
 
 
 @pytest.mark.slow
