@@ -146,6 +146,7 @@ def test_it_stops_no_slow_climber_that_went_on_to_win(sweep):
 def test_it_lets_the_full_size_model_wait_at_chance():
     (run,) = recorded("star2x5-card")
     curves = Curves.of(run.history)
+    assert trend(curves.until(0)) is Trend.NOT_BEGUN
     trends = [trend(curves.until(epoch)) for epoch in range(1, run.row.epochs + 1)]
     waited = trends.index(Trend.CLIMBING)
     assert waited > 2 * StallConfig().epochs
