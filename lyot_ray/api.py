@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas
 
-from lyot_ray.errors import unknown
+from lyot_ray.errors import InputError, unknown
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.store.reading import find_sweeps
@@ -39,15 +39,18 @@ def train(
     results: Place = "results",
     sweep: str = "python",
     arm: str = "default",
+    vouch: Run | Sequence[Run] = (),
 ) -> RunRow:
     """Train one config in this process, and return its row of the `runs` table.
 
     `settings` are those of an arm, and may include `seed`. The run is recorded in the store as
     `lyot tune` would record it, so the same call continues it, or returns at once if it is done.
+    `vouch` has the stored runs for which today's code counts as the code that trained them.
     """
     from lyot_ray.sweep.in_process import train_here
 
-    return train_here(settings, profile, SweepFolder(Location.parse(results), sweep), arm)
+    folder = SweepFolder(Location.parse(results), sweep)
+    return train_here(settings, profile, folder, arm, _all_named(vouch))
 
 
 def run_sweep(
@@ -60,6 +63,7 @@ def run_sweep(
     settings: Mapping[str, Any] | None = None,
     early_stop: bool = True,
     share: bool = True,
+    vouch: Run | Sequence[Run] = (),
     address: str | None = None,
     time: str | float | timedelta | None = None,
     results: Place = "results",
@@ -73,7 +77,7 @@ def run_sweep(
     from lyot_ray.sweep.planning.packing import named_space, pack
     from lyot_ray.sweep.planning.plan import Choices
 
-    choices = Choices(_listed(arms), seeds, settings or {}, early_stop, share)
+    choices = Choices(_listed(arms), seeds, settings or {}, early_stop, share, _all_named(vouch))
     loaded, own_name = named_space(space)
     folder = SweepFolder(Location.parse(results), own_name if name is None else name)
     with tempfile.TemporaryDirectory(prefix="lyot-") as scratch:
@@ -222,10 +226,17 @@ def _named(run: Run | Place) -> str:
     return f"{run.sweep}/{run.run_id}" if isinstance(run, RunRow) else os.fspath(run)
 
 
+def _all_named(runs: Run | Sequence[Run]) -> list[str]:
+    if not isinstance(runs, RunRow | Iterable):
+        raise InputError(
+            f"expected a RUN, such as 'SWEEP/ARM/SEED', or a list of them, not {runs!r}"
+        )
+    return list(map(_named, [runs] if isinstance(runs, str | RunRow) else runs))
+
+
 def _found(
     runs: Run | Sequence[Run], results: Place, even_damaged: bool = False
 ) -> list[StoredRun]:
     from lyot_ray.runs.lookup import find_runs
 
-    each = [runs] if isinstance(runs, str | RunRow) else runs
-    return find_runs(Location.parse(results), list(map(_named, each)), even_damaged=even_damaged)
+    return find_runs(Location.parse(results), _all_named(runs), even_damaged=even_damaged)

@@ -1,9 +1,9 @@
 """The strict base of all configs, and of the variants that a config chooses by name."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -19,22 +19,12 @@ from pydantic import (
 
 from lyot_ray.errors import InputError, unknown
 from lyot_ray.fingerprint import class_fingerprint
-from lyot_ray.fingerprint.values import UnhashableError
-
-NOT_IDENTITY = frozenset({"max_epochs", "stall", "logging", "metrics", "hardware", "workers"})
-"""Config keys for how long and where a run trains and what it logs, and not what it computes."""
-
-PACING = frozenset({"staging", "solved_at"})
-"""Config keys that choose which stages a run trains, and not what an epoch at a stage computes."""
 
 SOURCE = "source"
 """Where settings show the hash of a user's code or files. It is always worked out anew."""
 
 CLASS = "class"
 """Where settings hold a variant's very class, as another may have the same name."""
-
-LATER_NAMES = frozenset({"atc", "ball", "flower", "latch", "twin-dag", "uniform-tree"})
-"""Built in since the first release. A user's class may have had one by then, and keeps it."""
 
 
 def is_variable(value: Any) -> bool:
@@ -72,9 +62,7 @@ class Config(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     paths: ClassVar[tuple[str, ...]] = ()
-    """The options that name files. What they hold identifies a run, and not where they are."""
-    later_options: ClassVar[tuple[str, ...]] = ()
-    """Those added since the first release. At their defaults, they are no part of a run's id."""
+    """The options that name files, which a cluster's workers get copies of."""
 
     @model_validator(mode="before")
     @classmethod
@@ -124,12 +112,13 @@ class Config(BaseModel):
         inner = (value for value in values if isinstance(value, Config))
         return [self, *(part for each in inner for part in each.parts())]
 
-    def is_built_in(self) -> bool:
-        return all(is_ours(type(part)) for part in self.parts())
+    def own_parts(self) -> list["Config"]:
+        """Those whose class is the user's."""
+        return [part for part in self.parts() if not is_ours(type(part))]
 
     def files(self) -> list[str]:
         named = (getattr(part, option) for part in self.parts() for option in part.paths)
-        return [path for path in named if path]
+        return [path for path in named if path and os.path.isfile(path)]
 
     def source(self) -> str | None:
         """A hash of the user's code or files behind this config, if there are any."""
@@ -138,27 +127,21 @@ class Config(BaseModel):
     @cached_property
     def _fingerprint(self) -> str:
         """Once for each instance: a notebook may redefine a helper before it makes the next."""
-        try:
-            return class_fingerprint(type(self)).digest
-        except UnhashableError as error:
-            raise InputError(str(error)) from None
+        return _source_of(type(self))
 
     def settings(self) -> dict[str, Any]:
         """Plain data from which `model_validate` rebuilds this config."""
         source = self.source()
         return {key: _plain(value) for key, value in self} | ({SOURCE: source} if source else {})
 
-    def identity(self) -> dict[str, Any]:
-        """What a run's id hashes. A new option renames no run, at None or in `later_options`."""
-        inner = {key: value.identity() for key, value in self if isinstance(value, Config)}
-        settings = self.settings() | inner
-        unused = (key for key in self.later_options if self._is_default(key, settings[key]))
-        left_out = {*self.paths, *unused}
-        return {k: v for k, v in settings.items() if v is not None and k not in left_out}
+
+def is_ours(kind: Any) -> bool:
+    """Of a class or a function."""
+    return bool(kind.__module__.partition(".")[0] == __package__)
 
 
-def is_ours(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] == __package__
+def _source_of(kind: type) -> str:
+    return f"class:{class_fingerprint(kind).digest}"
 
 
 def _plain(value: Any) -> Any:
@@ -176,9 +159,9 @@ class Variant(Config):
 
     name: ClassVar[str]
     choices: ClassVar[dict[str, type["Variant"]]]
-    """The newest class of each name."""
+    """The newest class of each name, where a user's takes precedence over a built-in."""
     replaced_classes: ClassVar[list[type["Variant"]]]
-    """Those whose name a newer class took, as when a function makes one for each argument."""
+    """Those whose name another class took, as when a function makes one for each argument."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
@@ -210,40 +193,40 @@ class Variant(Config):
     @classmethod
     def class_named(cls, name: str, source: str | None) -> type["Variant"]:
         """The class of that name which made stored settings, or else the newest."""
-        namesakes = [
-            kind for kind in reversed(cls.replaced_classes) if source and kind.name == name
-        ]
-        for kind in [cls.choices[name], *namesakes] if namesakes else ():
-            with suppress(UnhashableError):
-                if class_fingerprint(kind).digest == source:
-                    return kind
-        return cls.choices[name]
-
-    @classmethod
-    def _options_kept_from(cls, replaced: type[Self]) -> set[str]:
-        """Those that carry over when a later layer of settings chooses this class instead."""
-        return set(cls.model_fields)
+        own = [kind for kind in cls._namesakes(name) if source and not is_ours(kind)]
+        made_them = (kind for kind in own if own[1:] and str(source).endswith(_source_of(kind)))
+        return next(made_them, cls.choices[name])
 
     @classmethod
     def as_recorded(cls, settings: Mapping[str, Any]) -> dict[str, Any] | None:
         """A run's own settings with the class that made them, or None if that isn't loaded."""
-        name, source = str(settings.get("name")), settings.get(SOURCE)
-        kinds = [cls.class_named(name, source)] if name in cls.choices else []
-        if name in LATER_NAMES:  # only a user's class leaves a source
-            kinds += [kind for kind in cls.replaced_classes if kind.name == name]
-            kinds = [kind for kind in kinds if is_ours(kind) != bool(source)]
-        return {**settings, CLASS: kinds[0]} if kinds else None
+        name, is_users = str(settings.get("name")), names_a_users_class(settings)
+        kinds = [kind for kind in cls._namesakes(name) if is_ours(kind) != is_users]
+        if not kinds:
+            return None
+        return {
+            **settings,
+            CLASS: cls.class_named(name, settings[SOURCE]) if is_users else kinds[0],
+        }
+
+    @classmethod
+    def _namesakes(cls, name: str) -> list[type["Variant"]]:
+        """The newest first."""
+        kinds = [*cls.choices.values(), *reversed(cls.replaced_classes)]
+        return [kind for kind in kinds if kind.name == name]
 
     def settings(self) -> dict[str, Any]:
         return {"name": self.name, **super().settings()}
 
 
+def names_a_users_class(settings: Any) -> bool:
+    return isinstance(settings, Mapping) and "class:" in settings.get(SOURCE, "")
+
+
 def register(kind: type[Variant]) -> None:
-    """Make it the class that its name chooses."""
+    """Make it the class that its name chooses. A new built-in takes no name from a user."""
     taken = kind.choices.get(kind.name)
-    if taken is not None and is_ours(taken) and kind.name not in LATER_NAMES:
-        raise InputError(f"{kind.__name__} can't take the built-in name {kind.name!r}")
-    if taken is not None and is_ours(kind) and kind.name in LATER_NAMES:  # imported after theirs
+    if taken is not None and is_ours(kind):
         kind, taken = taken, kind
     kind.replaced_classes.extend(filter(None, [taken]))
     kind.choices[kind.name] = kind

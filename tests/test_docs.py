@@ -9,9 +9,9 @@ import typer
 from helpers import ROOT, SHIPPED_SWEEPS, TINY, code_blocks
 
 import lyot_ray
-from lyot_ray.analysis.labels import flat_settings
 from lyot_ray.cli.app import EXAMPLES, app
 from lyot_ray.config.resolve import resolve
+from lyot_ray.store.identity import flat_settings
 from lyot_ray.store.schema import SCHEMAS
 from lyot_ray.sweep.planning.space import load_space
 

@@ -15,17 +15,12 @@ from helpers import losses, read_table
 from released import record
 
 import lyot_ray
-from lyot_ray.sweep.planning.plan import Choices, Planner
-from lyot_ray.sweep.planning.space import BUNDLED, load_space
 
 FACTS = json.loads((record.HERE / "facts.json").read_text())
 STORE, RUN_ID = Path("results/tiny"), FACTS["stored"]["run_id"]
 ACROSS_MACHINES = 1e-4
 
 GOLDEN_LOSSES = FACTS["losses"] | {"scratch": [3.536968, 4.752683, 3.271852]}
-# These two spaces now ask for the author's rules on mixed depths, which are other configs.
-RELEASED_RULES = {"uniform_range": "run", "gate_rows": "deeper"}
-MIXED_DEPTHS = ("trees", "prosqa")
 
 
 @pytest.fixture
@@ -56,19 +51,6 @@ def test_its_run_continues_as_it_would_have(store):
 def test_golden_losses(profile):
     expected = pytest.approx(GOLDEN_LOSSES[profile], rel=ACROSS_MACHINES)
     assert record.golden_losses(profile) == expected
-
-
-@pytest.mark.parametrize("profile", FACTS["bundled_ids"])
-def test_its_bundled_spaces_keep_their_run_ids(profile):
-    for name, expected in FACTS["bundled_ids"][profile].items():
-        arms = sorted({arm for arm, _ in expected})
-        choices = Choices(arms, 1, RELEASED_RULES if name in MIXED_DEPTHS else {})
-        runs = Planner(load_space(BUNDLED / f"{name}.py"), choices, profile, name).plan()
-        assert sorted([run.row.arm, run.row.run_id] for run in runs) == expected
-
-
-def test_sound_classes_and_truncations_keep_their_run_ids():
-    assert record.users_ids() == FACTS["users_ids"]
 
 
 def drop_column(table, column):

@@ -52,6 +52,25 @@ def test_its_checkpoints_answer_as_they_did(train, arm):
 
 @pytest.mark.parametrize("arm", FACTS)
 def test_its_runs_continue_as_they_would_have(train, arm):
-    row = train(arm, {"max_epochs": 5})
+    row = train(arm, {"max_epochs": 5}, vouch=["held/own/0"] * (arm == "own"))
     assert (row.run_id, len(lyot_ray.load())) == (FACTS[arm]["run_id"], len(FACTS))
     assert losses(STORE, row.run_id) == pytest.approx(FACTS[arm]["losses"], rel=ACROSS_MACHINES)
+
+
+def test_a_class_with_the_old_hash_forks_and_is_adopted_once_vouched_for(train, lyot):
+    run_id = FACTS["own"]["run_id"]
+    for space in ("space.py", "results/held"):
+        result = lyot("tune", space, "--classes=space.py", "--arm=own", "--dry-run")
+        assert result.is_refusal("own seed 0", f"--vouch held/{run_id}")
+    assert lyot("tune", "space.py", "--arm=own", f"--vouch={run_id}").code == 0
+    plan = lyot("tune", "space.py", "--set=max_epochs=5", "--dry-run", "--format=json").json()
+    assert {run["arm"]: run["run_id"] for run in plan} == {a: f["run_id"] for a, f in FACTS.items()}
+    assert all(run["action"].startswith("continue from epoch") for run in plan)
+
+    fork = train("own", {"fork": "held/own/0@3", "max_epochs": 5})
+    assert losses(STORE, fork.run_id) == pytest.approx(FACTS["own"]["losses"], rel=ACROSS_MACHINES)
+
+
+def test_a_new_seed_joins_its_row(train):
+    row = train("llama", {"seed": 1})
+    assert lyot_ray.load().query("arm == 'llama'").config_id.tolist() == [row.config_id] * 2

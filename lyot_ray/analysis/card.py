@@ -12,7 +12,6 @@ _USUAL = {
     "model.architecture": "gpt2",
     "model.looped": False,
 }
-"""Rows from earlier releases lack these."""
 _PUBLISHED = {
     "s2x5r-adaptive": (0.991, ("ring", "ce", "revisit", "acc", 0.45)),
     "s2x5rset-adaptive": (0.758, ("ring", "set", "revisit", "set_acc", 0.9)),
@@ -28,5 +27,5 @@ def published_accuracy(arm: str, settings: Mapping[str, Any]) -> float | None:
     accuracy, method = _PUBLISHED.get(arm, (None, None))
     task = tuple(settings.get(key) for key in ("task", "task.arms", "task.length"))
     matches = task == ("star", 2, 5) and method == tuple(settings.get(key) for key in _KEYS)
-    is_as_usual = all(settings.get(key, usual) == usual for key, usual in _USUAL.items())
+    is_as_usual = all(settings.get(key) == usual for key, usual in _USUAL.items())
     return accuracy if matches and is_as_usual else None

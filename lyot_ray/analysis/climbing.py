@@ -36,7 +36,7 @@ def train_on_command(groups: Sequence[Group]) -> str | None:
         words += ["--set", f"max_epochs={2 * budget}"]
     if Status.PRUNED in endings:
         words.append("--no-early-stop")
-    elif Status.STALLED in endings:  # by an earlier release's rule, or by stricter settings
+    elif Status.STALLED in endings:  # by stricter settings
         words += ["--set", "stall=none"]
     return shlex.join(words)
 

@@ -14,7 +14,7 @@ from lyot_ray.analysis.groups import (
     identical_seeds,
     named_groups,
 )
-from lyot_ray.analysis.labels import is_identity, setting_text, staging_label
+from lyot_ray.analysis.labels import setting_text, staging_label
 from lyot_ray.analysis.levels import level_warning
 from lyot_ray.analysis.questions import Question
 from lyot_ray.analysis.tables import Table, interval_text, share_text
@@ -22,6 +22,7 @@ from lyot_ray.analysis.traces import UNGATED
 from lyot_ray.analysis.verdicts import Verdict
 from lyot_ray.records import FINISHED, QUEUED, Status
 from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.identity import is_identity
 from lyot_ray.store.schema import RunRow
 
 SEEDS_A_TABLE = 9

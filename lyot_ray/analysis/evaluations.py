@@ -28,7 +28,7 @@ class Evaluation:
     """Whether the graphs have node ids or positions that some run never trained on."""
     shortcut: tuple[str, float] | None
     thoughts_used: dict[int, float]
-    """By seed. It is empty for a text model, and in what earlier releases stored."""
+    """By seed. It is empty where none is recorded, as for a text model."""
     is_depth_trained: bool
 
     @property

@@ -6,12 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lyot_ray.analysis.labels import flat_settings, is_identity, setting_text, short_key
-from lyot_ray.config.run_config import RunConfig
-from lyot_ray.config.staging import Threshold
+from lyot_ray.analysis.labels import setting_text, short_key
 from lyot_ray.errors import unknown
-from lyot_ray.model.config import ModelConfig
-from lyot_ray.settings import SOURCE, Config
+from lyot_ray.settings import SOURCE
+from lyot_ray.store.identity import flat_settings, is_identity
 from lyot_ray.store.schema import RunRow
 
 LEAST_ID_DIGITS = 4
@@ -84,21 +82,12 @@ def value_order(value: Any) -> tuple[bool, Any]:
 
 
 def run_settings(run: RunRow) -> dict[str, Any]:
-    """By dotted key, with the options that were added after the run at their defaults."""
-    config = _later_defaults(RunConfig) | json.loads(run.config)
-    config["curriculum"] = {"budget": "depth"} | config["curriculum"]
-    config["model"] = _later_defaults(ModelConfig) | config["model"]
-    if run.staging == Threshold.name:
-        config["staging"] = _later_defaults(Threshold) | config["staging"]
+    """By dotted key."""
+    config = json.loads(run.config)
     for optional in ("warmup", "init", "fork", "stall"):  # so that one that is on differs from None
         if config.get(optional):
             config[optional] = {"name": "on", **config[optional]}
     return flat_settings(config)
-
-
-def _later_defaults(kind: type[Config]) -> dict[str, Any]:
-    defaults = {option: kind.model_fields[option].default for option in kind.later_options}
-    return {k: v.settings() if isinstance(v, Config) else v for k, v in defaults.items()}
 
 
 def varying_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -12,12 +12,12 @@ import numpy as np
 
 from lyot_ray.analysis import statistics
 from lyot_ray.analysis.grids import Label, config_labels, pooled_labels
-from lyot_ray.analysis.labels import flat_settings
 from lyot_ray.analysis.sameness import identical_runs
 from lyot_ray.analysis.traces import Reading, Trace, held_epochs
 from lyot_ray.errors import InputError, unknown
 from lyot_ray.records import FINISHED, EpochRecord, Status
 from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.identity import flat_settings, run_key
 from lyot_ray.store.location import Location
 from lyot_ray.store.reading import read_history
 from lyot_ray.store.schema import RunRow
@@ -116,7 +116,7 @@ class Group:
 
     @property
     def flops(self) -> float | None:
-        """A finished run's arithmetic, as a mean. Earlier releases didn't count it."""
+        """A finished run's arithmetic, as a mean, if all of them record it."""
         counts = [run.flops or 0 for run in self.finished if run.steps]
         return fmean(counts) if counts and all(counts) else None
 
@@ -223,7 +223,8 @@ def pooled(groups: Sequence[Group], by: Sequence[str]) -> list[Group]:
     """A run that several sweeps have counts once, as it stands where it has come furthest."""
     runs = ((run, group) for group in groups for run in group.runs)
     ranked = sorted(runs, key=lambda each: (each[0].run_id in each[1].readings, each[0].steps))
-    owners = {run.run_id: (run, group) for run, group in ranked}
+    furthest = {run_key(run): (run, group) for run, group in ranked}
+    owners = {run.run_id: (run, group) for run, group in furthest.values()}
     readings = {key: g.readings[key] for key, (_, g) in owners.items() if key in g.readings}
     traces = {key: g.traces[key] for key, (_, g) in owners.items() if key in g.traces}
     return group_runs([run for run, _ in owners.values()], readings, traces, groups[0].results, by)

@@ -4,7 +4,6 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from lyot_ray.settings import NOT_IDENTITY, dotted
 from lyot_ray.store.schema import RunRow
 
 
@@ -47,13 +46,3 @@ def staging_label(row: RunRow) -> str:
         return f"{row.staging} {row.gate} {row.threshold:g}"
     pace = json.loads(row.config)["staging"].get("epochs_per_stage")
     return f"{row.staging} {pace}" if pace else row.staging
-
-
-def flat_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Values by dotted key. A variant's name stands under the key that chooses it."""
-    return {key.removesuffix(".name"): value for key, value in dotted(config) if value != {}}
-
-
-def is_identity(key: str) -> bool:
-    """Whether a dotted key tells one config from another."""
-    return key not in ("seed", "fork.sweep") and key.partition(".")[0] not in NOT_IDENTITY

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from lyot_ray.analysis.grids import run_settings, varying_keys
 from lyot_ray.analysis.groups import Group
-from lyot_ray.analysis.labels import is_identity, seeds_text, span_text
+from lyot_ray.analysis.labels import seeds_text, span_text
 from lyot_ray.analysis.levels import level_warning
 from lyot_ray.records import FINISHED, QUEUED, Status
+from lyot_ray.store.identity import is_identity
 from lyot_ray.store.schema import RunRow
 
 

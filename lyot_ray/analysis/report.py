@@ -17,12 +17,12 @@ from lyot_ray.analysis.figures.overlay import custom_curves, mean_curves
 from lyot_ray.analysis.figures.settings import setting_figures
 from lyot_ray.analysis.figures.style import COLORS, COLUMN_INCHES, Drawing, own_style
 from lyot_ray.analysis.groups import best_first
-from lyot_ray.analysis.labels import flat_settings
 from lyot_ray.analysis.page import figure_html, folded_html, page_html, table_html
 from lyot_ray.analysis.questions import Question
 from lyot_ray.analysis.stage_scores import StageScores
 from lyot_ray.analysis.tables import Table, latex_text
 from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.identity import flat_settings
 
 MOST_PANELS = 24
 

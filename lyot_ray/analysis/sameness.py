@@ -4,16 +4,13 @@ Equal losses show that they have. A GPU doesn't repeat its rounding, so equal st
 for runs that differ only in their pacing.
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from lyot_ray.analysis.labels import flat_settings, is_identity
-from lyot_ray.fingerprint.source import short_hash
-from lyot_ray.settings import PACING
 from lyot_ray.store.curves import Curves
+from lyot_ray.store.identity import recipe, run_key
 from lyot_ray.store.schema import RunRow
 
 TRACED = ("train/loss", "eval/acc")
@@ -25,7 +22,7 @@ the same for as long as any of their records with the same key agree."""
 
 def trails(run: RunRow, curves: Curves) -> Trails:
     values = np.stack([curves.stages, *(curves[metric] for metric in TRACED)], axis=1)
-    by_stages = {(run.seed, _recipe(run)): curves.stages.tobytes()}
+    by_stages = {(run.seed, recipe(run)): curves.stages.tobytes()}
     return {(run.seed, "exact"): values.tobytes()} | by_stages
 
 
@@ -34,7 +31,7 @@ def common_epochs(runs: Sequence[RunRow], curves: Sequence[Curves]) -> int:
     epochs = min(map(len, curves))
     ours, theirs = (trails(run, c.until(epochs)) for run, c in zip(runs, curves, strict=True))
     keys = [key for key in ours if key in theirs and epochs]
-    if runs[0].run_id == runs[1].run_id:
+    if run_key(runs[0]) == run_key(runs[1]):
         keys = keys[:1]
     return max((_agreeing(ours[key], theirs[key], epochs) for key in keys), default=0)
 
@@ -47,13 +44,6 @@ def identical_runs(runs: Sequence[Trails]) -> set[frozenset[int]]:
             alike[key].append((trail, place))
     found = {chain for each in alike.values() for chain in _prefix_chains(each) if len(chain) > 1}
     return {chain for chain in found if not any(chain < other for other in found)}
-
-
-def _recipe(run: RunRow) -> str:
-    """A hash of what the run's epochs compute, whatever their stages."""
-    config = {k: v for k, v in json.loads(run.config).items() if k not in PACING}
-    settings = flat_settings(config).items()
-    return short_hash(sorted(repr((k, v)) for k, v in settings if is_identity(k) and v is not None))
 
 
 def _agreeing(ours: bytes, theirs: bytes, epochs: int) -> int:

@@ -54,7 +54,7 @@ class StageScores:
 
     @cached_property
     def split(self) -> str:
-        """A table never mixes the two, and release 0.1.0 scored stages on validation alone."""
+        """A table never mixes the two."""
         lacks_test = any(
             "stage0/acc" in scores and "test/stage0/acc" not in scores
             for scores in self._stored.values()
@@ -106,10 +106,7 @@ class StageScores:
             "coverage: the model holds the whole ring."
         )
         if self.split == "validation" and not self.comparison.question.at_step:
-            yield (
-                "These are not test scores: some runs are from a release that scored "
-                "each stage on validation only."
-            )
+            yield "These are not test scores: some runs have their stages' on validation only."
 
 
 def _last_epoch(metrics: pa.Table, step: int | None) -> dict[str, Score]:

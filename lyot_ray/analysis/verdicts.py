@@ -6,10 +6,11 @@ from statistics import fmean
 
 from lyot_ray.analysis import statistics
 from lyot_ray.analysis.groups import Group, find_group, identical_seeds, named_groups
-from lyot_ray.analysis.labels import is_identity, seeds_text
+from lyot_ray.analysis.labels import seeds_text
 from lyot_ray.analysis.notes import left_out
 from lyot_ray.analysis.questions import Comparison
 from lyot_ray.records import QUEUED, STOPPED
+from lyot_ray.store.identity import is_identity
 
 TESTED_NOTHING = "tested nothing"
 

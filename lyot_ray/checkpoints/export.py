@@ -14,6 +14,7 @@ from lyot_ray.checkpoints.format import METADATA_KEY
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.config.thoughts import Hidden
 from lyot_ray.errors import InputError
+from lyot_ray.settings import names_a_users_class
 from lyot_ray.store.location import Location
 from lyot_ray.tasks.vocabulary import Vocabulary
 
@@ -21,7 +22,7 @@ from lyot_ray.tasks.vocabulary import Vocabulary
 def export_model(model: TrainedModel, out: Path) -> None:
     """The model card's file where `out` ends in `.pt`, and otherwise a transformers folder."""
     out = Path(expanduser(out))
-    if model.thought_name != Hidden.name:
+    if model.thought_name != Hidden.name or names_a_users_class(model.settings.get("thought")):
         raise InputError(
             f"{model.name} feeds back the thought {model.thought_name!r}, which neither export "
             "can hold: other tools would feed back its hidden state; share its own checkpoint"

@@ -1,7 +1,7 @@
 """Checkpoints: the whole training state in one safetensors file, which runs no code to load."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
@@ -10,14 +10,12 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from lyot_ray.config.thoughts import Hidden
 from lyot_ray.errors import InputError, refuse_lfs_pointer
-from lyot_ray.model.config import ModelConfig
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.store.location import Location
+from lyot_ray.store.upgrade import upgraded_config
 
 FORMAT_VERSION = 3
-"""A file has the lowest whose readers get it right: 2 added thoughts, and 3 other backbones."""
 METADATA_KEY = "lyot_ray"
 SIZE_BYTES = 8
 """A safetensors file starts with the size of its JSON header."""
@@ -50,11 +48,6 @@ class Checkpoint:
     def steps(self) -> int:
         return self.history[-1].step if self.history else 0
 
-    def _format(self) -> int:
-        if not ModelConfig.model_validate(self.config["model"]).has_tuned_loop:
-            return 3
-        return 1 if thought_name(self.config) == Hidden.name else 2
-
     def to_bytes(self) -> bytes:
         parts = {"transformer": self.weights, "stepped": self.stepped, "optimizer": self.optimizer}
         parts |= {"thought": self.thought, "stepped_thought": self.stepped_thought}
@@ -64,7 +57,7 @@ class Checkpoint:
             for name, tensor in named.items()
         }
         facts = {
-            "format": self._format(),
+            "format": FORMAT_VERSION,
             "config": self.config,
             "warmup": {name: asdict(score) for name, score in self.warmup.items()},
             "history": [vars(record) for record in self.history],
@@ -90,10 +83,6 @@ class Checkpoint:
             _part(tensors, "thought."),
             _part(tensors, "stepped_thought."),
         )
-
-
-def thought_name(settings: Mapping[str, Any]) -> str:
-    return str(settings.get("thought", {}).get("name", Hidden.name))
 
 
 def history_in(file: Location) -> list[EpochRecord]:
@@ -131,7 +120,7 @@ def _facts(content: bytes, file: Location) -> dict[str, Any]:
     facts: dict[str, Any] = json.loads(header["__metadata__"][METADATA_KEY])
     if facts["format"] > FORMAT_VERSION:
         raise InputError(f"{file} has format {facts['format']}, which needs a newer lyot-ray")
-    return facts
+    return facts | {"config": upgraded_config(facts["config"])}
 
 
 def _history(facts: dict[str, Any]) -> list[EpochRecord]:

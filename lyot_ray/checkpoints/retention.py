@@ -79,4 +79,4 @@ class RunCheckpoints:
         return self._milestones.get(epoch, False)
 
     def _note(self, epoch: int, settings: Mapping[str, Any]) -> None:
-        self._milestones[epoch] = is_milestone(epoch, settings["logging"].get("keep_every"))
+        self._milestones[epoch] = is_milestone(epoch, settings["logging"]["keep_every"])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lyot_ray.checkpoints.format import Checkpoint
-from lyot_ray.fingerprint.source import short_hash
+from lyot_ray.fingerprint import short_hash
 from lyot_ray.records import EpochRecord
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location

@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, GPT2Config
 
 from lyot_ray.checkpoints.card_format import body_weights, read_torch_file
-from lyot_ray.checkpoints.format import METADATA_KEY, Checkpoint, thought_name
+from lyot_ray.checkpoints.format import METADATA_KEY, Checkpoint
 from lyot_ray.config.resolve import explain, layered, validated
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.thoughts import Hidden, Thought
@@ -21,13 +21,15 @@ from lyot_ray.curricula.asking import Asker
 from lyot_ray.curricula.curriculum import Curriculum, Ring
 from lyot_ray.curricula.stages import Layout
 from lyot_ray.errors import InputError, refuse_lfs_pointer
+from lyot_ray.fingerprint import file_fingerprint
 from lyot_ray.model.architectures import transformers_config
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.config import GPT2, ModelConfig
 from lyot_ray.model.feedback import Feedback
-from lyot_ray.settings import CLASS, Config
+from lyot_ray.settings import CLASS, SOURCE, Config
 from lyot_ray.store.fetch import CONFIG_NAME, WEIGHTS_NAME, local_file
 from lyot_ray.store.location import Location
+from lyot_ray.store.upgrade import has_source, upgraded_config
 from lyot_ray.tasks.families import Family, Star
 from lyot_ray.tasks.from_files import Files
 from lyot_ray.tasks.graphs import Ints, Tasks
@@ -66,6 +68,7 @@ class TrainedModel:
             refuse_lfs_pointer(path, start := file.read(64))
         is_safetensors = start[8:9] == b"{"
         found = cls._from_safetensors(path) if is_safetensors else cls._from_torch(path)
+        found = replace(found, settings=upgraded_config(found.settings))
         recorded = found.settings.get("model", {}).get("n_head")
         if heads and recorded and heads != recorded:
             raise InputError(f"{source} was trained with {recorded} heads, not {heads}")
@@ -149,28 +152,28 @@ class TrainedModel:
 
     @property
     def thought_name(self) -> str:
-        return thought_name(self.settings)
+        return str(self.settings.get("thought", {}).get("name", Hidden.name))
 
     @cached_property
     def thought(self) -> Thought:
         """A file names its class and never holds it, so a user's must have been loaded."""
-        if self.thought_name not in Thought.choices:
+        if not (recorded := Thought.as_recorded(self.settings.get("thought", Hidden().settings()))):
             raise InputError(
                 f"{self.name} feeds back the thought {self.thought_name!r}, whose class isn't "
                 "loaded: pass the search space that defines it, as --space or `space=`"
             )
         try:
-            return Thought.model_validate(self.settings.get("thought", Hidden.name))
+            return Thought.model_validate(recorded)
         except ValidationError as error:
             raise InputError(
                 f"{self.name} doesn't fit its thought's class: {explain(error)}"
             ) from None
 
     @cached_property
-    def feedback(self) -> Feedback | None:
-        feedback = feedback_of(self.thought, self.backbone, self.settings.get("seed", 0))
-        if feedback:
-            feedback.eval().load_own_state(self.thought_weights)
+    def feedback(self) -> Feedback:
+        seed = self.settings.get("seed", 0)
+        feedback = Feedback.built(self.thought.build, self.backbone.causal_lm, seed)
+        feedback.eval().load_own_state(self.thought_weights)
         return feedback
 
     @cached_property
@@ -212,8 +215,15 @@ class TrainedModel:
     def check_task_files(self) -> None:
         """Raises if it trained on files that are gone or have changed."""
         task = self.settings.get("task", {})
-        if (recorded := Family.as_recorded(task)) and issubclass(recorded[CLASS], Files):
-            Files.check_unchanged(task)
+        if not (recorded := Family.as_recorded(task)) or not issubclass(recorded[CLASS], Files):
+            return
+        paths = [task[option] for option in Files.paths if task[option]]
+        gone, hashes = [path for path in paths if not Path(path).is_file()], task[SOURCE]
+        if gone or not has_source(Files(**{k: task[k] for k in Files.paths}), hashes.split("+")[0]):
+            raise InputError(
+                f"{' or '.join(gone or paths)} has {'gone' if gone else 'changed'} since the run "
+                "trained on it: restore it, or name the tasks to score with --tasks"
+            )
 
     def layout(self, depth: int) -> Layout:
         """For tasks that deep. A budget that ignores a task's depth stays as it was trained."""
@@ -315,7 +325,13 @@ def other_sizes(model: Mapping[str, Any], node_ids: int, config: RunConfig) -> s
 def starting_point(config: RunConfig) -> TrainedModel:
     """What `config.init` names, if it fits the config's model."""
     assert config.init is not None
-    found = TrainedModel.load(config.init.checkpoint, config.model.n_head)
+    file = Path(config.init.checkpoint)
+    if not file.is_file() or file_fingerprint(file) != config.init.source():
+        raise InputError(
+            f"{file}, which this config's runs start from, has changed or gone: restore it, "
+            "or name other weights for new runs, as with RUN@EPOCH"
+        )
+    found = TrainedModel.load(str(file), config.model.n_head)
     if needed := other_sizes(found.shape.settings(), found.vocabulary.node_ids, config):
         raise InputError(f"to start from {config.init.checkpoint}, set {needed}")
     return replace(found, weights=found.backbone.weights())

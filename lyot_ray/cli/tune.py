@@ -71,6 +71,10 @@ def tune(
     no_share: Annotated[
         bool, typer.Option("--no-share", help="Every run computes all its own steps.")
     ] = False,
+    vouch: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RUN", help="Take today's code for the code that trained this run."),
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List and check the runs.")] = False,
     verbose: Annotated[bool, typer.Option("--verbose", help="Show Ray's logs.")] = False,
     form: Form = Format.TABLE,
@@ -106,7 +110,9 @@ def tune(
     runtime = Runtime(cluster_address(address), wait, verbose)
     set_driver_variables(is_local=runtime.address is None)
     settings = parse_overrides(overrides)
-    choices = Choices(arm or (), seed or seeds, settings, not no_early_stop, not no_share)
+    choices = Choices(
+        arm or (), seed or seeds, settings, not no_early_stop, not no_share, vouch or ()
+    )
     location.check_usable()
     patient = replace(location, patience=S3_PATIENCE_SECONDS)
     origin = load_space(classes_file).file if classes_file != file else None

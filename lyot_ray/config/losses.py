@@ -16,20 +16,17 @@ if TYPE_CHECKING:
 class Loss(Variant):
     """How a stage's prediction is scored. Subclass it, set `name`, and write `__call__`.
 
-    Annotated attributes are options. For an auxiliary term, give `__call__` one more parameter,
-    `hidden`: the final hidden states that the predictions were read from, [row, stage, width].
+    Annotated attributes are options. `__call__` may have two more parameters. `hidden` gets the
+    states that the predictions were read from, [row, stage, width], and `step` the number of steps
+    that the run has taken. A loss keeps no state of its own, and has no weights to train.
     """
 
     @abstractmethod
     def __call__(self, log_probs: Tensor, label: Tensor, valid: Tensor) -> Tensor:
         """[row, stage], like `label`. `log_probs` and `valid` are [row, stage, token]."""
 
-    def reads_hidden(self) -> bool:
-        """A `hidden` that has a default of its own is the loss's own business."""
-        parameter = inspect.signature(self.__call__).parameters.get("hidden")
-        return parameter is not None and (
-            parameter.default is None or parameter.default is parameter.empty
-        )
+    def asks_for(self, parameter: str) -> bool:
+        return parameter in inspect.signature(self.__call__).parameters
 
 
 class CrossEntropy(Loss):

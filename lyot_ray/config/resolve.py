@@ -2,15 +2,18 @@
 
 import ast
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
 
 from lyot_ray.config.profiles import CLOCK_EPOCHS, PROFILES, Settings
 from lyot_ray.config.run_config import Fork, RunConfig
+from lyot_ray.config.staging import Clock, Staging
 from lyot_ray.errors import InputError, unknown
 from lyot_ray.model.config import GPT2, ONLY_GPT2, ModelConfig
-from lyot_ray.settings import CLASS, SOURCE, Config, Variant
+from lyot_ray.settings import CLASS, SOURCE, Config, Variant, is_ours
+from lyot_ray.store.upgrade import has_source
 
 C = TypeVar("C", bound=Config)
 WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -48,19 +51,28 @@ def resolve(profile: str, *layers: Settings, store: Store | None = None) -> RunC
     if profile not in PROFILES:
         raise unknown("profile", profile, PROFILES)
     tree = _over_profile(profile, layers)
-    if store and isinstance(start := (tree.get("init") or {}).get("checkpoint"), str | int):
-        tree["init"]["checkpoint"] = store.checkpoint(str(start))
+    init = tree.get("init") or {}
+    if (
+        store
+        and isinstance(name := init.get("checkpoint"), str | int | Path)
+        and SOURCE not in init
+    ):
+        init |= {"checkpoint": store.checkpoint(str(name)), "named": str(name)}
     if store and "run" in (tree.get("fork") or {}):
         tree["fork"] = store.fork(tree["fork"])
     if tree["profile"] != profile:
         raise InputError("the profile isn't a setting: choose it with --profile")
     staging = tree.get("staging")
-    if isinstance(staging, dict) and staging["name"] == "clock" and profile in CLOCK_EPOCHS:
+    if (
+        isinstance(staging, dict)
+        and _class_of(Staging, staging) is Clock
+        and profile in CLOCK_EPOCHS
+    ):
         staging.setdefault("epochs_per_stage", CLOCK_EPOCHS[profile])
     config = validated(RunConfig, tree)
     for key, part in config:
         asked = tree[key].get(SOURCE) if isinstance(tree.get(key), dict) else None
-        if asked and asked != part.source():
+        if asked and has_source(part, asked) is False:
             what = " or ".join(part.files()) or f"the class {type(part).__name__}"
             raise InputError(
                 f"{what} has changed since that run: restore it, or leave out {key}.{SOURCE} "
@@ -93,9 +105,13 @@ def _over_profile(profile: str, layers: Sequence[Settings]) -> dict[str, Any]:
     return layered(RunConfig, {"profile": profile}, PROFILES[profile], left_out, *layers)
 
 
+def _class_of(job: type[Variant], tree: Mapping[str, Any]) -> type[Variant]:
+    return tree.get(CLASS) or job.class_named(tree["name"], tree.get(SOURCE))
+
+
 def _with_defaults(owner: type[Config], tree: dict[str, Any]) -> dict[str, Any]:
     if issubclass(owner, Variant):
-        owner = tree.get(CLASS) or owner.class_named(tree["name"], tree.get(SOURCE))
+        owner = _class_of(owner, tree)
     filled = {key: value for key, value in tree.items() if key != CLASS}
     for name, field in owner.model_fields.items():
         if name not in filled and not field.is_required():
@@ -145,6 +161,8 @@ def _assign(
     field, *rest = path
     if path == [SOURCE] and owner is not RunConfig:  # as in a command that repeats a run
         tree[SOURCE] = value.read_as(str) if isinstance(value, Typed) else str(value)
+        if is_ours(owner):  # the hash may be that of a user's class with a default's name
+            tree.pop(CLASS, None)
         return
     if field not in owner.model_fields:
         prefix = key[: len(key) - len(".".join(path))]
@@ -173,13 +191,10 @@ def _assign(
     elif rest:
         if issubclass(part, Variant) and "name" not in tree[field]:
             raise InputError(f"{key} needs {field} to be one of: {', '.join(part.choices)}")
-        chosen = part
-        if issubclass(part, Variant):
-            so_far = tree[field]
-            chosen = so_far.get(CLASS) or part.class_named(so_far["name"], so_far.get(SOURCE))
+        chosen = _class_of(part, tree[field]) if issubclass(part, Variant) else part
         _assign(tree[field], chosen, rest, value, key)
     elif isinstance(value, Variant) and isinstance(value, part):
-        tree[field] = {**_given(value), CLASS: type(value)}
+        tree[field] = _given(value)
     elif isinstance(value, str) and issubclass(part, Variant):
         _switch(tree, field, part, value)
     elif isinstance(value, Mapping | part):
@@ -207,17 +222,24 @@ def _switch(tree: dict[str, Any], field: str, job: type[Variant], name: Any) -> 
     """Choose a variant by name. It keeps the options that it shares with the one it replaces."""
     if not isinstance(name, str) or name not in job.choices:
         raise unknown(field, str(name), job.choices)
-    if tree[field].get("name") == name:
-        return
     chosen = job.choices[name]
-    replaced = tree[field].get(CLASS) or job.choices.get(tree[field].get("name"), chosen)
-    options = chosen._options_kept_from(replaced)
-    tree[field] = {"name": name, **{k: v for k, v in tree[field].items() if k in options}}
+    replaced = _class_of(job, tree[field]) if "name" in tree[field] else chosen
+    if tree[field].get("name") != name or is_ours(replaced) != is_ours(chosen):
+        shared = tree[field].keys() & chosen.model_fields.keys() & replaced.model_fields.keys()
+        kept = (key for key in shared if _words(chosen, key) == _words(replaced, key))
+        tree[field] = {"name": name, **{key: tree[field][key] for key in kept}}
+
+
+def _words(kind: type[Config], option: str) -> tuple[str, ...]:
+    """Those that an option chooses among. With other words, it means something else."""
+    annotation = kind.model_fields[option].annotation
+    return get_args(annotation) if get_origin(annotation) is Literal else ()
 
 
 def _given(config: Config) -> dict[str, Any]:
     """The options that were passed to a config, leaving the rest to the profile or the class."""
-    return {k: v for k, v in config.settings().items() if k in {"name", *config.model_fields_set}}
+    given = {k: v for k, v in config.settings().items() if k in {"name", *config.model_fields_set}}
+    return given | ({CLASS: type(config)} if isinstance(config, Variant) else {})
 
 
 def _part_type(owner: type[Config], field: str) -> type[Config] | None:

@@ -1,12 +1,11 @@
 """Everything that defines a run. The defaults are the model card's."""
 
-import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NoReturn, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, field_validator, model_validator
 
 from lyot_ray.config.losses import CrossEntropy, Loss
 from lyot_ray.config.lr_schedules import LRSchedule
@@ -26,8 +25,9 @@ from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import file_fingerprint
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.records import EpochRecord
-from lyot_ray.settings import NOT_IDENTITY, Config, is_ours
+from lyot_ray.settings import SOURCE, Config, is_ours
 from lyot_ray.store.fetch import local_file
+from lyot_ray.store.identity import digest, identity, new_run_id
 from lyot_ray.tasks import random_graphs  # noqa: F401
 from lyot_ray.tasks.families import Family, Star
 from lyot_ray.tasks.from_files import Files
@@ -52,14 +52,25 @@ class InitialWeights(Config):
 
     paths: ClassVar[tuple[str, ...]] = ("checkpoint",)
     checkpoint: str
+    named: str | None = None
+    """What the user called it, by which a run that has begun knows it again."""
+    _source: str = ""
 
-    @field_validator("checkpoint", mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _on_this_machine(cls, source: Any) -> Any:
-        return str(local_file(str(source))) if isinstance(source, str | Path) else source
+    def _with_its_hash(cls, given: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
+        """Stored settings have that already, and may outlive the file."""
+        if not isinstance(given, dict) or not isinstance(given.get("checkpoint"), str | Path):
+            return build(given)
+        if SOURCE not in given:
+            file = local_file(str(given["checkpoint"]))
+            given = given | {"checkpoint": str(file), SOURCE: file_fingerprint(file)}
+        built = build(given)
+        built._source = given[SOURCE]
+        return built
 
     def source(self) -> str:
-        return file_fingerprint(Path(self.checkpoint))
+        return self._source
 
 
 class Fork(Config):
@@ -69,9 +80,7 @@ class Fork(Config):
     epoch: int = Field(ge=1)
     sweep: str | None = None
     """Where to look for it first. Its id says what it computed, wherever it is."""
-
-    def identity(self) -> dict[str, Any]:
-        return {"run": self.run, "epoch": self.epoch}
+    named: str | None = None
 
 
 class WarmupConfig(Config):
@@ -105,8 +114,6 @@ class LoggingConfig(Config):
 
 
 class RunConfig(Config):
-    later_options: ClassVar[tuple[str, ...]] = ("uniform_range", "gate_rows", "thought")
-
     profile: str = "card"
     seed: int = Field(0, ge=0, lt=2**32)
 
@@ -261,17 +268,6 @@ class RunConfig(Config):
             return False
         return self.uniform_prob > 0 or self.task.least_depth() < last_stage
 
-    @property
-    def _had_blank_states(self) -> bool:
-        """Whether the first two releases gave the loss zeros for some of its hidden states."""
-        if not self.truncates_each_readout or not self.loss.reads_hidden():
-            return False
-        skips_deep = (
-            self.uniform_range == "row" and self.task.least_depth() < self.layout.last_stage
-        )
-        skips_some = self.stage_mixing == "sampled" or not self.uniform_prob or skips_deep
-        return skips_some and self.curriculum.readouts_a_row(self.layout) > 1
-
     def with_threads(self, threads: int) -> Self:
         hardware = self.hardware.model_copy(update={"threads": threads})
         return self.model_copy(update={"hardware": hardware})
@@ -288,33 +284,38 @@ class RunConfig(Config):
             raise ValueError(f"the staging rule chose stage {stage}, outside 0 to {last_stage}")
         return stage
 
-    def identity(self) -> dict[str, Any]:
-        # Release 0.1.0 dropped those readouts' losses, so its runs computed something else.
-        mended = {"truncation": "each readout"} if self.truncates_each_readout else {}
-        if self._had_blank_states:
-            mended["truncated_states"] = "all"
-        return super().identity() | mended
+    def identity(self, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Of its own settings or of others, less those that can't affect a run like this one."""
+        flat = identity(settings or json.loads(self.as_json()))
+        return flat | dict.fromkeys(key for key, is_idle in self.idle(flat).items() if is_idle)
 
-    @property
-    def run_id(self) -> str:
-        return self._digest(NOT_IDENTITY)
+    def idle(self, flat: Mapping[str, Any]) -> dict[str, bool]:
+        """Whether each of these settings has no effect, at its value in `flat`."""
+        tasks_are_alike = self.task.has_one_shape and is_ours(type(self.task))
+        passes = self.curriculum.most_passes(self.layout)
+        has_files, is_built_in = isinstance(self.task, Files), is_ours(type(self.curriculum))
+        return {
+            **dict.fromkeys(["uniform_range", "gate_rows"], tasks_are_alike and is_built_in),
+            **{f"data.{split.name.lower()}_graphs": has_files for split in Split},
+            **dict.fromkeys(["warmup.optimizer.decay_steps", "warmup.optimizer.decay_to"], True),
+            "data.id_pool": flat["data.id_pool"] == self.task.size().nodes,
+            "shuffle_nodes": self.data.train_graphs is None and not has_files,
+            "staging.patience_from": flat.get("staging.patience") == 1,
+            "optimizer.decay_to": self.optimizer.decay_steps is None,
+            "backprop_passes": is_built_in and (flat["backprop_passes"] or 0) >= passes,
+        }
+
+    def as_json(self) -> str:
+        return json.dumps(self.settings(), default=_refuse_option)
 
     @property
     def config_id(self) -> str:
-        """What the seeds of one config have in common."""
-        return self._digest(NOT_IDENTITY | {"seed"})
+        """What its seeds have in common, in a sweep that doesn't hold it under another id."""
+        return digest(self.identity())
 
     @property
-    def warmup_id(self) -> str:
-        """Runs with the same id here have the same weights after the warm-up."""
-        shared = {"seed", "model", "init", "warmup", "precision"}
-        others = frozenset(self.identity()) - shared
-        return f"{self._digest(others)}-{self.id_pool}-{self.data.node_ids}"
-
-    def _digest(self, ignored: frozenset[str]) -> str:
-        identity = {key: value for key, value in self.identity().items() if key not in ignored}
-        text = json.dumps(identity, sort_keys=True, default=_refuse_option)
-        return hashlib.sha256(text.encode()).hexdigest()[:12]
+    def run_id(self) -> str:
+        return new_run_id(self.config_id, self.seed)
 
 
 def _refuse_option(value: object) -> NoReturn:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -68,15 +68,8 @@ class Threshold(Gated):
     """Advance by one when the current stage passes."""
 
     name: ClassVar[str] = "threshold"
-    later_options: ClassVar[tuple[str, ...]] = ("patience_from",)
     patience_from: Literal["run", "stage"] = "run"
     """Whether epochs from before the stage began count towards `patience`."""
-
-    def identity(self) -> dict[str, Any]:
-        identity = super().identity()
-        if self.patience == 1:  # then both rules are the same
-            identity.pop("patience_from", None)
-        return identity
 
     def next_stage(self, history: Sequence[EpochRecord], last_stage: int) -> int:
         stage = history[-1].stage

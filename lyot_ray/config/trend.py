@@ -35,8 +35,6 @@ class StallConfig(Config):
     """The window reaches back to the run's epochs divided by this."""
     epochs: int = Field(12, ge=1)
     """The shortest window."""
-    last_stage_factor: float | None = Field(None, ge=1)
-    """Earlier releases read this. It is accepted, and has no effect."""
 
     def window(self, epochs: int) -> int:
         return max(math.ceil(epochs - epochs / self.factor), self.epochs, 3)

@@ -8,6 +8,7 @@ import numpy as np
 from lyot_ray.curricula.batch import Batch, prompt_length, thinking_tokens
 from lyot_ray.curricula.curriculum import Curriculum
 from lyot_ray.curricula.stages import Layout
+from lyot_ray.settings import is_ours
 from lyot_ray.tasks.graphs import ABSENT, Floats, Ints, Tasks
 from lyot_ray.tasks.vocabulary import Vocabulary
 
@@ -20,12 +21,19 @@ class Asker:
     curriculum: Curriculum
     vocabulary: Vocabulary
 
-    def question(self, tasks: Tasks, thoughts: Ints) -> Batch:
-        """Asks only for the answer, after any number of thoughts."""
-        readout, label = thoughts[:, None] + self.curriculum.marks_answer, tasks.target[:, None]
-        slots, feeds_back = readout.max() + 1, self.curriculum.feeds_back
-        tokens = thinking_tokens(tasks, thoughts, slots, self.vocabulary, feeds_back)
-        return Batch(*tokens, readout, label, label[..., None] == np.arange(len(self.vocabulary)))
+    def question(self, tasks: Tasks, thoughts: Ints, layout: Layout) -> Batch:
+        """Asks only for the answer, after the curriculum's prompt and any number of thoughts."""
+        curriculum, vocabulary = self.curriculum, self.vocabulary
+        readout, label = thoughts[:, None] + curriculum.marks_answer, tasks.target[:, None]
+        tokens = thinking_tokens(
+            tasks, thoughts, readout.max() + 1, vocabulary, curriculum.feeds_back
+        )
+        question = Batch(*tokens, readout, label, label[..., None] == np.arange(len(vocabulary)))
+        if is_ours(curriculum.exam) and is_ours(curriculum.encode):  # ours all have that prompt
+            return question
+        own = curriculum.exam(tasks, layout, np.random.default_rng(0))[-1]
+        question.tail[:, 0] = own.tail[:, 0]
+        return replace(question, context=own.context, padding=own.padding)
 
     def positions_needed(self, tasks: Tasks, thoughts: Ints | None) -> Ints:
         """With None, those of the prompt alone."""

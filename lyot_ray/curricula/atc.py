@@ -28,8 +28,7 @@ class Atc(Ring):
     hidden: float = Field(0.75, ge=0, le=1)
     budget: Literal["depth", "stage", "most", "none"] = "depth"  # type: ignore[assignment]
 
-    @classmethod
-    def _has_the_common_budget(cls) -> bool:
+    def _gives_most(self) -> bool:
         return False  # a task is whole at its own depth's stage, however many thoughts it has
 
     def ignores_depth(self) -> bool:

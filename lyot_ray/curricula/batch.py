@@ -31,6 +31,10 @@ class Batch:
     def __getitem__(self, rows: slice | Ints | Bools) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
+    @property
+    def prompts(self) -> tuple[Ints, Ints]:
+        return np.concatenate([self.context, self.tail[:, :1]], axis=1), self.padding
+
 
 def prompt_length(edges: int) -> int:
     return 3 * edges + 5
@@ -66,6 +70,9 @@ def thinking_tokens(
 
 def spell_prompts(tasks: Tasks, vocabulary: Vocabulary) -> list[str]:
     """Each task's prompt as text, in the model card's notation."""
+    return spelled(*prompts(tasks, vocabulary), vocabulary)
+
+
+def spelled(tokens: Ints, padding: Ints, vocabulary: Vocabulary) -> list[str]:
     words = np.array([vocabulary.spell(token) for token in range(len(vocabulary))])
-    tokens, padding = prompts(tasks, vocabulary)
     return [" ".join(row[skip:]) for row, skip in zip(words[tokens], padding, strict=True)]

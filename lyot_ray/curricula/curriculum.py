@@ -1,9 +1,9 @@
 """Curricula: which nodes each stage asks for, and with how many thoughts."""
 
-import inspect
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, Self
+from copy import deepcopy
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -34,33 +34,6 @@ class Curriculum(Variant):
     truncates_prompt: ClassVar[bool] = False
     """Whether `backprop_passes` counts the prompt as part of the first pass."""
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        # A method or a mixin's constant of that name mustn't become the option's default.
-        mixins = (kind for kind in cls.__mro__ if not issubclass(kind, Curriculum))
-        if "budget" in vars(cls) or any("budget" in vars(kind) for kind in mixins):
-            cls.__annotations__.setdefault("budget", ClassVar[Any])
-
-    @classmethod
-    def _budget_owner(cls) -> type:
-        """A user's class that has a `budget` of its own keeps its meaning, and its run ids."""
-        return next(kind for kind in cls.__mro__ if "budget" in inspect.get_annotations(kind))
-
-    @classmethod
-    def _has_the_common_budget(cls) -> bool:
-        return is_ours(cls._budget_owner())
-
-    @classmethod
-    def _options_kept_from(cls, replaced: type[Self]) -> set[str]:
-        means_the_same = cls._has_the_common_budget() == replaced._has_the_common_budget()
-        return set(cls.model_fields) - (set() if means_the_same else {"budget"})
-
-    def identity(self) -> dict[str, Any]:
-        identity = super().identity()
-        if self._budget_owner() is Curriculum and self.budget == "depth":
-            del identity["budget"]  # as before there was this option
-        return identity
-
     @abstractmethod
     def valid_nodes(self, tasks: Tasks, hops: int) -> Bools:
         """[task, node id]: the right answers at `hops` from the root."""
@@ -72,7 +45,8 @@ class Curriculum(Variant):
     def stage_nodes(self, tasks: Tasks, hops: int, *, for_gate: bool = False) -> Bools:
         """Those, but a task whose search has run out repeats its last stage that had any."""
         nodes_at: Callable[[Tasks, int], Bools] = self.gate_nodes if for_gate else self.valid_nodes
-        nodes = np.asarray(nodes_at(tasks, hops))
+        # A user's class may work in place on what it is given.
+        nodes = np.asarray(nodes_at(tasks if is_ours(nodes_at) else deepcopy(tasks), hops))
         if self._gives_most() and nodes.shape == tasks.distance.shape:
             has_run_out = (hops > tasks.depth) & ~nodes.any(axis=1)
             if has_run_out.any():
@@ -119,7 +93,7 @@ class Curriculum(Variant):
             raise ValueError("a text chain of thought ends when it likes, so it takes no budget")
 
     def _gives_most(self) -> bool:
-        return self._has_the_common_budget() and self.budget == "most"
+        return self.budget == "most"
 
     def thought_counts(self, tasks: Tasks, stages: Ints | int, layout: Layout) -> Ints:
         """How many each task gets at its stage."""

@@ -3,12 +3,12 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from lyot_ray.fingerprint.source import DIGITS, short_hash, source_of
-from lyot_ray.fingerprint.values import UsedValues
+from lyot_ray.fingerprint.values import DIGITS, Hasher
+from lyot_ray.fingerprint.values import short_hash as short_hash
 
 
 @dataclass(frozen=True)
@@ -22,16 +22,33 @@ class Fingerprint:
 FIXED: dict[type, Fingerprint] = {}
 """Of the classes that came from another process, whose source this one lacks."""
 _remembered: list[dict[type, Fingerprint]] = []
+_before_training: dict[str, str] = {}
+"""A class's digest as it was, by the one that it has since it wrote to its own caches or logs."""
 
 
 @contextmanager
 def each_class_hashed_once() -> Iterator[None]:
-    """For a sweep, whose ids mustn't change when it tries a class or its file is edited."""
+    """For a command that trains, as nothing that a class does to itself may rename its runs."""
     _remembered.append({})
     try:
         yield
     finally:
-        _remembered.pop()
+        for kind, before in _remembered.pop().items():
+            _before_training[_as_it_is(kind).digest] = before.digest
+
+
+def class_fingerprint(kind: type) -> Fingerprint:
+    known = _remembered[-1] if _remembered else {}
+    if kind not in FIXED and kind not in known:
+        now = _as_it_is(kind)
+        known[kind] = replace(now, digest=_before_training.get(now.digest, now.digest))
+    return FIXED.get(kind) or known[kind]
+
+
+def _as_it_is(kind: type) -> Fingerprint:
+    hasher = Hasher(kind)
+    code, environment = hasher.digest(kind), hasher.environment()
+    return Fingerprint(short_hash([code, environment]), environment)
 
 
 def file_fingerprint(path: Path) -> str:
@@ -43,13 +60,3 @@ def file_fingerprint(path: Path) -> str:
 def _content_hash(path: Path, size: int, modified: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:DIGITS]
-
-
-def class_fingerprint(kind: type) -> Fingerprint:
-    """Of a class's source, and of each value that it uses which the source doesn't give."""
-    known = _remembered[-1] if _remembered else {}
-    if kind not in FIXED and kind not in known:
-        digest, values = source_of(kind).digest, UsedValues(kind).beyond_source
-        environment = {place[1:]: str(value) for place, value in values if place.startswith("$")}
-        known[kind] = Fingerprint(short_hash([digest, values]) if values else digest, environment)
-    return FIXED.get(kind) or known[kind]

@@ -73,7 +73,7 @@ def build_other(shape: ModelConfig, vocabulary: Vocabulary, seed: int = 0) -> Pr
             raise InputError(
                 f"it would have {size:,} weights: set its other sizes in model.options"
             )
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         model = built()
         if shape.token_std:
             nn.init.normal_(model.get_input_embeddings().weight, std=shape.token_std)

@@ -23,7 +23,7 @@ class Backbone(nn.Module):
     def __init__(self, causal_lm: PreTrainedModel, shape: ModelConfig) -> None:
         super().__init__()
         self.causal_lm: Any = causal_lm
-        self.shape = shape
+        self.shape, self.takes_tuned_loop = shape, shape.has_tuned_loop
 
     @classmethod
     def build(cls, shape: ModelConfig, vocabulary: Vocabulary, seed: int = 0) -> "Backbone":
@@ -63,7 +63,7 @@ class Backbone(nn.Module):
         self, inputs: Inputs, backprop_passes: int | None = None, feedback: FeedsBack | None = None
     ) -> Tensor:
         """[row, slot, width]: the final hidden state of each slot of the tail, the fastest way."""
-        if self.shape.has_tuned_loop:
+        if self.takes_tuned_loop:
             return tuned_states(self.causal_lm, inputs, backprop_passes, feedback)
         return self.plain_states(inputs, backprop_passes, feedback)
 

@@ -1,6 +1,6 @@
 """The model's shape, under transformers' names. Importing this loads no torch."""
 
-from typing import ClassVar, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
@@ -13,8 +13,6 @@ WIDE_FROM = 256
 
 
 class ModelConfig(Config):
-    later_options: ClassVar[tuple[str, ...]] = ("architecture", "looped")
-
     architecture: str = GPT2
     """A `model_type` of transformers. `options` are other values of its config."""
     options: dict[str, JsonValue] | None = None

@@ -57,7 +57,24 @@ class Feedback(nn.Module):
         module = self.module
         if self.training and isinstance(module, TokenMixture) and module.teacher_forcing:
             return module.of_labels(inputs.valid[:, slot])  # each stage is read one slot further on
-        thought: Tensor = module(hidden)
+        if self.training:
+            return self._of(hidden)
+        gpus = torch.cuda.default_generators
+        generator = gpus[hidden.device.index] if hidden.is_cuda else torch.default_generator
+        before, thought = generator.get_state(), self._of(hidden)
+        if not generator.get_state().equal(before):
+            # It draws even when it is scored, so each prompt gets the same draws in any batch.
+            places = inputs.positions()[:, : inputs.context.shape[1]].add(1).clamp(min=0)
+            seeds, rows = (inputs.context * places**3).sum(dim=1) * 1024 + slot, []
+            for row, seed in zip(hidden.split(1), seeds.tolist(), strict=True):
+                generator.manual_seed(seed)
+                rows.append(self._of(row))
+            thought = torch.cat(rows)
+            generator.set_state(before)
+        return thought
+
+    def _of(self, hidden: Tensor) -> Tensor:
+        thought: Tensor = self.module(hidden.clone())  # the module may work in place
         if thought.shape != hidden.shape:
             shapes = f"{list(hidden.shape)}, and not {list(thought.shape)}"
             raise InputError(f"a thought's module must return [row, width], here {shapes}")

@@ -19,7 +19,7 @@ def build_gpt2(config: ModelConfig, vocabulary: Vocabulary, seed: int = 0) -> GP
     if config.looped and gpt2_config.activation_function == "gelu_new":
         gpt2_config.activation_function = "gelu_pytorch_tanh"  # the same function, in one kernel
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         gpt2 = GPT2LMHeadModel(gpt2_config)
         if config.mimetic_gain is not None:
             for block in gpt2.transformer.h:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lyot_ray.checkpoints.trained import TrainedModel
+from lyot_ray.config.thoughts import Hidden
 from lyot_ray.curricula.batch import Batch
 from lyot_ray.errors import InputError, warn
 from lyot_ray.evaluation.readouts import ROWS_AT_ONCE, reader
@@ -115,10 +116,9 @@ def states_and_thoughts(
         states = model.backbone.plain_states(inputs, None, feedback)
         behind[rows, :count] = fed_back[rows, :count] = states[:, :count]
         behind[rows, -1] = states[:, -1]
-        if feedback:
-            for start, _ in inputs.passes[1:]:
-                fed_back[rows, start - 1] = feedback(states[:, start - 1], inputs, start - 1)
-    if model.feedback is None:  # a thought is its state, so the lens should show a patch
+        for start, _ in inputs.passes[1:]:
+            fed_back[rows, start - 1] = feedback(states[:, start - 1], inputs, start - 1)
+    if type(model.thought) is Hidden:  # a thought is its state, so the lens should show a patch
         behind[:, :-1] = fed_back[:, :-1]
     return behind, fed_back[:, :-1]
 
@@ -149,25 +149,23 @@ def checked_patch(model: TrainedModel, patch: object, thoughts: Ints) -> Patch:
     return checked
 
 
-def _feedback(model: TrainedModel, patch: Patch | None, rows: Ints) -> FeedsBack | None:
+def _feedback(model: TrainedModel, patch: Patch | None, rows: Ints) -> FeedsBack:
     if not patch:
         return model.feedback
 
     def patched(hidden: Tensor, inputs: Inputs, slot: int) -> Tensor:
-        if slot + 1 in patch:
-            return patch[slot + 1][rows]
-        return model.feedback(hidden, inputs, slot) if model.feedback else hidden
+        return patch[slot + 1][rows] if slot + 1 in patch else model.feedback(hidden, inputs, slot)
 
     return patched
 
 
 def _alike(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> list[tuple[Ints, Batch]]:
     """Batches of tasks with as many thoughts as each other, and their places among the tasks."""
-    batches = []
+    batches, layout = [], model.layout(int(tasks.depth.max()))
     for count in np.unique(thoughts):
         alike = np.flatnonzero(thoughts == count)
         for rows in np.array_split(alike, -(-len(alike) // ROWS_AT_ONCE)):
             some = tasks[rows]
             some = replace(some, edges=some.edges[:, (some.edges[..., 0] != ABSENT).any(axis=0)])
-            batches.append((rows, model.asker.question(some, thoughts[rows])))
+            batches.append((rows, model.asker.question(some, thoughts[rows], layout)))
     return batches

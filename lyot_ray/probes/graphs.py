@@ -12,7 +12,7 @@ from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.config.resolve import layered, validated
 from lyot_ray.config.run_config import DataConfig
 from lyot_ray.errors import InputError
-from lyot_ray.fingerprint.source import short_hash
+from lyot_ray.fingerprint import short_hash
 from lyot_ray.probes.reach import Reach
 from lyot_ray.settings import SOURCE, Config
 from lyot_ray.tasks.families import Family, Star
@@ -74,8 +74,8 @@ class Graphs:
                 choice.data.test_graphs if split is Split.TEST else choice.data.validation_graphs
             )
             tasks = Sampler(family, node_ids, pool).distinct(split, max(count, at_least), rng)
-            options = {k: v for k, v in family.identity().items() if k not in ("name", SOURCE)}
-            name = f"{family.name}({', '.join(f'{k}={v}' for k, v in options.items())})"
+            options = ((k, v) for k, v in family.settings().items() if k not in ("name", SOURCE))
+            name = f"{family.name}({', '.join(f'{k}={v}' for k, v in options if v is not None)})"
             name += f" on {pool} ids" if pool > nodes else ""
         if source := family.source():
             name += f"#{short_hash(source)[:HASH_DIGITS]}"

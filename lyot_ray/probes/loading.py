@@ -14,6 +14,7 @@ from lyot_ray.model.config import WIDE_FROM
 from lyot_ray.runs.lookup import checkpoint_source
 from lyot_ray.settings import SOURCE
 from lyot_ray.store.location import Location
+from lyot_ray.store.upgrade import has_source
 
 
 def load_trained(
@@ -38,10 +39,11 @@ def load_weights(
 def check_classes(model: TrainedModel) -> None:
     """Raises unless its thought can be built again, with the weights that it has."""
     parts: dict[str, Any] = {"thought": model.feedback and model.thought}
-    for key, part in (parts | {"curriculum": model.curriculum, "task": model.family}).items():
+    curriculum = None if model.unknown_curriculum else model.curriculum
+    for key, part in (parts | {"curriculum": curriculum, "task": model.family}).items():
         recorded = model.settings.get(key, {})
-        if part and recorded.get("name") == part.name and part.source() != recorded.get(SOURCE):
-            warn(f"the {key} {part.name!r} has changed since {model.name} trained")
+        if part and SOURCE in recorded and has_source(part, recorded[SOURCE]) is False:
+            warn(f"the {key} {recorded['name']!r} has changed since {model.name} trained")
 
 
 def use_idle_cores(width: int) -> None:

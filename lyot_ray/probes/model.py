@@ -50,15 +50,15 @@ class Model:
 
     @property
     def gpt2(self) -> PreTrainedModel:
-        """transformers' own model, of any architecture. A change to it shows in every answer."""
+        """transformers' own model. A change to any layer, or a hook, shows in every answer."""
+        self._trained.backbone.takes_tuned_loop = False  # which does without the layers' forward
         causal_lm: PreTrainedModel = self._trained.backbone.causal_lm
         return causal_lm
 
     @property
     def thought_module(self) -> torch.nn.Module:
         """What its `Thought` built, with the trained weights."""
-        feedback = self._trained.feedback
-        return feedback.module if feedback else torch.nn.Identity()
+        return self._trained.feedback.module
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -88,7 +88,8 @@ class NamedRuns:
         if re.fullmatch("[0-9a-f]{12}", name):
             return {**given, "run": name, "epoch": epoch}
         parent = self._runs(name)
-        return {"run": parent.row.run_id, "epoch": epoch, "sweep": parent.folder.name}
+        found = {"run": parent.row.run_id, "epoch": epoch, "sweep": parent.folder.name}
+        return found | {"named": str(given["run"])}
 
 
 def _without_epoch(name: str) -> tuple[str, int | None]:

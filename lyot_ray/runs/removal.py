@@ -16,6 +16,7 @@ from lyot_ray.runs.lookup import StoredRun
 from lyot_ray.settings import SOURCE
 from lyot_ray.store.claim import Notify, SweepIsRunningError, claim
 from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.identity import sibling_key
 from lyot_ray.store.location import Location
 from lyot_ray.store.queue import planned_runs, trim_queue
 from lyot_ray.store.reading import ABANDONED, all_sweeps, read_runs
@@ -25,7 +26,7 @@ from lyot_ray.store.schema import SCHEMAS
 
 @dataclass(frozen=True)
 class Deletion:
-    """`run` is None for a sweep's shared checkpoints, which go with the last of the runs' own."""
+    """`run` is None for shared checkpoints, which go with the last of their siblings' own."""
 
     folder: SweepFolder
     run: StoredRun | None
@@ -80,19 +81,19 @@ def _plan(folder: SweepFolder, runs: Sequence[StoredRun], only_checkpoints: bool
         plan.append(deletion(run, [run.checkpoint()] if run.epoch else own))
     whole = {run.row.run_id for run in runs if not run.epoch}
     others = {child.name for child in (folder.root / "checkpoints").children()} - whole
-    if not others and (shared := folder.root / "shared").exists():
-        plan.append(deletion(None, [shared]))
-    return plan
+    needed = {sibling_key(row) for row in read_runs(folder) if row.run_id in others}
+    shared = (folder.root / "shared").children() if whole else []
+    return [*plan, deletion(None, [place for place in shared if place.name not in needed])]
 
 
 def _warn_of_dependants(plan: Sequence[Deletion], only_checkpoints: bool) -> None:
-    """Those that need a checkpoint which is about to go, in any of the store's sweeps."""
+    """Those that are yet to start from a checkpoint which is about to go, in any sweep."""
     going = [each.run for each in plan if each.run]
     gone = set() if only_checkpoints else {(run.folder, run.row.run_id) for run in going}
     for folder in all_sweeps(plan[0].folder.results, starting=True) if plan else ():
         for row in (row for row in planned_runs(folder) if (folder, row.run_id) not in gone):
             config = json.loads(row.config)
-            for parent in going if config.get("init") or config.get("fork") else ():
+            for parent in going if (config["init"] or config["fork"]) and not row.epochs else ():
                 if _starts_from(config, parent):
                     child = StoredRun(folder, row)
                     warn(
@@ -101,7 +102,7 @@ def _warn_of_dependants(plan: Sequence[Deletion], only_checkpoints: bool) -> Non
 
 
 def _starts_from(config: Mapping[str, Any], run: StoredRun) -> bool:
-    if fork := config.get("fork"):
+    if fork := config["fork"]:
         return bool(fork["run"] == run.row.run_id and run.epoch in (None, fork["epoch"]))
     # By its content, as the sweep may have moved, and one on S3 is read from a copy.
     file = run.folder.checkpoints(run.row.run_id) / Path(config["init"]["checkpoint"]).name
@@ -125,6 +126,6 @@ def _forget_checkpoints(run: StoredRun) -> None:
 
 def _delete_empty_folders(folder: SweepFolder) -> None:
     """pandas can't read an empty table, and a folder with no `runs` is no sweep."""
-    for place in (folder.root / name for name in (*SCHEMAS, "checkpoints", "errors")):
+    for place in (folder.root / name for name in (*SCHEMAS, "checkpoints", "shared", "errors")):
         if not place.children():
             place.delete()

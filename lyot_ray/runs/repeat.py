@@ -6,15 +6,14 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from lyot_ray.analysis.labels import flat_settings
 from lyot_ray.config.resolve import resolve
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.trend import StallConfig, first_stall
 from lyot_ray.records import STOPPED, EpochRecord, Status
-from lyot_ray.settings import SOURCE
+from lyot_ray.settings import names_a_users_class
 from lyot_ray.store.curves import Curves
+from lyot_ray.store.identity import flat_settings
 from lyot_ray.store.schema import RunRow
-from lyot_ray.tasks.from_files import Files
 
 UNKNOWN_FILE = "FILE_WITH_ITS_CLASSES.py"
 NOT_TEXT = ("true", "false", "none", "null")
@@ -22,15 +21,16 @@ NOT_TEXT = ("true", "false", "none", "null")
 
 def repeat_command(row: RunRow, history: Sequence[EpochRecord] = ()) -> str:
     """In a new sweep. It ends where the run did, whatever stopped it or let it go on."""
-    settings, rule = settings_of(row), json.loads(row.config)["stall"]
-    earlier = Curves.of(history[:-1])
+    settings, config = settings_of(row), json.loads(row.config)
+    rule, earlier = config["stall"], Curves.of(history[:-1])
     if row.status in (*STOPPED, Status.PAUSED):
         settings["max_epochs"] = row.epochs
     if rule and first_stall(earlier, StallConfig(**rule), row.forked_at, is_gated=bool(row.gate)):
-        settings = without_stall_options(settings) | {"stall": None}
+        settings = {k: v for k, v in settings.items() if not k.startswith("stall.")}
+        settings["stall"] = None
     words = ["lyot", "tune", "single", f"--name=repeat-{row.run_id}"]
     words += [f"--profile={row.profile}", f"--seed={row.seed}"]
-    if any(_is_users(key, part) for key, part in json.loads(row.config).items()):
+    if config["metrics"] or any(map(names_a_users_class, config.values())):
         words.append(f"--classes={row.space_file or UNKNOWN_FILE}")
     for key, value in settings.items():
         words += ["--set", f"{key}={_literal(value)}"]
@@ -42,19 +42,8 @@ def settings_of(row: RunRow) -> dict[str, Any]:
     return dict(_changes(json.loads(row.config), resolve(row.profile).settings()))
 
 
-def without_stall_options(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if not key.startswith("stall.")}
-
-
-def _is_users(key: str, part: Any) -> bool:
-    if key == "metrics":
-        return bool(part)
-    has_source = isinstance(part, Mapping) and SOURCE in part
-    return has_source and key != "init" and part["name"] != Files.name
-
-
 def _changes(config: Mapping[str, Any], usual: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    for key in (key for key in RunConfig.model_fields if key in config and key != "seed"):
+    for key in (key for key in RunConfig.model_fields if key != "seed"):
         ours, theirs = (flat_settings({key: each[key]}) for each in (config, usual))
         # Another variant has defaults of its own, so it is given all its options.
         switched = [name for name, value in ours.items() if theirs.get(name, value) != value]

@@ -37,7 +37,7 @@ def _from_s3(location: Location) -> Path:
     wanted = [location, config] if location.name == WEIGHTS_NAME and config.exists() else [location]
     contents = {file.name: file.read() for file in wanted}
     digest = hashlib.sha256(b"".join(contents.values())).hexdigest()[:16]
-    copies = Location(tempfile.gettempdir()) / f"lyot-copy-{digest}"
+    copies = Location(tempfile.gettempdir()) / f"lyot-copy-{digest}" / location.path.split("/")[-2]
     for name, content in contents.items():
         (copies / name).write(content, Location(tempfile.gettempdir()))
     return Path((copies / location.name).path)

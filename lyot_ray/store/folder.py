@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lyot_ray.errors import InputError
-from lyot_ray.fingerprint.source import short_hash
+from lyot_ray.fingerprint import short_hash
 from lyot_ray.records import EpochRecord
 from lyot_ray.store.location import Location
 from lyot_ray.store.schema import SCHEMAS, RunRow

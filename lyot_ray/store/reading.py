@@ -1,5 +1,6 @@
 """Reading the store, with the true status of runs whose writer has died."""
 
+import json
 import re
 import shlex
 from collections import defaultdict
@@ -18,9 +19,11 @@ from lyot_ray.records import EpochRecord, Outcome, Score, Status
 from lyot_ray.store.claim import driver_died
 from lyot_ray.store.curves import COLUMNS, Curves
 from lyot_ray.store.folder import QUEUE_PATH, SweepFolder, file_key
+from lyot_ray.store.identity import with_one_id_a_config
 from lyot_ray.store.location import Location
 from lyot_ray.store.parallel import in_batches
-from lyot_ray.store.schema import COPIED_FROM, DEFAULTS, FORMAT_KEY, FORMAT_VERSION, SCHEMAS, RunRow
+from lyot_ray.store.schema import FORMAT_KEY, FORMAT_VERSION, SCHEMAS, RunRow
+from lyot_ray.store.upgrade import upgraded_config, upgraded_table
 
 HEARTBEAT_SECONDS = 10.0
 STALE_AFTER = timedelta(seconds=6 * HEARTBEAT_SECONDS)
@@ -133,7 +136,7 @@ def read_whole_file(file: Location, table: str, columns: Sequence[str] | None = 
         if version <= FORMAT_VERSION:
             if found.num_columns == len(columns) if columns else found.schema == schema:
                 return found
-            return _in_todays_schema(stored.read(), table)
+            return upgraded_table(stored.read(), table)
     except (pa.ArrowException, OSError, KeyError):
         problem = f"{file} is damaged, or isn't a {table} file"
         raise DamagedFileError(f"{problem}: {_remedy(file, table)}") from None
@@ -152,18 +155,10 @@ def _remedy(file: Location, table: str) -> str:
     )
 
 
-def _in_todays_schema(found: pa.Table, table: str) -> pa.Table:
-    schema = SCHEMAS[table]
-    for name in [name for name in DEFAULTS[table] if name not in found.schema.names]:
-        default = pa.scalar(DEFAULTS[table][name], schema.field(name).type)
-        column = found[COPIED_FROM[name]] if name in COPIED_FROM else pa.repeat(default, len(found))
-        found = found.append_column(name, column)
-    return found.select(schema.names).cast(schema)
-
-
 def read_runs(folder: SweepFolder, run_id: str | None = None) -> list[RunRow]:
     """A sweep's rows, or one run's, with the status that is stored."""
-    return rows_in(folder, [folder.file("runs", run_id)] if run_id else table_files(folder, "runs"))
+    files = [folder.file("runs", run_id)] if run_id else table_files(folder, "runs")
+    return with_one_id_a_config(rows_in(folder, files))
 
 
 def rows_in(folder: SweepFolder, files: Sequence[Location]) -> list[RunRow]:
@@ -175,6 +170,7 @@ def _rows_in(folder: SweepFolder, files: Sequence[Location]) -> list[RunRow]:
     rows = pa.concat_tables(read_files(files, "runs")).combine_chunks().to_pylist()
     for row in rows:
         row["sweep"] = folder.name
+        row["config"] = json.dumps(upgraded_config(json.loads(row["config"])))
         for column in (column for column in CHECKPOINT_COLUMNS if row[column]):
             row[column] = str(folder.checkpoints(row["run_id"]) / row[column].rpartition("/")[2])
     return [RunRow(**row) for row in rows]

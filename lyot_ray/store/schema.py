@@ -1,7 +1,7 @@
-"""The four tables. `docs/store.md` explains each column."""
+"""The four tables. `docs/store.md` explains each column. A new one needs a default."""
 
 import json
-from dataclasses import MISSING, dataclass, fields, replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Self
 
@@ -11,6 +11,8 @@ from lyot_ray.records import Outcome
 
 FORMAT_VERSION = 1
 FORMAT_KEY = b"lyot_ray.format"
+THEN = ", then "
+"""Stands between the versions, or the machines, that have trained a run."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class RunRow:
     trained_steps: int = 0
     space_file: str | None = None
     flops: float | None = None
+    guard: str | None = None
 
     @property
     def forked_at(self) -> int:
@@ -94,6 +97,7 @@ SCHEMAS = {
         distractor=pa.string(),
         prediction=pa.string(),
         probability=pa.float64(),
+        shown=pa.string(),
     ),
     "evaluations": _schema(
         sweep=pa.string(),
@@ -119,17 +123,3 @@ SCHEMAS = {
         depth_trained=pa.bool_(),
     ),
 }
-
-DEFAULTS: dict[str, dict[str, object]] = {
-    "runs": {field.name: field.default for field in fields(RunRow) if field.default is not MISSING},
-    "metrics": dict.fromkeys(["n", "chance", "ceiling"]),
-    "predictions": {"probability": None},
-    "evaluations": dict.fromkeys(
-        ["shortcut", "shortcut_acc", "hard_n", "hard_acc", "fixed_thoughts", "fixed_acc"]
-    )
-    | dict.fromkeys(["halt", "thoughts_used", "depth_trained"]),
-}
-"""What a file reads as where it lacks a column. Any column that a release adds needs one."""
-
-COPIED_FROM = {"trained_steps": "steps"}
-"""Added columns whose default is another column. A run once trained all its own steps."""

@@ -39,6 +39,7 @@ def tune_arguments(
     arguments = [str(file), *(f"--{option}={value}" for option, value in options.items())]
     arguments += [f"--address={address}"] if address else []
     arguments += [f"--arm={arm}" for arm in choices.arms]
+    arguments += [f"--vouch={run}" for run in choices.vouch]
     if time is not None:
         seconds = time.total_seconds() if isinstance(time, timedelta) else time
         arguments.append(f"--time={seconds}{'s' * isinstance(seconds, Real)}")

@@ -1,33 +1,38 @@
 """Trains one config in the caller's own process, with no Ray, and records it as a sweep would."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lyot_ray.analysis.grids import near_twins
-from lyot_ray.config.resolve import resolve
 from lyot_ray.errors import InputError, warn
-from lyot_ray.runs.lookup import NamedRuns
+from lyot_ray.fingerprint import each_class_hashed_once
 from lyot_ray.store.claim import claim
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import read_runs
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.planning.capacity import Capacity
 from lyot_ray.sweep.planning.checks import Checker
-from lyot_ray.sweep.planning.forks import check_forks
+from lyot_ray.sweep.planning.continuity import check_continuity
+from lyot_ray.sweep.planning.matching import StoredRuns
 from lyot_ray.sweep.planning.mending import mend, tidy
-from lyot_ray.sweep.planning.own_classes import check_own_classes, unrecorded
+from lyot_ray.sweep.planning.own_classes import check_own_classes
 from lyot_ray.sweep.planning.plan import PlannedRun
 from lyot_ray.sweep.planning.profile_choice import check_one_profile
 from lyot_ray.sweep.planning.rows import new_row
 from lyot_ray.sweep.planning.sampling import separate
 from lyot_ray.sweep.planning.slots import Slots
+from lyot_ray.sweep.planning.starts import check_start
 from lyot_ray.sweep.rules.observer import RunObserver
 from lyot_ray.training.process import callers_settings_kept
 from lyot_ray.training.run import execute
 
 
 def train_here(
-    settings: Mapping[str, Any] | None, profile: str, folder: SweepFolder, arm: str
+    settings: Mapping[str, Any] | None,
+    profile: str,
+    folder: SweepFolder,
+    arm: str,
+    vouch: Sequence[str] = (),
 ) -> RunRow:
     if not isinstance(settings, Mapping | None):
         raise InputError(
@@ -37,30 +42,35 @@ def train_here(
     if variables := separate(settings or {})[1]:
         raise InputError(f"train takes one value of {min(variables)}; `lyot tune FILE` runs a grid")
     folder.results.check_usable()
-    config = resolve(profile, settings or {}, store=NamedRuns(folder.results))
-    check_forks([config], folder)
-    sweep = folder.name
-    run = PlannedRun(config, new_row(config, sweep, arm, {}), Checker().check(config))
+    with callers_settings_kept(), each_class_hashed_once():
+        store = StoredRuns(folder, read_runs(folder), vouch)
+        config = store.resolve(profile, settings or {})
+        (row,) = store.with_their_ids(config, [new_row(config, folder.name, arm, {})], [arm])
+        check_start({row.run_id: config}, folder)
+        _train(PlannedRun(config, row, Checker().check(config)), store)
+    return read_runs(folder, row.run_id)[0]
+
+
+def _train(run: PlannedRun, store: StoredRuns) -> None:
+    config, row, folder = run.config, run.row, store.folder
     if run.gate.skip or config.workers > 1:
         raise InputError(run.gate.skip or "more than one worker takes Ray: use `lyot tune`")
-    if run.gate.warning:
-        warn(run.gate.warning)
+    for note in filter(None, [run.gate.warning, *near_twins([*store.rows, row])]):
+        warn(note)
     asked = Slots(Capacity.of_this_machine(), [config], is_local=True).resources(config)
     config, device = config.with_threads(int(asked["CPU"])), "cuda" if "GPU" in asked else "cpu"
-    with claim(folder, notify=print), callers_settings_kept():
-        check_one_profile(read_runs(folder), profile, sweep)
-        tidy(folder, profile)
-        stored = {row.run_id: row for row in read_runs(folder)}
-        mend(folder, [run], stored, warn)
-        for note in near_twins([*stored.values(), run.row]):
-            warn(note)
-        if run.is_due(stored.get(config.run_id), early_stop=config.stall is not None):
-            if config.metrics:  # any other class that raises ends the run by itself
-                check_own_classes([run])
-            try:
-                execute(config, folder, run.row, RunObserver(config, folder), device)
-            finally:
-                folder.temporary.delete()
-        elif late := unrecorded(run, stored[config.run_id]):
-            warn(late)
-    return read_runs(folder, config.run_id)[0]
+
+    def is_due() -> bool:
+        return run.is_due(next(iter(read_runs(folder, row.run_id)), None), config.stall is not None)
+
+    check_one_profile(store.rows, config.profile, folder.name)
+    check_own_classes([run] * is_due())
+    adoptions = check_continuity([run], store, {row.config_id} if is_due() else set())
+    with claim(folder, notify=print):
+        tidy(folder, config.profile, adoptions)
+        mend(folder, [run], {each.run_id: each for each in read_runs(folder)}, warn)
+        try:
+            if is_due():
+                execute(config, folder, row, RunObserver(config, folder, row.run_id), device)
+        finally:
+            folder.temporary.delete()

@@ -26,9 +26,11 @@ from lyot_ray.sweep.execution.runtime import Runtime
 from lyot_ray.sweep.execution.shipping import Classes
 from lyot_ray.sweep.execution.view import View
 from lyot_ray.sweep.planning.capacity import Capacity
+from lyot_ray.sweep.planning.continuity import Adoptions, check_continuity
 from lyot_ray.sweep.planning.estimate import Estimate
+from lyot_ray.sweep.planning.matching import StoredRuns
 from lyot_ray.sweep.planning.mending import mend, tidy
-from lyot_ray.sweep.planning.own_classes import check_own_classes, sent_classes, unrecorded
+from lyot_ray.sweep.planning.own_classes import check_own_classes, sent_classes
 from lyot_ray.sweep.planning.plan import Choices, PlannedRun, Planner
 from lyot_ray.sweep.planning.profile_choice import check_one_profile, profile_in_use, suited_profile
 from lyot_ray.sweep.planning.slots import Slots
@@ -67,6 +69,7 @@ class Preview:
 class _Plan:
     runs: list[PlannedRun]
     algorithms: Algorithms
+    store: StoredRuns
 
 
 @dataclass
@@ -92,7 +95,7 @@ class Sweep:
         plan = self._plan(stored)
         if self.runtime.address is None:
             self._check_placement(plan.runs)
-        self._check_classes(plan, stored)
+        self._check_code(plan, stored)
         spare = {run.row.run_id: "go on in spare time" for run in self._stopped(plan, stored)}
         actions = [
             (run, spare.get(run.row.run_id) or self._action(run, stored.get(run.row.run_id)))
@@ -108,7 +111,7 @@ class Sweep:
             if plan.runs and all(run.gate.skip for run in plan.runs) and not plan.algorithms.left:
                 raise InputError(f"no run is left to train: {plan.runs[0].gate.skip}")
             self._check_placement([*self._due(plan, stored), *self._stopped(plan, stored)])
-            self._check_classes(plan, stored)
+            adoptions = self._check_code(plan, stored)
 
             claim_lost = stack.enter_context(claim(self.folder, self.view.note))
             stack.callback(self.folder.temporary.delete)
@@ -116,7 +119,7 @@ class Sweep:
             for run in self._due(plan, stored := self._stored()):
                 if run.row.run_id in stored:
                     resume_epoch(self.folder, stored[run.row.run_id])
-            stored = self._tidied(plan)
+            stored = self._tidied(plan, adoptions)
             mend(self.folder, plan.runs, stored, self.view.note)
             if self.space.comparisons:
                 save_comparisons(self.folder, self.space.comparisons)
@@ -193,7 +196,8 @@ class Sweep:
     def _plan(self, stored: dict[str, RunRow]) -> _Plan:
         folder, profile = self.folder, self._choose_profile(stored)
         kind = StoredPlanner if isinstance(self.space, StoredSpace) else Planner
-        planner = kind(self.space, self.choices, profile, folder.name, folder.results)
+        store = StoredRuns(folder, stored.values(), self.choices.vouch)
+        planner = kind(self.space, self.choices, profile, folder.name, store)
         if self.space.searcher is None:
             runs = planner.plan(note=self.view.note)
         else:  # the points that a searcher proposed before are continued like those of a grid
@@ -203,11 +207,9 @@ class Sweep:
         algorithms = checked_algorithms(planner, runs, self.folder)
         skips = {f"{r.row.arm} is skipped: {r.gate.skip}": 0 for r in runs if r.gate.skip}
         twins = near_twins([*stored.values(), *(run.row for run in runs)]) if runs else []
-        ended = ((run, row) for run in runs if (row := stored.get(run.row.run_id)))
-        late = {unrecorded(run, row): 0 for run, row in ended if row.status in FINISHED}
-        for note in filter(None, (*planner.notes, *skips, *twins, *late)):
+        for note in filter(None, (*planner.notes, *skips, *twins)):
             warn(note)
-        return _Plan(runs, algorithms)
+        return _Plan(runs, algorithms, store)
 
     def _choose_profile(self, stored: dict[str, RunRow]) -> str:
         name, profile, profiles = self.folder.name, self.profile, self.space.profiles
@@ -236,14 +238,15 @@ class Sweep:
         for run in runs:
             self._capacity.runs_at_once(run.config)
 
-    def _check_classes(self, plan: _Plan, stored: dict[str, RunRow]) -> None:
+    def _check_code(self, plan: _Plan, stored: dict[str, RunRow]) -> Adoptions:
         due, planner = self._due(plan, stored), plan.algorithms.planner
         due += plan.algorithms.unproposed[:1]
         open_choices = [planner.variables(arm) for arm in planner.arms if plan.algorithms.left]
         # Before they are tried, which may change their state.
-        sent = sent_classes([*due, *self._stopped(plan, stored)], open_choices)
-        self._classes = Classes(sent, self.classes_file)
+        training = [*due, *self._stopped(plan, stored)]
+        self._classes = Classes(sent_classes(training, open_choices), self.classes_file)
         check_own_classes(due)
+        return check_continuity(plan.runs, plan.store, {run.row.config_id for run in training})
 
     def _due(self, plan: _Plan, stored: dict[str, RunRow]) -> list[PlannedRun]:
         early_stop = self.choices.early_stop
@@ -280,9 +283,9 @@ class Sweep:
             return f"fork at epoch {run.config.forked_at}"
         return f"continue from epoch {epoch}" if epoch else "train"
 
-    def _tidied(self, plan: _Plan) -> dict[str, RunRow]:
+    def _tidied(self, plan: _Plan, adoptions: Adoptions) -> dict[str, RunRow]:
         """The rows, after those of skipped runs and renamed arms are written too."""
-        tidy(self.folder, plan.algorithms.planner.profile)
+        tidy(self.folder, plan.algorithms.planner.profile, adoptions)
         for row in (stored := self._stored()).values():
             if (arm := plan.algorithms.planner.arm_of(row)) != row.arm:
                 RowWriter(self.folder, row).update(arm=arm)

@@ -1,8 +1,8 @@
 """Finds the records in ProsQA's JSON, JSON Lines, Parquet, CSV, or a text file of prompts."""
 
-import codecs
 import csv
-import json
+import marshal
+import math
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -13,6 +13,7 @@ from lyot_ray.errors import InputError, refuse_lfs_pointer
 
 MOST_BYTES = 200_000_000
 MOST_TASKS = 200_000
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 FIELDS = ("edges", "root", "target", "neg_target")
 CSV_HEADER = re.compile(r"""(^|[,;\t])[ "]*(edges|prompt)[ "]*([,;\t]|\s*$)""", re.IGNORECASE)
@@ -29,12 +30,12 @@ def find_records(path: Path) -> tuple[bool, Iterator[tuple[str, Any]]]:
     refuse_lfs_pointer("it", content := path.read_bytes())
     if content.startswith(b"PAR1"):
         return False, _parquet_records(content)
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line}: it is neither Parquet nor UTF-8 text") from None
+    from charset_normalizer import from_bytes
+
+    # By default it would take so many brackets and digits for noise.
+    if (decoded := from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf).best()) is None:
+        raise InputError("it is neither Parquet nor text")
+    text = str(decoded)
     if re.match(r"\s*(\[\s*(\{|\]|$)|\{)", text):
         return False, _json_records(text)
     for above, header in enumerate(islice(_lines(text), HEADER_WITHIN_LINES)):
@@ -81,25 +82,40 @@ def _pairs(cell: str) -> list[list[str]]:
 
 
 def _json_records(text: str) -> Iterator[tuple[str, Any]]:
-    """Takes the records one by one, from a list or from JSON Lines, so as to name a broken one."""
-    decoder, skip = json.JSONDecoder(), re.compile(r"[\s,\ufeff]*")
-    is_list = text.lstrip().startswith("[")
-    at, count, line, counted = text.index("[") + 1 if is_list else 0, 0, 1, 0
-    while (at := skip.match(text, at).end()) < len(text):  # type: ignore[union-attr]
-        line, counted, count = line + text.count("\n", counted, at), at, count + 1
-        if is_list and text[at] == "]":
-            if text[at + 1 :].strip():
-                raise InputError(f"line {line}: there is more text after the list of tasks")
-            return
-        place = f"record {count} (line {line})"
-        try:
-            value, at = decoder.raw_decode(text, at)
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", "too large or too deeply nested")
-            raise InputError(f"{place}: the JSON is truncated or broken ({cause})") from None
-        yield place, value
-    if is_list:
-        raise InputError(f"it is truncated after record {count}: the list never closes")
+    """Objects that follow one another, as in JSON Lines, read as a list of them."""
+    import rapidjson
+
+    class Packer(rapidjson.Decoder):
+        """Packs each record as the parser ends it: as Python's lists, all would take gigabytes."""
+
+        count = depth = 0
+
+        def start_object(self) -> dict[str, Any]:
+            self.depth += 1
+            return {}
+
+        def end_object(self, found: Any) -> Any:
+            self.depth -= 1
+            self.count += not self.depth
+            check_count(self.count)
+            return found if self.depth else marshal.dumps({key: found.get(key) for key in FIELDS})
+
+    if not text.lstrip().startswith("["):
+        text = "[" + re.sub(r"\}(?=\s*\{)", "},", text.replace("\ufeff", "")) + "]"
+    try:
+        records = (packer := Packer(parse_mode=rapidjson.PM_TRAILING_COMMAS))(text)
+    except (ValueError, RecursionError) as error:
+        check_count(packer.count)
+        place = f"record {packer.count + 1}" if packer.depth else f"after record {packer.count}"
+        cause = str(error).rpartition(": ")[2].rstrip(".")
+        raise InputError(f"{place}: the JSON is truncated or broken ({cause})") from None
+    for number, record in enumerate(records, 1):
+        yield f"record {number}", marshal.loads(record) if isinstance(record, bytes) else record
+
+
+def check_count(tasks: int) -> None:
+    if tasks > MOST_TASKS:
+        raise InputError(f"it has more than the limit of {MOST_TASKS:,} tasks")
 
 
 def _parquet_records(content: bytes) -> Iterator[tuple[str, Any]]:
@@ -108,8 +124,7 @@ def _parquet_records(content: bytes) -> Iterator[tuple[str, Any]]:
 
     try:
         file = pq.ParquetFile(pa.BufferReader(content))
-        if file.metadata.num_rows > MOST_TASKS:
-            raise InputError(f"it has more than the limit of {MOST_TASKS:,} tasks")
+        check_count(file.metadata.num_rows)
         columns = [name for name in file.schema_arrow.names if name in FIELDS]
         rows = (
             row for batch in file.iter_batches(256, columns=columns) for row in batch.to_pylist()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lyot_ray.errors import InputError
-from lyot_ray.tasks.file_formats import FIELDS, MOST_TASKS, find_records
+from lyot_ray.tasks.file_formats import FIELDS, check_count, find_records
 from lyot_ray.tasks.graphs import ABSENT, Bools, Ints, Tasks, distances
 
 PART = 1000
@@ -64,8 +64,7 @@ def read_parts(path: Path, node_ids: int) -> Iterator[TaskFile]:
         count, widest = 0, node_ids
         while records := [_parsed(*each, are_prompts, node_ids) for each in islice(found, PART)]:
             count, widest = count + len(records), max(widest, *(len(r.edges) for r in records))
-            if count > MOST_TASKS:
-                raise InputError(f"it has more than the limit of {MOST_TASKS:,} tasks")
+            check_count(count)
             if count * widest > MOST_CELLS:
                 raise InputError(
                     f"its tasks times their edges or ids pass the limit of {MOST_CELLS:,}"

@@ -1,18 +1,17 @@
 """A family whose tasks come from the user's files."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from hashlib import sha256
 from os.path import expanduser
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import field_validator
 
 from lyot_ray.errors import InputError
-from lyot_ray.fingerprint import file_fingerprint
-from lyot_ray.settings import SOURCE
+from lyot_ray.fingerprint import file_fingerprint, short_hash
 from lyot_ray.tasks.families import Family, Size
 from lyot_ray.tasks.files import read_tasks
 from lyot_ray.tasks.graphs import Bools, Ints, Tasks
@@ -40,23 +39,12 @@ class Files(Family):
         return str(file.absolute())
 
     def source(self) -> str:
-        files = [file_fingerprint(Path(path)) if path else "" for path in self._by_split()]
-        return "-".join([*files, *filter(None, [super().source()])])  # a subclass has code too
-
-    @staticmethod
-    def check_unchanged(recorded: Mapping[str, Any]) -> None:
-        """Raises for a file that no longer holds what a run with these settings trained on."""
-        hashes = recorded.get(SOURCE, "").split("-")
-        for split, was in zip(("validation", "test", "train"), hashes, strict=False):
-            file = Path(recorded.get(split) or "")
-            if was and not (file.is_file() and file_fingerprint(file) == was):
-                raise InputError(
-                    f"{file} {'has changed' if file.is_file() else 'has gone'} since the run "
-                    "trained on it: restore it, or name the tasks to score with --tasks"
-                )
+        hashes = (_summary(path).digest if path else "" for path in self.by_split())
+        return "+".join(filter(None, [f"tasks:{'-'.join(hashes)}", super().source()]))
 
     def size(self) -> Size:
-        return _size(self._by_split(), self.source())
+        sizes = (_summary(path).size for path in self.by_split() if path)
+        return Size(*map(max, zip(*sizes, strict=True)))
 
     def components(self, count: int, rng: np.random.Generator) -> Ints:
         raise TypeError("tasks from files aren't drawn")
@@ -65,20 +53,29 @@ class Files(Family):
         return int(self.splits(MOST_NODE_IDS)[Split.TRAIN].depth.min())
 
     def splits(self, node_ids: int) -> dict[Split, Tasks]:
-        return _splits(self._by_split(), self.source(), node_ids)
+        return _splits(self.by_split(), self.source(), node_ids)
 
-    def _by_split(self) -> tuple[str | None, ...]:
+    def by_split(self) -> tuple[str | None, ...]:
         return self.validation, self.test, self.train
 
 
+class _Summary(NamedTuple):
+    size: Size
+    digest: str
+    """Of the tasks, and not of the bytes, so that it holds however the file is saved."""
+
+
+def _summary(path: str) -> _Summary:
+    return _summary_of(path, file_fingerprint(Path(path)))
+
+
 @cache
-def _size(paths: tuple[str | None, ...], source: str) -> Size:
-    parts = [read_tasks(Path(path), MOST_NODE_IDS).tasks for path in paths if path]
-    return Size(
-        nodes=1 + max(int(max(t.edges.max(), t.distractor.max())) for t in parts),
-        edges=max(tasks.edges.shape[1] for tasks in parts),
-        depth=max(int(tasks.depth.max()) for tasks in parts),
-    )
+def _summary_of(path: str, _content: str) -> _Summary:
+    tasks = read_tasks(Path(path), MOST_NODE_IDS).tasks
+    nodes = 1 + int(max(tasks.edges.max(), tasks.distractor.max()))
+    parts = tasks.edges, tasks.root, tasks.candidates, tasks.target
+    digest = short_hash([sha256(part.astype("u1").tobytes()).hexdigest() for part in parts])
+    return _Summary(Size(nodes, tasks.edges.shape[1], int(tasks.depth.max())), digest)
 
 
 @cache

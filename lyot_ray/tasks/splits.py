@@ -6,6 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from lyot_ray.errors import InputError
+from lyot_ray.settings import is_ours
 from lyot_ray.tasks.families import Family
 from lyot_ray.tasks.graphs import Bools, Tasks
 
@@ -39,6 +40,8 @@ class Sampler:
 
     def distinct(self, split: Split, count: int, rng: np.random.Generator) -> Tasks:
         """`count` tasks of a split, each on a graph of its own."""
+        if not is_ours(type(self.family)):
+            self._check_repeatable()
         tasks = self.family.draw(1, rng, self.node_ids)[:0]
         barren = 0
         while len(tasks) < count:
@@ -69,6 +72,14 @@ class Sampler:
 
     def is_for_training(self, tasks: Tasks) -> Bools:
         return Split.TRAIN.holds(tasks)
+
+    def _check_repeatable(self) -> None:
+        draws = (self.family.draw(8, np.random.default_rng(0), self.node_ids) for _ in range(10))
+        if len({tasks.edges.tobytes() for tasks in draws}) > 1:
+            raise InputError(
+                f"{type(self.family).__name__} gave other graphs for the same `rng`, so no run "
+                "could be repeated: draw with that `rng`, and not with np.random or a counter"
+            )
 
     def _candidates(self, split: Split, count: int, rng: np.random.Generator) -> Tasks:
         drawn = min(int(1.2 * count / split.share) + 1000, MOST_DRAWN_AT_ONCE)

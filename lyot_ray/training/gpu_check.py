@@ -44,9 +44,9 @@ def _try_a_step() -> int:
 
         torch.cuda.init()  # the usual faults show here, before the slow imports
         from lyot_ray.config.resolve import resolve
-        from lyot_ray.training.rehearsal import rehearse
+        from lyot_ray.training.rehearsal import Rehearsal
 
-        rehearse(resolve("card", SMALL_CARD), "cuda")
+        Rehearsal(resolve("card", SMALL_CARD), "cuda")
     except Exception as error:
         print(re.split(r"\.\s|\n", str(error).strip())[0] or repr(error))
         return 1

@@ -5,9 +5,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import count
 
 import torch
 
+from lyot_ray.curricula.batch import spelled
 from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.lens import lens_scores, lens_summary
 from lyot_ray.evaluation.readouts import reader
@@ -18,6 +20,7 @@ from lyot_ray.tasks.splits import Split
 from lyot_ray.training.arithmetic import training_flops
 from lyot_ray.training.data import RunData, Stream
 from lyot_ray.training.lr_factors import lr_factors
+from lyot_ray.training.process import seed_generators
 from lyot_ray.training.ranks import Ranks
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Stepper
@@ -36,6 +39,8 @@ class TestResult:
     scores: dict[str, Score]
     token: Ints
     probability: Floats
+    shown: list[str]
+    """Each task's prompt as the curriculum gave it to the model."""
 
 
 class Trainer:
@@ -71,7 +76,9 @@ class Trainer:
         with self._timed():
             validation = self.evaluator(Split.VALIDATION)
             objective = self.ranks.data_parallel(state.objective(), state.has_thought_weights)
-            step = Stepper(objective, state.updater, config.hardware.compile)
+            # Each new step would be a new graph.
+            compiles = config.hardware.compile and not config.loss.asks_for("step")
+            step = Stepper(objective, state.updater, compiles)
             schedule = lr_factors(config.lr_schedule, state.steps)
         while True:
             with self._timed():
@@ -96,7 +103,9 @@ class Trainer:
             scores |= {f"test/{k}": v for k, v in evaluator.stage_scores(probabilities).items()}
             lens = evaluator.through_the_lens(probabilities, read)
             scores |= lens_scores(evaluator.tasks, lens, evaluator.lens_depths)
-            return TestResult(evaluator.tasks, scores, answers.argmax(axis=1), answers.max(axis=1))
+            top = answers.argmax(axis=1), answers.max(axis=1)
+            shown = spelled(*evaluator.exam[-1].prompts, self.config.layout.vocabulary)
+            return TestResult(evaluator.tasks, scores, *top, shown)
 
     def evaluator(self, split: Split) -> Evaluator:
         config, rng = self.config, Stream.EVALUATION.rng(self.config.seed, split)
@@ -118,17 +127,17 @@ class Trainer:
         if config.reset_optimizer == "epoch" or (config.reset_optimizer == "stage" and moved):
             state.updater.reset()
         dropout = Stream.DROPOUT.rng(config.seed, epoch, self.ranks.rank)
-        torch.manual_seed(int(dropout.integers(1 << 62)))
+        seed_generators(int(dropout.integers(1 << 62)))
 
         decayed_steps, total = state.steps_at_last_stage(), torch.zeros((), device=device)
-        arithmetic = 0
+        arithmetic, steps = 0, count(state.steps)
         for batch, stage_weights in self.data.blocks(epoch, stage):
             inputs, weights = Inputs.of(batch, device), torch.from_numpy(stage_weights).to(device)
             arithmetic += training_flops(state, inputs)
             for start in range(0, len(batch), config.batch_size):
                 rows = self.ranks.share(start, config.batch_size)
                 factor = next(schedule) * config.optimizer.rate_factor(decayed_steps)
-                total += step(inputs[rows], weights[rows], factor)
+                total += step(inputs[rows], weights[rows], factor, next(steps))
                 state.update_average()
                 decayed_steps += stage == config.layout.last_stage
                 self.on_step()

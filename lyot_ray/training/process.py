@@ -1,4 +1,4 @@
-"""Process-wide settings that a training process should have."""
+"""The process-wide settings that a run has, whatever its caller's are."""
 
 import ctypes
 import platform
@@ -9,36 +9,64 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lyot_ray.config.run_config import RunConfig
 
 # Option numbers from glibc's malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 LARGEST_MMAP_THRESHOLD = 32 << 20
+KERNELS = [kernel for name, kernel in SDPBackend.__members__.items() if name != "ERROR"]
+
+
+@contextmanager
+def process_prepared(config: RunConfig) -> Iterator[None]:
+    with callers_settings_kept():
+        prepare_process(config)
+        yield
 
 
 def prepare_process(config: RunConfig) -> None:
     # Clusters export OMP_NUM_THREADS=1, so the default can't be trusted.
     torch.set_num_threads(config.hardware.threads or 1)
     torch.set_float32_matmul_precision("high" if config.precision == "tf32" else "highest")
+    seed_generators(config.seed)
     keep_freed_memory()
+
+
+def seed_generators(seed: int) -> None:
+    """Those that dropout or a user's class may draw from."""
+    torch.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002
 
 
 @contextmanager
 def callers_settings_kept() -> Iterator[None]:
-    """The threads, precision and random state, where our code and a user's share a process."""
+    """Within it torch has its usual modes, and after it all is as it was, the generators too."""
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    with ExitStack() as restore, torch.random.fork_rng(gpus):
-        restore.callback(random.setstate, random.getstate())
-        restore.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
-        restore.callback(torch.set_grad_enabled, torch.is_grad_enabled())
-        restore.callback(torch.set_num_threads, torch.get_num_threads())
+    with ExitStack() as stack, torch.random.fork_rng(gpus):
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
         backends: list[Any] = [torch.backends.cuda, torch.backends.mkldnn]
         for matmul in (backend.matmul for backend in backends):
-            restore.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
         with suppress(RuntimeError):  # torch won't say, once one backend's was set on its own
-            precision = torch.get_float32_matmul_precision()
-            restore.callback(torch.set_float32_matmul_precision, precision)
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        stack.callback(setattr, torch.backends.mkldnn, "enabled", torch.backends.mkldnn.enabled)
+        backends[1].enabled = True
+        if torch.are_deterministic_algorithms_enabled():
+            warns = torch.is_deterministic_algorithms_warn_only_enabled()
+            stack.callback(torch.use_deterministic_algorithms, True, warn_only=warns)
+            torch.use_deterministic_algorithms(False)
+        modes: list[Any] = [torch.inference_mode(False), torch.enable_grad(), sdpa_kernel(KERNELS)]
+        modes += [torch.autocast(device, enabled=False) for device in ("cpu", "cuda")]
+        modes += [torch.device("cpu")] * (torch.get_default_device().type != "cpu")  # it is slow
+        for mode in modes:
+            stack.enter_context(mode)
         yield
 
 

@@ -1,5 +1,6 @@
 """Keeps a run's files in the store up to date. Only rank 0 has a recorder."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,7 +16,7 @@ from lyot_ray.records import FLOPS, EpochRecord, Outcome, Score
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.store.row_writer import RowWriter
-from lyot_ray.store.schema import RunRow
+from lyot_ray.store.schema import THEN, RunRow
 from lyot_ray.training.loop import TestResult
 from lyot_ray.training.state import RunState
 
@@ -23,15 +24,24 @@ from lyot_ray.training.state import RunState
 class Recorder:
     """The row is written last, so whatever it promises is already there."""
 
-    def __init__(self, folder: SweepFolder, row: RunRow, state: RunState) -> None:
+    def __init__(
+        self, folder: SweepFolder, row: RunRow, state: RunState, stored: RunRow | None = None
+    ) -> None:
+        """`stored` is the row of the run's epochs so far, if it has any."""
         self.folder, self.state, self.run_id = folder, state, row.run_id
         self.checkpoints = RunCheckpoints(folder, row.run_id)
         self.pace = CheckpointPace(state.config.logging.checkpoint_every)
+        before = stored if stored and state.history else row
+        libraries = json.loads(before.library_versions or "{}")
+        for name, version in json.loads(provenance.library_versions()).items():
+            libraries[name] = _with(libraries.get(name), version)
         row = replace(
             row,
             parameters=sum(parameter.numel() for parameter in state.updater.parameters),
-            library_versions=provenance.library_versions(),
-            hardware=_hardware(state),
+            guard=before.guard or row.guard,
+            code_version=_with(before.code_version, provenance.code_version()),
+            library_versions=json.dumps(libraries),
+            hardware=_with(before.hardware, _hardware(state)),
         )
         self.writer = RowWriter(folder, row)
 
@@ -67,10 +77,14 @@ class Recorder:
 
     def write_scores(self, test: TestResult) -> None:
         vocabulary, tasks = self.state.config.layout.vocabulary, test.tasks
+        prompts, shown = spell_prompts(tasks, vocabulary), test.shown
         tokens = {"answer": tasks.target, "distractor": tasks.distractor, "prediction": test.token}
         columns: dict[str, Any] = {
             "task": range(len(tasks)),
-            "prompt": spell_prompts(tasks, vocabulary),
+            "prompt": prompts,
+            "shown": [
+                None if seen == own else seen for seen, own in zip(shown, prompts, strict=True)
+            ],
             "probability": test.probability.tolist(),
             **{name: [vocabulary.spell(t) for t in each.tolist()] for name, each in tokens.items()},
         }
@@ -83,7 +97,7 @@ class Recorder:
 
     def _progress(self) -> dict[str, Any]:
         state = self.state
-        counts = [record.scores.get(FLOPS) for record in state.history]  # earlier releases had none
+        counts = [record.scores.get(FLOPS) for record in state.history]
         return {
             "epochs": len(state.history),
             "steps": state.steps,
@@ -96,6 +110,11 @@ class Recorder:
             "checkpoint": _path(self.checkpoints.newest),
             "best_checkpoint": _path(self.checkpoints.best),
         }
+
+
+def _with(earlier: str | None, now: str) -> str:
+    """All that have trained the run, each once."""
+    return THEN.join(dict.fromkeys([*(earlier.split(THEN) if earlier else ()), now]))
 
 
 def _path(location: Location | None) -> str | None:

@@ -1,10 +1,13 @@
-"""A run in miniature, which finds an error in a user's class or a device, or times its step."""
+"""A run in miniature, which shows what a config's code computes, or times its step."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.utils import get_total_norm
 
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.evaluation.evaluator import Evaluator
@@ -12,47 +15,92 @@ from lyot_ray.evaluation.readouts import reader
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.records import FLOPS, EpochRecord, Score
 from lyot_ray.tasks.splits import Split
-from lyot_ray.training.arithmetic import training_flops
 from lyot_ray.training.data import RunData
-from lyot_ray.training.process import callers_settings_kept, prepare_process
+from lyot_ray.training.lr_factors import lr_factors
+from lyot_ray.training.process import process_prepared, seed_generators
+from lyot_ray.training.ranks import Ranks
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Stepper
+from lyot_ray.training.warmup import copying_warmup
 
 ROWS = 4
+LATER_STEP = 1100
+"""What a schedule or a loss is told at the last stage, where the first has step 0."""
 SLOW_STEP_SECONDS = 0.1
 """A step that takes longer is timed on part of its batch."""
 
 
-def rehearse(config: RunConfig, device: str = "cpu") -> RunState:
-    """A step at the first stage and at the last, some scores, and the staging rule's choice."""
-    small = config.model_copy(update={"batch_size": ROWS, "steps_per_epoch": 1})
-    with callers_settings_kept():
-        torch.set_num_threads(1)
-        state, data = RunState.initial(small, device), RunData(small)
-        step, first = Stepper(state.objective(), state.updater), small.stage_after([])
-        for stage in dict.fromkeys([first, small.layout.last_stage]):
-            batch, weights = next(data.blocks(1, stage))
-            loss = step(Inputs.of(batch, device), torch.from_numpy(weights).to(device))
+class Rehearsal:
+    """From random weights, a step at the first stage and one at the last, and then the scoring."""
 
-        # The deepest tasks have a score at every stage, so the rule finds all that it would.
-        tasks, rng = data.split(Split.VALIDATION), np.random.default_rng(0)
-        deepest = tasks[tasks.depth.argsort()[-ROWS:]]
-        evaluator = Evaluator(deepest, small.curriculum, small.layout, rng, config.gate_rows)
-        scores = {"train/loss": Score(loss.item()), "train/lr": Score(config.optimizer.lr)}
-        scores[FLOPS] = Score(training_flops(state, Inputs.of(batch, device)))
-        scores |= evaluator.scores(
-            evaluator.probabilities(reader(state.scored, state.scored_feedback))
+    def __init__(self, config: RunConfig, device: str = "cpu") -> None:
+        warmup = config.warmup and config.warmup.model_copy(
+            update={"max_steps": 1, "batch_size": 1}
         )
-    history = [EpochRecord(1, config.epoch_steps, first, scores)]
-    config.stage_after(history)
-    return replace(state, config=config, history=history)
+        small = {"batch_size": ROWS, "steps_per_epoch": 1, "warmup": warmup}
+        self.config = config.model_copy(update=small).with_threads(1)
+        self.data, self.device = RunData(self.config), device
+        self.validation = self.data.split(Split.VALIDATION)
+        with process_prepared(self.config):
+            self.state = RunState.initial(self.config, device)
+            if warmup:
+                copying_warmup(self.state.stepped, self.config, Ranks(), lambda: None)
+            self.figures = dict(self._figures())
+
+    def loss(self, state: RunState, stage: int, step: int) -> Tensor:
+        seed_generators(step)
+        batch, weights = next(self.data.blocks(1, stage))
+        inputs = Inputs.of(batch, self.device), torch.from_numpy(weights).to(self.device)
+        loss: Tensor = state.objective()(*inputs, step)
+        return loss
+
+    def surprise(self, state: RunState) -> float:
+        """The scored model's cross-entropy on a few validation tasks, over all their stages."""
+        evaluator, read = self._evaluator(ROWS), reader(state.scored, state.scored_feedback)
+        found = np.concatenate([read(batch) for batch in evaluator.exam], axis=1)
+        return float(-np.log(np.take_along_axis(found, evaluator.labels[..., None], 2)).mean())
+
+    def after_an_epoch(self) -> RunState:
+        """Its state, with an epoch's record that has every score which a real one has."""
+        state, evaluator = self.state, self._evaluator(ROWS)
+        scores = {name: Score(1.0) for name in ("train/loss", "train/lr", FLOPS)}
+        read = reader(state.scored, state.scored_feedback)
+        scores |= evaluator.scores(evaluator.probabilities(read))
+        return replace(state, history=[EpochRecord(1, 1, self.config.stage_after([]), scores)])
+
+    def _figures(self) -> Iterator[tuple[str, float]]:
+        config, state, weights = self.config, self.state, self.state.updater.parameters
+        first, last = config.stage_after([]), config.layout.last_stage
+        for which, stage, step in (("first", first, 0), ("last", last, LATER_STEP)):
+            before = [each.detach().clone() for each in weights]
+            (loss := self.loss(state, stage, step)).backward()
+            yield f"loss at the {which} stage", loss.item()
+            gradients = [each.grad for each in weights if each.grad is not None]
+            yield f"gradient at the {which} stage", get_total_norm(gradients).item()
+            factor = next(lr_factors(config.lr_schedule, step)) * config.optimizer.rate_factor(step)
+            state.updater.apply(factor)
+            state.update_average()
+            moves = [then.sub_(now.detach()) for then, now in zip(before, weights, strict=True)]
+            yield f"update at the {which} stage", get_total_norm(moves).item()
+        yield "validation loss", self.surprise(state)
+        # A model's own top tokens could turn on rounding, so the scores are of made-up ones.
+        evaluator, rng = self._evaluator(8 * ROWS), np.random.default_rng(0)
+        valid = np.concatenate([batch.valid for batch in evaluator.exam], axis=1)
+        guesses = (rng.random(valid.shape) + 0.1 * valid) ** 16
+        scores = evaluator.scores(guesses / guesses.sum(axis=2, keepdims=True))
+        yield "sum of scores", sum(score.value for score in scores.values())
+
+    def _evaluator(self, rows: int) -> Evaluator:
+        """Of the deepest tasks, which have a score at every stage."""
+        config, tasks, rng = self.config, self.validation, np.random.default_rng(0)
+        deepest = tasks[tasks.depth.argsort(kind="stable")[-rows:]]
+        return Evaluator(deepest, config.curriculum, config.layout, rng, config.gate_rows)
 
 
 def step_seconds(config: RunConfig, device: str = "cpu") -> float:
     """A step at the last stage, which is the slowest."""
     one_step = config.model_copy(update={"steps_per_epoch": 1})
-    with callers_settings_kept():
-        prepare_process(config)
+    with process_prepared(config):
         state = RunState.initial(one_step, device)
         step = Stepper(state.objective(), state.updater)
         batch, stage_weights = next(RunData(one_step).blocks(1, config.layout.last_stage))

@@ -1,6 +1,5 @@
 """One run, from its newest checkpoint to its test score, recorded in the store."""
 
-import json
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -11,17 +10,20 @@ import torch
 from lyot_ray.checkpoints.resuming import check_resumable
 from lyot_ray.checkpoints.retention import RunCheckpoints
 from lyot_ray.config.run_config import RunConfig
+from lyot_ray.errors import InputError
 from lyot_ray.records import Outcome, Score, Status
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import read_runs
 from lyot_ray.store.schema import RunRow
 from lyot_ray.training.endings import own_ending, stalled
+from lyot_ray.training.guard import change, guard_of
 from lyot_ray.training.loop import Trainer
-from lyot_ray.training.process import callers_settings_kept, prepare_process
+from lyot_ray.training.process import process_prepared
 from lyot_ray.training.ranks import Ranks
 from lyot_ray.training.recorder import Recorder
 from lyot_ray.training.state import RunState
 
+Device = torch.device | str
 STEPS_BETWEEN_VOTES = 10
 """Agreeing across ranks costs a host sync, so ranks ask about interruption only this often."""
 
@@ -64,26 +66,37 @@ def execute(
     folder: SweepFolder,
     row: RunRow,
     observer: Observer,
-    device: torch.device | str = "cpu",
+    device: Device = "cpu",
 ) -> Outcome:
     """Train to an ending. An exception is recorded as a failure, and then raised."""
-    prepare_process(config)
+    with process_prepared(config):
+        return _execute(config, folder, row, observer, device)
+
+
+def _execute(
+    config: RunConfig, folder: SweepFolder, row: RunRow, observer: Observer, device: Device
+) -> Outcome:
     ranks, state = Ranks.of_process_group(), RunState.initial(config, device)
     if ranks.is_first:
         observer.prepare_checkpoints()
     ranks.wait_for_first()
-    if checkpoint := RunCheckpoints(folder, config.run_id).load_newest():
+    if checkpoint := RunCheckpoints(folder, row.run_id).load_newest():
         state.restore(checkpoint)
+    else:
+        state.load_starting_weights()
     if ranks.broadcast(len(state.history)) != len(state.history):
         raise RuntimeError("the workers see different checkpoints: they must share --results")
-    for stored in read_runs(folder, config.run_id):
+    with suppress(Exception):  # a class may need its GPU, and any other error will come again
+        row = replace(row, guard=guard_of(config))
+    stored = next((each for each in read_runs(folder, row.run_id) if each.epochs), None)
+    if stored:
         check_resumable(stored, len(state.history))
+        if ranks.is_first and (found := change(stored.guard, row.guard)):
+            raise InputError(f"this run {found}")
     if len(state.history) > config.max_epochs:  # a lowered budget can't take back what was spent
         state.config = config.model_copy(update={"max_epochs": len(state.history)})
-        row = replace(
-            row, max_epochs=len(state.history), config=json.dumps(state.config.settings())
-        )
-    recorder = Recorder(folder, row, state) if ranks.is_first else None
+        row = replace(row, max_epochs=len(state.history), config=state.config.as_json())
+    recorder = Recorder(folder, row, state, stored) if ranks.is_first else None
     try:
         with recorder.running() if recorder else nullcontext():
             observer.started(state)
@@ -110,8 +123,7 @@ def rebuild_scores(config: RunConfig, folder: SweepFolder, row: RunRow) -> bool:
     checkpoint = RunCheckpoints(folder, row.run_id).load_newest()
     if checkpoint is None or len(checkpoint.history) != row.epochs:
         return False
-    with callers_settings_kept():
-        prepare_process(config)
+    with process_prepared(config):
         (state := RunState.initial(config)).restore(checkpoint)
         Recorder(folder, row, state).write_scores(Trainer(state).test())
     return True

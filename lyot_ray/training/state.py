@@ -11,6 +11,8 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from lyot_ray.checkpoints.format import Checkpoint
 from lyot_ray.checkpoints.trained import feedback_of, starting_point
 from lyot_ray.config.run_config import RunConfig
+from lyot_ray.config.thoughts import Hidden
+from lyot_ray.errors import warn
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.feedback import Feedback
 from lyot_ray.records import EpochRecord, Score
@@ -43,19 +45,30 @@ class RunState:
     @classmethod
     def initial(cls, config: RunConfig, device: torch.device | str = "cpu") -> Self:
         stepped = Backbone.build(config.model, config.layout.vocabulary, config.seed)
-        start = starting_point(config) if config.init else None
-        if start:
-            stepped.load_weights(start.weights)
         stepped.to(device).train()
         feedback = scored_feedback = feedback_of(config.thought, stepped, config.seed)
-        if feedback and start and start.thought_name == config.thought.name:
-            feedback.load_own_state(start.thought_weights)
         scored = stepped if config.weight_average is None else copy.deepcopy(stepped)
         if feedback and scored is not stepped:  # built anew, as a copy could still call `stepped`
             scored_feedback = Feedback.built(config.thought.build, scored.causal_lm, config.seed)
             scored_feedback.load_own_state(feedback.own_state())
         updater = Updater(stepped, config.optimizer, feedback.own_parameters() if feedback else ())
         return cls(config, stepped, scored, updater, feedback, scored_feedback)
+
+    def load_starting_weights(self) -> None:
+        """Those of `config.init`, if any. A run that has a checkpoint doesn't need them."""
+        if self.config.init:
+            start, thought = starting_point(self.config), self.config.thought.name
+            for backbone in {self.stepped, self.scored}:
+                backbone.load_weights(start.weights)
+            if start.thought_name == thought:
+                for feedback in filter(None, {self.feedback, self.scored_feedback}):
+                    feedback.load_own_state(start.thought_weights)
+            elif start.thought_name != Hidden.name:
+                weights = ", with its learned weights" if start.thought_weights else ""
+                warn(
+                    f"a run with thought={thought} drops the thought {start.thought_name!r} of "
+                    f"{self.config.init.checkpoint}{weights}"
+                )
 
     def objective(self) -> Objective:
         return Objective(self.stepped, self.config, feedback=self.feedback)

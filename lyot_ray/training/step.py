@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.errors import describe_error, warn
+from lyot_ray.errors import InputError, describe_error, warn
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.feedback import Feedback
 from lyot_ray.model.inputs import Inputs
@@ -32,9 +32,9 @@ class Objective(nn.Module):
         self.backprop_passes, self.bf16 = config.backprop_passes, config.precision == "bf16"
         self.truncates_each_readout = config.truncates_each_readout
         self.truncates_prompt = config.layout.prompt_is_a_pass
-        self.loss_reads_hidden = config.loss.reads_hidden()
+        self.asked = [name for name in ("hidden", "step") if config.loss.asks_for(name)]
 
-    def forward(self, inputs: Inputs, weights: Tensor) -> Tensor:
+    def forward(self, inputs: Inputs, weights: Tensor, step: int = 0) -> Tensor:
         if self.bf16:
             with torch.autocast(weights.device.type, torch.bfloat16):
                 states = self._readouts(inputs, weights)
@@ -42,8 +42,13 @@ class Objective(nn.Module):
             states = self._readouts(inputs, weights)
         states = states.to(self.backbone.dtype)
         log_probs = self.backbone.head(states).log_softmax(dim=-1)
-        asked = {"hidden": states} if self.loss_reads_hidden else {}
+        asked = {name: states if name == "hidden" else step for name in self.asked}
         losses = self.loss(log_probs, inputs.label, inputs.valid, **asked)
+        if (shape := list(getattr(losses, "shape", ()))) != list(weights.shape):
+            raise InputError(
+                f"{type(self.loss).__name__} must return a loss for each [row, stage], here "
+                f"{list(weights.shape)}, and not {shape or 'a scalar'}: the trainer weighs them"
+            )
         return (losses * weights).sum() / len(inputs)
 
     def _readouts(self, inputs: Inputs, weights: Tensor) -> Tensor:
@@ -66,16 +71,18 @@ class Stepper:
         self.eager, self.updater = objective, updater
         self.compiled: Callable[[Inputs, Tensor], Tensor] | None = None
         if compile:
-            torch._dynamo.config.recompile_limit = MOST_GRAPHS
             mode = "reduce-overhead" if updater.parameters[0].is_cuda else None
-            self.compiled = torch.compile(objective, mode=mode, dynamic=False)
+            compiled = torch.compile(objective, mode=mode, dynamic=False)
+            self.compiled = torch._dynamo.config.patch(recompile_limit=MOST_GRAPHS)(compiled)
 
-    def __call__(self, inputs: Inputs, weights: Tensor, rate_factor: float = 1.0) -> Tensor:
-        loss = self._backpropagate(inputs, weights)
+    def __call__(
+        self, inputs: Inputs, weights: Tensor, rate_factor: float = 1.0, step: int = 0
+    ) -> Tensor:
+        loss = self._backpropagate(inputs, weights, step)
         self.updater.apply(rate_factor)
         return loss.detach()
 
-    def _backpropagate(self, inputs: Inputs, weights: Tensor) -> Tensor:
+    def _backpropagate(self, inputs: Inputs, weights: Tensor, step: int) -> Tensor:
         if self.compiled is not None:
             try:
                 loss = self.compiled(inputs, weights)
@@ -85,6 +92,6 @@ class Stepper:
                 warn(f"compiling failed, so steps run eagerly: {describe_error(error)}")
                 self.compiled = None
                 self.updater.clear_gradients()
-        loss = self.eager(inputs, weights)
+        loss = self.eager(inputs, weights, step)
         loss.backward()
         return loss

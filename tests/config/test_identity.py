@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 import torch
+import value_cases as cases
 from helpers import TINY, tiny
-from released.format2 import cases
-from released.format2.cases import HEADER, READ, loss_code
+from value_cases import HEADER, READ, loss_code
 
 from lyot_ray import InputError, Loss
 from lyot_ray.config.run_config import RunConfig

@@ -1,4 +1,4 @@
-"""A user's class keeps a name that was built in later, and neither passes for the other."""
+"""A user's class takes precedence over a built-in of its name, and neither passes for the other."""
 
 import json
 import subprocess
@@ -8,22 +8,17 @@ import pytest
 from helpers import TINY
 
 import lyot_ray
-from lyot_ray import Curriculum, Family, InputError, Loss, Staging, Star
+from lyot_ray import Curriculum, Family, Staging, Star
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.config.resolve import recorded_config, resolve
 from lyot_ray.curricula.curriculum import Ball, Ring
-from lyot_ray.settings import LATER_NAMES, is_ours
-
-RELEASED_NAMES = {
-    *("ring", "path", "answer-only", "pause", "text", "ce", "set", "uniform"),
-    *("none", "clock", "threshold", "revisit", "star", "chain", "tree", "dag", "files"),
-}
 
 
 @pytest.fixture
 def forget_classes(monkeypatch):
     """Call it to be as a process that never loaded the test's own classes."""
-    before = {job: (dict(job.choices), list(job.replaced_classes)) for job in (Curriculum, Family)}
+    jobs = Curriculum, Family, Staging
+    before = {job: (dict(job.choices), list(job.replaced_classes)) for job in jobs}
 
     def forget():
         for job, (choices, replaced) in before.items():
@@ -41,17 +36,21 @@ def own_ball():
     return MyBall
 
 
-def test_every_name_since_the_release_gives_way():
-    jobs = (Curriculum, Family, Loss, Staging)
-    built_in = {name for job in jobs for name, kind in job.choices.items() if is_ours(kind)}
-    assert built_in - RELEASED_NAMES == LATER_NAMES
+def test_a_default_stays_the_built_in_until_its_name_is_given(forget_classes):
+    class MyRing(Ring):
+        name = "ring"
 
+    class MyClock(Staging):
+        name = "clock"
 
-def test_a_released_name_is_still_refused(forget_classes):
-    with pytest.raises(InputError, match="built-in name 'ring'"):
+        def next_stage(self, history, last_stage):
+            return 0
 
-        class MyRing(Ring):
-            name = "ring"
+    assert type(resolve("laptop", {"curriculum.budget": "most"}).curriculum) is Ring
+    named = resolve("laptop", {"curriculum": "ring", "staging": "clock"})
+    assert (type(named.curriculum), type(named.staging)) == (MyRing, MyClock)
+    repeated = resolve("laptop", {"curriculum.source": named.curriculum.source()})
+    assert type(repeated.curriculum) is MyRing
 
 
 def test_the_name_chooses_the_users_class_and_each_keeps_its_id(forget_classes):

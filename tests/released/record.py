@@ -10,13 +10,16 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from released.planner import BUNDLED, Choices, Planner, load_space, resolve
-
 import lyot_ray
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.training.loop import Trainer
 from lyot_ray.training.state import RunState
+
+try:
+    from lyot_ray.config.resolve import resolve
+except ImportError:  # the tests import this file too, with today's code
+    from lyot_ray.sweep.plan import resolve
 
 HERE = Path(__file__).parent
 STORED = {
@@ -50,19 +53,6 @@ def golden_losses(profile):
     return losses(resolve(profile, FEW_STEPS, warmup), 3)
 
 
-def bundled_ids(name, profile):
-    space = load_space(BUNDLED / f"{name}.py")
-    runs = Planner(space, Choices(seeds=1), profile, name).plan()
-    return sorted([run.row.arm, run.row.run_id] for run in runs)
-
-
-def users_ids():
-    space = load_space(HERE / "users_classes.py")
-    ids = {arm: resolve("laptop", settings).run_id for arm, settings in space.arms.items()}
-    exec((HERE / "notebook_cell.txt").read_text(), cell := {"__name__": "notebook"})
-    return ids | {"notebook": resolve("laptop", {"loss": cell["Typed"]()}).run_id}
-
-
 def write_store():
     with tempfile.TemporaryDirectory() as results:
         row = lyot_ray.train({**STORED, "max_epochs": 2}, results=results, sweep="tiny")
@@ -74,11 +64,8 @@ def write_store():
 
 
 if __name__ == "__main__":
-    profiles, spaces = ("card", "laptop"), sorted(file.stem for file in BUNDLED.glob("*.py"))
     facts = {
         "stored": {**write_store(), "losses": losses(resolve("laptop", STORED), 4)},
-        "losses": {profile: golden_losses(profile) for profile in profiles},
-        "bundled_ids": {p: {name: bundled_ids(name, p) for name in spaces} for p in profiles},
-        "users_ids": users_ids(),
+        "losses": {profile: golden_losses(profile) for profile in ("card", "laptop")},
     }
     (HERE / "facts.json").write_text(json.dumps(facts, indent=1) + "\n")

@@ -138,7 +138,6 @@ def frontier(panels: Sequence[Panel]) -> Drawing:
 
 
 def lens_by_step(panels: Sequence[Panel]) -> Drawing | None:
-    """Runs of the first two releases didn't record it."""
     lines = LENS_LINES | {"one_arm": (GREEN, "tasks on one branch")}
 
     def draw(axes: Axes, panel: Panel) -> None:

@@ -223,7 +223,7 @@ class Driver(tune.Callback):
     def _admit(self, run: PlannedRun) -> dict[str, Any]:
         siblings = self.queue.take(run)
         self.coordinator.new_turn.remote(run.row.run_id)
-        file = None if run.config.is_built_in() else self.runtime.classes.file
+        file = self.runtime.classes.file if run.config.own_parts() else None
         job = self.active[run.row.run_id] = Job(
             folder=self.folder,
             row=replace(run.row, space_file=str(file) if file else None),

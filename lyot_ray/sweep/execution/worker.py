@@ -66,7 +66,7 @@ def _work(job: Job, ranks: Ranks) -> None:
 
 def _config_of(row: RunRow, job: Job) -> RunConfig:
     config = recorded_config(with_shipped_paths(row.config, job.shipped_files))
-    if config.run_id != row.run_id:
+    if config.identity() != config.identity(json.loads(row.config)):
         raise InputError("a file that this run reads has changed since its sweep was planned")
     return config
 
@@ -87,7 +87,7 @@ class _WorkerObserver(RunObserver):
     def __init__(
         self, config: RunConfig, job: Job, shared: SharedEpochs | None, is_first: bool
     ) -> None:
-        super().__init__(config, job.folder, shared)
+        super().__init__(config, job.folder, job.row.run_id, shared)
         self.job, self.listens = job, is_first
         self.wandb = WandbLogger(config, job.folder, job.row, enabled=is_first)
         self.request: Outcome | None = None

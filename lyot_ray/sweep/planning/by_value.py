@@ -16,9 +16,7 @@ import cloudpickle
 
 from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import FIXED, class_fingerprint
-from lyot_ray.fingerprint.references import imported_by
-from lyot_ray.fingerprint.source import is_users
-from lyot_ray.fingerprint.values import UnhashableError
+from lyot_ray.fingerprint.code import imported_by, is_users
 from lyot_ray.settings import Config, Variant, is_ours, register
 
 INSTALLED = {"site-packages", "dist-packages"}
@@ -58,8 +56,6 @@ def loads(sent: bytes) -> Any:
 def refused_if_unsendable() -> Iterator[None]:
     try:
         yield
-    except UnhashableError as error:
-        raise InputError(str(error)) from None
     except (pickle.PicklingError, TypeError) as error:
         raise InputError(f"the search space can't be sent to its workers: {error}") from None
 
@@ -130,7 +126,7 @@ def _is_a_librarys(function: Any) -> bool:
 
 
 def _is_sent(module: Any) -> bool:
-    file = Path(module.__file__ if is_users(module) else "")
+    file = Path((module.__file__ or "__init__.py") if is_users(module) else "")
     is_source = file.suffix == ".py" and not INSTALLED & set(file.parts)
     return is_source or isinstance(module, _SentModule)
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from lyot_ray.config.losses import SetLoss
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.staging import Clock, Gated
-from lyot_ray.config.thoughts import Hidden
 from lyot_ray.curricula.bounds import Bounds, stage_bounds
-from lyot_ray.errors import InputError, describe_error, warn
+from lyot_ray.errors import InputError, describe_error
 from lyot_ray.tasks.graphs import Tasks
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
@@ -39,20 +38,10 @@ class Checker:
 
             check_architecture(config.model, config.layout.vocabulary)
             self._models.add(key)
-        if config.init is not None:
-            from lyot_ray.checkpoints.trained import starting_point
-
-            start = starting_point(config)
-            if start.thought_name not in (config.thought.name, Hidden.name):
-                weights = ", with its learned weights" if start.thought_weights else ""
-                warn(
-                    f"a run with thought={config.thought.name} drops the thought "
-                    f"{start.thought_name!r} of {config.init.checkpoint}{weights}"
-                )
         try:
             return _check_gate(config, self._stage_bounds(config))
         except Exception as error:
-            if isinstance(error, InputError) or config.is_built_in():
+            if isinstance(error, InputError) or not config.own_parts():
                 raise
             raise InputError(describe_error(error)) from None
 

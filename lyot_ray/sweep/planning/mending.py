@@ -10,12 +10,17 @@ from lyot_ray.store.reading import ABANDONED, is_whole, read_runs
 from lyot_ray.store.row_writer import RowWriter
 from lyot_ray.store.schema import RunRow
 from lyot_ray.store.upkeep import bring_up_to_date
+from lyot_ray.sweep.planning.continuity import Adoptions
 from lyot_ray.sweep.planning.plan import PlannedRun
 
 
-def tidy(folder: SweepFolder, profile: str) -> None:
+def tidy(folder: SweepFolder, profile: str, adoptions: Adoptions) -> None:
     """Bring its files up to date, and clear up after a driver that died or a GPU that failed."""
     folder.temporary.delete()
+    for was, adopted in adoptions:
+        # It was read before the claim, so another command may have trained it since.
+        if [row.heartbeat for row in read_runs(folder, was.run_id)] == [was.heartbeat]:
+            folder.write_run(adopted)
     bring_up_to_date(folder)
     stored = read_runs(folder)
     false_starts = [row for row in stored if row.profile != profile and not row.epochs]

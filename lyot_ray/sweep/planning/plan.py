@@ -12,16 +12,14 @@ from lyot_ray.config.resolve import resolve, unchecked
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.records import Status
-from lyot_ray.runs.lookup import NamedRuns
 from lyot_ray.settings import is_variable
-from lyot_ray.store.folder import SweepFolder
-from lyot_ray.store.location import Location
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.planning import sampling
 from lyot_ray.sweep.planning.checks import Checker, GateCheck
-from lyot_ray.sweep.planning.forks import check_forks
+from lyot_ray.sweep.planning.matching import StoredRuns
 from lyot_ray.sweep.planning.rows import new_row
 from lyot_ray.sweep.planning.space import SearchSpace, checked_seeds
+from lyot_ray.sweep.planning.starts import check_start
 
 MOST_RUNS = 100_000
 MANY_RUNS, NOTE_SECONDS = 1000, 5.0
@@ -37,6 +35,7 @@ class Choices:
     overrides: Settings = field(default_factory=dict)
     early_stop: bool = True
     share: bool = True
+    vouch: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ class _Progress:
 
 
 class Planner:
-    """`results` is where a RUN that a setting names is looked up."""
+    """With no `store`, it plans as for an empty one, and no setting can name a RUN."""
 
     def __init__(
         self,
@@ -87,12 +86,12 @@ class Planner:
         choices: Choices,
         profile: str,
         sweep: str,
-        results: Location | None = None,
+        store: StoredRuns | None = None,
     ) -> None:
         self.space, self.choices, self.profile, self.sweep = space, choices, profile, sweep
         self.arms = space.chosen_arms(choices.arms)
         self.seeds = space.seed_list if choices.seeds is None else checked_seeds(choices.seeds)
-        self._store = NamedRuns(results) if results else None
+        self.store = store
         self.notes: list[str] = []
         self._checker = Checker()
         self._arms_by_config: dict[str, list[str]] = defaultdict(list)
@@ -156,19 +155,21 @@ class Planner:
         if not self.choices.early_stop:
             layers.append({"stall": None})
         try:
+            resolved = self.store.resolve if self.store else resolve
             configs = [
-                resolve(self.profile, *layers, {"seed": s}, store=self._store)
-                for s in dict.fromkeys(self.seeds)
+                resolved(self.profile, *layers, {"seed": s}) for s in dict.fromkeys(self.seeds)
             ]
             gate = self._checker.check(configs[0])
-            if self._store:
-                check_forks(configs, SweepFolder(self._store.results, self.sweep))
+            rows = [new_row(config, self.sweep, arm, sampling.as_data(point)) for config in configs]
+            if self.store:
+                rows = self.store.with_their_ids(configs[0], rows, self.space.arms)
+                by_id = {row.run_id: config for row, config in zip(rows, configs, strict=True)}
+                check_start(by_id, self.store.folder)
         except InputError as error:
             raise InputError(f"{error} (arm {arm})") from None
         if gate.warning and (note := f"{arm}: {gate.warning}") not in self.notes:
             self.notes.append(note)
-        varied = sampling.as_data(point)
-        return [PlannedRun(c, new_row(c, self.sweep, arm, varied), gate) for c in configs]
+        return [PlannedRun(config, row, gate) for config, row in zip(configs, rows, strict=True)]
 
     def _layers(self, arm: str) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         return sampling.separate(self.space.base, self.arms[arm], self.choices.overrides)

@@ -8,16 +8,18 @@ from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.staging import Gated
 from lyot_ray.provenance import code_version
 from lyot_ray.records import Status
+from lyot_ray.store.identity import new_run_id
 from lyot_ray.store.schema import RunRow
 
 
 def new_row(config: RunConfig, sweep: str, arm: str, varied: Mapping[str, Any]) -> RunRow:
     """`varied` holds the values that a grid or a sampler chose for this run."""
     gated = config.staging if isinstance(config.staging, Gated) else None
+    config_id = config.config_id
     return RunRow(
         sweep=sweep,
-        run_id=config.run_id,
-        config_id=config.config_id,
+        run_id=new_run_id(config_id, config.seed),
+        config_id=config_id,
         arm=arm,
         varied=json.dumps(varied, sort_keys=True),
         seed=config.seed,
@@ -27,7 +29,7 @@ def new_row(config: RunConfig, sweep: str, arm: str, varied: Mapping[str, Any]) 
         staging=config.staging.name,
         gate=gated.metric if gated else None,
         threshold=gated.threshold if gated else None,
-        config=json.dumps(config.settings()),
+        config=config.as_json(),
         max_epochs=config.max_epochs,
         status=Status.RUNNING,
         code_version=code_version(),

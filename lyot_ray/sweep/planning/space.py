@@ -17,7 +17,6 @@ from lyot_ray.analysis.questions import Comparison
 from lyot_ray.config.profiles import PROFILES, Settings
 from lyot_ray.config.resolve import explain
 from lyot_ray.errors import InputError, unknown
-from lyot_ray.fingerprint.source import SPACE_MODULE
 from lyot_ray.provenance import PACKAGE
 from lyot_ray.settings import native
 
@@ -116,7 +115,7 @@ def load_space(file: Path) -> SearchSpace:
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))
     # Each load has a module of its own, as a class's source is found through its module.
-    unused = next(n for number in count(1) if (n := f"{SPACE_MODULE}{number}") not in sys.modules)
+    unused = next(n for number in count(1) if (n := f"__space__{number}") not in sys.modules)
     module = sys.modules[unused] = ModuleType(unused)
     module.__file__, names = str(file), vars(module)
     try:

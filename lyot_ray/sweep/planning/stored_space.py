@@ -1,5 +1,6 @@
 """A sweep's folder in place of a search space: its arms are the configs that it holds."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,12 +10,13 @@ from lyot_ray.analysis.grids import config_labels
 from lyot_ray.config.profiles import Settings
 from lyot_ray.config.resolve import resolve
 from lyot_ray.errors import InputError, unknown
-from lyot_ray.runs.repeat import settings_of, without_stall_options
+from lyot_ray.runs.repeat import settings_of
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.store.queue import planned_runs
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.planning.plan import PlannedRun, Planner
+from lyot_ray.sweep.planning.rows import new_row
 from lyot_ray.sweep.planning.space import SearchSpace
 
 
@@ -45,8 +47,7 @@ class StoredSpace(SearchSpace):
         for run in sorted(runs, key=lambda run: -run.max_epochs):
             if run.config_id in chosen:
                 rows[str(labels[run.config_id])].append(run)
-        # The stored options may be an earlier release's defaults, which suited another rule.
-        arms = {label: without_stall_options(settings_of(rows[label][0])) for label in sorted(rows)}
+        arms = {label: settings_of(rows[label][0]) for label in sorted(rows)}
         seeds = sorted({run.seed for own in rows.values() for run in own})
         return cls(
             name=folder.name,
@@ -76,7 +77,10 @@ class StoredPlanner(Planner):
                 row = replace(run.row, arm=first.arm, varied=first.varied)
                 runs.append(replace(run, row=row))
         for label, (first, *_) in self.space.rows.items():
-            if resolve(self.profile, self.space.arms[label]).config_id != first.config_id:
+            config = resolve(self.profile, self.space.arms[label])
+            rebuilt = [new_row(config, self.sweep, first.arm, json.loads(first.varied))]
+            assert self.store is not None
+            if self.store.with_their_ids(config, rebuilt, ())[0].config_id != first.config_id:
                 raise InputError(
                     f"{label} can't be rebuilt from its rows, as its profile, classes or files "
                     "have changed: continue it from its search space"

@@ -4,7 +4,7 @@ from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import describe_error, warn
 from lyot_ray.records import Score
 from lyot_ray.store.folder import SweepFolder
-from lyot_ray.sweep.planning.forks import start_fork
+from lyot_ray.sweep.planning.starts import start_fork
 from lyot_ray.sweep.rules.shared_epochs import SharedEpochs
 from lyot_ray.training.loop import Trainer
 from lyot_ray.training.run import Observer
@@ -15,16 +15,20 @@ class RunObserver(Observer):
     """With no `shared`, the run computes all its own steps."""
 
     def __init__(
-        self, config: RunConfig, folder: SweepFolder, shared: SharedEpochs | None = None
+        self,
+        config: RunConfig,
+        folder: SweepFolder,
+        run_id: str,
+        shared: SharedEpochs | None = None,
     ) -> None:
-        self.config, self.folder, self.shared = config, folder, shared
+        self.config, self.folder, self.run_id, self.shared = config, folder, run_id, shared
 
     @property
     def followers(self) -> list[str]:
         return list(self.shared.followers) if self.shared else []
 
     def prepare_checkpoints(self) -> None:
-        start_fork(self.config, self.folder)
+        start_fork(self.config, self.folder, self.run_id)
         if self.shared:
             self.shared.inherit()
 

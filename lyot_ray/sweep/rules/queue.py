@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from lyot_ray.store.identity import sibling_key
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.planning.plan import PlannedRun
-from lyot_ray.sweep.rules.siblings import sibling_key
 
 
 @dataclass(frozen=True)

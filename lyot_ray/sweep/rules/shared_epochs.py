@@ -11,15 +11,10 @@ from lyot_ray.checkpoints.shared import SharedCheckpoints
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.records import EpochRecord
 from lyot_ray.store.folder import SweepFolder, by_epoch
+from lyot_ray.store.identity import sibling_key
 from lyot_ray.store.location import Location
 from lyot_ray.store.schema import RunRow
-from lyot_ray.sweep.rules.siblings import (
-    chosen_stage,
-    ends_after,
-    sibling_key,
-    warmup_key,
-    would_train,
-)
+from lyot_ray.sweep.rules.siblings import chosen_stage, ends_after, warmup_key, would_train
 from lyot_ray.training.endings import own_ending
 from lyot_ray.training.loop import Trainer
 from lyot_ray.training.state import RunState

@@ -6,35 +6,23 @@ keeps a checkpoint for the first epoch at which a follower would go another way.
 copies it, and goes on like any run that resumes.
 """
 
-import json
 from collections.abc import Sequence
 
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.fingerprint.source import short_hash
+from lyot_ray.fingerprint import short_hash
 from lyot_ray.records import EpochRecord
-from lyot_ray.settings import PACING
+from lyot_ray.store.identity import digest, package_hash
 from lyot_ray.store.schema import RunRow
 from lyot_ray.training.endings import has_ever_stalled, own_ending, stalled
 
-MAY_DIFFER = PACING | {"max_epochs", "stall", "logging"}
-"""Workers, threads and our own code are no part of a run's id, but they change its rounding."""
-
-
-def sibling_key(row: RunRow) -> str:
-    config = json.loads(row.config)
-    same = {key: value for key, value in config.items() if key not in MAY_DIFFER}
-    if every := config["logging"].get("keep_every"):  # a follower needs its leader to keep them
-        same["keep_every"] = every
-    return short_hash([json.dumps(same, sort_keys=True), _code(row)])
+WARMUP_READS = ("model", "init", "warmup", "precision")
 
 
 def warmup_key(row: RunRow, config: RunConfig) -> str:
     """Runs with other curricula and losses still have the same warm-up."""
-    return short_hash([config.warmup_id, config.hardware.settings(), _code(row)])
-
-
-def _code(row: RunRow) -> str:
-    return (row.code_version or "").partition(" ")[0]
+    shared = {k: v for k, v in config.identity().items() if k.split(".")[0] in WARMUP_READS}
+    rows = config.seed, config.id_pool, config.data.node_ids
+    return short_hash([digest(shared), rows, config.hardware.settings(), package_hash(row)])
 
 
 def would_train(config: RunConfig, history: Sequence[EpochRecord]) -> bool:

@@ -12,9 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from released import record
-from released.format2 import cases
 from released.format2.space import ARMS, BASE
-from released.planner import BUNDLED, load_space
 
 import lyot_ray
 from lyot_ray.config.resolve import resolve
@@ -53,10 +51,6 @@ def write_store():
     }
 
 
-def bundled_ids(file):
-    return {p: record.bundled_ids(file.stem, p) for p in load_space(file).profiles}
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         facts = {
@@ -64,10 +58,5 @@ if __name__ == "__main__":
             "evaluations": sorted(lyot_ray.load("evaluations").acc),
             "losses": {p: record.golden_losses(p) for p in ("card", "scratch", "laptop")},
             "method_losses": {name: method_losses(name) for name in METHODS},
-            "bundled_ids": {file.stem: bundled_ids(file) for file in sorted(BUNDLED.glob("*.py"))},
-            "users_ids": {
-                cases.name_of(case): cases.config_of(case).run_id
-                for case in (*cases.FROM_OUTSIDE, *cases.FROM_THE_SOURCE)
-            },
         }
     (HERE / "facts.json").write_text(json.dumps(facts, indent=1) + "\n")

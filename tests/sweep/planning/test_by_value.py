@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from released import record
-from released.format2 import cases
+import value_cases as cases
+from helpers import ROOT
 
 import lyot_ray
 from lyot_ray.config.resolve import resolve
@@ -55,10 +55,10 @@ def test_ids_and_values_arrive_without_the_files_or_the_environment(tmp_path):
     Path("kit").mkdir()
     for name, text in FILES.items():
         Path(name).write_text(text)
-    released = load_space(record.HERE / "users_classes.py").arms
+    whole = load_space(ROOT / "tests/support/users_classes.py").arms
     spaces = (*cases.FROM_OUTSIDE, *cases.FROM_THE_SOURCE, *MORE_CASES)
     sent, expected = [], []
-    for case in [*spaces, released["constants"], released["child"]]:
+    for case in [*spaces, *whole.values()]:
         with each_class_hashed_once():
             config = cases.config_of(case) if case in spaces else resolve("laptop", case)
             sent.append((by_value.dumps(config.loss), config.settings()))

@@ -1,7 +1,8 @@
-"""A fork starts as a sibling does: from a copy of another run's checkpoint, as its own."""
+"""Runs that start from another's checkpoint. A fork copies it as its own, as a sibling does."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from lyot_ray.config.run_config import RunConfig
@@ -14,11 +15,14 @@ if TYPE_CHECKING:
     from lyot_ray.checkpoints.format import Checkpoint
 
 
-def check_forks(seeds: Sequence[RunConfig], folder: SweepFolder) -> None:
-    """Of one config. A fork that has begun no longer needs its parent."""
-    for config in [config for config in seeds if _is_yet_to_fork(config, folder)][:1]:
+def check_start(seeds: Mapping[str, RunConfig], folder: SweepFolder) -> None:
+    """Of one config's runs, by id. One that has begun no longer needs its parent."""
+    starting = (c for key, c in seeds.items() if (c.init or c.fork) and _is_new(key, folder))
+    for config in islice(starting, 1):
         from lyot_ray.training.state import RunState
 
+        if not config.fork:
+            return RunState.initial(config).load_starting_weights()
         start = _starting_checkpoint(config, folder)
         try:
             RunState.initial(config).restore(start)
@@ -27,15 +31,15 @@ def check_forks(seeds: Sequence[RunConfig], folder: SweepFolder) -> None:
             raise InputError(f"the fork can't go on from there: {describe_error(error)}") from None
 
 
-def start_fork(config: RunConfig, folder: SweepFolder) -> None:
+def start_fork(config: RunConfig, folder: SweepFolder, run_id: str) -> None:
     from lyot_ray.checkpoints.retention import RunCheckpoints
 
-    if _is_yet_to_fork(config, folder):
-        RunCheckpoints(folder, config.run_id).adopt(_starting_checkpoint(config, folder), config)
+    if config.fork and _is_new(run_id, folder):
+        RunCheckpoints(folder, run_id).adopt(_starting_checkpoint(config, folder), config)
 
 
-def _is_yet_to_fork(config: RunConfig, folder: SweepFolder) -> bool:
-    return config.fork is not None and not by_epoch(folder.checkpoints(config.run_id))
+def _is_new(run_id: str, folder: SweepFolder) -> bool:
+    return not by_epoch(folder.checkpoints(run_id))
 
 
 def _starting_checkpoint(config: RunConfig, folder: SweepFolder) -> "Checkpoint":
@@ -51,7 +55,7 @@ def _starting_checkpoint(config: RunConfig, folder: SweepFolder) -> "Checkpoint"
         raise InputError(f"a fork can't change the model's shape: {parent} has {needed}")
     if theirs["optimizer"]["name"] != config.optimizer.name:
         warn(f"the fork of {parent} has another optimizer, so that starts afresh")
-    elif theirs["reset_optimizer"] != "epoch":  # only older checkpoints hold such an optimizer
+    elif theirs["reset_optimizer"] != "epoch":
         return start
     return replace(start, optimizer={})
 

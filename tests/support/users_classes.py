@@ -1,4 +1,4 @@
-"""Classes whose source says all that they compute, so their ids must never change."""
+"""Losses that use many kinds of constants and helpers."""
 
 import logging
 import math
@@ -15,7 +15,7 @@ import torch
 import users_helpers
 from users_helpers import FLOOR, picked
 
-from lyot_ray import Clock, Loss, SearchSpace, Threshold
+from lyot_ray import Loss, SearchSpace
 
 SCALE = 2
 LOW, HIGH = 0.1, SCALE * math.pi
@@ -76,29 +76,4 @@ class Child(Helpers):
         return super().__call__(log_probs, label, valid)
 
 
-class WholeDefault(Loss):
-    name = "whole-default"
-    gamma: float = 2
-
-    def __call__(self, log_probs, label, valid):
-        return -self.gamma * picked(log_probs, label)
-
-
-class OwnGate(Threshold):
-    name = "own-gate"
-
-
-space = SearchSpace(
-    arms={
-        "constants": {"loss": Constants()},
-        "helpers": {"loss": Helpers()},
-        "child": {"loss": Child()},
-        "whole default": {"loss": WholeDefault()},
-        "given option": {"loss": WholeDefault(gamma=2)},
-        "own gate": {"staging": OwnGate(patience=2)},
-        # Truncation that never cut a readout's loss off.
-        "roomy": {"backprop_passes": 6},
-        "one readout": {"backprop_passes": 2, "uniform_prob": 0},
-        "one pass": {"backprop_passes": 1, "curriculum": "pause", "staging": Clock()},
-    }
-)
+space = SearchSpace(arms={"constants": {"loss": Constants()}, "child": {"loss": Child()}})

@@ -5,9 +5,8 @@ import sys
 from importlib import invalidate_caches
 from pathlib import Path
 
-from released.planner import load_space
-
 from lyot_ray.config.resolve import resolve
+from lyot_ray.sweep.planning.space import load_space
 
 HEADER = """
 import json, math, os, sys, threading

@@ -1,0 +1,88 @@
+"""What a config's settings say of its runs. It takes them as plain data, so it needs no class."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from lyot_ray.fingerprint import short_hash
+from lyot_ray.settings import dotted
+from lyot_ray.store.schema import RunRow
+
+NOT_IDENTITY = frozenset({"max_epochs", "stall", "logging", "metrics", "hardware", "workers"})
+"""Config keys for how long and where a run trains and what it logs, and not what it computes."""
+
+PACING = frozenset({"staging", "solved_at"})
+"""Config keys that choose which stages a run trains, and not what an epoch at a stage computes."""
+
+TASK_FILES = ("task.train", "task.validation", "task.test")
+
+
+def flat_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Values by dotted key. A variant's name stands under the key that chooses it."""
+    return {key.removesuffix(".name"): value for key, value in dotted(config) if value != {}}
+
+
+def is_identity(key: str) -> bool:
+    """Whether a dotted key tells one config from another."""
+    is_a_lookup = key in ("fork.sweep", "fork.named", "init.named")
+    return key != "seed" and not is_a_lookup and key.partition(".")[0] not in NOT_IDENTITY
+
+
+def identity(config: Mapping[str, Any]) -> dict[str, Any]:
+    """What all seeds of a config compute, by dotted key. A file counts by its hash alone."""
+    flat = flat_settings(config)
+    has_files = flat.get("task.source", "").startswith(("tasks:", "bytes:"))
+    paths = ("init.checkpoint", *(TASK_FILES if has_files else ()))
+    return {key: value for key, value in flat.items() if is_identity(key) and key not in paths}
+
+
+def digest(settings: Mapping[str, Any], without: Collection[str] = ()) -> str:
+    """Of all but those keys, and the keys below them."""
+    kept = {
+        k: v for k, v in settings.items() if k not in without and k.split(".")[0] not in without
+    }
+    return short_hash(json.dumps(kept, sort_keys=True))
+
+
+def new_run_id(config_id: str, seed: int) -> str:
+    return short_hash([config_id, seed])
+
+
+def run_key(row: RunRow) -> tuple[str, int]:
+    """The same for a run in any sweep, whichever id it has there."""
+    return digest(identity(json.loads(row.config))), row.seed
+
+
+def recipe(row: RunRow) -> str:
+    """A hash of what a run's epochs compute, whatever its seed and its stages."""
+    return digest(identity(json.loads(row.config)), without=PACING)
+
+
+def sibling_key(row: RunRow) -> str:
+    """Workers, threads and our own code are no part of a run's id, but they change its rounding."""
+    config = json.loads(row.config)
+    same = [config[key] for key in ("seed", "metrics", "workers", "hardware")]
+    kept = config["logging"]["keep_every"]  # a follower needs its leader to keep them
+    return short_hash([recipe(row), json.dumps(same, sort_keys=True), kept, package_hash(row)])
+
+
+def package_hash(row: RunRow) -> str:
+    return re.sub(r" \(git .*?\)", "", row.code_version or "")
+
+
+def with_one_id_a_config(rows: Sequence[RunRow]) -> list[RunRow]:
+    """Sweeps that were merged may have given an arm's seeds different ids for the same config."""
+    by_id: dict[str, list[RunRow]] = defaultdict(list)
+    for row in rows:
+        by_id[row.config_id].append(row)
+    ids, firsts = {}, dict[tuple[str, str], tuple[str, set[int]]]()
+    for config_id, own in sorted(by_id.items()):
+        key = own[0].arm, run_key(own[0])[0]
+        first, seeds = firsts.setdefault(key, (config_id, set()))
+        if first != config_id and seeds.isdisjoint(row.seed for row in own):
+            ids[config_id] = first
+        seeds.update(row.seed for row in own)
+    return [replace(r, config_id=ids[r.config_id]) if r.config_id in ids else r for r in rows]

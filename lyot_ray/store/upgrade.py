@@ -1,0 +1,114 @@
+"""The one place that knows what earlier releases stored. All other code sees today's forms."""
+
+from collections.abc import Mapping
+from dataclasses import MISSING, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from lyot_ray.fingerprint import file_fingerprint
+from lyot_ray.settings import SOURCE
+from lyot_ray.store.schema import SCHEMAS, RunRow
+
+if TYPE_CHECKING:
+    from lyot_ray.config.run_config import RunConfig
+
+ADDED_COLUMNS: dict[str, dict[str, object]] = {
+    "runs": {field.name: field.default for field in fields(RunRow) if field.default is not MISSING},
+    "metrics": dict.fromkeys(["n", "chance", "ceiling"]),
+    "predictions": dict.fromkeys(["probability", "shown"]),
+    "evaluations": dict.fromkeys(
+        ["shortcut", "shortcut_acc", "hard_n", "hard_acc", "fixed_thoughts", "fixed_acc"]
+    )
+    | dict.fromkeys(["halt", "thoughts_used", "depth_trained"]),
+}
+"""What a file reads as where it lacks a column."""
+
+ADDED_SETTINGS: dict[str, dict[str, Any]] = {
+    "run": {"thought": {"name": "hidden"}, "uniform_range": "run", "gate_rows": "deeper"}
+    | {"lr_schedule": None, "fork": None, "metrics": None},
+    "model": {"architecture": "gpt2", "options": None, "looped": False}
+    | {"position_init": None, "mimetic_gain": None},
+    "logging": {"keep_every": None},
+    "init": {"named": None},
+    "fork": {"named": None},
+    "staging=threshold": {"patience_from": "run"},
+    "task=dag": {"depth_shares": None},
+}
+"""What a run that lacks a setting was trained under. These never follow today's defaults."""
+
+TRUNCATION = "truncation"
+"""A stored config has this key if its release may have applied `backprop_passes` otherwise."""
+DROPPED_READOUTS, BLANK_STATES = "dropped readouts", "blank states"
+
+
+def upgraded_table(found: pa.Table, table: str) -> pa.Table:
+    schema, added = SCHEMAS[table], ADDED_COLUMNS[table]
+    for name in [name for name in added if name not in found.schema.names]:
+        default = pa.repeat(pa.scalar(added[name], schema.field(name).type), len(found))
+        found = found.append_column(name, found["steps"] if name == "trained_steps" else default)
+    return found.select(schema.names).cast(schema)
+
+
+def upgraded_config(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a row, a checkpoint or an export. One that is in today's form stays as it is."""
+    config = {key: _upgraded_part(key, part) for key, part in stored.items()}
+    if "profile" not in stored:  # it describes weights that other code trained
+        return config
+    if "metrics" not in stored:  # formats 1 and 2
+        config["curriculum"] = _filled(config["curriculum"], {"budget": "depth"})
+        if config["backprop_passes"] and "thought" not in stored:
+            config[TRUNCATION] = DROPPED_READOUTS
+        elif config["backprop_passes"] and SOURCE in config["loss"] and _skips_stages(config):
+            config[TRUNCATION] = BLANK_STATES
+    return _filled(config, ADDED_SETTINGS["run"])
+
+
+def _upgraded_part(key: str, part: Any) -> Any:
+    if key == "metrics" and part:
+        return [_upgraded_part("metric", metric) for metric in part]
+    if not isinstance(part, dict):
+        return part
+    if SOURCE in part and key != "init":
+        part = part | {SOURCE: _upgraded_source(part[SOURCE])}
+    elif key == "stall":
+        part = {option: part[option] for option in ("gain", "factor", "epochs")}
+    return _filled(part, ADDED_SETTINGS.get(f"{key}={part['name']}" if "name" in part else key, {}))
+
+
+def _filled(settings: dict[str, Any], added: Mapping[str, Any]) -> dict[str, Any]:
+    return settings | {key: value for key, value in added.items() if key not in settings}
+
+
+def _skips_stages(config: Mapping[str, Any]) -> bool:
+    """Whether some of a row's stages had no weight, for which format 2 gave the loss zeros."""
+    is_sampled = config["stage_mixing"] == "sampled" or not config["uniform_prob"]
+    return is_sampled or config["uniform_range"] == "row"
+
+
+def _upgraded_source(source: str) -> str:
+    """Up to format 3, it had the hashes of three files' bytes, or of a class, or of both."""
+    if ":" in source:
+        return source
+    hashes = source.split("-")
+    files = [f"bytes:{'-'.join(hashes[:3])}"] * (len(hashes) >= 3)
+    return "+".join(files + [f"old-class:{hashes[-1]}"] * (len(hashes) != 3))
+
+
+def has_source(part: Any, recorded: str | None) -> bool | None:
+    """Whether a part of a config has the class and files that were recorded. None is unknown."""
+    if not recorded or ":" not in (part.source() or ""):
+        return recorded == part.source()
+    files, _, own = (recorded := _upgraded_source(recorded)).partition("+")
+    if files.startswith("bytes:") and hasattr(part, "by_split"):
+        hashes = (file_fingerprint(Path(path)) if path else "" for path in part.by_split())
+        return files == f"bytes:{'-'.join(hashes)}" and (None if own else True)
+    return None if recorded.startswith("old-class:") else recorded == part.source()
+
+
+def was_computed_otherwise(stored: Mapping[str, Any], config: "RunConfig") -> bool:
+    """Whether a run with those settings had other losses than they give today."""
+    if TRUNCATION not in stored or not config.truncates_each_readout:
+        return False
+    return stored[TRUNCATION] == DROPPED_READOUTS or config.loss.asks_for("hidden")

@@ -1,0 +1,87 @@
+"""Refuses a user's class that would train, but do something else than it says."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from torch import Tensor, nn
+
+from lyot_ray.config.run_config import RunConfig
+from lyot_ray.curricula.asking import Asker
+from lyot_ray.curricula.batch import Batch
+from lyot_ray.errors import InputError
+from lyot_ray.fingerprint.values import Hasher
+from lyot_ray.training.process import process_prepared
+from lyot_ray.training.rehearsal import LATER_STEP, Rehearsal
+from lyot_ray.training.state import RunState
+
+NO_STATE = (
+    "so a resumed run would differ: keep no state, and draw only from `rng` or torch's generator. "
+    "A loss may ask for `step`, and a thought may count in a buffer"
+)
+
+
+def check_conduct(config: RunConfig) -> RunState:
+    """Returns the state after an epoch in miniature."""
+    rehearsal = Rehearsal(config)
+    with process_prepared(rehearsal.config):
+        going_on = rehearsal.after_an_epoch()
+        (resumed := RunState.initial(rehearsal.config)).restore(going_on.checkpoint())
+        losses, others, kept = [], [], []
+        for state in (going_on, resumed):
+            others.append([rehearsal.surprise(state), config.stage_after(state.history)])
+            losses.append(rehearsal.loss(state, config.layout.last_stage, LATER_STEP))
+            parts = config.own_parts()
+            kept.append([Hasher(type(part)).digest(part.__pydantic_private__) for part in parts])
+            np.random.random()  # noqa: NPY002  (scoring mustn't depend on it)
+        for part, then, now in zip(parts, *kept, strict=True):
+            if then != now:
+                raise InputError(f"{type(part).__name__} changes itself with each call, {NO_STATE}")
+        first, again = ([loss.item(), *other] for loss, other in zip(losses, others, strict=True))
+        if not np.allclose(first, again, rtol=1e-6, atol=0, equal_nan=True):
+            raise InputError(f"the same rows and weights gave another result, {NO_STATE}")
+        _check_weights(losses, going_on, resumed)
+        _check_asking(rehearsal)
+    return going_on
+
+
+def _check_weights(losses: list[Tensor], *states: RunState) -> None:
+    """A tensor that asks for a gradient in both losses is held somewhere, and so is a weight."""
+    trained = {weight for state in states for weight in state.updater.parameters}
+    first, again = (set(_leaves(loss)) - trained for loss in losses)
+    for stray in (each for each in first if isinstance(each, nn.Parameter) or each in again):
+        raise InputError(
+            f"a weight of shape {list(stray.shape)} would never be trained. Only a thought's "
+            "module has weights, as attributes or in an nn.ModuleList; freeze any other with "
+            "requires_grad_(False)"
+        )
+
+
+def _leaves(loss: Tensor) -> Iterator[Tensor]:
+    nodes, seen = [loss.grad_fn], set()
+    for node in nodes:
+        if node is not None and node not in seen:
+            seen.add(node)
+            nodes += [earlier for earlier, _ in node.next_functions]
+            yield from [node.variable] if hasattr(node, "variable") else []
+
+
+def _check_asking(rehearsal: Rehearsal) -> None:
+    """After training, a model gets its curriculum's prompt, and the usual thoughts after it."""
+    curriculum, layout = rehearsal.config.curriculum, rehearsal.config.layout
+    tasks = rehearsal.validation[:16]
+    scored = curriculum.exam(tasks, layout, np.random.default_rng(1))[-1]
+    thoughts = curriculum.thought_counts(tasks, layout.last_stage, layout)
+    asker = Asker(curriculum, layout.vocabulary)
+
+    def read(batch: Batch, row: int) -> list[list[int]]:
+        seen = slice(1 if curriculum.decodes_freely else batch.readout[row, -1] + 1)
+        parts = batch.context[row, batch.padding[row] :], batch.tail[row, seen]
+        return [part.tolist() for part in (*parts, batch.is_thought[row, seen])]
+
+    asked = asker.question(tasks[::-1], thoughts[::-1], layout)[::-1]
+    if any(read(scored, row) != read(asked, row) for row in range(len(tasks))):
+        raise InputError(
+            f"{type(curriculum).__name__} asks for the answer in a way that `eval` and `predict` "
+            "couldn't repeat: `encode` may change the prompt by the task alone, and nothing after "
+            "it; override `lesson` for what only training sees"
+        )

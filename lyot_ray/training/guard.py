@@ -1,0 +1,43 @@
+"""A run's guard: figures that change with what its code computes, and not with the machine."""
+
+import json
+import math
+
+from lyot_ray.config.run_config import HardwareConfig, RunConfig
+from lyot_ray.training.rehearsal import Rehearsal
+
+TOLERANCE = 1e-4
+"""Relative. `docs/extending.md` has the largest difference that rounding was seen to make."""
+GRAPHS = 32
+FIRST_STAGE = "first stage"
+
+
+def guard_of(config: RunConfig) -> str:
+    """As JSON. It is the same for all seeds, and for any weights that they start from."""
+    graphs = {"validation_graphs": GRAPHS, "train_graphs": config.data.train_graphs and GRAPHS}
+    fixed = {
+        "seed": 0,
+        "data": config.data.model_copy(update=graphs),
+        "model": config.model.model_copy(update={"dropout": 0.0}),
+        "precision": "float32",
+        "hardware": HardwareConfig(),
+    }
+    figures = Rehearsal(config.model_copy(update=fixed)).figures
+    return json.dumps({FIRST_STAGE: config.stage_after([]), **figures})
+
+
+def first_stage(guard: str | None) -> int | None:
+    return json.loads(guard or "{}").get(FIRST_STAGE)
+
+
+def change(stored: str | None, today: str | None) -> str | None:
+    """What differs first, of the figures that both have."""
+    then, now = (json.loads(guard or "{}") for guard in (stored, today))
+    for name in (name for name in then if name in now):
+        was, found = then[name], now[name]
+        if not math.isclose(was, found, rel_tol=TOLERANCE) and repr(was) != repr(found):  # NaN
+            return (
+                f"was trained by code that computed something else: on a few fixed rows, its "
+                f"{name} was {was:.6g}, and is now {found:.6g}"
+            )
+    return None
