@@ -1,5 +1,6 @@
 """The shipped studies match their spaces and their write-up, and work in a fresh clone."""
 
+import json
 import re
 import shlex
 import shutil
@@ -18,6 +19,10 @@ from lyot_ray.sweep.planning.space import find_space, load_space
 RESULTS = ROOT / "results"
 STUDY, SOLVED = "star2x5-scratch", "star2x5-scratch/s2x5r-uniform-cover60/0"
 PAGE = (ROOT / "docs/findings.md").read_text()
+
+
+def is_a_run_of(row, config):
+    return config.identity(json.loads(row.config)) == config.identity()
 
 
 @pytest.fixture
@@ -94,7 +99,7 @@ def test_the_pages_tables_are_the_stores(lyot):
 def test_the_full_size_run_is_the_card_profiles_own():
     (row,) = read_runs(folder_at(RESULTS, "star2x5-card"))
     space = load_space(find_space("star2x5"))
-    assert resolve("card", space.base, space.arms["s2x5r-adaptive"]).run_id == row.run_id
+    assert is_a_run_of(row, resolve("card", space.base, space.arms["s2x5r-adaptive"]))
     assert f"only {row.epochs} of its 189 epochs" in (ROOT / "README.md").read_text()
 
 
@@ -147,7 +152,7 @@ def test_the_prosqa_model_is_its_spaces_and_needs_no_hint_of_the_depth():
     shutil.copytree(RESULTS / "prosqa", "results/prosqa")
     (row,) = read_runs(folder_at("results", "prosqa"))
     space = load_space(find_space("prosqa"))
-    assert resolve("laptop", space.base, space.arms["dag-ball"]).run_id == row.run_id
+    assert is_a_run_of(row, resolve("laptop", space.base, space.arms["dag-ball"]))
     stored = lyot_ray.load("predictions")[:200]
     model = lyot_ray.load_model("prosqa/dag-ball/0")
     assert model.thoughts(stored.prompt).isfinite().all(dim=2).sum(dim=1).unique().tolist() == [6]

@@ -27,8 +27,6 @@ class Label:
     sweep: str = ""
     shows_sweep: bool = False
     """Whether the sweep stands before the arm, as another in the table has an arm of that name."""
-    is_exact: bool = False
-    """Whether its numbers have all their digits, as only the last ones tell it from another row."""
 
     def __str__(self) -> str:
         if self.arm is None:  # in full, since values that print alike would be pooled
@@ -38,9 +36,8 @@ class Label:
 
     def without(self, *keys: str) -> str:
         """What the rows along those settings have in common."""
-        text = _exact_text if self.is_exact else setting_text
         parts = (
-            f"{short_key(key, self.point)}={text(value)}"
+            f"{short_key(key, self.point)}={setting_text(value)}"
             for key, value in self.point.items()
             if key not in keys
         )
@@ -108,12 +105,6 @@ def config_labels(runs: Iterable[RunRow]) -> dict[str, Label]:
     for run in _one_of_each_config(runs):
         arms[run.arm].append(run)
     labels = {label.config_id: label for each in arms.values() for label in _arm_labels(each)}
-    alike = defaultdict(list)
-    for label in labels.values():
-        alike[label.arm, _without_noise(json.dumps(label.point))].append(label)
-    for each in alike.values():
-        exact = {label.config_id: replace(label, is_exact=True) for label in each}
-        labels |= exact if len(set(map(str, exact.values()))) > 1 else {}
     uses = Counter(map(str, labels.values()))
     digits = next(
         n for n in range(LEAST_ID_DIGITS, 64) if len({key[:n] for key in labels}) == len(labels)
@@ -122,29 +113,6 @@ def config_labels(runs: Iterable[RunRow]) -> dict[str, Label]:
         key: replace(label, id_digits=digits) if uses[str(label)] > 1 else label
         for key, label in labels.items()
     }
-
-
-def near_twins(runs: Iterable[RunRow]) -> list[str]:
-    """A warning for configs that only a float's last digits tell apart, as `np.arange` leaves."""
-    alike = defaultdict(list)
-    for run in _one_of_each_config(runs):
-        own = {key: value for key, value in json.loads(run.config).items() if is_identity(key)}
-        alike[_without_noise(json.dumps(own))].append(run)
-    notes = []
-    for twins in (each for each in alike.values() if len(each) > 1):
-        settings = [run_settings(run) for run in twins]
-        for key in filter(is_identity, varying_keys(settings)):
-            values = " and ".join(sorted({repr(each.get(key)) for each in settings}))
-            notes.append(
-                f"{twins[0].arm} has {key} at {values}, which differ only by rounding, but are "
-                "separate configs and each trains: give that value in one way"
-            )
-    return notes
-
-
-def _without_noise(text: str) -> str:
-    rounded = json.loads(text, parse_float=lambda number: float(f"{float(number):.12g}"))
-    return json.dumps(rounded, sort_keys=True)
 
 
 def pooled_labels(runs: Iterable[RunRow], keys: Sequence[str]) -> dict[str, Label]:

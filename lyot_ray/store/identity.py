@@ -40,11 +40,12 @@ def identity(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def digest(settings: Mapping[str, Any], without: Collection[str] = ()) -> str:
-    """Of all but those keys, and the keys below them."""
+    """Of all but those keys, and the keys below them. `np.arange`'s 0.30000000000000004 is 0.3."""
     kept = {
         k: v for k, v in settings.items() if k not in without and k.split(".")[0] not in without
     }
-    return short_hash(json.dumps(kept, sort_keys=True))
+    text = json.dumps(kept, sort_keys=True)
+    return short_hash(json.loads(text, parse_float=lambda number: float(f"{float(number):.12g}")))
 
 
 def new_run_id(config_id: str, seed: int) -> str:

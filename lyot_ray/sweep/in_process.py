@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lyot_ray.analysis.grids import near_twins
 from lyot_ray.errors import InputError, warn
 from lyot_ray.fingerprint import each_class_hashed_once
 from lyot_ray.store.claim import claim
@@ -55,8 +54,8 @@ def _train(run: PlannedRun, store: StoredRuns) -> None:
     config, row, folder = run.config, run.row, store.folder
     if run.gate.skip or config.workers > 1:
         raise InputError(run.gate.skip or "more than one worker takes Ray: use `lyot tune`")
-    for note in filter(None, [run.gate.warning, *near_twins([*store.rows, row])]):
-        warn(note)
+    if run.gate.warning:
+        warn(run.gate.warning)
     asked = Slots(Capacity.of_this_machine(), [config], is_local=True).resources(config)
     config, device = config.with_threads(int(asked["CPU"])), "cuda" if "GPU" in asked else "cpu"
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
-from lyot_ray.analysis.grids import near_twins
 from lyot_ray.analysis.questions import save_comparisons
 from lyot_ray.checkpoints.resuming import resume_epoch
 from lyot_ray.config.profiles import GPU_PROFILE
@@ -206,8 +205,7 @@ class Sweep:
             runs = planner.plan([point for point in points if point.keys() == keys])
         algorithms = checked_algorithms(planner, runs, self.folder)
         skips = {f"{r.row.arm} is skipped: {r.gate.skip}": 0 for r in runs if r.gate.skip}
-        twins = near_twins([*stored.values(), *(run.row for run in runs)]) if runs else []
-        for note in filter(None, (*planner.notes, *skips, *twins)):
+        for note in (*planner.notes, *skips):
             warn(note)
         return _Plan(runs, algorithms, store)
 

@@ -13,7 +13,7 @@ import value_cases as cases
 from helpers import TINY, tiny
 from value_cases import HEADER, READ, loss_code
 
-from lyot_ray import InputError, Loss
+from lyot_ray import InputError, Loss, train
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.sweep.planning.space import load_space
 
@@ -168,15 +168,16 @@ def test_a_loosely_typed_default_has_one_id_on_the_driver_and_the_worker(option)
     assert on_a_worker(config).run_id == config.run_id
 
 
-def test_what_cant_be_hashed_is_refused():
-    with pytest.raises(InputError, match=r"Mine uses LOG, a TextIOWrapper.*make it an option"):
-        config_of(loss_code("LOG = sys.__stdout__", "LOG"))
+def test_an_open_file_counts_by_its_type_and_is_no_option():
+    log, other = (
+        config_of(loss_code(f"LOG = sys.__std{name}__", "LOG")) for name in ("out", "err")
+    )
+    assert log.run_id == other.run_id
     with pytest.raises(InputError, match="an option holds a PosixPath"):
         _ = config_of(loss_code("", "0", "file: Path = Path('a')")).run_id
 
 
 def test_a_cache_that_the_class_fills_changes_no_id():
-    config = config_of(loss_code("SEEN = {}", "SEEN.setdefault(1, 2)"))
-    before = config.run_id
-    config.loss(None, None, None)
-    assert on_a_worker(config).run_id == before
+    loss = config_of(loss_code("SEEN = {}", "SEEN.setdefault(1, 2) * -log_probs[..., 0]")).loss
+    first, again = (train({**TINY, "loss": type(loss)()}) for _ in range(2))
+    assert first == again

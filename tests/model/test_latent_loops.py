@@ -255,7 +255,7 @@ def test_a_row_at_stage_0_teaches_all_that_it_would_without_truncation(passes):
 
 
 @pytest.mark.parametrize(
-    ("settings", "is_new"),
+    ("settings", "matters"),
     [
         ({"backprop_passes": 2}, True),
         ({"backprop_passes": 3}, False),
@@ -263,8 +263,8 @@ def test_a_row_at_stage_0_teaches_all_that_it_would_without_truncation(passes):
         ({"backprop_passes": 2, "uniform_prob": 0, **RAGGED}, True),
     ],
 )
-def test_only_the_runs_that_dropped_losses_have_new_ids(settings, is_new):
-    assert ("truncation" in tiny(settings).identity()) == is_new
+def test_truncation_matters_where_a_readout_precedes_the_last_passes(settings, matters):
+    assert tiny(settings).truncates_each_readout == matters
 
 
 @pytest.mark.parametrize(

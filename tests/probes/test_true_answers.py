@@ -2,12 +2,13 @@
 
 import json
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import EVERY_EPOCH_SAVED, TINY, code_blocks, stored_run, tiny
+from helpers import EVERY_EPOCH_SAVED, TINY, code_blocks, folder_at, stored_run, tiny
 
 import lyot_ray
 from lyot_ray.errors import LyotWarning
@@ -56,8 +57,10 @@ def test_starting_without_a_checkpoints_thought_warns_and_so_does_deleting_it(ly
     parent = lyot_ray.train({**TINY, "thought": "projected", "max_epochs": 1})
     with pytest.warns(LyotWarning, match="drops the thought 'projected'.*learned weights"):
         child = lyot_ray.train({**TINY, "init.checkpoint": RUN, "max_epochs": 1}, sweep="other")
+    folder_at("results", "other").write_queue([replace(child, run_id="0" * 12, seed=1, epochs=0)])
     result = lyot("rm", parent.run_id, "--checkpoints", "--yes")
-    assert f"({child.run_id}) starts from a checkpoint of {RUN}" in result.err
+    assert child.run_id not in result.err  # it has begun
+    assert f"other/default/1 ({'0' * 12}) starts from a checkpoint of {RUN}" in result.err
 
 
 def test_a_loss_gets_every_true_state_however_gradients_are_cut():
@@ -73,13 +76,12 @@ def test_a_loss_gets_every_true_state_however_gradients_are_cut():
     torch.testing.assert_close(loss(2), loss(None))
 
 
-def test_values_that_differ_by_rounding_are_told_apart(lyot, folder):
-    stored_run(folder, "default", 0, 0.5, {"uniform_prob": 0.1 + 0.2})
-    options = ("--name=sweep", "--set=uniform_prob=0.3", "--dry-run")
-    assert "uniform_prob at 0.3 and 0.30000000000000004" in lyot("tune", "single", *options).err
-    stored_run(folder, "default", 0, 0.6, {"uniform_prob": 0.3})
-    labels = lyot_ray.list_runs().label.tolist()
-    assert labels == ["default uniform_prob=0.3", "default uniform_prob=0.30000000000000004"]
+def test_values_that_differ_by_rounding_are_one_config(lyot, folder):
+    stored = stored_run(folder, "default", 0, 0.5, {"uniform_prob": 0.1 + 0.2})
+    options = ("--name=sweep", "--set=uniform_prob=0.3", "--dry-run", "--format=json")
+    assert [run["run_id"] for run in json.loads(lyot("tune", "single", *options).out)] == [
+        stored.run_id
+    ]
 
 
 @pytest.mark.parametrize("key", ["warmup.batch_size", "batch_size", "hardware.threads"])

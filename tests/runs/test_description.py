@@ -1,5 +1,6 @@
 """`lyot show`."""
 
+import json
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from tripwires import Scripted, scaled
 import lyot_ray
 from lyot_ray.config.resolve import resolve
 from lyot_ray.runs.repeat import repeat_command
+from lyot_ray.store.identity import identity
 from lyot_ray.store.reading import read_runs
 from lyot_ray.sweep.planning.rows import new_row
 
@@ -76,5 +78,5 @@ def test_the_command_finds_the_runs_class_among_two_of_one_name(lyot):
 def test_the_command_repeats_a_released_run_and_a_pruned_one(lyot):
     rows = {row.arm: row for row in read_runs(folder_at(ROOT / "results", "star2x5-study"))}
     for row in rows.values():
-        assert repeated(lyot, row)["run_id"] == row.run_id
+        assert identity(repeated(lyot, row)["config"]) == identity(json.loads(row.config))
     assert repeated(lyot, replace(row, status="pruned", epochs=7))["config"]["max_epochs"] == 7

@@ -9,6 +9,8 @@ from helpers import TINY, folder_at, read_table
 
 import lyot_ray
 from lyot_ray.store.claim import claim
+from lyot_ray.store.identity import sibling_key
+from lyot_ray.store.reading import read_runs
 
 STUDY = Path("results/study")
 
@@ -42,7 +44,8 @@ def test_it_deletes_all_of_a_run_and_nothing_else(ids, lyot, monkeypatch):
 
 
 def test_without_checkpoints_the_record_stays_and_cant_be_overwritten(ids, lyot):
-    before, shared = lyot("compare").out, STUDY / "shared/key/epoch-0001-a.safetensors"
+    key = sibling_key(read_runs(folder_at("results", "study"), ids.slow)[0])
+    before, shared = lyot("compare").out, STUDY / f"shared/{key}/epoch-0001-a.safetensors"
     shared.parent.mkdir(parents=True)
     shared.write_bytes(b"12345")
     weights = sum(file.stat().st_size for file in files() if file.suffix == ".safetensors")

@@ -98,7 +98,7 @@ BAD_FILES = {
     "unquoted edges": ("edges,root\n[[0, 1]],0\n", "line 2", "quote its edges"),
     "half an edge": ("edges,root,target,neg_target\n0 1 | 2,0,1,2\n", "line 2", "not a pair"),
     "empty": ("\n", "no tasks"),
-    "binary": (b"\x89PNG\xff", "neither Parquet nor UTF-8"),
+    "binary": (b"\x89PNG\x81\xff\x00", "neither Parquet nor text"),
 }
 
 

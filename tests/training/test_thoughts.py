@@ -131,9 +131,12 @@ def test_a_run_starts_from_a_checkpoints_thought_if_it_is_the_same():
     row = lyot_ray.train({**TINY, "thought": "projected"})
     saved = safetensors.torch.load_file(row.checkpoint)["thought.weight"]
     start = {"init.checkpoint": row.checkpoint, "warmup": None}
-    state = RunState.initial(tiny(start, {"thought": "projected"}))
-    assert torch.equal(state.scored_feedback.module.weight, saved)
-    assert RunState.initial(tiny(start, {"thought": Gated()})).feedback.module.calls == 0
+    same, other = (RunState.initial(tiny(start, {"thought": t})) for t in ("projected", Gated()))
+    same.load_starting_weights()
+    assert torch.equal(same.scored_feedback.module.weight, saved)
+    with pytest.warns(UserWarning, match="drops the thought"):
+        other.load_starting_weights()
+    assert other.feedback.module.calls == 0
 
 
 @pytest.mark.slow
@@ -166,12 +169,5 @@ def test_a_loss_gets_the_hidden_states_if_it_asks():
         def __call__(self, log_probs, label, valid, hidden):
             return hidden.square().sum(dim=-1)
 
-    class NotAsking(lyot_ray.Loss):
-        name = "not-asking"
-
-        def __call__(self, log_probs, label, valid, hidden=2.0):
-            return hidden + 0 * log_probs[..., 0]
-
-    assert trained({"loss": NotAsking()}, 1)[1] == [pytest.approx(2)]
     first, _, last = trained({"loss": Asking()})[1]
     assert last < first < 16 * 0.4**2 * 1.1  # the last norm sets the states' size

@@ -178,7 +178,7 @@ def test_a_run_that_has_begun_needs_no_parent(start, lyot):
     assert losses(Path("results/python"), child.run_id) == losses(
         Path("results/whole"), whole.run_id
     )
-    with pytest.raises(InputError, match="gone|isn't in"):
+    with pytest.raises(InputError, match=r"gone|isn't in"):
         train(start | {"seed": 1})
 
 

@@ -78,7 +78,7 @@ def test_its_id_follows_the_parent_and_the_epoch_but_not_their_names(parent, lyo
 
 def test_it_outlives_its_parents_checkpoints(parent, lyot):
     child = fork()
-    assert child.run_id in lyot("rm", PARENT, "--checkpoints", "--yes").err
+    assert child.run_id not in lyot("rm", PARENT, "--checkpoints", "--yes").err
     assert fork({"max_epochs": 8}).epochs == 8
 
 

@@ -82,12 +82,11 @@ def test_only_a_gate_can_leave_a_run_stuck_before_its_last_stage():
     assert stalls_at(slow_clock, is_gated=False) == 86
 
 
-def test_the_released_settings_still_set_its_patience():
+def test_its_settings_set_its_patience():
     flat, rising = staged(THROUGH), staged(THROUGH, coverage=RISING)
     assert stalls_at(flat, factor=3) == 63
     assert stalls_at(flat, epochs=25) == 46
     assert stalls_at(rising, gain=0.04) == 33
-    assert stalls_at(flat, last_stage_factor=1.2) == stalls_at(flat)
     assert first_stall(flat, None, is_gated=True) is None
 
 

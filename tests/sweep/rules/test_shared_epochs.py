@@ -52,7 +52,7 @@ def sweep(folder, arms, base=None, share=True, pruned=None):
         if siblings := queue.take(run):
             followers = {row.run_id: runs[row.run_id].config for row in siblings.followers}
             shared = SharedEpochs(run.config, folder, run.row, siblings.run_ids, followers)
-        observer = PrunedAfter(run.config, folder, shared)
+        observer = PrunedAfter(run.config, folder, run.row.run_id, shared)
         observer.epochs = (pruned or {}).get(run.row.arm)
         with suppress(KeyError):  # from `Raising`
             execute(run.config, folder, run.row, observer)
