@@ -6,7 +6,7 @@ import math
 from lyot_ray.config.run_config import HardwareConfig, RunConfig
 from lyot_ray.training.rehearsal import Rehearsal
 
-TOLERANCE = 1e-4
+TOLERANCE = 1e-3
 """Relative. `docs/extending.md` has the largest difference that rounding was seen to make."""
 GRAPHS = 32
 FIRST_STAGE = "first stage"

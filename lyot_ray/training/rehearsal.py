@@ -1,13 +1,13 @@
 """A run in miniature, which shows what a config's code computes, or times its step."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils import get_total_norm
 
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.evaluation.evaluator import Evaluator
@@ -71,17 +71,20 @@ class Rehearsal:
     def _figures(self) -> Iterator[tuple[str, float]]:
         config, state, weights = self.config, self.state, self.state.updater.parameters
         first, last = config.stage_after([]), config.layout.last_stage
+        scored = _vector(state.scored.parameters())
         for which, stage, step in (("first", first, 0), ("last", last, LATER_STEP)):
-            before = [each.detach().clone() for each in weights]
             (loss := self.loss(state, stage, step)).backward()
             yield f"loss at the {which} stage", loss.item()
-            gradients = [each.grad for each in weights if each.grad is not None]
-            yield f"gradient at the {which} stage", get_total_norm(gradients).item()
+            used = [each for each in weights if each.grad is not None]
+            before, gradient = _vector(used), _vector(each.grad for each in used)
+            yield f"gradient at the {which} stage", _dot(gradient, gradient) ** 0.5
             factor = next(lr_factors(config.lr_schedule, step)) * config.optimizer.rate_factor(step)
             state.updater.apply(factor)
             state.update_average()
-            moves = [then.sub_(now.detach()) for then, now in zip(before, weights, strict=True)]
-            yield f"update at the {which} stage", get_total_norm(moves).item()
+            # Along the gradient, as Muon's updates have one size whichever way they point.
+            yield f"update at the {which} stage", _dot(gradient, before.sub_(_vector(used)))
+        scored -= _vector(state.scored.parameters())
+        yield "move of the scored weights", _dot(scored, scored) ** 0.5
         yield "validation loss", self.surprise(state)
         # A model's own top tokens could turn on rounding, so the scores are of made-up ones.
         evaluator, rng = self._evaluator(8 * ROWS), np.random.default_rng(0)
@@ -95,6 +98,14 @@ class Rehearsal:
         config, tasks, rng = self.config, self.validation, np.random.default_rng(0)
         deepest = tasks[tasks.depth.argsort(kind="stable")[-rows:]]
         return Evaluator(deepest, config.curriculum, config.layout, rng, config.gate_rows)
+
+
+def _vector(tensors: Iterable[Any]) -> Tensor:
+    return torch.cat([each.detach().flatten() for each in tensors])
+
+
+def _dot(a: Tensor, b: Tensor) -> float:
+    return (a * b).sum().item()  # over millions of weights, `dot` and `norm` round more
 
 
 def step_seconds(config: RunConfig, device: str = "cpu") -> float:
