@@ -35,7 +35,7 @@ Any but the row may end in `@EPOCH`.
 def train(
     settings: Mapping[str, Any] | None = None,
     *,
-    profile: str = "laptop",
+    profile: str = "auto",
     results: Place = "results",
     sweep: str = "python",
     arm: str = "default",
@@ -45,6 +45,7 @@ def train(
 
     `settings` are those of an arm, and may include `seed`. The run is recorded in the store as
     `lyot tune` would record it, so the same call continues it, or returns at once if it is done.
+    `profile` is that of the sweep if it exists, or else `card` on a GPU and `scratch` without.
     `vouch` has the stored runs for which today's code counts as the code that trained them.
     """
     from lyot_ray.sweep.in_process import train_here
@@ -63,6 +64,7 @@ def run_sweep(
     settings: Mapping[str, Any] | None = None,
     early_stop: bool = True,
     share: bool = True,
+    until_verdict: bool = False,
     vouch: Run | Sequence[Run] = (),
     address: str | None = None,
     time: str | float | timedelta | None = None,
@@ -72,6 +74,7 @@ def run_sweep(
 
     `space` is a `SearchSpace`, a file or a bundled space's name. `settings` are those of `--set`.
     `time` is a deadline for this call: text such as "30m", a number of seconds or a `timedelta`.
+    With `until_verdict`, the arms of open comparisons get more seeds, up to `seeds` or 32.
     """
     from lyot_ray.sweep.child_process import tune_arguments, tune_in_a_child
     from lyot_ray.sweep.planning.packing import named_space, pack
@@ -82,7 +85,8 @@ def run_sweep(
     folder = SweepFolder(Location.parse(results), own_name if name is None else name)
     with tempfile.TemporaryDirectory(prefix="lyot-") as scratch:
         file = pack(loaded, Path(scratch), choices.overrides)
-        tune_in_a_child(tune_arguments(file, folder, profile, choices, address, time))
+        arguments = tune_arguments(file, folder, profile, choices, address, time)
+        tune_in_a_child(arguments + ["--until-verdict"] * until_verdict)
     return compare(folder.name, results=results)
 
 

@@ -24,6 +24,10 @@ CUSTOM, LENS = "custom/", "lens/"
 """How the names begin of the scores that only watch a run: nothing in its training reads them."""
 
 FLOPS = "train/flops"
+FORWARD_CEILING = "forward_ceiling/"
+"""Stands before a metric's name, where a forward search can't reach that metric's ceiling."""
+LAST_STAGE = "eval/last_stage"
+"""Only a run whose validation tasks are too shallow to score every stage has this."""
 
 QUEUED = "queued"
 """What a run shows as until it starts. No row in the store has that status."""
@@ -33,6 +37,7 @@ class Trend(StrEnum):
     NOT_BEGUN = "not begun"
     CLIMBING = "climbing"
     FLAT = "flat"
+    TOO_SOON = "too soon to tell"
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,11 @@
 
 from lyot_ray import Chain, Clock, Revisit, SearchSpace, Threshold
 
-gate = Threshold(metric="acc", threshold=0.9, patience_from="stage")
+gate = Threshold(metric="acc", threshold=0.9)
 
 space = SearchSpace(
     base={"task": Chain(length=10), "curriculum": "path", "loss": "ce"},
+    profiles=["card", "laptop"],
     arms={
         "chain10-revisit": {"staging": Revisit(metric="acc", threshold=0.9)},
         "chain10-threshold": {"staging": gate},

@@ -10,11 +10,11 @@ space = SearchSpace(
         "coconut": {"loss": "uniform", "staging": Clock()},
         "pause-tokens": {"loss": "uniform", "staging": Clock(), "curriculum": "pause"},
         "no-thoughts": {"max_latent_stage": 0, "staging": "none"},
-        "no-curriculum": {"staging": "none", "uniform_prob": 0},
+        "no-curriculum": {"staging": "none"},
         "text-chain": {"curriculum": "text", "staging": "none"},
         "answer-only": {
             "curriculum": "answer-only",
-            "staging": Threshold(threshold=0.9, patience_from="stage"),
+            "staging": Threshold(threshold=0.9),
         },
     },
 )

@@ -17,7 +17,7 @@ space = SearchSpace(
         "warmup.length": 96,  # and this trains the positions of the later thoughts
         "loss": "uniform",
         "staging": Clock(epochs_per_stage=2),
-        "uniform_range": "row",
+        "gate_rows": "deeper",
         # All arms train for the same steps, however soon they solve the shallow trees.
         "max_epochs": 30,
         "solved_at": None,
@@ -28,7 +28,7 @@ space = SearchSpace(
     arms={
         "latch": LATCH,
         "ball": {"curriculum": {"name": "ball", "budget": "most"}},
-        "ring": {"curriculum": "ring"},  # a thought for each hop, which tells it the depth
+        "ring": {"curriculum.budget": "depth"},  # a thought for each hop, which tells it the depth
         "looped": {**LATCH, "model.looped": True},
         "llama": {**LATCH, **LLAMA},
     },

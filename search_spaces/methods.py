@@ -4,7 +4,7 @@ from lyot_ray import Clock, SearchSpace, Star, Threshold
 
 # On this star the lookup forms within a stage's 500 steps. A gate could keep a control from [A].
 by_clock = {"staging": Clock(epochs_per_stage=5)}
-atc_gate = Threshold(metric="acc", threshold=0.9, patience=5, patience_from="stage")
+atc_gate = Threshold(metric="acc", threshold=0.9, patience=5)
 # Its gated MLP has three matrices, so this width gives it as many weights as GPT-2's blocks.
 LLAMA = {"model.architecture": "llama", "model.options": {"intermediate_size": 176}}
 

@@ -8,7 +8,6 @@ space = SearchSpace(
         "loss": "uniform",
         # Few graphs are five or six hops deep, so a gate on those stages would read noise.
         "staging": Clock(epochs_per_stage=1),
-        "uniform_range": "row",
         "gate_rows": "all",
         # 54 edges take 167 tokens, and the warm-up has to visit all of those positions.
         "model.n_positions": 176,
@@ -29,6 +28,6 @@ space = SearchSpace(
             "solved_at": None,
             "stall": None,
         },
-        "dag-ring": {},
+        "dag-ring": {"curriculum.budget": "depth"},
     },
 )

@@ -5,11 +5,10 @@ from lyot_ray import Clock, Revisit, SearchSpace, Star, Threshold
 exact_gate = Revisit(metric="acc", threshold=0.45)  # on a ring of two, acc can't pass 0.5
 strict_gate = Revisit(metric="acc", threshold=0.9)
 frontier_gate = Revisit(metric="set_acc", threshold=0.9)
-coverage_gate = Threshold(metric="coverage", threshold=0.8, patience_from="stage")
+coverage_gate = Threshold(metric="coverage", threshold=0.8)
 
 space = SearchSpace(
     base={"task": Star(arms=2, length=5)},
-    profiles=("card", "scratch"),
     arms={
         # Advance only when the model holds the whole frontier.
         "s2x5r-coverage": {"curriculum": "ring", "loss": "uniform", "staging": coverage_gate},

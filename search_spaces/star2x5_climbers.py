@@ -17,5 +17,5 @@ space = SearchSpace(
     profiles=["scratch"],
     seeds=5,
     arms={arm: card.arms[arm] for arm in (WINNER, *RIVALS)},
-    comparisons=[Comparison(a=WINNER, b=rival) for rival in RIVALS],
+    comparisons=[Comparison(a=WINNER, b=rival, seeds=5) for rival in RIVALS],
 )

@@ -57,11 +57,11 @@ space = SearchSpace(
         "s2x5-matched": card.arms["s2x5-matched"],
     },
     comparisons=[
-        Comparison(a="s2x5r-clock12", b="s2x5r-clock"),
-        Comparison(a="s2x5r-cover60", b="s2x5r-adaptive"),
-        Comparison(a="s2x5r-uniform-cover60", b="s2x5r-uniform", on="steps"),
-        Comparison(a="s2x5r-uniform", b="s2x5r-adaptive"),
-        Comparison(a="s2x5r-uniform-cover60", b="s2x5r-cover60", on="steps"),
-        Comparison(a="s2x5r-adaptive", b="s2x5-matched"),
+        Comparison(a="s2x5r-clock12", b="s2x5r-clock", seeds=5),
+        Comparison(a="s2x5r-cover60", b="s2x5r-adaptive", seeds=5),
+        Comparison(a="s2x5r-uniform-cover60", b="s2x5r-uniform", on="steps", seeds=5),
+        Comparison(a="s2x5r-uniform", b="s2x5r-adaptive", seeds=5),
+        Comparison(a="s2x5r-uniform-cover60", b="s2x5r-cover60", on="steps", seeds=5),
+        Comparison(a="s2x5r-adaptive", b="s2x5-matched", seeds=5),
     ],
 )

@@ -4,7 +4,7 @@ from ray import tune
 
 from lyot_ray import SearchSpace, Star, Threshold
 
-gate = Threshold(metric="coverage", threshold=0.8, patience_from="stage")
+gate = Threshold(metric="coverage", threshold=0.8)
 
 space = SearchSpace(
     base={

@@ -11,7 +11,6 @@ def gate(metric, *thresholds):
 
 space = SearchSpace(
     base={"task": Star(arms=2, length=5), "curriculum": "ring", "loss": "ce", "staging": "revisit"},
-    profiles=("card", "scratch"),
     arms={
         "acc": gate("acc", 0.3, 0.45),  # the card's best has 0.45, and the ceiling is 0.5
         "set_acc": gate("set_acc", 0.9, 0.99),  # the card's has 0.9

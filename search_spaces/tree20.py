@@ -11,8 +11,8 @@ def gated(staging):
     return {"staging": staging, "gate_rows": "lower"}
 
 
-atc_gate = gated(Threshold(metric="acc", threshold=0.9, patience=5, patience_from="stage"))
-frontier_gate = gated(Threshold(metric="set_acc", threshold=0.9, patience_from="stage"))
+atc_gate = gated(Threshold(metric="acc", threshold=0.9, patience=5))
+frontier_gate = gated(Threshold(metric="set_acc", threshold=0.9))
 strict_gate = gated(Revisit(metric="acc", threshold=0.98))
 
 space = SearchSpace(
@@ -22,7 +22,7 @@ space = SearchSpace(
         "model.n_positions": 1024,
         "optimizer.lr": 3e-5,
         "uniform_prob": 0.1,
-        "uniform_range": "row",
+        "curriculum.budget": "depth",  # as he has it, though that tells the model the depth
         "gate_rows": "all",
         "reset_optimizer": "never",
         "max_epochs": 800,

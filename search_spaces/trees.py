@@ -2,12 +2,12 @@
 
 from lyot_ray import SearchSpace, Threshold, Tree
 
-gate = Threshold(metric="coverage", threshold=0.8, patience_from="stage")
+gate = Threshold(metric="coverage", threshold=0.8)
 
 space = SearchSpace(
     base={
         "task": Tree(nodes=20, min_depth=2, max_depth=4),
-        "uniform_range": "row",
+        "curriculum.budget": "depth",
         "gate_rows": "all",
         "max_epochs": 20,
     },

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from lyot_ray.analysis import card, notes, shortcuts
-from lyot_ray.analysis.climbing import TRAIN_ON, on_climbing, train_on_command
+from lyot_ray.analysis.commands import train_on_command
 from lyot_ray.analysis.groups import (
     Group,
     identical_seeds,
@@ -19,13 +19,15 @@ from lyot_ray.analysis.levels import level_warning
 from lyot_ray.analysis.questions import Question
 from lyot_ray.analysis.tables import Table, interval_text, share_text
 from lyot_ray.analysis.traces import UNGATED
+from lyot_ray.analysis.verdict_table import verdict_table
 from lyot_ray.analysis.verdicts import Verdict
-from lyot_ray.records import FINISHED, QUEUED, Status
+from lyot_ray.records import FINISHED, QUEUED, Status, Trend
 from lyot_ray.store.folder import SweepFolder
-from lyot_ray.store.identity import is_identity
+from lyot_ray.store.identity import PLACES, idle_keys, is_identity
 from lyot_ray.store.schema import RunRow
 
 SEEDS_A_TABLE = 9
+TRAIN_ON = "To train just those on, from their checkpoints:"
 UNLIKE_COST = 1.2
 PLAIN_ENDINGS = (Status.SOLVED, Status.EXHAUSTED, Status.RUNNING, QUEUED)
 SHOWN_APART = {"curriculum", "loss", "staging", "staging.metric", "staging.threshold"}
@@ -50,7 +52,10 @@ class SweepComparison:
             tables[f"seeds{start or ''}"] = self._seeds(seeds[start : start + SEEDS_A_TABLE])
         if not self.question.by:
             tables |= {"settings": self._settings(), "gates": self._gates()}
-        tables |= {"verdicts": self._verdicts(), "stops": self._stops()}
+        tables |= {
+            "verdicts": verdict_table(self.verdicts, self.title("Verdicts")),
+            "stops": self._stops(),
+        }
         return {name: table.without_empty_columns() for name, table in tables.items() if table.rows}
 
     @cached_property
@@ -85,19 +90,19 @@ class SweepComparison:
             "varied": dict(group.place.point),
             "config_id": None if pooled else group.runs[0].config_id,
             **{key: group.settings.get(key) for key in ("curriculum", "loss", "staging")},
-            "thought": group.settings.get("thought", None if pooled else "hidden"),
+            "thought": group.settings.get("thought"),
             "gate": group.settings.get("staging.metric"),
             "threshold": group.settings.get("staging.threshold"),
-            "seeds": len({run.seed for run in (*group.finished, *group.counted)}),
+            "seeds": len({run.seed for run in group.finished} | group.each_seed.keys()),
             "solved": solved / len(group.finished) if group.finished else None,
-            "climbing": group.climbing,
+            "climbing": sum(r.status in FINISHED for r in group.ended_while(Trend.CLIMBING)),
             "at_step": self.question.at_step,
             "carried_seeds": [run.seed for run in group.carried_to(self.question.at_step)],
             self._measure: group.accuracy,
             "low": low,
             "high": high,
-            "interval_covers": "seeds" if len(group.by_seed) > 1 else "graphs",
-            "by_seed": group.by_seed,
+            "interval_covers": group.interval and "seeds",
+            "by_seed": group.each_seed,
             "steps_to_solve": group.median_steps,
             "flops": group.flops,
             "held_epochs": group.held_epochs,
@@ -135,16 +140,16 @@ class SweepComparison:
     def _results(self) -> Table:
         lines = []
         for group in self.groups:
-            longest = max(run.steps for run in group.finished or group.runs)
-            endings = group.endings
-            unsolved = f">{longest:,}" if longest else None
-            others = (f"{n} {status}" for status, n in endings.items() if status != Status.SOLVED)
+            budgets = [run.budget for run in group.finished if run.status != Status.SOLVED]
+            unsolved = f">{max(budgets):,}" if budgets else None
+            shown = Status.SOLVED if group.finished else None
+            others = (f"{n} {status}" for status, n in group.endings.items() if status != shown)
             lines.append(
                 {
                     self.row_name: group.label,
                     "sweep": group.sweeps if self.folders[1:] else None,
                     "solved": group.solved_text if group.finished else None,
-                    self._measure.replace("_", " "): self._score_text(group.accuracy, group.runs),
+                    self._measure.replace("_", " "): self._score_text(group.accuracy, group.begun),
                     "95% interval": group.interval and interval_text(*group.interval),
                     "steps": f"{group.median_steps:,}" if group.median_steps else unsolved,
                     "TFLOP": self._arithmetic_text(group),
@@ -172,37 +177,35 @@ class SweepComparison:
         return f"{group.flops / 1e12:.3g}" if group.flops and self._arithmetic_differs else None
 
     def _score_text(self, mean: float | None, runs: Sequence[RunRow]) -> str | None:
-        """With no finished run, what the paused ones score so far."""
-        paused = sorted(run.test_acc or 0 for run in runs if run.status == Status.PAUSED)
-        if mean is not None or not paused or self.question.at_step:
+        """With no mean, the lowest and highest score so far, if each of those runs has one."""
+        scores = sorted(r.test_acc or 0 for r in runs if r.status in (*FINISHED, Status.PAUSED))
+        if mean is not None or not scores or len(scores) < len(runs) or self.question.at_step:
             return share_text(mean)
-        return f"({paused[0]:.2f}-{paused[-1]:.2f})" if paused[1:] else f"({paused[0]:.3f})"
+        return f"({scores[0]:.2f}-{scores[-1]:.2f})" if scores[1:] else f"({scores[0]:.3f})"
 
     def _notes(self) -> Iterator[str]:
-        yield "Chance is 0.5. steps: the median to solve, with unsolved runs censored."
+        yield "Chance is 0.5. steps: the median to solve, with an unsolved run at its budget."
         if self._arithmetic_differs:
             yield "TFLOP: a run's arithmetic in training. A step costs more in some rows."
         yield from notes.on_the_model(self.groups)
         if any(self._card(group) is not None for group in self.groups):
             yield card.NOTE
         yield from notes.on_pooling(self.groups, self.question.by)
-        yield from notes.on_single_seeds(
-            self.groups, "validation" if self.question.at_step else "test"
-        )
+        yield from notes.on_few_seeds(len(group.by_seed) for group in self.groups)
         if not self.question.at_step and any(g.endings[Status.PAUSED] for g in self.groups):
-            yield "In brackets: a paused run's score so far. --at-step compares at equal steps."
+            yield "In brackets: scores so far. --at-step compares at equal steps."
         yield from notes.on_the_runs(self.groups, self.question.at_step)
         yield from notes.on_stray_copies(self.stray_copies)
         yield from notes.on_the_levels(self.groups)
         if self.question.at_step is None:
             yield from shortcuts.on_the_test_tasks(self.groups)
         yield from notes.on_the_gates(self.groups, self._identical)
-        yield from on_climbing(self.groups)
+        yield from notes.on_climbing(self.groups)
 
     def _seeds(self, seeds: Sequence[int]) -> Table:
         def cell(group: Group, seed: int) -> str | None:
             own = [run for run in group.runs if run.seed == seed]
-            return self._score_text(group.by_seed.get(seed), own)
+            return self._score_text(group.each_seed.get(seed), own)
 
         rows = [[group.label, *(cell(group, seed) for seed in seeds)] for group in self.groups]
         return Table([self.row_name, *map(str, seeds)], rows, self.title("By seed"))
@@ -210,12 +213,9 @@ class SweepComparison:
     def _settings(self) -> Table:
         uses: dict[str, Counter[str]] = defaultdict(Counter)
         for group in self.groups:
+            unshown = {*SHOWN_APART, "staging.epochs_per_stage", *idle_keys(group.settings)}
             for key, value in group.settings.items():
-                if (
-                    key not in SHOWN_APART
-                    and key != "staging.epochs_per_stage"
-                    and is_identity(key)
-                ):
+                if is_identity(key) and (key not in unshown or key in PLACES):
                     uses[key][setting_text(value)] += 1
         # A value that most rows have goes without saying.
         unusual = {k: {v for v, n in c.items() if 2 * n <= c.total()} for k, c in uses.items()}
@@ -243,19 +243,6 @@ class SweepComparison:
         note = "Means over seeds. held: epochs that a gate kept a run at a stage, or sent it back."
         columns = ("arm", "held", "epochs at stage 0, 1, ...")
         return Table(columns, rows, self.title("Gates"), [note])
-
-    def _verdicts(self) -> Table:
-        rows = []
-        for v in self.verdicts:
-            on_steps = v.on == "steps"
-            gap = None if v.difference is None else f"{v.difference:+.{0 if on_steps else 3}f}"
-            rows.append((v.a, v.b, "steps" if on_steps else "acc", gap, share_text(v.p), v.verdict))
-        tests = " and ".join(sorted({v.test for v in self.verdicts}))
-        remarks = [f"p: {tests} permutation test across seeds, after Holm's correction."]
-        if any(v.on == "steps" for v in self.verdicts):
-            remarks.append("On steps, fewer is better, and an unsolved run counts as the budget.")
-        remarks += dict.fromkeys(warning for v in self.verdicts for warning in v.warnings)
-        return Table(("a", "b", "on", "a - b", "p", "a is"), rows, self.title("Verdicts"), remarks)
 
     def _stops(self) -> Table:
         rows = [

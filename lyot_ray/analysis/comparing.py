@@ -39,7 +39,7 @@ def compare_sweeps(folders: Sequence[SweepFolder], question: Question) -> list[S
 
 def compare_together(folders: Sequence[SweepFolder], question: Question) -> list[SweepComparison]:
     """One for each profile, since no table mixes two."""
-    every = [group for folder in folders for group in _groups(folder, question.at_step)]
+    every = [group for folder in folders for group in sweep_groups(folder, question.at_step)]
     if not every:
         for file in table_files(folders[0], "runs"):
             read_whole_file(file, "runs")  # raises, as it must be damaged
@@ -65,7 +65,7 @@ def compare_together(folders: Sequence[SweepFolder], question: Question) -> list
     return found
 
 
-def _groups(folder: SweepFolder, step: int | None) -> list[Group]:
+def sweep_groups(folder: SweepFolder, step: int | None) -> list[Group]:
     runs = planned_runs(folder)
     traces = read_traces(folder, [run for run in runs if run.status != QUEUED], step)
     readings = final_readings(runs) if step is None else readings_at(runs, traces, step)
@@ -82,12 +82,12 @@ def _verdicts(
             return []
         for name in names:  # a mistake in a flag is refused, unlike one in a plan
             find_group(shown, name)
-        return judge(shown, asked.versus)
-    # Holm's correction counts all of a sweep's planned comparisons, whichever rows are shown.
+        return judge(shown, asked.versus, asked.at_step)
+    # The correction counts all of a sweep's planned comparisons, whichever rows are shown.
     return [
         verdict
         for folder in (() if asked.by else folders)
-        for verdict in judge(_of(folder, every), load_comparisons(folder))
+        for verdict in judge(_of(folder, every), load_comparisons(folder), asked.at_step)
         if not asked.arms
         or all(named_groups(_of(folder, shown), n) for n in (verdict.a, verdict.b))
     ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from lyot_ray.analysis import statistics
+from lyot_ray.analysis import notes, statistics
 from lyot_ray.analysis.compare import SweepComparison
 from lyot_ray.analysis.groups import Group
 from lyot_ray.analysis.tables import Table, interval_text, share_text
@@ -23,7 +23,7 @@ class Evaluation:
     halt: float | None
     depth: int | None
     by_seed: dict[int, float]
-    interval: tuple[float, float]
+    interval: tuple[float, float] | None
     is_untrained: bool
     """Whether the graphs have node ids or positions that some run never trained on."""
     shortcut: tuple[str, float] | None
@@ -49,14 +49,14 @@ class Evaluation:
 
 def read_evaluations(comparison: SweepComparison) -> list[Evaluation]:
     """Of finished runs' last weights. A single depth says nothing more, so it is left out."""
-    owners = {(r.sweep, r.run_id): (r, group) for group in comparison.groups for r in group.runs}
+    owners = {(r.sweep, r.run_id): (r, group) for group in comparison.groups for r in group.counted}
     cells = defaultdict(list)
     files = {f: each.name for each in comparison.folders for f in table_files(each, "evaluations")}
     for sweep, table in zip(files.values(), read_files(files, "evaluations"), strict=True):
         rows = table.to_pylist()
         for row in rows if len(rows) > 2 else [row for row in rows if row["depth"] is None]:
             run, group = owners.get((sweep, row["run_id"]), (None, None))
-            if run and group and run.run_id in group.readings and run.epochs == row["epoch"]:
+            if run and group and run.epochs == row["epoch"]:
                 order = (
                     row["tasks"],
                     row["halt"] or 0,
@@ -88,13 +88,14 @@ def evaluation_table(comparison: SweepComparison, evaluations: Sequence[Evaluati
         (
             *(each.subject, each.depth or "all", each.group.label),
             f"{len(each.by_seed)}/{len(each.group.by_seed)}",
-            *(share_text(each.accuracy), interval_text(*each.interval)),
+            *(share_text(each.accuracy), each.interval and interval_text(*each.interval)),
             f"{fmean(each.thoughts_used.values()):.3g}" if each.thoughts_used else "",
         )
         for each in evaluations
     ]
     columns = ("graphs", "depth", comparison.row_name, "seeds", "acc", "95% interval", "thoughts")
-    return Table(columns, rows, comparison.title("Evaluations"), list(warnings_on(evaluations)))
+    table = Table(columns, rows, comparison.title("Evaluations"), list(warnings_on(evaluations)))
+    return table.without_empty_columns()
 
 
 def warnings_on(evaluations: Sequence[Evaluation]) -> Iterator[str]:
@@ -105,5 +106,4 @@ def warnings_on(evaluations: Sequence[Evaluation]) -> Iterator[str]:
         )
     for tasks, (rule, score) in {e.tasks: e.shortcut for e in evaluations if e.shortcut}.items():
         yield f"On {tasks}, the best shortcut, {rule}, scores {score:.3f}."
-    if any(len(each.by_seed) == 1 for each in evaluations):
-        yield "With one seed, an interval covers only the graphs, not seeds."
+    yield from notes.on_few_seeds(len(each.by_seed) for each in evaluations)

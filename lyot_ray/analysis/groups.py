@@ -15,7 +15,7 @@ from lyot_ray.analysis.grids import Label, config_labels, pooled_labels
 from lyot_ray.analysis.sameness import identical_runs
 from lyot_ray.analysis.traces import Reading, Trace, held_epochs
 from lyot_ray.errors import InputError, unknown
-from lyot_ray.records import FINISHED, EpochRecord, Status
+from lyot_ray.records import FINISHED, EpochRecord, Status, Trend
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.identity import flat_settings, run_key
 from lyot_ray.store.location import Location
@@ -58,8 +58,7 @@ class Group:
 
     @cached_property
     def by_seed(self) -> dict[int, float]:
-        each = ((run.seed, self.readings[run.run_id].accuracy) for run in self.counted)
-        return statistics.mean_by_seed(each)
+        return self.each_seed if self.counted else {}
 
     @cached_property
     def scored(self) -> list[Reading]:
@@ -85,33 +84,44 @@ class Group:
         return Counter(run.status for run in self.runs)
 
     @cached_property
+    def begun(self) -> list[RunRow]:
+        return [r for r in self.runs if r.epochs or r.status in (*FINISHED, Status.FAILED)]
+
+    @cached_property
     def finished(self) -> list[RunRow]:
-        """Only these are in a count. A run that was cut off might yet end in any way."""
-        return [run for run in self.runs if run.status in FINISHED]
+        """Those in a count. None is while any is unfinished, since the winners finish first."""
+        return self.begun if all(run.status in FINISHED for run in self.begun) else []
 
     @cached_property
     def counted(self) -> list[RunRow]:
-        """Those in a mean: the finished, or at equal steps those that have a value there."""
-        return [run for run in self.runs if run.run_id in self.readings]
+        """Those in a mean: the finished, or at equal steps the begun, once all are there."""
+        return self.begun if all(run.run_id in self.readings for run in self.begun) else []
+
+    @property
+    def each_seed(self) -> dict[int, float]:
+        """The scores that there are, even where they make no mean."""
+        runs = (run for run in self.runs if run.run_id in self.readings)
+        return statistics.mean_by_seed((r.seed, self.readings[r.run_id].accuracy) for r in runs)
 
     @property
     def solved_text(self) -> str:
         return f"{self.endings[Status.SOLVED]}/{len(self.finished)}"
 
-    @cached_property
-    def climbers(self) -> list[RunRow]:
-        """The finished and paused runs whose scores were still rising."""
-        ended = (run for run in self.runs if run.status in (*FINISHED, Status.PAUSED))
-        return [r for r in ended if r.run_id in self.traces and self.traces[r.run_id].is_climbing]
+    def ended_while(self, *trends: Trend) -> list[RunRow]:
+        """Of the finished and paused runs."""
+        ended = (r for r in self.runs if r.status in (*FINISHED, Status.PAUSED))
+        return [
+            r for r in ended if r.run_id in self.traces and self.traces[r.run_id].trend in trends
+        ]
 
-    @property
-    def climbing(self) -> int:
-        return sum(run.status in FINISHED for run in self.climbers)
+    @cached_property
+    def rising(self) -> list[RunRow]:
+        return self.ended_while(Trend.CLIMBING, Trend.TOO_SOON)
 
     @cached_property
     def median_steps(self) -> int | None:
         solved = [run.steps for run in self.finished if run.status == Status.SOLVED]
-        unsolved = [run.steps for run in self.finished if run.status != Status.SOLVED]
+        unsolved = [run.budget for run in self.finished if run.status != Status.SOLVED]
         return statistics.median_steps(solved, unsolved)
 
     @property
@@ -125,7 +135,7 @@ class Group:
         """In steps. A solved run needed no more, so its budget counts only if all are solved."""
         trained = [run for run in self.finished if run.epochs]
         bound = [run for run in trained if run.status != Status.SOLVED] or trained
-        return {run.max_epochs * run.steps // run.epochs for run in bound}
+        return {run.budget for run in bound}
 
     def steps_by_seed(self, horizon: int) -> dict[int, float]:
         """Steps to solve, where a run that hadn't by the horizon counts as taking that long."""

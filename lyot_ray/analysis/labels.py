@@ -43,6 +43,6 @@ def span_text(values: Collection[int]) -> str:
 
 def staging_label(row: RunRow) -> str:
     if row.gate:
-        return f"{row.staging} {row.gate} {row.threshold:g}"
+        return f"{row.staging} {row.gate} {f'{row.threshold:g}' if row.threshold else 'by stage'}"
     pace = json.loads(row.config)["staging"].get("epochs_per_stage")
     return f"{row.staging} {pace}" if pace else row.staging

@@ -3,9 +3,9 @@
 import math
 
 from lyot_ray.analysis.groups import Group
+from lyot_ray.config.trend import NEAR_CEILING
 
 CHANCE, CEILING = 0.5, 1.0
-NEAR_CEILING = 0.005
 STANDARD_ERRORS = 2.5
 
 
@@ -25,12 +25,13 @@ def level_warning(group: Group) -> str | None:
     def all_near(level: float) -> bool:
         return all(abs(value - level) <= 1.5 * noise for value in group.by_seed.values())
 
-    if accuracy >= CEILING - NEAR_CEILING:
+    if accuracy >= NEAR_CEILING:
         return "At the ceiling of 1, where accuracy can't rank arms"
     if all_near(CHANCE):
         return "At chance, 0.5"
     if accuracy < CHANCE and min(reading.no_candidate for reading in group.scored) > noise:
         return "Below chance, as the model often names neither candidate"
-    if (level := one_arm_level(group)) and all_near(level):
+    holds_several = any(trace.one_arm < 0.5 for _, trace in group.traced)
+    if (level := one_arm_level(group)) and all_near(level) and not holds_several:
         return f"At {level:.3g}, which following a single branch of the star scores"
     return None

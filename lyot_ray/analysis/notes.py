@@ -7,9 +7,15 @@ from lyot_ray.analysis.grids import run_settings, varying_keys
 from lyot_ray.analysis.groups import Group
 from lyot_ray.analysis.labels import seeds_text, span_text
 from lyot_ray.analysis.levels import level_warning
-from lyot_ray.records import FINISHED, QUEUED, Status
+from lyot_ray.analysis.statistics import LEAST_SEEDS
+from lyot_ray.records import FINISHED, QUEUED, Status, Trend
 from lyot_ray.store.identity import is_identity
 from lyot_ray.store.schema import RunRow
+
+OUTLOOKS = {
+    Trend.CLIMBING: "Still climbing when they ended",
+    Trend.TOO_SOON: "Ended too soon to tell if they would climb",
+}
 
 
 def on_the_model(groups: Sequence[Group]) -> Iterator[str]:
@@ -26,9 +32,21 @@ def on_pooling(groups: Sequence[Group], by: Sequence[str]) -> Iterator[str]:
         yield "A row pools every config with its values, so other settings vary too."
 
 
-def on_single_seeds(groups: Sequence[Group], split: str) -> Iterator[str]:
-    if any(len(group.by_seed) == 1 for group in groups):
-        yield f"With one seed, an interval covers only the {split} graphs, not seeds."
+def on_few_seeds(counts: Iterable[int]) -> Iterator[str]:
+    if any(0 < count < LEAST_SEEDS for count in counts):
+        yield f"A row has no interval under {LEAST_SEEDS} seeds."
+
+
+def on_climbing(groups: Sequence[Group]) -> Iterator[str]:
+    def count(group: Group, runs: Sequence[RunRow]) -> str:
+        paused = sum(run.status == Status.PAUSED for run in runs)
+        ended = f"{len(runs) - paused} of {sum(run.status in FINISHED for run in group.runs)}"
+        return ", ".join([ended] * (len(runs) > paused) + [f"{paused} paused"] * bool(paused))
+
+    for trend, words in OUTLOOKS.items():
+        own = ((group, group.ended_while(trend)) for group in groups)
+        if named := ", ".join(f"{g.label} ({count(g, runs)})" for g, runs in own if runs):
+            yield f"{words}: {named}."
 
 
 def on_the_runs(groups: Sequence[Group], at_step: int | None) -> Iterator[str]:
@@ -62,7 +80,7 @@ def left_out(runs: Iterable[RunRow]) -> str:
     seeds = defaultdict(set)
     for run in runs:
         why = "not started" if run.status == QUEUED else run.status
-        if run.status in FINISHED:
+        if run.status in (Status.SOLVED, Status.EXHAUSTED):
             why = "no epoch by then"
         elif run.status in (Status.FAILED, Status.SKIPPED) and run.reason:
             why = f"{run.status}: {run.reason}"
@@ -73,10 +91,15 @@ def left_out(runs: Iterable[RunRow]) -> str:
 def on_unscored_runs(groups: Sequence[Group]) -> Iterator[str]:
     arms = defaultdict(list)
     for group in groups:
-        arms[left_out(r for r in group.runs if r.run_id not in group.readings)].append(group.label)
-    for seeds, labels in arms.items():
-        if seeds:
-            yield f"In no count, mean or curve: {', '.join(labels)}, {seeds}."
+        if seeds := left_out(run for run in group.runs if run.run_id not in group.readings):
+            arms[seeds, bool(group.begun and not group.counted)].append(group.label)
+    for (seeds, holds_back), labels in arms.items():
+        words = (
+            "No mean or curve, as these runs are unfinished"
+            if holds_back
+            else "In no count, mean or curve"
+        )
+        yield f"{words}: {', '.join(labels)}, {seeds}."
 
 
 def on_early_stops(groups: Sequence[Group]) -> Iterator[str]:

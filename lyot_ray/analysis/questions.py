@@ -3,26 +3,38 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Literal
+
+from pydantic import Field
 
 from lyot_ray.errors import InputError, unknown, warn
 from lyot_ray.settings import Config
 from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.queue import planned_runs
+from lyot_ray.store.upgrade import upgraded_comparison
 
 FILE_NAME = "comparisons.json"
+MOST_SEEDS = 500
 
 
 class Comparison(Config):
     """Is arm `a` better than arm `b`? `on="steps"` asks which solves the task sooner.
 
-    Both tests are exact two-sided permutation tests of the difference in means across seeds.
-    `paired` swaps within each seed; `unpaired` reshuffles all runs, and needs fewer seeds.
+    Both tests are two-sided permutation tests of the difference in means across seeds. `paired`
+    swaps within each seed; `unpaired` reshuffles all runs, and needs fewer seeds. The verdict holds
+    however often you add seeds and look again. `seeds=N` is one test, on the first N.
     """
 
     a: str
     b: str
     on: Literal["test_acc", "steps"] = "test_acc"
     test: Literal["paired", "unpaired"] = "unpaired"
+    seeds: int | None = Field(None, ge=1, le=MOST_SEEDS)
+
+    @property
+    def is_paired(self) -> bool:
+        return self.test == "paired"
 
 
 @dataclass(frozen=True)
@@ -59,9 +71,10 @@ def save_comparisons(folder: SweepFolder, comparisons: Sequence[Comparison]) -> 
 def load_comparisons(folder: SweepFolder) -> list[Comparison]:
     file = folder.root / FILE_NAME
     try:
-        return [Comparison.model_validate(each) for each in json.loads(file.read())]
+        runs = cache(partial(planned_runs, folder))
+        return [Comparison(**upgraded_comparison(each, runs)) for each in json.loads(file.read())]
     except FileNotFoundError:
         return []
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, KeyError):
         warn(f"{file} is damaged; running its sweep's command writes it again")
         return []

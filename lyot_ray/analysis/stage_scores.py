@@ -69,7 +69,7 @@ class StageScores:
         for (stage, metric), scores in sorted(cells.items(), key=lambda item: _order(*item[0])):
             shares = list(statistics.mean_by_seed((seed, s.value) for seed, s in scores).values())
             graphs = group.graphs(min(score.n or 1 for _, score in scores), len(shares))
-            low, high = statistics.interval_of_mean(shares, graphs)
+            low, high = statistics.interval_of_mean(shares, graphs) or (None, None)
             yield {
                 "sweep": group.sweeps,
                 "profile": self.comparison.profile,
@@ -101,6 +101,7 @@ class StageScores:
 
     def _key(self) -> Iterator[str]:
         yield "range: from chance to the ceiling. ±: the wider side of a 95% interval."
+        yield from notes.on_few_seeds(len(group.by_seed) for group in self.comparison.groups)
         yield (
             "exact match: the top token is the drawn label. valid frontier: it is in the ring. "
             "coverage: the model holds the whole ring."
@@ -131,6 +132,8 @@ def _order(stage: str, metric: str) -> tuple[float, int]:
 def _texts(record: Record | None) -> Sequence[str | None]:
     if record is None:
         return None, None
+    bounds = "-".join(f"{round(record[name], 3):g}" for name in ("chance", "ceiling"))
+    if record["low"] is None:
+        return f"{record['value']:.3f}", bounds
     reach = max(record["high"] - record["value"], record["value"] - record["low"])
-    bounds = (f"{round(record[name], 3):g}" for name in ("chance", "ceiling"))
-    return f"{record['value']:.3f}±{math.ceil(round(1000 * reach, 6)) / 1000:.3f}", "-".join(bounds)
+    return f"{record['value']:.3f}±{math.ceil(round(1000 * reach, 6)) / 1000:.3f}", bounds

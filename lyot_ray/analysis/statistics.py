@@ -1,4 +1,4 @@
-"""Intervals and tests across seeds: small pure functions over SciPy."""
+"""Intervals and medians across seeds: small pure functions over SciPy."""
 
 import math
 from collections import defaultdict
@@ -9,7 +9,8 @@ import numpy as np
 from scipy import stats
 
 ALPHA = 0.05
-MOST_PERMUTATIONS = 50_000
+LEAST_SEEDS = 4
+"""For an interval. Fewer may all miss one of the two levels at which this task's runs often end."""
 
 
 def mean_by_seed(values: Iterable[tuple[int, float]]) -> dict[int, float]:
@@ -20,15 +21,18 @@ def mean_by_seed(values: Iterable[tuple[int, float]]) -> dict[int, float]:
     return {seed: fmean(each) for seed, each in sorted(seeds.items())}
 
 
-def interval_of_mean(shares: Sequence[float], tasks: int) -> tuple[float, float]:
+def interval_of_mean(shares: Sequence[float], tasks: int) -> tuple[float, float] | None:
     """Across the seeds' shares, but never narrower than all their tasks together allow."""
+    if not (across_seeds := interval_across_seeds(shares)):
+        return None
     low, high = interval_across_tasks(float(np.mean(shares)), tasks)
-    lower, higher = interval_across_seeds(shares) if len(shares) > 1 else (low, high)
-    return min(low, lower), max(high, higher)
+    return min(low, across_seeds[0]), max(high, across_seeds[1])
 
 
-def interval_across_seeds(values: Sequence[float], most: float = 1.0) -> tuple[float, float]:
-    """Student's t interval for the mean of two or more values, cut to 0 and `most`."""
+def interval_across_seeds(values: Sequence[float], most: float = 1.0) -> tuple[float, float] | None:
+    """Student's t interval for the mean, cut to 0 and `most`."""
+    if len(values) < LEAST_SEEDS:
+        return None
     error = float(np.std(values, ddof=1)) / math.sqrt(len(values))
     mean, reach = float(np.mean(values)), float(stats.t.ppf(1 - ALPHA / 2, len(values) - 1)) * error
     return max(mean - reach, 0.0), min(mean + reach, most)
@@ -42,35 +46,12 @@ def interval_across_tasks(share: float, tasks: int) -> tuple[float, float]:
 
 
 def median_steps(solved: Sequence[int], unsolved: Sequence[int]) -> int | None:
-    """The Kaplan-Meier median, with unsolved runs censored where they stopped, if it is reached."""
+    """The Kaplan-Meier median, with unsolved runs censored at their budgets, if it is reached."""
     if not solved:
         return None
     curve = stats.ecdf(stats.CensoredData(uncensored=solved, right=unsolved)).cdf
     reached = curve.quantiles[curve.probabilities >= 0.5 - 1e-9]
     return int(reached[0]) if len(reached) else None
-
-
-def permutation_p(a: Sequence[float], b: Sequence[float], *, paired: bool) -> float:
-    """Two-sided, for the difference in means. Exact, up to `MOST_PERMUTATIONS` orders."""
-    if min(len(a), len(b)) < 2:
-        return 1.0
-    result = stats.permutation_test(
-        (a, b),
-        lambda x, y, axis: np.abs(x.mean(axis=axis) - y.mean(axis=axis)).round(12),
-        permutation_type="samples" if paired else "independent",
-        alternative="greater",
-        vectorized=True,
-        n_resamples=MOST_PERMUTATIONS,
-        rng=0,
-    )
-    return float(result.pvalue)
-
-
-def smallest_p(a: int, b: int, *, paired: bool) -> float:
-    """What `permutation_p` gives for that many seeds when the arms don't overlap at all."""
-    if min(a, b) < 2:
-        return 1.0
-    return 2 / 2**a if paired else (1 + (a == b)) / math.comb(a + b, a)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from textwrap import indent
 from typing import Any, Self
 
 LATEX_ESCAPES = {
@@ -48,7 +49,7 @@ class Table:
     title: str | None = None
     notes: Sequence[str] = ()
     command: tuple[str, str] | None = None
-    """What a command is for, and the command. LaTeX leaves it out."""
+    """What some commands are for, and those, a line each. LaTeX leaves them out."""
 
     @classmethod
     def of(
@@ -86,7 +87,8 @@ class Table:
             f"**{_markdown(self.title)}**" if self.title else "",
             "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows)),
             "\n".join(f"- {_markdown(note)}" for note in self.notes),
-            f"{self.command[0]}\n\n    {printable(self.command[1])}" if self.command else "",
+            self.command[0] if self.command else "",
+            indent(printable(self.command[1]), "    ") if self.command else "",
         ]
         return "\n\n".join(filter(None, blocks))
 

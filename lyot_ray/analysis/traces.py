@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from lyot_ray.analysis.sameness import Trails, trails
-from lyot_ray.config.trend import trend
+from lyot_ray.config.trend import outlook
 from lyot_ray.records import Score, Status, Trend
 from lyot_ray.store.curves import Curves
 from lyot_ray.store.folder import SweepFolder
@@ -38,8 +38,10 @@ class Trace:
     trails: Trails
     validation: Reading
     """In the last of those epochs."""
-    is_climbing: bool
+    trend: Trend
     """At the run's end, even where the trace is cut short of that."""
+    one_arm: float
+    """The share of tasks in which its last thoughts followed one branch, or NaN."""
 
     @classmethod
     def of(cls, run: RunRow, whole: Curves, step: int | None) -> Self | None:
@@ -48,9 +50,10 @@ class Trace:
             return None
         accuracy, neither = (float(curves[f"eval/{name}"][-1]) for name in ("acc", "no_candidate"))
         validation = Reading(accuracy, curves.scores.get("eval/acc", Score(0)).n or 0, neither)
-        is_climbing = run.status != Status.SOLVED and trend(whole) is Trend.CLIMBING
+        found = Trend.FLAT if run.status == Status.SOLVED else outlook(whole)
+        one_arm = curves["lens/one_arm" if step else "thoughts/one_arm"][-1]
         stages = curves.stages.copy()
-        return cls(stages, curves.last_stage, trails(run, curves), validation, is_climbing)
+        return cls(stages, curves.last_stage, trails(run, curves), validation, found, one_arm)
 
     @property
     def epochs_by_stage(self) -> Ints:

@@ -1,106 +1,202 @@
-"""Better, worse or unresolved: tests across seeds, corrected for their number."""
+"""Better, worse or unresolved: a pure function of two arms' seeds, in their order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import fmean
 
-from lyot_ray.analysis import statistics
+from lyot_ray.analysis.commands import settling_commands
 from lyot_ray.analysis.groups import Group, find_group, identical_seeds, named_groups
 from lyot_ray.analysis.labels import seeds_text
+from lyot_ray.analysis.looks import look_levels
 from lyot_ray.analysis.notes import left_out
+from lyot_ray.analysis.permutations import PermutationTest, smallest_p
 from lyot_ray.analysis.questions import Comparison
-from lyot_ray.records import QUEUED, STOPPED
-from lyot_ray.store.identity import is_identity
+from lyot_ray.analysis.statistics import ALPHA, holm
+from lyot_ray.records import QUEUED, Status
+from lyot_ray.store.identity import idle_keys, is_identity
+from lyot_ray.store.schema import RunRow
 
-TESTED_NOTHING = "tested nothing"
-
-BySeed = dict[int, float]
+UNRESOLVED, WAITING, TOO_FEW = "unresolved", "waiting", "too few seeds"
+TESTED_NOTHING, NOT_JUDGED = "tested nothing", "not judged"
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`difference` is a's mean less b's. `p` is after Holm's correction."""
+    """`difference` is a's mean less b's, with its interval from `low` to `high`.
+
+    `p` allows for all looks and comparisons: at 0.05 it decides, and the interval leaves out 0.
+    `next_look` is the number of seeds at which it could be decided, if it isn't yet.
+    """
 
     a: str
     b: str
     on: str
     test: str
-    seeds: tuple[int, int]
-    difference: float | None
-    p: float | None
     verdict: str
-    warnings: Sequence[str]
+    seeds: tuple[int, int] = (0, 0)
+    difference: float | None = None
+    low: float | None = None
+    high: float | None = None
+    p: float | None = None
+    next_look: int | None = None
+    command: str | None = None
+    """What settles one that is waiting."""
+    warnings: Sequence[str] = ()
 
 
-def judge(groups: Sequence[Group], comparisons: Sequence[Comparison]) -> list[Verdict]:
-    """One for each comparison. One that can't be made says why, and still counts in Holm's."""
-    raw = [_uncorrected(groups, comparison, len(comparisons)) for comparison in comparisons]
-    verdicts = []
-    for verdict, p in zip(raw, statistics.holm([v.p or 1.0 for v in raw]), strict=True):
-        if verdict.difference and p <= statistics.ALPHA and verdict.verdict != TESTED_NOTHING:
-            is_better = (verdict.difference < 0) == (verdict.on == "steps")
-            verdict = replace(verdict, verdict="better" if is_better else "worse")
-        verdicts.append(verdict if verdict.p is None else replace(verdict, p=p))
+def judge(
+    groups: Sequence[Group], comparisons: Sequence[Comparison], step: int | None = None
+) -> list[Verdict]:
+    """One for each comparison. One that can't be made says why, and still has its share of 0.05."""
+    pairs = [_obstacle(groups, each) or _Pair.of(groups, each, step) for each in comparisons]
+    singles = [pair.single_p() if isinstance(pair, _Pair) else 1.0 for pair in pairs]
+    adjusted, verdicts = holm(singles), []
+    for c, pair, p, corrected in zip(comparisons, pairs, singles, adjusted, strict=True):
+        if isinstance(pair, str):
+            why = f"{c.a} against {c.b} wasn't judged, as {pair}."
+            verdicts.append(Verdict(c.a, c.b, c.on, c.test, NOT_JUDGED, warnings=[why]))
+        elif c.seeds is None:
+            verdicts.append(pair.verdict(look_levels(len(pairs), paired=c.is_paired)))
+        else:
+            passed = sum(q < p and r <= ALPHA for q, r in zip(singles, adjusted, strict=True))
+            found = pair.verdict({c.seeds: ALPHA / (len(pairs) - passed)})
+            verdicts.append(replace(found, p=found.p and corrected))
     return verdicts
 
 
-def _uncorrected(groups: Sequence[Group], c: Comparison, family: int) -> Verdict:
-    """With its own p, and the verdict that stands unless the corrected p is small."""
-    if obstacle := _obstacle(groups, c.a) or _obstacle(groups, c.b):
-        why = f"{c.a} against {c.b} wasn't judged, as {obstacle}."
-        return Verdict(c.a, c.b, c.on, c.test, (0, 0), None, None, "not judged", [why])
-    a, b, paired = find_group(groups, c.a), find_group(groups, c.b), c.test == "paired"
-    by_seed = _values(a, b, c)
-    shared = sorted(by_seed[0].keys() & by_seed[1].keys())
-    ours, theirs = ([each[seed] for seed in shared] for each in by_seed)
-    identical = identical_seeds([a, b]).get(tuple(sorted([a.label, b.label])), [])
-    seeds, word = (len(ours), len(theirs)), "unresolved"
-    telling = (count - len(identical) for count in seeds)
-    if identical and set(identical) >= set(shared):
-        word = TESTED_NOTHING
-    elif family * statistics.smallest_p(*telling, paired=paired) > statistics.ALPHA:
-        word = "too few seeds"
-    difference = fmean(ours) - fmean(theirs) if ours and theirs else None
-    p = statistics.permutation_p(ours, theirs, paired=paired)
-    warnings = [*_left_out(a, b, by_seed), *_doubts(a, b, identical)]
-    return Verdict(a.label, b.label, c.on, c.test, seeds, difference, p, word, warnings)
+def _obstacle(groups: Sequence[Group], comparison: Comparison) -> str | None:
+    for name in (comparison.a, comparison.b):
+        if not (found := named_groups(groups, name)):
+            return f"{name} has no runs"
+        if found[1:]:
+            labels = ", ".join(group.label for group in found)
+            return f"{name} has several configs: choose among {labels} with --versus"
+        group, ends = found[0], (Status.SKIPPED, Status.SOLVED, Status.EXHAUSTED)
+        if blank := [r for r in group.runs if r.status in ends and r.run_id not in group.readings]:
+            return f"{name} has no score for {left_out(blank)}"
+    return None
 
 
-def _obstacle(groups: Sequence[Group], name: str) -> str | None:
-    labels = [group.label for group in named_groups(groups, name)]
-    if len(labels) > 1:
-        return f"{name} has several configs: choose among {', '.join(labels)} with --versus"
-    return None if labels else f"{name} has no runs"
+@dataclass(frozen=True)
+class _Pair:
+    comparison: Comparison
+    a: Group
+    b: Group
+    step: int | None
+    seeds: Sequence[int]
+    """In order, up to where either arm's end."""
+
+    @classmethod
+    def of(cls, groups: Sequence[Group], comparison: Comparison, step: int | None) -> "_Pair":
+        a, b = find_group(groups, comparison.a), find_group(groups, comparison.b)
+        ours, theirs = ({run.seed for run in group.runs} for group in (a, b))
+        seeds = sorted(seed for seed in ours | theirs if seed <= min(max(ours), max(theirs)))
+        return cls(comparison, a, b, step, seeds)
+
+    def single_p(self) -> float:
+        count = self.comparison.seeds
+        return look.test.p if count and not (look := self._first(count)).lacking else 1.0
+
+    def verdict(self, levels: Mapping[int, float]) -> Verdict:
+        """That of the first look that decides or has to wait, or else of the last there is."""
+        due = [count for count in levels if count <= len(self.seeds) or self.comparison.seeds]
+        for count in due or [len(self.seeds)]:
+            look, later = self._first(count), min((n for n in levels if n > count), default=None)
+            if look.lacking:
+                return look.waiting() if due else look.blank(TOO_FEW, later)
+            found = look.tested(levels.get(count, 0.0), later)
+            if found.verdict in ("better", "worse"):
+                break
+        return replace(found, warnings=[*found.warnings, *self._unused(count)])
+
+    def _first(self, count: int) -> "_Look":
+        known = sorted({run.seed for run in (*self.a.runs, *self.b.runs)})
+        seeds = [*known, *range(known[-1] + 1, known[-1] + count)][:count]
+        return _Look(self, seeds)
+
+    def _unused(self, count: int) -> list[str]:
+        if rest := {run.seed for run in (*self.a.runs, *self.b.runs)} - {*self.seeds[:count]}:
+            return [f"{self.a.label} against {self.b.label} doesn't use {seeds_text(rest)}."]
+        return []
 
 
-def _values(a: Group, b: Group, comparison: Comparison) -> tuple[BySeed, BySeed]:
-    if comparison.on == "steps":
-        horizon = min(a.budgets | b.budgets, default=0)
-        return a.steps_by_seed(horizon), b.steps_by_seed(horizon)
-    return a.by_seed, b.by_seed
+@dataclass(frozen=True)
+class _Look:
+    pair: _Pair
+    seeds: Sequence[int]
 
+    @cached_property
+    def arms(self) -> list[Group]:
+        """With a row for each of those seeds, and no others."""
+        found = []
+        for group in (self.pair.a, self.pair.b):
+            absent = set(self.seeds) - {run.seed for run in group.runs}
+            blanks = [replace(group.runs[0], seed=s, status=QUEUED, run_id="") for s in absent]
+            runs = [run for run in group.runs if run.seed in self.seeds]
+            found.append(replace(group, runs=runs + blanks))
+        return found
 
-def _left_out(a: Group, b: Group, by_seed: tuple[BySeed, BySeed]) -> Iterator[str]:
-    """The seeds that one arm lacks, which count for neither."""
-    seeds = {run.seed for run in (*a.runs, *b.runs)}
-    for group, values in zip((a, b), by_seed, strict=True):
-        absent = seeds - {run.seed for run in group.runs}
-        runs = [
-            run for run in group.runs if run.seed not in values or run.run_id not in group.readings
-        ]
-        runs += [replace(group.runs[0], seed=seed, status=QUEUED) for seed in absent]
-        if runs:
-            yield f"Left out of {group.label}: {left_out(runs)}."
-    if by_seed[0].keys() != by_seed[1].keys():
-        both = by_seed[0].keys() & by_seed[1].keys()
-        used = seeds_text(both) if both else "none"
-        yield f"{a.label} against {b.label} uses the seeds that both have finished: {used}."
+    @cached_property
+    def lacking(self) -> list[Group]:
+        """Each arm's runs that are unfinished or were stopped early, if it has any."""
+        own = (replace(g, runs=[r for r in g.runs if not self._counts(g, r)]) for g in self.arms)
+        return [group for group in own if group.runs]
+
+    def _counts(self, group: Group, run: RunRow) -> bool:
+        step = self.pair.step if self.pair.comparison.on != "steps" else None
+        is_whole = run.status in (Status.SOLVED, Status.EXHAUSTED) or run.epochs >= run.max_epochs
+        return run.run_id in group.readings and (is_whole or bool(step and run.steps >= step))
+
+    @cached_property
+    def values(self) -> list[list[float]]:
+        if self.pair.comparison.on != "steps":
+            return [[*group.by_seed.values()] for group in self.arms]
+        horizon = min((budget for group in self.arms for budget in group.budgets), default=0)
+        return [[*group.steps_by_seed(horizon).values()] for group in self.arms]
+
+    @cached_property
+    def test(self) -> PermutationTest:
+        return PermutationTest.of(*self.values, paired=self.pair.comparison.is_paired)
+
+    def blank(self, word: str, next_look: int | None) -> Verdict:
+        (a, b), c, seeds = self.arms, self.pair.comparison, (len(self.seeds),) * 2
+        return Verdict(a.label, b.label, c.on, c.test, word, seeds, next_look=next_look)
+
+    def waiting(self) -> Verdict:
+        found = self.blank(WAITING, len(self.seeds))
+        why = "; and for ".join(f"{group.label}, {left_out(group.runs)}" for group in self.lacking)
+        command = settling_commands(self.lacking, self.seeds)
+        return replace(
+            found, command=command, warnings=[f"{found.a} against {found.b} waits for {why}."]
+        )
+
+    def tested(self, level: float, next_look: int | None) -> Verdict:
+        (a, b), c = self.arms, self.pair.comparison
+        identical = identical_seeds(self.arms).get(tuple(sorted([a.label, b.label])), [])
+        difference, telling = (
+            fmean(self.values[0]) - fmean(self.values[1]),
+            len(self.seeds) - len(identical),
+        )
+        if not telling:
+            word, next_look = TESTED_NOTHING, None
+        elif self.test.p <= level:
+            word, next_look = "better" if (difference < 0) == (c.on == "steps") else "worse", None
+        else:
+            word = TOO_FEW if smallest_p(telling, paired=c.is_paired) > level else UNRESOLVED
+        found = replace(
+            self.blank(word, next_look), difference=difference, warnings=_doubts(a, b, identical)
+        )
+        low, high = self.test.interval(level) or (None, None)
+        p = min(self.test.p * ALPHA / level, 1.0) if level else None
+        return replace(found, low=low, high=high, p=p)
 
 
 def _doubts(a: Group, b: Group, identical: Sequence[int]) -> list[str]:
     # An option that only one side's variant has comes with the choice of that variant.
-    shared = [key for key in a.settings if key in b.settings and is_identity(key)]
-    differing = [key for key in shared if a.settings[key] != b.settings[key]]
+    shared = (key for key in a.settings if key in b.settings and is_identity(key))
+    idle = idle_keys(a.settings) | idle_keys(b.settings)
+    differing = [key for key in shared if key not in idle and a.settings[key] != b.settings[key]]
     pair, doubts = f"{a.label} and {b.label}", []
     if identical:
         doubts.append(
@@ -111,9 +207,4 @@ def _doubts(a: Group, b: Group, identical: Sequence[int]) -> list[str]:
         doubts.append(f"{pair} differ in {len(differing)} settings: {', '.join(differing)}.")
     if len(budgets := a.budgets | b.budgets) > 1:
         doubts.append(f"{pair} differ in budget: {min(budgets):,} to {max(budgets):,} steps.")
-    if any(run.status in STOPPED for run in (*a.runs, *b.runs)):
-        doubts.append(
-            f"{pair} have runs that were stopped early, and count with their last value; "
-            "`lyot tune --no-early-stop` continues them."
-        )
     return doubts

@@ -9,10 +9,13 @@ from typing import Self
 import numpy as np
 import torch
 
+from lyot_ray.analysis.looks import look_levels
+from lyot_ray.analysis.statistics import ALPHA
 from lyot_ray.bench import measure
 from lyot_ray.bench.contenders import BASELINE, FUSED, TUNED, Step, initial_state
 from lyot_ray.bench.large_store import SWEEP, time_commands
 from lyot_ray.bench.timed_run import train_for
+from lyot_ray.bench.verdicts import SCORES, simulate
 from lyot_ray.config.profiles import Settings
 from lyot_ray.config.resolve import resolve
 from lyot_ray.config.run_config import RunConfig
@@ -30,6 +33,8 @@ from lyot_ray.training.loop import Trainer
 NAMES = (TUNED, BASELINE, FUSED)
 NARROW_STEPS = 30
 """One narrow step is too short to time well, so a round has this many."""
+
+STUDIES_A_ROUND = 1000
 
 COVERAGE_ARM = {
     "loss": "uniform",
@@ -202,6 +207,23 @@ class Bench:
         for command, (seconds, _) in zip(listings, listed, strict=True):
             yield Figure(f"{command}, over compare", seconds / large, "x", None, "<= 1")
 
+    def verdicts(self) -> Iterator[Figure]:
+        """Simulated studies of equal arms, and of arms that differ, beside the single test."""
+        studies, lone = STUDIES_A_ROUND * self.repeats, look_levels(1, paired=False)
+        for name, draw in SCORES.items():
+            for what, many, paired in (("one", 1, False), ("paired", 1, True), ("three", 3, False)):
+                levels = look_levels(many, paired=paired)
+                rate, _ = simulate(levels, draw, studies, comparisons=many, paired=paired)
+                yield Figure(f"false verdicts, {name}, {what}", 100 * rate, "%", None, "<= 5")
+            rate, _ = simulate(dict.fromkeys(range(4, 33), ALPHA), draw, studies // 4)
+            yield Figure(f"false verdicts, {name}, a single test after each seed", 100 * rate, "%")
+        for gap in (0.5, 1, 1.5, 3):
+            rate, seeds = simulate(lone, SCORES["normal"], studies, gap=gap)
+            yield Figure(f"a gap of {gap} deviations, with {seeds:.1f} seeds", 100 * rate, "%")
+            for once in (round(seeds), max(lone)):
+                rate, _ = simulate({once: ALPHA}, SCORES["normal"], studies, gap=gap)
+                yield Figure(f"a gap of {gap} deviations, one test at {once}", 100 * rate, "%")
+
     def _step(
         self, config: RunConfig, speedup: float, memory: float | None = None, steps: int = 1
     ) -> Iterator[Figure]:
@@ -236,7 +258,7 @@ PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     part.__name__: part
     for part in (
         *(Bench.card, Bench.dropout, Bench.laptop, Bench.backbones, Bench.scoring, Bench.scaling),
-        *(Bench.learning, Bench.checkpoints, Bench.store),
+        *(Bench.learning, Bench.checkpoints, Bench.store, Bench.verdicts),
     )
 }
-SLOW_PARTS = ("learning", "checkpoints", "store")
+SLOW_PARTS = ("learning", "checkpoints", "store", "verdicts")

@@ -26,6 +26,7 @@ from lyot_ray.model.architectures import transformers_config
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.config import GPT2, ModelConfig
 from lyot_ray.model.feedback import Feedback
+from lyot_ray.records import LAST_STAGE
 from lyot_ray.settings import CLASS, SOURCE, Config
 from lyot_ray.store.fetch import CONFIG_NAME, WEIGHTS_NAME, local_file
 from lyot_ray.store.location import Location
@@ -36,7 +37,10 @@ from lyot_ray.tasks.graphs import Ints, Tasks
 from lyot_ray.tasks.splits import Split
 from lyot_ray.tasks.vocabulary import SYMBOLS, Vocabulary
 
-CARD_HEADS = 8
+CARD_HEADS, CARD_SHAPE = 8, (40, 768, 1024, 2)
+"""Of the published model, whose file doesn't say. Its shape is tokens, width, positions, layers."""
+STAGE_COUNT = "stage_count"
+"""An export's settings have this, as it holds no history."""
 MOST_NODE_IDS = 4096
 ARCHITECTURE_KEYS = (
     *("activation_function", "layer_norm_epsilon"),
@@ -50,7 +54,7 @@ class TrainedModel:
 
     name: str
     weights: dict[str, Tensor]
-    heads: int = CARD_HEADS
+    heads: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     epoch: int = 0
     stage: int = 0
@@ -72,7 +76,7 @@ class TrainedModel:
         recorded = found.settings.get("model", {}).get("n_head")
         if heads and recorded and heads != recorded:
             raise InputError(f"{source} was trained with {recorded} heads, not {heads}")
-        return replace(found, name=source, heads=recorded or heads or CARD_HEADS)
+        return replace(found, name=source, heads=recorded or heads)
 
     @classmethod
     def _from_safetensors(cls, path: Path) -> Self:
@@ -130,14 +134,21 @@ class TrainedModel:
             return self._recorded_shape
         positions, width = self.weights["wpe.weight"].shape
         layers = len({key.split(".")[1] for key in self.weights if key.startswith("h.")})
-        if width % self.heads or not layers:
+        if not (heads := self.heads):
+            if (len(self.vocabulary), width, positions, layers) != CARD_SHAPE:
+                raise InputError(
+                    f"{self.name} doesn't say how many attention heads it has, and isn't the "
+                    "published model: pass that number as --heads or `heads=`"
+                )
+            heads = CARD_HEADS
+        if width % heads or not layers:
             raise InputError(
                 f"{self.name} has {layers} layers of width {width}, which can't have "
-                f"{self.heads} heads; pass its own number as --heads"
+                f"{heads} heads; pass its own number as --heads"
             )
         dropout = self.settings.get("model", {}).get("dropout", 0.1)
         return ModelConfig(
-            n_layer=layers, n_head=self.heads, n_embd=width, n_positions=positions, dropout=dropout
+            n_layer=layers, n_head=heads, n_embd=width, n_positions=positions, dropout=dropout
         )
 
     @cached_property
@@ -178,11 +189,14 @@ class TrainedModel:
 
     @cached_property
     def curriculum(self) -> Curriculum:
-        """The one that trained it if that is known here, and otherwise the card's."""
-        settings = self.settings.get("curriculum", {})
-        if recorded := Curriculum.as_recorded(settings):
-            return Curriculum.model_validate(recorded)
-        return Ring(budget="most" if settings.get("budget") == "most" else "depth")
+        """The one that trained it. The published layout is Coconut's, and records none."""
+        settings = self.settings.get("curriculum", Ring(budget="depth").settings())
+        if not (recorded := Curriculum.as_recorded(settings)):
+            raise InputError(
+                f"{self.name} has the unknown curriculum {settings['name']!r}: "
+                "pass the search space that defines it, as --space or `space=`"
+            )
+        return Curriculum.model_validate(recorded)
 
     @property
     def asker(self) -> Asker:
@@ -196,12 +210,6 @@ class TrainedModel:
         if self.shape.looped:
             return "a looped model feeds back every position, and not one vector"
         return self.curriculum.why_no_feedback()
-
-    @property
-    def unknown_curriculum(self) -> str | None:
-        """The name of a user's curriculum that trained it, where its class isn't loaded."""
-        recorded = self.settings.get("curriculum", {})
-        return None if Curriculum.as_recorded(recorded) else recorded.get("name")
 
     @cached_property
     def family(self) -> Family | None:
@@ -247,7 +255,8 @@ class TrainedModel:
         scored = sum(
             str(name).startswith("stage") and name.endswith("/acc") for name in self.metrics
         )
-        return max(scored, self.stage) + 1 if scored or self.stage else 0
+        last = max(scored, self.stage, int(self.metrics.get(LAST_STAGE, 0)))
+        return int(self.settings.get(STAGE_COUNT, last and last + 1))
 
     def described(self, settings: Mapping[str, Any]) -> Self:
         """With what its file doesn't say of how it was trained."""

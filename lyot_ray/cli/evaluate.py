@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from lyot_ray.analysis.labels import span_text
 from lyot_ray.analysis.tables import Table, interval_text, share_text
 from lyot_ray.cli.options import (
     DEFAULT_RESULTS,
@@ -107,7 +108,9 @@ def _accuracies(records: list[dict[str, Any]]) -> Table:
         for record in records
     ]
     first, depths = records[0], _depths(records)
-    size = f"{first['n']:,} tasks" + (f" of depth {depths[0]}" if len(depths) == 1 else "")
+    size = f"{span_text([record['n'] for record in records])} tasks" + (
+        f" of depth {depths[0]}" if len(depths) == 1 else ""
+    )
     note = f"{size}. Chance is 0.5. neither: the answer was no candidate."
     return Table.of(lines, f"Accuracy on {first['tasks']}", [note])
 

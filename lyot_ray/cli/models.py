@@ -30,7 +30,7 @@ Source = Annotated[
 ]
 Heads = Annotated[
     int | None,
-    typer.Option(min=1, metavar="N", help="For a file that doesn't say; the card's is 8."),
+    typer.Option(min=1, metavar="N", help="For a file that doesn't say, unless it is the card's."),
 ]
 Method = Annotated[
     list[str] | None,
@@ -86,7 +86,8 @@ def predict(
     found = predictions(model, given, chosen_thoughts(model, given))
     show(Table.of(found), form)
     right = np.array([each["answer"] == each["target"] for each in found])
-    say(f"{right.sum()} of {len(found)} right ({right.mean():.3f}), with {model.heads} heads.")
+    heads = model.shape.n_head
+    say(f"{right.sum()} of {len(found)} right ({right.mean():.3f}), with {heads} heads.")
     say(shortcut_note(BestShortcut.of(given.tasks, given.orders_candidates).beside(right)))
 
 

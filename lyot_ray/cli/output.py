@@ -120,7 +120,8 @@ def _print_plain(table: Table, piped_width: int) -> None:
         if table.command:
             purpose, command = map(printable, table.command)
             console.print(Text(purpose, style="dim"))
-            console.print(Text(_continued(command, console.width)), soft_wrap=True)
+            for line in command.split("\n"):
+                console.print(Text(_continued(line, console.width)), soft_wrap=True)
     print("\n".join(line.rstrip() for line in capture.get().splitlines()))
 
 

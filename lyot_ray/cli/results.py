@@ -65,7 +65,7 @@ def show_comparison(
     question: "Question",
     *,
     stages: bool = False,
-    most_tables: int | None = None,
+    only: Sequence[str] | None = None,
 ) -> None:
     from lyot_ray.analysis.comparing import compare_sweeps
     from lyot_ray.analysis.stage_scores import StageScores
@@ -73,7 +73,9 @@ def show_comparison(
     found = [StageScores(each) if stages else each for each in compare_sweeps(folders, question)]
     if form in (Format.JSON, Format.CSV):
         show(Table.of([record for each in found for record in each.records()]), form)
-    elif tables := [table for each in found for table in [*each.tables().values()][:most_tables]]:
+    elif tables := [
+        t for each in found for name, t in each.tables().items() if name in (only or [name])
+    ]:
         show(Table((), ()), form, tables)
     else:
         say("No run has a score yet.")

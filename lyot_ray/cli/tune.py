@@ -47,6 +47,10 @@ def tune(
     seed: Annotated[
         list[int] | None, typer.Option(min=0, metavar="N", help="Only these seeds.")
     ] = None,
+    until_verdict: Annotated[
+        bool,
+        typer.Option("--until-verdict", help="Add seeds to open comparisons, up to --seeds or 32."),
+    ] = False,
     overrides: Overrides = None,
     duration: Annotated[
         str | None,
@@ -96,6 +100,7 @@ def tune(
     from lyot_ray.sweep.planning.space import PACKED_NAME, find_space, load_space
     from lyot_ray.sweep.planning.stored_space import StoredSpace, sweep_at
     from lyot_ray.sweep.sweep import Sweep
+    from lyot_ray.sweep.until_verdict import UntilVerdict
 
     location, stored = Location.parse(results, endpoint), None
     if folder := sweep_at(space, endpoint):
@@ -122,12 +127,13 @@ def tune(
         deadline, origin = started + seconds, origin or loaded.file
         command = ["lyot", *context.obj] * (file.name != PACKED_NAME)
         sweep = Sweep(loaded, folder, profile, choices, runtime, view, deadline, origin, command)
+        work = UntilVerdict(sweep) if until_verdict else sweep
         if dry_run:
-            return _show_preview(sweep.preview(), folder.name, form, seconds)
-        ending = sweep.run()
+            return _show_preview(work.preview(), folder.name, form, seconds)
+        ending = work.run()
     if (folder.root / "runs").exists() or folder.queue.exists():
-        show_comparison([folder], form, Question(), most_tables=1)
-        say("`lyot compare` has the other tables, with each seed and any verdicts.")
+        show_comparison([folder], form, Question(), only=("results", "verdicts"))
+        say("`lyot compare` has the other tables, with each seed's score.")
     if ending.busy_seconds > 0:
         say(closing_line(ending, time.monotonic() - started))
     if ending.interrupted:

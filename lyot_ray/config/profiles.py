@@ -57,5 +57,6 @@ PROFILES: dict[str, Settings] = {
 }
 CLOCK_EPOCHS = {"laptop": 2}
 """The epochs that a clock gives each stage, in a profile where that isn't the card's pace."""
+DEFAULT_PROFILES = ("card", "scratch")
 GPU_PROFILE = "card"
 """The one profile that needs a GPU."""

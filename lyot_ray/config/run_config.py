@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, NoReturn, Self
 
 from pydantic import Field, ModelWrapValidatorHandler, field_validator, model_validator
 
+from lyot_ray.config.defaults import fitting_defaults
 from lyot_ray.config.losses import CrossEntropy, Loss
 from lyot_ray.config.lr_schedules import LRSchedule
 from lyot_ray.config.metrics import Metric
@@ -126,13 +127,13 @@ class RunConfig(Config):
 
     curriculum: Curriculum = Ring()
     loss: Loss = CrossEntropy()
-    staging: Staging = Revisit(metric="acc", threshold=0.45)
+    staging: Staging = Revisit()
     thought: Thought = Hidden()
     c_thought: int = Field(1, ge=1)
     max_latent_stage: int | None = Field(None, ge=0)
     uniform_prob: float = Field(0.5, ge=0, le=1)
-    uniform_range: Literal["run", "row"] = "run"
-    gate_rows: GateRows = "deeper"
+    uniform_range: Literal["run", "row"] = "row"
+    gate_rows: GateRows = "lower"
     stage_mixing: Literal["sampled", "expected"] = "sampled"
 
     warmup: WarmupConfig | None = None
@@ -229,6 +230,11 @@ class RunConfig(Config):
             raise ValueError("only GPT-2's tuned loop has backprop_passes, but for ATC's kind")
         return self
 
+    @model_validator(mode="after")
+    def _with_defaults_that_fit(self) -> Self:
+        vars(self).update(fitting_defaults(self))
+        return self
+
     @property
     def layout(self) -> Layout:
         vocabulary, depth = Vocabulary(self.data.node_ids), self.task.size().depth
@@ -290,20 +296,11 @@ class RunConfig(Config):
         return flat | dict.fromkeys(key for key, is_idle in self.idle(flat).items() if is_idle)
 
     def idle(self, flat: Mapping[str, Any]) -> dict[str, bool]:
-        """Whether each of these settings has no effect, at its value in `flat`."""
-        tasks_are_alike = self.task.has_one_shape and is_ours(type(self.task))
+        """Whether each has no effect at its value in `flat`, where only the classes can tell."""
         passes = self.curriculum.most_passes(self.layout)
-        has_files, is_built_in = isinstance(self.task, Files), is_ours(type(self.curriculum))
-        return {
-            **dict.fromkeys(["uniform_range", "gate_rows"], tasks_are_alike and is_built_in),
-            **{f"data.{split.name.lower()}_graphs": has_files for split in Split},
-            **dict.fromkeys(["warmup.optimizer.decay_steps", "warmup.optimizer.decay_to"], True),
-            "data.id_pool": flat["data.id_pool"] == self.task.size().nodes,
-            "shuffle_nodes": self.data.train_graphs is None and not has_files,
-            "staging.patience_from": flat.get("staging.patience") == 1,
-            "optimizer.decay_to": self.optimizer.decay_steps is None,
-            "backprop_passes": is_built_in and (flat["backprop_passes"] or 0) >= passes,
-        }
+        is_whole = is_ours(type(self.curriculum)) and (flat.get("backprop_passes") or 0) >= passes
+        is_least = flat.get("data.id_pool") == self.task.size().nodes
+        return {"data.id_pool": is_least, "backprop_passes": is_whole}
 
     def as_json(self) -> str:
         return json.dumps(self.settings(), default=_refuse_option)

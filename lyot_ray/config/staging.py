@@ -1,13 +1,15 @@
 """Staging: when to advance. A rule is a function of the history, so it has no state to save."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from lyot_ray.records import EpochRecord
+from lyot_ray.records import FORWARD_CEILING, EpochRecord, Score
 from lyot_ray.settings import Variant
+
+GATE_SHARE = 0.9
 
 
 class Staging(Variant):
@@ -26,7 +28,7 @@ class Staging(Variant):
 
 
 class NoStaging(Staging):
-    """The last stage from the start. With `uniform_prob=0` there is no curriculum at all."""
+    """The last stage from the start, which trains only the answer unless `uniform_prob` is set."""
 
     name: ClassVar[str] = "none"
 
@@ -51,24 +53,31 @@ class Gated(Staging):
     """A stage passes when `metric` has reached `threshold` in `patience` epochs in a row."""
 
     metric: Literal["acc", "set_acc", "coverage"] = "acc"
-    threshold: float = Field(0.9, gt=0, le=1)
+    threshold: float | None = Field(None, gt=0, le=1)
+    """None is `GATE_SHARE` of the most that a forward search can score at each stage."""
     patience: int = Field(1, ge=1)
 
     def gate_metric(self, stage: int, last_stage: int) -> str:
         return "eval/acc" if stage == last_stage else f"stage{stage}/{self.metric}"
 
+    def threshold_at(self, metric: str, scores: Mapping[str, Score]) -> float:
+        ceiling = scores.get(metric, Score(1.0)).ceiling or 1.0
+        forward = scores.get(f"{FORWARD_CEILING}{metric}", Score(1.0)).value
+        return self.threshold or GATE_SHARE * min(ceiling, forward)
+
     def passes(self, history: Sequence[EpochRecord], stage: int, last_stage: int) -> bool:
         metric, recent = self.gate_metric(stage, last_stage), history[-self.patience :]
         # Where no validation task is deep enough for a stage, nothing can hold it back.
         values = [r.scores[metric].value if metric in r.scores else 1.0 for r in recent]
-        return len(values) == self.patience and min(values) >= self.threshold
+        bar = self.threshold_at(metric, history[-1].scores) if history else 1.0
+        return len(values) == self.patience and min(values) >= bar
 
 
 class Threshold(Gated):
     """Advance by one when the current stage passes."""
 
     name: ClassVar[str] = "threshold"
-    patience_from: Literal["run", "stage"] = "run"
+    patience_from: Literal["run", "stage"] = "stage"
     """Whether epochs from before the stage began count towards `patience`."""
 
     def next_stage(self, history: Sequence[EpochRecord], last_stage: int) -> int:

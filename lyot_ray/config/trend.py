@@ -1,6 +1,6 @@
 """The stopping rule: a run has not begun, is climbing, or is flat. It reads only the run's history.
 
-A sweep's scheduler, `train`, `replay` and `compare` all judge by `trend`.
+A sweep's scheduler, `train` and `replay` all judge by `trend`.
 """
 
 import math
@@ -16,6 +16,9 @@ from lyot_ray.tasks.graphs import Floats, Ints
 STANDARD_ERRORS = 2.0
 LARGE_RISE = 0.05
 """It counts however the scores scatter: a run that swings that widely can't be called flat."""
+NEAR_CEILING = 0.995
+CLEAR_RISE = 0.02
+"""What a table calls a climb. The rule spares a run for half of that, which noise can make."""
 BEGUN_AT = 0.15
 """On a scale from 0 at chance to 1 at the ceiling."""
 FINDS_THE_RING = 0.5
@@ -49,11 +52,22 @@ def trend(curves: Curves, rule: StallConfig = DEFAULT_RULE) -> Trend:
         return Trend.NOT_BEGUN
     if len(curves) <= window or _has_more_to_show(curves, window):
         return Trend.CLIMBING
-    # Scores jump when a gate sends a run back, so a second fit gives each stage its own intercept.
-    scores, stages = _scores(curves, window), curves.stages[-window:]
-    fits = [np.zeros_like(stages), stages] if np.ptp(stages) else [stages]
-    rises = any(_any_rises(*scores, groups, rule.gain) for groups in fits)
+    scores = _scores(curves, window)
+    rises = any(_any_rises(*scores, fit, rule.gain) for fit in _fits(curves, window))
     return Trend.CLIMBING if rises else Trend.FLAT
+
+
+def outlook(curves: Curves, rule: StallConfig = DEFAULT_RULE) -> Trend:
+    """What a table says of a run's end. The rule spares more runs than those whose scores rise."""
+    if (found := trend(curves, rule)) is not Trend.CLIMBING:
+        return found
+    if curves["eval/acc"][-1] >= NEAR_CEILING:
+        return Trend.FLAT
+    scores, variances = _scores(curves, window := min(rule.window(len(curves)), len(curves)))
+    scores[0] = scores[0].clip(min=0.5)  # learning to name any candidate is no climb
+    fits = (fit for fit in _fits(curves, window) if len(fit) > len(np.unique(fit)) + 1)
+    rises = any(_any_rises(scores, variances, fit, CLEAR_RISE) for fit in fits)
+    return Trend.CLIMBING if rises else Trend.TOO_SOON
 
 
 def stall(
@@ -115,7 +129,7 @@ def _scores(curves: Curves, window: int) -> tuple[Floats, Floats]:
 
     With each comes the variance that it owes to the draw of the validation graphs.
     """
-    answers, stages = curves["eval/acc"][None, -window:], range(curves.last_stage)
+    answers, stages = curves["eval/acc"][None, -window:], range(curves.scored_stages)
     graphs = curves.scores["eval/acc"].n or math.inf
 
     def pooled(*kinds: Floats) -> tuple[Floats, Floats]:
@@ -134,6 +148,12 @@ def _scores(curves: Curves, window: int) -> tuple[Floats, Floats]:
     if curves.stages.max() < curves.last_stage:
         counts &= [curves.ceiling(f"stage{stage}/coverage") > 0 for stage in stages]
     return pooled(answers, exact, in_ring, coverage * counts[:, None])
+
+
+def _fits(curves: Curves, window: int) -> list[Ints]:
+    """Scores jump when a gate sends a run back, so a second fit gives each stage an intercept."""
+    stages = curves.stages[-window:]
+    return [np.zeros_like(stages), stages] if np.ptp(stages) else [stages]
 
 
 def _any_rises(scores: Floats, variances: Floats, groups: Ints, gain: float) -> bool:

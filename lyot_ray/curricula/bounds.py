@@ -48,7 +48,7 @@ def judged_groups(
 
 
 def stage_bounds(
-    tasks: Tasks, stage: int, curriculum: Curriculum, layout: Layout, rule: GateRows = "deeper"
+    tasks: Tasks, stage: int, curriculum: Curriculum, layout: Layout, rule: GateRows = "lower"
 ) -> dict[str, Bounds]:
     """The bounds of the gate metrics at a stage before the last."""
     searches = layout.final_stages(tasks) > stage

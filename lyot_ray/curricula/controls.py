@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from lyot_ray.curricula.batch import Batch, thinking_tokens
-from lyot_ray.curricula.curriculum import Path, Ring
+from lyot_ray.curricula.curriculum import Budget, Path, Ring
 from lyot_ray.curricula.stages import Layout, StageMix
 from lyot_ray.tasks.graphs import ABSENT, Bools, Floats, Ints, Tasks, pick
 
@@ -23,6 +23,7 @@ class Text(Path):
     """A chain of thought in tokens: a shortest path, `[A]`, the answer. It all trains at once."""
 
     name: ClassVar[str] = "text"
+    budget: Budget = "depth"
     decodes_freely: ClassVar[bool] = True
     feeds_back: ClassVar[bool] = False
 

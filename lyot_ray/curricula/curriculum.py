@@ -13,6 +13,12 @@ from lyot_ray.settings import Variant, is_ours
 from lyot_ray.tasks.graphs import Bools, Floats, Ints, Tasks, pick
 from lyot_ray.tasks.vocabulary import Vocabulary
 
+Budget = Literal["auto", "depth", "most"]
+"""A thought for each hop, or the last stage's number for every task, which hides its depth.
+
+A run's config turns `auto` into `most` where depths are mixed, and otherwise into `depth`.
+"""
+
 
 class Curriculum(Variant):
     """What each stage asks for. Subclass it, set `name`, and write `valid_nodes`.
@@ -21,8 +27,7 @@ class Curriculum(Variant):
     The other methods are for curricula that change the tokens too.
     """
 
-    budget: Literal["depth", "most"] = "depth"
-    """A thought for each hop, or the last stage's number for every task, which hides its depth."""
+    budget: Budget = "auto"
 
     shows_label: ClassVar[bool] = False
     """Whether every stage has its label among the two candidates."""
@@ -162,7 +167,7 @@ class Latch(Curriculum):
     """The ring until the search reaches the target, and the target alone from then on."""
 
     name: ClassVar[str] = "latch"
-    budget: Literal["depth", "most"] = "most"
+    budget: Budget = "most"
 
     def valid_nodes(self, tasks: Tasks, hops: int) -> Bools:
         is_target = tasks.target[:, None] == np.arange(tasks.distance.shape[1])

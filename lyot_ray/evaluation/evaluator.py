@@ -8,7 +8,7 @@ from lyot_ray.curricula.asking import Asker, Reader
 from lyot_ray.curricula.bounds import ANSWER, GateRows, judged_groups, stage_bounds
 from lyot_ray.curricula.curriculum import Curriculum
 from lyot_ray.curricula.stages import Layout
-from lyot_ray.records import Score
+from lyot_ray.records import FORWARD_CEILING, LAST_STAGE, Score
 from lyot_ray.tasks.graphs import Bools, Floats, Ints, Tasks
 
 COVERAGE_SHARE = 0.4
@@ -24,7 +24,7 @@ class Evaluator:
         curriculum: Curriculum,
         layout: Layout,
         rng: np.random.Generator,
-        gate_rows: GateRows = "deeper",
+        gate_rows: GateRows = "lower",
     ) -> None:
         self.tasks, self.curriculum, self.layout = tasks, curriculum, layout
         self.asker = Asker(curriculum, layout.vocabulary)
@@ -74,6 +74,11 @@ class Evaluator:
             covered = fmean(scores[f"stage{s}/coverage"].value for s in range(len(self.bounds)))
             ceiling = fmean(bounds["coverage"].ceiling for bounds in self.bounds)
             scores["eval/coverage"] = Score(covered, len(self.tasks), 0.0, ceiling)
+        for stage, bound in enumerate(bounds["acc"] for bounds in self.bounds):
+            if bound.forward_ceiling < bound.ceiling:
+                scores[f"{FORWARD_CEILING}stage{stage}/acc"] = Score(bound.forward_ceiling)
+        if len(self.bounds) < self.layout.last_stage:
+            scores[LAST_STAGE] = Score(float(self.layout.last_stage))
         return scores
 
     def _stage_hits(self, probabilities: Floats, stage: int) -> dict[str, Bools]:

@@ -196,7 +196,5 @@ def _scored_and_kept(run: StoredRun, evaluation: Evaluation) -> Record:
 
 def _checked(run: StoredRun, request: Request) -> list[Evaluation]:
     model = replace(TrainedModel.load(run.checkpoint().address), name=f"the run {run}")
-    if name := model.unknown_curriculum:
-        raise InputError(f"{model.name} has the unknown curriculum {name!r}: pass --space")
     check_classes(model)
     return Evaluation.all_of(model, request)

@@ -14,6 +14,7 @@ from lyot_ray.config.run_config import DataConfig
 from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import short_hash
 from lyot_ray.probes.reach import Reach
+from lyot_ray.probes.unseen import unseen
 from lyot_ray.settings import SOURCE, Config
 from lyot_ray.tasks.families import Family, Star
 from lyot_ray.tasks.files import TaskFile, read_tasks
@@ -45,7 +46,7 @@ class Graphs:
         tasks = given.tasks
         parts = tasks.edges, tasks.root, tasks.target, tasks.distractor, tasks.target_first
         content = short_hash([part.tolist() for part in (*parts, given.thoughts)])
-        return cls(f"{file.name}#{content[:HASH_DIGITS]}", given, drawn=False)
+        return cls(f"{file.name}#{content[:HASH_DIGITS]}", unseen(model, given, file), drawn=False)
 
     @classmethod
     def of_settings(
@@ -77,9 +78,15 @@ class Graphs:
             options = ((k, v) for k, v in family.settings().items() if k not in ("name", SOURCE))
             name = f"{family.name}({', '.join(f'{k}={v}' for k, v in options if v is not None)})"
             name += f" on {pool} ids" if pool > nodes else ""
+            usual = model.settings.get("data", DataConfig().settings())["test_graphs"]
+            name += f", {count:,} graphs" if choice.data.test_graphs != usual else ""
         if source := family.source():
             name += f"#{short_hash(source)[:HASH_DIGITS]}"
         given = TaskFile(tasks, np.zeros(len(tasks), np.int64), orders_candidates=True)
+        # A hash keeps all drawn graphs apart from each other, but not from a file's.
+        has_files = isinstance(family, Files) or "train" in model.settings.get("task", {})
+        if has_files and family != model.family:
+            given = unseen(model, given)
         return cls(name, given, drawn=not isinstance(family, Files))
 
 

@@ -22,8 +22,6 @@ def load_trained(
 ) -> TrainedModel:
     """`settings` are for a file that doesn't record how it was trained."""
     model = load_weights(source, results, heads, settings)
-    if name := model.unknown_curriculum:
-        warn(f"running it as ring, since its curriculum {name!r} is unknown: pass --space")
     check_classes(model)
     return model
 
@@ -37,10 +35,9 @@ def load_weights(
 
 
 def check_classes(model: TrainedModel) -> None:
-    """Raises unless its thought can be built again, with the weights that it has."""
+    """Raises unless its curriculum is loaded, and its thought can be built with its weights."""
     parts: dict[str, Any] = {"thought": model.feedback and model.thought}
-    curriculum = None if model.unknown_curriculum else model.curriculum
-    for key, part in (parts | {"curriculum": curriculum, "task": model.family}).items():
+    for key, part in (parts | {"curriculum": model.curriculum, "task": model.family}).items():
         recorded = model.settings.get(key, {})
         if part and SOURCE in recorded and has_source(part, recorded[SOURCE]) is False:
             warn(f"the {key} {recorded['name']!r} has changed since {model.name} trained")

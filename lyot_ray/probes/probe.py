@@ -18,6 +18,7 @@ from lyot_ray.evaluation.readouts import reader
 from lyot_ray.probes import answers
 from lyot_ray.probes.patching import obstacle, patching_table
 from lyot_ray.probes.reach import Reach
+from lyot_ray.probes.unseen import unseen
 from lyot_ray.records import Score
 from lyot_ray.tasks.families import Chain, Family, Star
 from lyot_ray.tasks.files import read_tasks
@@ -61,10 +62,10 @@ class Probe:
                 raise InputError(
                     f"{model.name} trained on tasks unknown here: pass --space or --tasks"
                 )
-            notify(f"Assuming that it trained on star2x5, and has {model.heads} heads.")
+            notify(f"Assuming that it trained on star2x5, and has {model.shape.n_head} heads.")
             family = Star()
         if file is not None:
-            return cls(model, read_tasks(file, node_ids).tasks, family)
+            return cls(model, unseen(model, read_tasks(file, node_ids), file).tasks, family)
         if isinstance(family, Files):
             return cls(model, family.splits(node_ids)[model.held_out], family)
         return cls(model, held_out_tasks(model, family, graphs), family)
@@ -88,7 +89,8 @@ class Probe:
         answers.check_fits(model, tasks, answers.usual_thoughts(model, tasks))
         answers.warn_of_too_few(model, tasks)
         layout = model.layout(int(tasks.depth.max()))
-        return Evaluator(tasks, model.curriculum, layout, np.random.default_rng(SEED))
+        rng, rule = np.random.default_rng(SEED), model.settings.get("gate_rows", "lower")
+        return Evaluator(tasks, model.curriculum, layout, rng, rule)
 
     @cached_property
     def probabilities(self) -> Floats:

@@ -16,6 +16,8 @@ from lyot_ray.store.identity import flat_settings
 from lyot_ray.store.schema import RunRow
 
 UNKNOWN_FILE = "FILE_WITH_ITS_CLASSES.py"
+FITTED = ("curriculum.budget", "staging.threshold", "uniform_prob")
+"""Their defaults depend on the other settings, so a command always gives them."""
 NOT_TEXT = ("true", "false", "none", "null")
 
 
@@ -50,7 +52,7 @@ def _changes(config: Mapping[str, Any], usual: Mapping[str, Any]) -> Iterator[tu
         for name, value in ours.items():
             is_usual = name in theirs and theirs[name] == value
             is_of_another = any(name.startswith(f"{owner}.") for owner in switched)
-            if is_of_another or not is_usual:
+            if is_of_another or not is_usual or name in FITTED:
                 yield name, value
 
 

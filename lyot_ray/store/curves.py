@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from lyot_ray.records import EpochRecord, Score
+from lyot_ray.records import LAST_STAGE, EpochRecord, Score
 from lyot_ray.tasks.graphs import Floats, Ints
 
 COLUMNS = ("epoch", "step", "stage", "metric", "value", "n", "chance", "ceiling")
@@ -61,9 +61,12 @@ class Curves:
         return self.values[self.rows[metric]] if metric in self.rows else np.full(len(self), np.nan)
 
     @cached_property
-    def last_stage(self) -> int:
-        """Each stage before it has scores of its own."""
+    def scored_stages(self) -> int:
         return sum(name.startswith("stage") and name.endswith("/acc") for name in self.rows)
+
+    @property
+    def last_stage(self) -> int:
+        return int(self.scores.get(LAST_STAGE, Score(self.scored_stages)).value)
 
     def ceiling(self, metric: str) -> float:
         ceiling = self.scores[metric].ceiling if metric in self.scores else None

@@ -19,6 +19,11 @@ PACING = frozenset({"staging", "solved_at"})
 
 TASK_FILES = ("task.train", "task.validation", "task.test")
 
+PLACES = (*TASK_FILES, "init.checkpoint")
+
+ONE_SHAPE = ("star", "chain", "flower")
+"""The built-in families whose tasks differ only in their ids."""
+
 
 def flat_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """Values by dotted key. A variant's name stands under the key that chooses it."""
@@ -31,12 +36,29 @@ def is_identity(key: str) -> bool:
     return key != "seed" and not is_a_lookup and key.partition(".")[0] not in NOT_IDENTITY
 
 
-def identity(config: Mapping[str, Any]) -> dict[str, Any]:
-    """What all seeds of a config compute, by dotted key. A file counts by its hash alone."""
-    flat = flat_settings(config)
+def idle_keys(flat: Mapping[str, Any]) -> set[str]:
+    """The settings that can't affect a run which has the others. A file counts by its hash."""
     has_files = flat.get("task.source", "").startswith(("tasks:", "bytes:"))
-    paths = ("init.checkpoint", *(TASK_FILES if has_files else ()))
-    return {key: value for key, value in flat.items() if is_identity(key) and key not in paths}
+    has_one_shape = flat.get("task") in ONE_SHAPE and "task.source" not in flat
+    hides_depth = flat.get("curriculum.budget") == "most" and flat.get("curriculum") != "atc"
+    sizes = (f"data.{split}_graphs" for split in ("train", "validation", "test"))
+    idle = {
+        **dict.fromkeys([*TASK_FILES, *sizes], has_files),
+        **dict.fromkeys(["warmup.optimizer.decay_steps", "warmup.optimizer.decay_to"], True),
+        "init.checkpoint": True,
+        "gate_rows": has_one_shape,
+        "uniform_range": has_one_shape or hides_depth,
+        "shuffle_nodes": flat.get("data.train_graphs", 0) is None and not has_files,
+        "staging.patience_from": flat.get("staging.patience") == 1,
+        "optimizer.decay_to": flat.get("optimizer.decay_steps", 0) is None,
+    }
+    return {key for key, is_idle in idle.items() if is_idle}
+
+
+def identity(config: Mapping[str, Any]) -> dict[str, Any]:
+    """What all seeds of a config compute, by dotted key."""
+    idle = idle_keys(flat := flat_settings(config))
+    return {key: value for key, value in flat.items() if is_identity(key) and key not in idle}
 
 
 def digest(settings: Mapping[str, Any], without: Collection[str] = ()) -> str:

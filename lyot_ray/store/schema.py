@@ -60,6 +60,11 @@ class RunRow:
         """How many of its epochs are its parent's."""
         return int((json.loads(self.config).get("fork") or {}).get("epoch", 0))
 
+    @property
+    def budget(self) -> int:
+        """In steps, once it has trained an epoch."""
+        return self.max_epochs * self.steps // max(self.epochs, 1)
+
     def ended(self, outcome: Outcome) -> Self:
         return replace(self, status=outcome.status, reason=outcome.reason)
 

@@ -1,6 +1,6 @@
 """The one place that knows what earlier releases stored. All other code sees today's forms."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -94,6 +94,16 @@ def _upgraded_source(source: str) -> str:
     hashes = source.split("-")
     files = [f"bytes:{'-'.join(hashes[:3])}"] * (len(hashes) >= 3)
     return "+".join(files + [f"old-class:{hashes[-1]}"] * (len(hashes) != 3))
+
+
+def upgraded_comparison(
+    stored: dict[str, Any], runs: Callable[[], Sequence[RunRow]]
+) -> dict[str, Any]:
+    """Up to format 3, each was a single test on the seeds that both its arms had."""
+    if "seeds" in stored:
+        return stored
+    a, b = ({run.seed for run in runs() if run.arm == stored[arm]} for arm in "ab")
+    return stored | {"seeds": len(a & b) or 1}
 
 
 def has_source(part: Any, recorded: str | None) -> bool | None:

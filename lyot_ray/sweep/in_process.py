@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lyot_ray.config.profiles import DEFAULT_PROFILES
 from lyot_ray.errors import InputError, warn
 from lyot_ray.fingerprint import each_class_hashed_once
 from lyot_ray.store.claim import claim
@@ -16,7 +17,7 @@ from lyot_ray.sweep.planning.matching import StoredRuns
 from lyot_ray.sweep.planning.mending import mend, tidy
 from lyot_ray.sweep.planning.own_classes import check_own_classes
 from lyot_ray.sweep.planning.plan import PlannedRun
-from lyot_ray.sweep.planning.profile_choice import check_one_profile
+from lyot_ray.sweep.planning.profile_choice import check_one_profile, profile_in_use, suited_profile
 from lyot_ray.sweep.planning.rows import new_row
 from lyot_ray.sweep.planning.sampling import separate
 from lyot_ray.sweep.planning.slots import Slots
@@ -43,11 +44,17 @@ def train_here(
     folder.results.check_usable()
     with callers_settings_kept(), each_class_hashed_once():
         store = StoredRuns(folder, read_runs(folder), vouch)
+        if profile == "auto":
+            profile = profile_in_use(store.rows) or _suited_profile(folder)
         config = store.resolve(profile, settings or {})
         (row,) = store.with_their_ids(config, [new_row(config, folder.name, arm, {})], [arm])
         check_start({row.run_id: config}, folder)
-        _train(PlannedRun(config, row, Checker().check(config)), store)
+        _train(PlannedRun(config, row, Checker().check(config), config.stall is not None), store)
     return read_runs(folder, row.run_id)[0]
+
+
+def _suited_profile(folder: SweepFolder) -> str:
+    return suited_profile(DEFAULT_PROFILES, Capacity.of_this_machine(), folder.name, ())[0]
 
 
 def _train(run: PlannedRun, store: StoredRuns) -> None:
@@ -60,7 +67,7 @@ def _train(run: PlannedRun, store: StoredRuns) -> None:
     config, device = config.with_threads(int(asked["CPU"])), "cuda" if "GPU" in asked else "cpu"
 
     def is_due() -> bool:
-        return run.is_due(next(iter(read_runs(folder, row.run_id)), None), config.stall is not None)
+        return run.is_due(next(iter(read_runs(folder, row.run_id)), None))
 
     check_one_profile(store.rows, config.profile, folder.name)
     check_own_classes([run] * is_due())

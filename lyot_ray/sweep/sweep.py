@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -55,6 +55,11 @@ class Ending:
     unfinished: int = 0
     """How many runs the deadline left with more to do."""
 
+    def then(self, later: "Ending") -> "Ending":
+        """Of a command that trains in rounds."""
+        summed = ("busy_seconds", "steps", "trained_steps")
+        return replace(later, **{key: getattr(self, key) + getattr(later, key) for key in summed})
+
 
 @dataclass(frozen=True)
 class Preview:
@@ -84,6 +89,8 @@ class Sweep:
     classes_file: Path | None = None
     command: Sequence[str] = ()
     """What the user typed, for the messages that say how to go on."""
+    has_begun: bool = False
+    """Whether the command has planned before, and said which profile it takes."""
     _classes: Classes = field(default_factory=Classes, init=False)
     _dry: bool = field(default=False, init=False)
 
@@ -101,6 +108,10 @@ class Sweep:
             for run in plan.runs
         ]
         return Preview(actions, plan.algorithms, partial(self._estimate, plan, stored))
+
+    def planned(self) -> list[PlannedRun]:
+        with self.runtime:  # choosing a profile may join a cluster
+            return self._plan(self._stored()).runs
 
     def run(self) -> Ending:
         with ExitStack() as stack:
@@ -120,7 +131,7 @@ class Sweep:
                     resume_epoch(self.folder, stored[run.row.run_id])
             stored = self._tidied(plan, adoptions)
             mend(self.folder, plan.runs, stored, self.view.note)
-            if self.space.comparisons:
+            if self.space.comparisons and not isinstance(self.space, StoredSpace):
                 save_comparisons(self.folder, self.space.comparisons)
             return self._run_what_is_due(plan, stored, Interruption(claim_lost))
 
@@ -225,7 +236,8 @@ class Sweep:
             if not self._dry:
                 raise
             warn(str(error))
-        self.view.note(f"Profile: {profile}, as {why}")
+        if not self.has_begun:
+            self.view.note(f"Profile: {profile}, as {why}")
         return profile
 
     @cached_property
@@ -247,16 +259,16 @@ class Sweep:
         return check_continuity(plan.runs, plan.store, {run.row.config_id for run in training})
 
     def _due(self, plan: _Plan, stored: dict[str, RunRow]) -> list[PlannedRun]:
-        early_stop = self.choices.early_stop
-        return [run for run in plan.runs if run.is_due(stored.get(run.row.run_id), early_stop)]
+        return [run for run in plan.runs if run.is_due(stored.get(run.row.run_id))]
 
     def _stopped(self, plan: _Plan, stored: dict[str, RunRow]) -> list[PlannedRun]:
         """Those that a deadline's spare time can go to."""
         stopped = []
-        for run in plan.runs if self.deadline < math.inf else ():
+        has_spare_time = self.deadline < math.inf and self.choices.seeds_by_arm is None
+        for run in plan.runs if has_spare_time else ():
             row = stored.get(run.row.run_id)
             is_stopped = row and row.status in STOPPED and row.epochs < run.config.max_epochs
-            if row and is_stopped and not run.is_due(row, self.choices.early_stop):
+            if row and is_stopped and not run.is_due(row):
                 with suppress(InputError):  # its checkpoints are gone
                     resume_epoch(self.folder, row)
                     stopped.append(run)
@@ -274,7 +286,7 @@ class Sweep:
     def _action(self, run: PlannedRun, stored: RunRow | None) -> str:
         if run.gate.skip:
             return "skip"
-        if stored and not run.is_due(stored, self.choices.early_stop):
+        if stored and not run.is_due(stored):
             return f"keep ({stored.status})"
         epoch = resume_epoch(self.folder, stored) if stored else 0
         if not epoch and run.config.fork:

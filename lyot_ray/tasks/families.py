@@ -28,9 +28,6 @@ class Family(Variant):
     shuffled ids, with a deepest node as the target. Draw at random only with `rng`.
     """
 
-    has_one_shape: ClassVar[bool] = False
-    """Whether all its tasks are the same but for their ids."""
-
     @abstractmethod
     def size(self) -> Size:
         """The most that a task can have, its twin included."""
@@ -87,7 +84,6 @@ class Star(Family):
     """A root with `arms` paths of `length` edges each."""
 
     name: ClassVar[str] = "star"
-    has_one_shape: ClassVar[bool] = True
     arms: int = Field(2, ge=1)
     length: int = Field(5, ge=1)
 
@@ -104,7 +100,6 @@ class Chain(Family):
     """One path of `length` edges."""
 
     name: ClassVar[str] = "chain"
-    has_one_shape: ClassVar[bool] = True
     length: int = Field(10, ge=1)
 
     def size(self) -> Size:
@@ -122,7 +117,6 @@ class Flower(Family):
     """
 
     name: ClassVar[str] = "flower"
-    has_one_shape: ClassVar[bool] = True
     petals: int = Field(5, ge=1)
     short: int = Field(3, ge=1)
     long: int = Field(5, ge=2)

@@ -50,11 +50,15 @@ class RunData:
         """An epoch's rows in blocks of whole batches, with the weight of each row's stages."""
         config = self.config
         # Labels have their own stream, so the arms of one seed train on the same graphs.
-        rng, labels = (stream.rng(config.seed, epoch) for stream in (Stream.EPOCH, Stream.LABELS))
-        for tasks in self._task_blocks(rng):
+        labels = Stream.LABELS.rng(config.seed, epoch)
+        for tasks in self.epoch_tasks(epoch):
             finals = config.layout.final_stages(tasks) if config.uniform_range == "row" else None
             mix = StageMix(stage, config.uniform_prob, config.stage_mixing == "expected", finals)
-            yield config.curriculum.lesson(tasks.reordered(rng), mix, config.layout, labels)
+            yield config.curriculum.lesson(tasks, mix, config.layout, labels)
+
+    def epoch_tasks(self, epoch: int) -> Iterator[Tasks]:
+        rng = Stream.EPOCH.rng(self.config.seed, epoch)
+        return (tasks.reordered(rng) for tasks in self._task_blocks(rng))
 
     def _task_blocks(self, rng: np.random.Generator) -> Iterator[Tasks]:
         config = self.config

@@ -33,7 +33,8 @@ def evaluation_figure(evaluations: Sequence[Evaluation]) -> Drawing:
         arm, seeds = each.group.label, list(each.by_seed.values())
         y = rows.index(each.subject) + 0.7 * ((arms.index(arm) + 0.5) / len(arms) - 0.5)
         axes.plot(seeds, [y] * len(seeds), ".", color=colors[arm], markersize=4, alpha=0.45)
-        axes.hlines(y, *each.interval, color=colors[arm], linewidth=0.8)
+        if each.interval:
+            axes.hlines(y, *each.interval, color=colors[arm], linewidth=0.8)
         axes.plot(each.accuracy, y, markers[arm], color=colors[arm], markersize=4)
     axes.set_yticks(range(len(rows)), [fill(text, LABEL_LETTERS) for text in rows])
     for row in range(1, len(rows)):

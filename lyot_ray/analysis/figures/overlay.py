@@ -16,8 +16,8 @@ from lyot_ray.analysis.figures.style import (
     warnings_about,
 )
 from lyot_ray.analysis.groups import Group
-from lyot_ray.analysis.labels import span_text
-from lyot_ray.records import CUSTOM
+from lyot_ray.analysis.labels import seeds_text, span_text
+from lyot_ray.records import CUSTOM, EpochRecord, Score
 from lyot_ray.tasks.graphs import Floats, Ints
 
 LINES = ("-", "--", ":")
@@ -30,9 +30,7 @@ def seed_curves(group: Group, metric: str) -> tuple[Ints, Floats]:
     A run has NaN before its first value, as it may have been given the metric late.
     """
     points = [
-        (run.seed, np.array([(r.step, r.scores[metric].value) for r in own if metric in r.scores]))
-        for run, own in group.histories
-        if any(metric in record.scores for record in own)
+        (run.seed, own) for run, history in group.histories if len(own := _points(history, metric))
     ]
     steps = np.unique([step for _, own in points for step in own[:, 0]])
     curves: dict[int, list[Floats]] = {}
@@ -42,11 +40,27 @@ def seed_curves(group: Group, metric: str) -> tuple[Ints, Floats]:
     return steps, np.array([np.mean(each, axis=0) for each in curves.values()])
 
 
+def _points(history: Sequence[EpochRecord], metric: str) -> Floats:
+    """[epoch, (step, value)], less the values that are no numbers."""
+    found = ((record.step, record.scores.get(metric, Score(np.nan)).value) for record in history)
+    return np.array([point for point in found if np.isfinite(point[1])])
+
+
+def _on_missing_values(groups: Sequence[Group], metric: str) -> Iterator[str]:
+    for group in groups:
+        if lacking := {run.seed for run, own in group.histories if not len(_points(own, metric))}:
+            is_drawn = any(run.seed not in lacking for run, _ in group.histories)
+            note = f"{group.label} has no number for it on {seeds_text(lacking)}"
+            yield from [f"{note}, so its mean is of the others."] * is_drawn
+
+
 def mean_curves(groups: Sequence[Group]) -> Drawing | None:
     if not (figure := _overlaid(groups, "eval/acc")):
         return None
     accuracy_axis(figure.axes[0], "validation accuracy")
-    caption = f"Accuracy on the full task, {_as_a_mean(groups)} The dotted line is chance."
+    caption = (
+        f"Accuracy on the full task, {_as_a_mean(groups, 'eval/acc')} The dotted line is chance."
+    )
     return Drawing("overlay", "Mean learning curves", figure, caption, warnings_about(groups))
 
 
@@ -63,8 +77,9 @@ def custom_curves(groups: Sequence[Group]) -> Iterator[Drawing]:
             figure.axes[0].set_ylabel(name := metric.removeprefix(CUSTOM))
             used[file := re.sub(r"[^a-z0-9]+", "-", metric.lower())[:100]] += 1
             file += f".{used[file]}" * (used[file] > 1)
-            caption = f"Your metric after each epoch, {_as_a_mean(groups)}"
-            yield Drawing(file, f"{name} by step", figure, caption, warnings)
+            caption = f"Your metric after each epoch, {_as_a_mean(groups, metric)}"
+            own = [*_on_missing_values(groups, metric), *warnings]
+            yield Drawing(file, f"{name} by step", figure, caption, own)
 
 
 def _overlaid(groups: Sequence[Group], metric: str) -> Figure | None:
@@ -87,8 +102,8 @@ def _overlaid(groups: Sequence[Group], metric: str) -> Figure | None:
     return figure
 
 
-def _as_a_mean(groups: Sequence[Group]) -> str:
-    seeds = span_text([len(group.by_seed) for group in groups if group.histories])
+def _as_a_mean(groups: Sequence[Group], metric: str) -> str:
+    seeds = span_text([n for group in groups if (n := len(seed_curves(group, metric)[1]))])
     return (
         f"as a mean over {seeds} seed(s), in a band from the lowest to the highest. A run that "
         "has ended keeps its last value, and a dot marks where the last one ended."

@@ -79,7 +79,7 @@ def _against(groups: Sequence[Group], key: str) -> Drawing:
         seeds = [list(group.by_seed.values()) for group in line]
         _draw(on_score, x, seeds, [group.interval for group in line], look)
         seeds = [list(group.steps_by_seed(horizon).values()) for group in line]
-        spans = [statistics.interval_across_seeds(s, horizon) if s[1:] else None for s in seeds]
+        spans = [statistics.interval_across_seeds(each, horizon) for each in seeds]
         _draw(on_steps, x, seeds, spans, look)
         entries += [(Line2D([], [], **look), name)] if name else []
     accuracy_axis(on_score, "test accuracy")

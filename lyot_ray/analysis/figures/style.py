@@ -49,7 +49,7 @@ class Drawing:
 def warnings_about(groups: Sequence[Group], *, intervals: bool = False) -> list[str]:
     """The table's notes, as far as they bear on a figure of these rows."""
     return [
-        *(notes.on_single_seeds(groups, "test") if intervals else ()),
+        *(notes.on_few_seeds(len(group.by_seed) for group in groups) if intervals else ()),
         *notes.on_the_runs(groups, None),
         *notes.on_early_stops(groups),
         *notes.on_the_gates(groups, identical_seeds(groups)),

@@ -91,9 +91,9 @@ class Driver(tune.Callback):
             self.view.queued(run.row)
         self._connect()
         self.turns = Turns(self.queue, stored, lambda: self.slots.at_once, self.deadline, stopped)
-        inner = self.algorithms.scheduler if choices.early_stop else None
         stop, spare = self.coordinator.stop.remote, self.coordinator.spare.remote
-        self.scheduler = TrendScheduler(inner or FIFOScheduler(), self.turns, stop, spare)
+        inner = self.algorithms.scheduler or FIFOScheduler()
+        self.scheduler = TrendScheduler(inner, self.turns, stop, spare)
         if self.algorithms.points_left:
             self.search = PointSearch(self.algorithms, self.view.note, list(stored.values()))
         # A trial only waits for its workers. If it held a CPU, they might never get one.

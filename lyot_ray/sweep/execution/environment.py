@@ -33,6 +33,7 @@ WORKER_ENVIRONMENT = {
 }
 LOCAL_WORKER_ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
 }
 

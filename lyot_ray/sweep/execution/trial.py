@@ -6,11 +6,11 @@ from typing import Any
 import ray
 from ray import train
 from ray.train.torch import TorchTrainer
-from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.tune.integration.ray_train import TuneReportCallback
 
 from lyot_ray.sweep.execution.coordinator import is_called_off
 from lyot_ray.sweep.execution.job import Job
+from lyot_ray.sweep.execution.local.trainer import LocalTrainer, MeetingInAFile
 from lyot_ray.sweep.execution.waiting import WHERE_TO_LOOK
 
 WORKER_RESTARTS = 10
@@ -38,18 +38,11 @@ def run_trial(config: dict[str, Any]) -> dict[str, Any]:
     return {"failure": None}
 
 
-class _LocalTrainer(TorchTrainer):
-    """Without the process that tidies up after a lost controller: it needs Ray's dashboard."""
-
-    def _create_default_callbacks(self) -> list[Any]:
-        callbacks = super()._create_default_callbacks()
-        return [each for each in callbacks if not isinstance(each, PlacementGroupCleanerCallback)]
-
-
 def _fit(job: Job) -> Exception | None:
-    trainer = (TorchTrainer if job.on_cluster else _LocalTrainer)(
+    trainer = (TorchTrainer if job.on_cluster else LocalTrainer)(
         _work,
         train_loop_config={"job": job},
+        torch_config=None if job.on_cluster else MeetingInAFile(folder=job.scratch.path),
         scaling_config=train.ScalingConfig(
             num_workers=job.workers,
             use_gpu="GPU" in job.resources,

@@ -73,15 +73,15 @@ def _check_gate(config: RunConfig, bounds: StageBounds) -> GateCheck:
         return GateCheck(warning=_slow_clock(gate, config))
     if not isinstance(gate, Gated):
         return GateCheck()
-    asked = f"the gate asks for {gate.metric} {gate.threshold:g}"
+    asked = f"the gate asks for {gate.metric}" + (f" {gate.threshold:g}" if gate.threshold else "")
     for stage, bound in enumerate(each[gate.metric] for each in bounds):
-        if gate.threshold > bound.ceiling + ROUNDING:
+        if not bound.ceiling or (gate.threshold or 0) > bound.ceiling + ROUNDING:
             return GateCheck(
                 skip=f"{asked}, above its ceiling of {bound.ceiling:.3g} "
                 f"at stage {stage} of the {config.curriculum.name} curriculum"
             )
     for stage, bound in enumerate(each[gate.metric] for each in bounds):
-        if gate.threshold > bound.forward_ceiling + ROUNDING:
+        if (gate.threshold or 0) > bound.forward_ceiling + ROUNDING:
             return GateCheck(
                 warning=f"{asked}, but a model that only searches forward from the root "
                 f"can't score above {bound.forward_ceiling:.3g} at stage {stage}"

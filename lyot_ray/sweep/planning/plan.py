@@ -36,6 +36,8 @@ class Choices:
     early_stop: bool = True
     share: bool = True
     vouch: Sequence[str] = ()
+    seeds_by_arm: Mapping[str, Sequence[int]] | None = None
+    """Where arms get only some of `seeds`."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,10 @@ class PlannedRun:
     config: RunConfig
     row: RunRow
     gate: GateCheck
+    may_stop: bool = True
+    """Whether it may be stopped early, which no run of a planned comparison may."""
 
-    def is_due(self, stored: RunRow | None, early_stop: bool) -> bool:
+    def is_due(self, stored: RunRow | None) -> bool:
         """Whether the run has training left to do, given its row in the store."""
         if self.gate.skip or (stored and stored.status == Status.SOLVED):
             return False
@@ -54,7 +58,7 @@ class PlannedRun:
         if stored.status == Status.STALLED:
             return has_budget and self.config.stall is None
         if stored.status == Status.PRUNED:
-            return has_budget and not early_stop
+            return has_budget and not self.may_stop
         return has_budget or stored.status != Status.EXHAUSTED
 
     def waiting_row(self, stored: Mapping[str, RunRow]) -> RunRow:
@@ -132,7 +136,12 @@ class Planner:
                 twin = configs.setdefault(runs[0].row.config_id, runs)[0].row.arm
                 if twin != arm:
                     self.notes.append(f"{arm} has the same config as {twin}, so it trains once")
-        return [run for seed_runs in zip(*configs.values(), strict=True) for run in seed_runs]
+        every = (run for seed_runs in zip(*configs.values(), strict=True) for run in seed_runs)
+        return [run for run in every if not self._is_spared(run.row)]
+
+    def _is_spared(self, row: RunRow) -> bool:
+        by_arm = self.choices.seeds_by_arm
+        return by_arm is not None and row.seed not in by_arm.get(row.arm, ())
 
     def arm_of(self, stored: RunRow) -> str:
         """The name that the plan gives a stored run's config, as the space may have renamed it."""
@@ -147,12 +156,12 @@ class Planner:
         """Whether `--arm` or `--seed` keeps this command from a run that another one planned."""
         by_seed = isinstance(self.choices.seeds, Sequence) and row.seed not in self.seeds
         is_ours = row.profile == self.profile and row.arm in self.space.arms
-        return is_ours and (by_seed or row.arm not in self.arms)
+        return is_ours and (by_seed or row.arm not in self.arms or self._is_spared(row))
 
     def runs_at(self, arm: str, point: Settings) -> list[PlannedRun]:
         """One config of an arm, at every seed."""
         layers = sampling.at_point(*self._layers(arm), point)
-        if not self.choices.early_stop:
+        if not (may_stop := self.choices.early_stop and arm not in self.space.compared_arms):
             layers.append({"stall": None})
         try:
             resolved = self.store.resolve if self.store else resolve
@@ -169,7 +178,7 @@ class Planner:
             raise InputError(f"{error} (arm {arm})") from None
         if gate.warning and (note := f"{arm}: {gate.warning}") not in self.notes:
             self.notes.append(note)
-        return [PlannedRun(config, row, gate) for config, row in zip(configs, rows, strict=True)]
+        return [PlannedRun(*each, gate, may_stop) for each in zip(configs, rows, strict=True)]
 
     def _layers(self, arm: str) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         return sampling.separate(self.space.base, self.arms[arm], self.choices.overrides)

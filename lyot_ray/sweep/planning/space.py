@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from lyot_ray.analysis.questions import Comparison
-from lyot_ray.config.profiles import PROFILES, Settings
+from lyot_ray.config.profiles import DEFAULT_PROFILES, PROFILES, Settings
 from lyot_ray.config.resolve import explain
 from lyot_ray.errors import InputError, unknown
 from lyot_ray.provenance import PACKAGE
@@ -33,8 +33,9 @@ class SearchSpace:
     `name` is the sweep's, where the file's won't do.
     `seeds` is a count or a list. `samples` is how often samplers are drawn, or how many points a
     `searcher` proposes. `scheduler` is one of Tune's, which prunes runs beside our stopping rule.
-    `comparisons` are the verdicts that the sweep's table gives. `profiles` are those that the
-    space suits: `--profile auto` takes the first that the hardware suits too.
+    `comparisons` are the verdicts that the sweep's table gives, and their arms are never stopped
+    early. `profiles` are those that the space suits:
+    `--profile auto` takes the first that the hardware suits too.
     """
 
     name: str | None = None
@@ -45,7 +46,7 @@ class SearchSpace:
     scheduler: Any = None
     searcher: Any = None
     comparisons: Sequence[Comparison] = ()
-    profiles: Sequence[str] = ("card", "laptop")
+    profiles: Sequence[str] = DEFAULT_PROFILES
     _file: Path | None = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -78,6 +79,10 @@ class SearchSpace:
     @property
     def seed_list(self) -> list[int]:
         return checked_seeds(self.seeds)
+
+    @property
+    def compared_arms(self) -> set[str]:
+        return {arm for comparison in self.comparisons for arm in (comparison.a, comparison.b)}
 
     def chosen_arms(self, names: Sequence[str]) -> dict[str, Settings]:
         for name in names:

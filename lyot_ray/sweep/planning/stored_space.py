@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from os.path import expanduser, isdir
 
 from lyot_ray.analysis.grids import config_labels
+from lyot_ray.analysis.questions import load_comparisons
 from lyot_ray.config.profiles import Settings
 from lyot_ray.config.resolve import resolve
 from lyot_ray.errors import InputError, unknown
@@ -55,6 +56,9 @@ class StoredSpace(SearchSpace):
             seeds=seeds,
             profiles=[run.profile for run in runs[:1]],
             rows=rows,
+            comparisons=[
+                each for each in load_comparisons(folder) if {each.a, each.b} <= arms.keys()
+            ],
         )
 
     @property

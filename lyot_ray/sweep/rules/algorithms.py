@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lyot_ray.errors import InputError, unknown
-from lyot_ray.records import FINISHED
+from lyot_ray.records import FINISHED, Status
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import read_history
 from lyot_ray.store.schema import RunRow
@@ -34,14 +34,18 @@ class Algorithms:
         return [self.example] * self.left
 
     def final_value(self, row: RunRow) -> float | None:
-        """What a finished run scored on the searcher's metric, in its last epoch."""
+        """What a finished run scored on the searcher's metric, in its last epoch.
+
+        One that didn't solve the task is charged its whole budget, however soon it was stopped.
+        """
         if row.status not in FINISHED or not (history := read_history(self.folder, row.run_id)):
             return None
         last, metric = history[-1], self.planner.space.searcher.metric
-        clocks = {"epoch": row.epochs, "step": row.steps, "stage": row.stage}
         if metric in last.scores:
             return last.scores[metric].value
-        return {**clocks, "train_seconds": row.train_seconds}[metric]
+        clocks = {"epoch": row.epochs, "step": row.steps, "train_seconds": row.train_seconds}
+        charged = 1 if row.status == Status.SOLVED else row.max_epochs / row.epochs
+        return clocks[metric] * charged if metric in clocks else row.stage
 
 
 def checked_algorithms(planner: Planner, runs: list[PlannedRun], folder: SweepFolder) -> Algorithms:

@@ -34,8 +34,9 @@ def epoch_report(config: RunConfig, record: EpochRecord, train_seconds: float) -
         if enough := config.solved_at:
             report.update(gate="acc", gate_value=report["eval/acc"], gate_threshold=enough)
     elif isinstance(staging, Gated):
-        value = report.get(staging.gate_metric(record.stage, last_stage), 1.0)
-        report.update(gate=staging.metric, gate_value=value, gate_threshold=staging.threshold)
+        metric = staging.gate_metric(record.stage, last_stage)
+        bar = staging.threshold_at(metric, record.scores)
+        report.update(gate=staging.metric, gate_value=report.get(metric, 1.0), gate_threshold=bar)
     return report
 
 

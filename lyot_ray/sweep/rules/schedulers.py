@@ -128,7 +128,7 @@ class TrendScheduler(Cooperative):
         elif result["stall"]:
             turn.is_ending = True
             self.stop(run_id, Outcome(Status.STALLED, result["stall"]))
-        else:
+        elif turn.run.may_stop:
             super().on_trial_result(tune_controller, trial, result)
         seconds = result.get("epoch_seconds")
         if ending := self.turns.reported(run_id, Trend(result["trend"]), seconds):

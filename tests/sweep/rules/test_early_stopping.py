@@ -104,8 +104,8 @@ def test_stall_none_continues_a_stalled_run_in_a_sweep(status, is_due):
     choices = Choices(overrides={"stall": None})
     (run,) = Planner(lyot_ray.SearchSpace(base=TINY), choices, "laptop", "sweep").plan()
     stored = replace(run.row, status=status, epochs=2)
-    assert run.is_due(stored, early_stop=True) == is_due
-    assert not replace(run, config=tiny()).is_due(stored, early_stop=True)
+    assert run.is_due(stored) == is_due
+    assert not replace(run, config=tiny()).is_due(stored)
 
 
 def recorded(sweep):

@@ -46,7 +46,7 @@ def sweep(folder, arms, base=None, share=True, pruned=None):
     runs = {run.row.run_id: run for run in Planner(space, Choices(), "laptop", "sweep").plan()}
     stored = {row.run_id: row for row in read_runs(folder)}
     queue = RunQueue(stored.values(), share=share)
-    queue.add(run for run_id, run in runs.items() if run.is_due(stored.get(run_id), True))
+    queue.add(run for run_id, run in runs.items() if run.is_due(stored.get(run_id)))
     while queue.waiting:
         run, shared = next(queue.ready()), None
         if siblings := queue.take(run):

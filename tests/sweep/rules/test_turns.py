@@ -34,7 +34,7 @@ class Command:
     def __init__(self, runs, seconds, rows=None, at_once=2, inner=None):
         self.now, self.stops, self.spared, self.log = 0, {}, set(), []
         rows = rows or {}
-        due = [run for run in runs if run.is_due(rows.get(run.row.run_id), True)]
+        due = [run for run in runs if run.is_due(rows.get(run.row.run_id))]
         stopped = [run for run in runs if run not in due]
         (queue := RunQueue([], share=False)).add(due)
         self.turns = Turns(queue, rows, lambda: at_once, seconds, stopped, lambda: self.now)

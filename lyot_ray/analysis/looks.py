@@ -1,0 +1,35 @@
+"""When a comparison is tested, and how strictly, so that adding seeds makes no false verdicts."""
+
+from lyot_ray.analysis.permutations import smallest_p
+from lyot_ray.analysis.statistics import ALPHA
+
+LOOKS = (4, 5, 6, 8, 10, 16, 20, 32)
+"""Numbers of seeds."""
+
+LONE_LEVELS = dict(
+    zip(LOOKS, (ALPHA, 0.016, 0.007, 0.004, 0.003, 0.003, 0.003, 0.003), strict=True)
+)
+"""For one unpaired comparison. At four seeds only a p of 0.029 can pass. They add up to more than
+`ALPHA`, as the looks share their first seeds: `lyot bench --part verdicts` gives the true rate."""
+
+MOST_FOR_A_FIRST_LOOK = 0.65
+"""As a share of the comparison's level."""
+
+
+def look_levels(comparisons: int, *, paired: bool) -> dict[int, float]:
+    """The p that decides one of so many comparisons, by the seeds of each look that can.
+
+    Each comparison gets an even share of `ALPHA`, and divides that among its looks.
+    """
+    if comparisons == 1 and not paired:
+        return LONE_LEVELS
+    levels: dict[int, float] = {}
+    left = ALPHA / comparisons
+    for index, seeds in enumerate(LOOKS):
+        least, share = smallest_p(seeds, paired=paired), left / (len(LOOKS) - index)
+        if least <= share:
+            levels[seeds], left = share, left - share
+        elif not levels and least <= MOST_FOR_A_FIRST_LOOK * left:
+            # No p lies between the least and twice that, so the look costs only the least.
+            levels[seeds], left = min(1.99 * least, left), left - least
+    return levels or {LOOKS[-1]: left}

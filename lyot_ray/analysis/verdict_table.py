@@ -1,0 +1,52 @@
+"""Verdicts as a table for people."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from lyot_ray.analysis.tables import Table, share_text
+from lyot_ray.analysis.verdicts import TOO_FEW, UNRESOLVED, Verdict
+
+COLUMNS = ("a against b", "on", "seeds", "a - b", "95% interval", "p", "a is")
+
+
+def verdict_table(verdicts: Sequence[Verdict], title: str) -> Table:
+    rows = [
+        (
+            *(f"{v.a} against {v.b}", "steps" if v.on == "steps" else "acc", v.seeds[0] or None),
+            *(_signed(v, v.difference), _interval(v), share_text(v.p), v.verdict),
+        )
+        for v in verdicts
+    ]
+    commands = "\n".join(dict.fromkeys(v.command for v in verdicts if v.command))
+    settles = ("To settle what is waiting:", commands) if commands else None
+    return Table(COLUMNS, rows, title, list(dict.fromkeys(_notes(verdicts))), settles)
+
+
+def _notes(verdicts: Sequence[Verdict]) -> Iterator[str]:
+    tests = " and ".join(sorted({v.test for v in verdicts}))
+    yield (
+        f"p and the interval: {tests} permutation test across seeds, corrected for all "
+        "of its looks and comparisons."
+    )
+    if any(v.on == "steps" for v in verdicts):
+        yield "On steps, fewer is better, and an unsolved run counts as the budget."
+    for v in verdicts:
+        if v.verdict in (UNRESOLVED, TOO_FEW):
+            facts = [f"a difference outside {_interval(v)} is ruled out"] * (v.low is not None)
+            facts += [f"the next look is at {v.next_look} seeds"] * bool(v.next_look)
+            yield from [f"{v.a} against {v.b}: {', and '.join(facts)}."] * bool(facts)
+        yield from v.warnings
+
+
+def _signed(verdict: Verdict, value: float | None) -> str | None:
+    return None if value is None else f"{value:+.{0 if verdict.on == 'steps' else 3}f}"
+
+
+def _interval(verdict: Verdict) -> str | None:
+    """Rounded outwards, but never across 0, which would disagree with the verdict."""
+    if verdict.low is None or verdict.high is None:
+        return None
+    scale = 1 if verdict.on == "steps" else 1000
+    low, high = math.floor(round(scale * verdict.low, 6)), math.ceil(round(scale * verdict.high, 6))
+    low, high = max(low, 1) if verdict.low > 0 else low, min(high, -1) if verdict.high < 0 else high
+    return f"{_signed(verdict, low / scale)} to {_signed(verdict, high / scale)}"
