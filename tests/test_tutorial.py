@@ -39,7 +39,7 @@ def test_its_commands_run(lyot, space):
         lyot_ray.train({**TINY, **settings}, sweep="first", arm=arm)
     save_comparisons(folder_at("results", "first"), space.comparisons)
     compared, *_ = read_the_results(lyot)
-    assert re.search(r"lenient +baseline +acc .* too few seeds", compared)
+    assert re.search(r"lenient against baseline +acc .* too few seeds", compared)
 
 
 @pytest.mark.slow
@@ -49,7 +49,7 @@ def test_it_ends_in_the_discovery_that_it_describes(lyot, space, tmp_path):
     driver.process.wait(660)
     assert driver.finish().code == 0
     compared, *probed, _ = read_the_results(lyot)
-    assert re.search(r"lenient +baseline +acc +-0\.2\d\d +0\.029 +worse", compared)
+    assert re.search(r"lenient against baseline +acc +4 +-0\.2\d\d .* 0\.029 +worse", compared)
     lenient, baseline = (float(re.search(r"In ([\d.]+)% of tasks", out)[1]) for out in probed)
     assert lenient > 90
     assert baseline < 10

@@ -9,7 +9,7 @@ from typing import Any
 from lyot_ray.analysis.labels import setting_text, short_key
 from lyot_ray.errors import unknown
 from lyot_ray.settings import SOURCE
-from lyot_ray.store.identity import flat_settings, is_identity
+from lyot_ray.store.identity import PLACES, flat_settings, idle_keys, is_identity
 from lyot_ray.store.schema import RunRow
 
 LEAST_ID_DIGITS = 4
@@ -99,6 +99,12 @@ def varying_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:
     ]
 
 
+def telling_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Those that vary, and can affect one of the runs or name its files."""
+    idle = set.intersection(*map(idle_keys, configs)) - {*PLACES} if configs else set()
+    return [key for key in varying_keys(configs) if is_identity(key) and key not in idle]
+
+
 def config_labels(runs: Iterable[RunRow]) -> dict[str, Label]:
     """By config id. No two read alike."""
     arms: dict[str, list[RunRow]] = defaultdict(list)
@@ -141,7 +147,7 @@ def _arm_labels(runs: Sequence[RunRow]) -> Iterable[Label]:
         for key, value in json.loads(run.varied).items()
         if not isinstance(value, dict)
     }
-    keys = sorted(filter(is_identity, gridded.union(varying_keys(settings))))
+    keys = sorted({*filter(is_identity, gridded), *telling_keys(settings)})
     for run, own in zip(runs, settings, strict=True):
         point = {key: own[key] for key in keys if key in own and not key.endswith(f".{SOURCE}")}
         yield Label(run.arm, point, run.config_id, sweep=run.sweep)

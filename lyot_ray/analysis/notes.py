@@ -3,13 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from lyot_ray.analysis.grids import run_settings, varying_keys
+from lyot_ray.analysis.grids import run_settings, telling_keys
 from lyot_ray.analysis.groups import Group
 from lyot_ray.analysis.labels import seeds_text, span_text
 from lyot_ray.analysis.levels import level_warning
 from lyot_ray.analysis.statistics import LEAST_SEEDS
 from lyot_ray.records import FINISHED, QUEUED, Status, Trend
-from lyot_ray.store.identity import is_identity
 from lyot_ray.store.schema import RunRow
 
 OUTLOOKS = {
@@ -27,8 +26,7 @@ def on_the_model(groups: Sequence[Group]) -> Iterator[str]:
 
 def on_pooling(groups: Sequence[Group], by: Sequence[str]) -> Iterator[str]:
     configs = {run.config_id: run for group in groups for run in group.runs} if by else {}
-    varying = filter(is_identity, varying_keys([run_settings(run) for run in configs.values()]))
-    if set(varying) - set(by):
+    if set(telling_keys([run_settings(run) for run in configs.values()])) - set(by):
         yield "A row pools every config with its values, so other settings vary too."
 
 

@@ -107,7 +107,7 @@ class _Pair:
                 return look.waiting() if due else look.blank(TOO_FEW, later)
             found = look.tested(levels.get(count, 0.0), later)
             if found.verdict in ("better", "worse"):
-                break
+                return found
         return replace(found, warnings=[*found.warnings, *self._unused(count)])
 
     def _first(self, count: int) -> "_Look":

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NoReturn, Self
 
 from pydantic import Field, ModelWrapValidatorHandler, field_validator, model_validator
 
-from lyot_ray.config.defaults import fitting_defaults
+from lyot_ray.config.defaults import fitting_defaults, variety
 from lyot_ray.config.losses import CrossEntropy, Loss
 from lyot_ray.config.lr_schedules import LRSchedule
 from lyot_ray.config.metrics import Metric
@@ -272,7 +272,7 @@ class RunConfig(Config):
         last_stage, passes = self.layout.last_stage, self.curriculum.most_passes(self.layout)
         if self.backprop_passes is None or self.backprop_passes >= passes:
             return False
-        return self.uniform_prob > 0 or self.task.least_depth() < last_stage
+        return self.uniform_prob > 0 or variety(self.task).least_depth < last_stage
 
     def with_threads(self, threads: int) -> Self:
         hardware = self.hardware.model_copy(update={"threads": threads})
@@ -293,14 +293,18 @@ class RunConfig(Config):
     def identity(self, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Of its own settings or of others, less those that can't affect a run like this one."""
         flat = identity(settings or json.loads(self.as_json()))
-        return flat | dict.fromkeys(key for key, is_idle in self.idle(flat).items() if is_idle)
+        return flat | dict.fromkeys(
+            k for k, is_idle in self.idle(flat).items() if is_idle and k in flat
+        )
 
     def idle(self, flat: Mapping[str, Any]) -> dict[str, bool]:
         """Whether each has no effect at its value in `flat`, where only the classes can tell."""
         passes = self.curriculum.most_passes(self.layout)
         is_whole = is_ours(type(self.curriculum)) and (flat.get("backprop_passes") or 0) >= passes
         is_least = flat.get("data.id_pool") == self.task.size().nodes
-        return {"data.id_pool": is_least, "backprop_passes": is_whole}
+        has_one_shape = variety(self.task).only_task is not None
+        rules = dict.fromkeys(["uniform_range", "gate_rows"], has_one_shape)
+        return rules | {"data.id_pool": is_least, "backprop_passes": is_whole}
 
     def as_json(self) -> str:
         return json.dumps(self.settings(), default=_refuse_option)

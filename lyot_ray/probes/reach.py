@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Self
 
 from lyot_ray.checkpoints.trained import TrainedModel
+from lyot_ray.config.defaults import variety
 from lyot_ray.curricula.batch import prompt_length
 from lyot_ray.tasks.families import Family
 from lyot_ray.tasks.graphs import Ints, Tasks
@@ -31,7 +32,7 @@ class Reach:
 
     @cached_property
     def depths(self) -> range:
-        return range(self.family.least_depth(), self.family.size().depth + 1)
+        return range(variety(self.family).least_depth, self.family.size().depth + 1)
 
     def exceeded_by(self, tasks: Tasks, thoughts: Ints) -> dict[str, int]:
         used = {*tasks.edges.ravel().tolist(), *tasks.distractor.tolist()}

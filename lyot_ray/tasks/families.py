@@ -63,9 +63,9 @@ class Family(Variant):
         tasks.twin[:, :half] = np.arange(half, 2 * half)
         return tasks[repeats]
 
-    def least_depth(self) -> int:
-        """The shallowest of a thousand tasks, which are the same every time."""
-        return int(self.draw(1000, np.random.default_rng(0), self.size().nodes).depth.min())
+    def sample(self) -> Tasks:
+        """A thousand tasks, which are the same every time."""
+        return self.draw(1000, np.random.default_rng(0), self.size().nodes)
 
     def _may_be_target(self, distance: Ints) -> Bools:
         return np.asarray(distance == distance.max(axis=1, keepdims=True))

@@ -49,8 +49,8 @@ class Files(Family):
     def components(self, count: int, rng: np.random.Generator) -> Ints:
         raise TypeError("tasks from files aren't drawn")
 
-    def least_depth(self) -> int:
-        return int(self.splits(MOST_NODE_IDS)[Split.TRAIN].depth.min())
+    def sample(self) -> Tasks:
+        return self.splits(self.size().nodes)[Split.TRAIN]
 
     def splits(self, node_ids: int) -> dict[Split, Tasks]:
         return _splits(self.by_split(), self.source(), node_ids)

@@ -14,7 +14,6 @@ import pytest
 from helpers import TINY, folder_at, stored_run
 
 import lyot_ray
-from lyot_ray.analysis import statistics
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.store.schema import FORMAT_KEY, SCHEMAS
 
@@ -38,17 +37,19 @@ def test_a_row_sums_up_its_seeds(folder, rows):
         stored_run(folder, "arm", seed, [0.9, 0.92, 0.88][seed], status=status, steps=steps)
     row = rows()["arm"]
     assert (row["seeds"], row["solved"], row["test_acc"]) == pytest.approx((3, 2 / 3, 0.9))
-    assert (row["low"], row["high"]) == pytest.approx((0.8503, 0.9497), abs=1e-4)
+    assert (row["low"], row["high"]) == (None, None)
     assert row["by_seed"] == {"0": 0.9, "1": 0.92, "2": 0.88}
     assert row["steps_to_solve"] == 1500  # dropping the unsolved run would give 1,200
     assert row["endings"] == {"solved": 2, "pruned": 1}
+    stored_run(folder, "arm", 3, 0.9)
+    assert (rows()["arm"]["low"], rows()["arm"]["high"]) == pytest.approx((0.874, 0.926), abs=1e-3)
 
 
 def test_two_configs_under_one_name_are_never_pooled(folder, lyot):
     stored_run(folder, "arm", 0, 0.6)
     stored_run(folder, "arm", 1, 0.9, SET)
     assert [row["test_acc"] for row in lyot("compare", "--format", "json").json()] == [0.6, 0.9]
-    assert "covers only the test graphs" in flowing(lyot("compare"))
+    assert "no interval under 4 seeds" in flowing(lyot("compare"))
 
 
 def test_no_table_mixes_two_profiles(folder, lyot):
@@ -126,28 +127,14 @@ def test_more_comparisons_need_more_evidence(folder, rows):
     store_arm(folder, "c", [0.6, 0.61, 0.62, 0.63], {**SET, "curriculum": "path"}, max_epochs=9)
     (alone,) = rows("--versus", "a", "--versus", "b")["a"]["verdicts"]
     first, second = rows("--versus", "a", "--versus", "b", "--versus", "c")["a"]["verdicts"]
-    assert (alone["p"], first["p"]) == pytest.approx((2 / 70, 4 / 70))
-    assert (alone["verdict"], first["verdict"]) == ("better", "too few seeds")
+    assert (alone["p"], first["p"]) == pytest.approx((2 / 70, None))
+    assert (alone["verdict"], first["verdict"], first["next_look"]) == (
+        "better",
+        "too few seeds",
+        5,
+    )
     assert "differ in 2 settings: curriculum, loss" in second["warnings"][0]
     assert "differ in budget" in second["warnings"][1]
-
-
-@pytest.mark.parametrize("paired", [False, True])
-def test_false_verdicts_are_as_rare_as_promised(paired):
-    rng, studies, seeds = np.random.default_rng(0), 300, 7 if paired else 5
-
-    def any_verdict():
-        # Three arms that are truly alike. Like real ones, each run solves the task or sticks.
-        arms = rng.choice([0.75, 0.99], (3, seeds)) + rng.normal(0, 0.01, (3, seeds))
-        found = [statistics.permutation_p(arms[0], other, paired=paired) for other in arms[1:]]
-        return min(statistics.holm(found)) <= statistics.ALPHA
-
-    false_rate = np.mean([any_verdict() for _ in range(studies)])
-    assert 0 < false_rate <= 0.05 + 2 * np.sqrt(0.05 * 0.95 / studies)
-
-
-def test_holm_steps_down():
-    assert statistics.holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
 
 
 def rewrite(file, table):

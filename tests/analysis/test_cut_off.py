@@ -46,10 +46,11 @@ def cut_off(folder):
     return folder
 
 
-def test_an_unfinished_run_is_in_no_count_or_mean_and_is_named(cut_off, rows, lyot):
+def test_an_unfinished_run_leaves_its_row_no_figure_and_is_named(cut_off, rows, lyot):
     found = rows()
     idea, last = found["idea"], found["last"]
-    assert (idea["solved"], idea["seeds"], idea["test_acc"]) == (1, 3, pytest.approx(0.99))
+    assert (idea["solved"], idea["seeds"], idea["test_acc"]) == (None, 3, None)
+    assert (idea["steps_to_solve"], list(found)) == (None, ["base", "idea", "last"])
     assert [(each["status"], each["test_acc"]) for each in idea["unfinished"]] == [
         ("paused", 0.2),
         ("interrupted", None),
@@ -57,29 +58,22 @@ def test_an_unfinished_run_is_in_no_count_or_mean_and_is_named(cut_off, rows, ly
     ]
     assert (last["solved"], last["seeds"], last["test_acc"]) == (None, 0, None)
     text = " ".join(lyot("compare").out.split())
-    assert "idea 3/3 0.990" in text
+    assert "idea 3 solved, 1 paused," in text
     assert "idea, seed 3 (paused); seed 4 (interrupted); seed 5 (not started)." in text
     assert "idea 0.990 0.990 0.990 (0.200)" in text
-
-
-def test_a_verdict_uses_the_seeds_that_both_arms_have_finished(cut_off, rows):
-    (verdict,) = rows("--versus", "idea", "--versus", "base")["idea"]["verdicts"]
-    assert (verdict["seeds"], verdict["difference"]) == ([3, 3], pytest.approx(0.99 - 0.81))
-    assert "Left out of base: seed 5 (not started)." in verdict["warnings"]
-    assert verdict["warnings"][2].endswith("both have finished: seeds 0, 1, 2.")
 
 
 def test_at_equal_steps_a_paused_run_counts_as_far_as_it_has_come(cut_off, rows):
     assert list(rows("--at-step", 100)["idea"]["by_seed"]) == ["0", "1", "2", "3", "4"]
     assert list(rows("--at-step", 200)["idea"]["by_seed"]) == ["0", "1", "2"]
+    assert rows("--at-step", 100)["idea"]["eval_acc"] == pytest.approx(0.36)
+    assert rows("--at-step", 200)["idea"]["eval_acc"] is None
 
 
 def test_no_figure_draws_an_unfinished_run(cut_off):
-    (comparison,) = compare_sweeps([cut_off], Question(arms=["idea"]))
+    (comparison,) = compare_sweeps([cut_off], Question())
     drawings = {drawing.name: drawing for drawing in report._drawings(comparison, [])}
-    stages = drawings["stages"].figure.axes[0]
-    assert stages.images[0].get_array()[-1].tolist() == pytest.approx([0.5, 0.99])
-    assert "(3/3" in stages.get_title()
+    assert [text.get_text() for text in drawings["overlay"].figure.legends[0].texts] == ["base"]
     assert all("seed 3 (paused)" in " ".join(each.warnings) for each in drawings.values())
 
 
@@ -127,9 +121,11 @@ def test_a_large_sweep_reads_alike_in_several_processes(cut_off, rows, lyot, mon
 def test_an_old_store_says_which_arms_were_climbing(rows):
     found = rows("--results", ROOT / "results", "--sweep", "star2x5-scratch")
     climbing = {arm: row["climbing"] for arm, row in found.items()}
-    assert (climbing["s2x5r-adaptive"], climbing["s2x5r-uniform-cover60"]) == (5, 0)
+    assert (climbing["s2x5r-adaptive"], climbing["s2x5r-uniform-cover60"]) == (4, 0)
     assert (climbing["s2x5r-clock2"], climbing["s2x5-adaptive"]) == (0, 0)
-    assert climbing["s2x5r-clock"] == 1  # a false alarm: one seed's set_acc drifts up by 0.011
+    assert (climbing["s2x5r-clock"], climbing["s2x5-clock"]) == (0, 0)
+    notes = lyot_ray.compare("star2x5-scratch", results=ROOT / "results").attrs["notes"]
+    assert any("too soon to tell" in note and "s2x5-clock (5 of 5)" in note for note in notes)
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def test_a_label_holds_just_what_differs(folder, lyot, a, b, expected):
 
 
 def test_a_run_from_before_an_option_counts_as_having_its_default(folder, lyot):
-    trees = {"task": "tree"}
+    trees = {"task": "tree", "uniform_range": "run"}
     config = json.loads(stored_run(folder, "arm", 0, 0.5, trees).config)
     del config["gate_rows"], config["uniform_range"], config["lr_schedule"]
     stored_run(folder, "arm", 0, 0.5, trees, config=json.dumps(config))
@@ -127,9 +127,8 @@ def test_two_settings_make_a_heat_map_unless_they_were_sampled(folder):
 
 
 def test_a_mean_curve_keeps_a_run_that_ended(folder):
-    for seed, curve in enumerate([[0.2, 1.0], [0.4, 0.5, 0.6], [0.0]]):
-        ending = {"status": "failed"} if seed == 2 else {"status": "pruned"}
-        row = stored_run(folder, "_arm", seed, None if seed == 2 else curve[-1], **ending)
+    for seed, curve in enumerate([[0.2, 1.0], [0.4, 0.5, 0.6]]):
+        row = stored_run(folder, "_arm", seed, curve[-1], status="pruned")
         history = [
             EpochRecord(e, 100 * e, 0, {"eval/acc": Score(v)}) for e, v in enumerate(curve, 1)
         ]
@@ -139,7 +138,7 @@ def test_a_mean_curve_keeps_a_run_that_ended(folder):
     assert drawing.figure.axes[0].lines[0].get_ydata() == pytest.approx([0.3, 0.75, 0.8])
     assert drawing.figure.get_figwidth() <= 3.3
     assert [text.get_text() for text in drawing.figure.legends[0].texts] == ["_arm"]
-    assert "In no count, mean or curve: _arm, seed 2 (failed)." in drawing.warnings[0]
+    assert "stopped early count with their last value: 2 of _arm" in drawing.warnings[0]
     assert "stopped early" in drawing.warnings[1]
 
 

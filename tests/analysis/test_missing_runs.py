@@ -38,13 +38,14 @@ def flat_run(folder, arm, seed, accuracy, status, epochs, settings=None):
 
 
 def test_at_equal_steps_the_survivors_dont_stand_for_an_arm(folder, rows, lyot):
-    for seed, status in enumerate(["exhausted"] * 4 + ["pruned", "stalled"] * 2):
+    for seed, status in enumerate(["pruned", "stalled"] * 2 + ["exhausted"] * 4):
         is_stopped = status != "exhausted"
         flat_run(folder, "a", seed, 0.51 if is_stopped else 0.95, status, 2 if is_stopped else 9)
         flat_run(folder, "b", seed, 0.75, "exhausted", 9, SET)
     row = rows("--at-step", 800, *VERSUS)["a"]
-    assert (row["eval_acc"], row["carried_seeds"]) == (pytest.approx(0.73), [4, 5, 6, 7])
-    assert row["verdicts"][0]["verdict"] == "unresolved"
+    assert (row["eval_acc"], row["carried_seeds"]) == (pytest.approx(0.73), [0, 1, 2, 3])
+    assert row["verdicts"][0]["verdict"] == "waiting"
+    assert rows("--at-step", 200, *VERSUS)["a"]["verdicts"][0]["verdict"] == "worse"
     text = " ".join(lyot("compare", "--at-step", 800).out.split())
     assert "carried forward: 2 pruned, 2 stalled." in text
 
@@ -55,7 +56,7 @@ def test_a_verdict_names_the_seeds_that_it_lacks(folder, says):
     for seed in range(5):
         flat_run(folder, "b", seed, 0.6, "exhausted", 9, SET)
     save_comparisons(folder, [Comparison(a="a", b="b")])
-    named = "Left out of a: seed 2 (failed); seed 3 (interrupted); seed 4 (not started)."
+    named = "a against b waits for a, seed 2 (failed); seed 3 (interrupted)."
     assert says(named)
     assert says(named, *VERSUS, "--on", "steps")
     assert says(named, *VERSUS, "--at-step", 500)
@@ -68,7 +69,7 @@ def test_a_planned_comparison_that_cant_be_made_says_why(folder, rows, says):
         for share in (0.1, 0.2):
             stored_run(folder, "twice", seed, 0.7, {"uniform_prob": share})
     pairs = [("a", "b"), ("twice", "b"), ("absent", "a")]
-    save_comparisons(folder, [Comparison(a=a, b=b) for a, b in pairs])
+    save_comparisons(folder, [Comparison(a=a, b=b, seeds=5) for a, b in pairs])
     assert says("twice has several configs")
     assert says("absent has no runs")
     verdicts = {v["a"]: (v["verdict"], v["p"]) for row in rows().values() for v in row["verdicts"]}

@@ -22,7 +22,7 @@ def scores_on(split, row):
 
 
 def test_each_stage_is_scored_on_test_across_seeds(lyot):
-    rows = [lyot_ray.train({**TINY, "seed": seed}) for seed in range(2)]
+    rows = [lyot_ray.train({**TINY, "seed": seed}, profile="laptop") for seed in range(4)]
     expected = [scores_on(Split.TEST, row) for row in rows]
     assert expected != [scores_on(Split.VALIDATION, row) for row in rows]
     frame = lyot_ray.compare(stages=True).set_index(["stage", "metric"])
@@ -30,7 +30,7 @@ def test_each_stage_is_scored_on_test_across_seeds(lyot):
     for (stage, metric), row in frame.iterrows():
         name = "eval/acc" if stage == "answer" else f"stage{stage}/{metric}"
         assert row.value == pytest.approx(fmean(each[name].value for each in expected))
-        assert (row.split, row.seeds) == ("test", 2)
+        assert (row.split, row.seeds) == ("test", 4)
         assert row.low <= row.value < row.high
     assert frame.loc["0"].chance.tolist() == pytest.approx([0.1, 0.2, 0])
     assert frame.loc["0"].ceiling.tolist() == [0.5, 1, 1]

@@ -38,7 +38,7 @@ def test_the_cards_file_and_its_bare_state_answer_alike(ours, predict):
     expected = predict(ours.name).json()
     assert predict("c.pt", "--heads", 2).json() == expected
     assert predict("checkpoint_7", "--heads", 2).json() == expected
-    assert predict("c.pt").json() != expected  # it assumes the card's 8 heads
+    assert predict("c.pt").is_refusal("how many attention heads", "--heads")
     assert predict("c.pt", "--heads", 3).is_refusal("--heads")
     assert predict(Path(ours.name).parent).json() == expected
 

@@ -89,5 +89,7 @@ def test_a_checkpoint_is_never_read_with_the_others_class(forget_classes, lyot):
 
     forget_classes()
     model = TrainedModel.load(theirs.checkpoint)
-    assert (model.unknown_curriculum, model.family) == ("ball", None)
+    assert model.family is None
+    with pytest.raises(lyot_ray.InputError, match=r"unknown curriculum 'ball'.*--space"):
+        _ = model.curriculum
     assert lyot("eval", theirs.run_id).is_refusal("--space")

@@ -12,7 +12,7 @@ from lyot_ray.evaluation.lens import lens_scores
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
 
-TREES = {"task": Tree(nodes=14, min_depth=1, max_depth=4), "uniform_range": "row"}
+TREES = {"task": Tree(nodes=14, min_depth=1, max_depth=4), "curriculum.budget": "depth"}
 
 
 class Leaves(lyot_ray.Curriculum):
@@ -23,7 +23,7 @@ class Leaves(lyot_ray.Curriculum):
 
 
 def most(name):
-    return {**TREES, "curriculum": {"name": name, "budget": "most"}}
+    return {"task": TREES["task"], "curriculum": {"name": name, "budget": "most"}}
 
 
 def last_stage_rows(settings):
@@ -82,7 +82,7 @@ def test_what_each_stage_asks_for(name, is_valid):
 
 @pytest.mark.parametrize("name", ["ring", "ball", "latch"])
 def test_a_perfect_model_passes_every_gate_on_all_tasks(name):
-    scores = scored(most(name), perfect)
+    scores = scored(most(name) | {"gate_rows": "deeper"}, perfect)
     for stage, metric in np.ndindex(4, 2):
         score = scores[f"stage{stage}/{('set_acc', 'coverage')[metric]}"]
         assert (score.value, score.ceiling, score.n) == (1, 1, 200)
@@ -90,7 +90,7 @@ def test_a_perfect_model_passes_every_gate_on_all_tasks(name):
 
 
 def test_latch_hides_the_depth_unless_told_otherwise_and_text_cant():
-    assert tiny(TREES, {"curriculum": "latch"}).run_id == tiny(most("latch")).run_id
+    assert tiny({"task": TREES["task"], "curriculum": "latch"}).run_id == tiny(most("latch")).run_id
     with pytest.raises(lyot_ray.InputError, match="takes no budget"):
         tiny(most("text"))
 
@@ -98,9 +98,9 @@ def test_latch_hides_the_depth_unless_told_otherwise_and_text_cant():
 def test_a_budget_carries_over_to_another_curriculum_only_where_it_means_the_same():
     ring = {"curriculum": "ring"}
     assert tiny(most("ball"), ring).curriculum.budget == "most"
-    for budget in ("most", "none"):  # as before ring had one
-        atc = {**TREES, "curriculum": {"name": "atc", "budget": budget}}
-        assert tiny(atc, ring).run_id == tiny(TREES).run_id
+    for budget in ("depth", "none"):
+        atc = {"task": TREES["task"], "curriculum": {"name": "atc", "budget": budget}}
+        assert tiny(atc, ring).run_id == tiny(most("ring")).run_id
 
 
 def test_the_lower_gate_isnt_passed_on_the_strength_of_other_rows():

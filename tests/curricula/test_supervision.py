@@ -39,7 +39,7 @@ def test_only_the_last_stage_has_the_answer_marker():
 
 
 def test_a_shallow_row_trains_at_its_own_depth():
-    tasks, batch, _, _ = lesson({"task": Tree(), "model.n_positions": 80, "c_thought": 2}, stage=3)
+    tasks, batch, _, _ = lesson(TREES | {"c_thought": 2}, stage=3)
     assert set(tasks.depth) == {2, 3, 4}
     assert (batch.is_thought.sum(axis=1) == 2 * tasks.depth.clip(max=3)).all()
     assert (batch.label[:, -1] == tasks.target)[tasks.depth <= 3].all()
@@ -95,8 +95,8 @@ def epoch(stage, *accuracies):
         (Threshold(), [epoch(1, 0.0, 0.9)], 2),
         (Threshold(patience=2), [epoch(0, 0.5), epoch(0, 1.0)], 0),
         (Threshold(patience=2), [epoch(0, 1.0), epoch(0, 1.0)], 1),
-        (Threshold(patience=2), [epoch(0, 1.0, 1.0), epoch(1, 1.0, 1.0)], 2),
-        (Threshold(patience=2, patience_from="stage"), [epoch(0, 1, 1), epoch(1, 1, 1)], 1),
+        (Threshold(patience=2, patience_from="run"), [epoch(0, 1, 1), epoch(1, 1, 1)], 2),
+        (Threshold(patience=2), [epoch(0, 1, 1), epoch(1, 1, 1)], 1),
         (Threshold(patience=2, patience_from="stage"), [epoch(1, 1, 1), epoch(1, 1, 1)], 2),
         (Revisit(), [epoch(0, 1.0, 1.0)], 1),
         (Revisit(), [epoch(0, 1.0, 1.0), epoch(1, 1.0, 1.0)], 2),
@@ -161,7 +161,7 @@ def test_naming_neither_candidate_is_counted():
     assert evaluator.scores(probabilities)["eval/no_candidate"].value == 1
 
 
-TREES = {"task": Tree(), "model.n_positions": 80}
+TREES = {"task": Tree(), "model.n_positions": 80, "curriculum.budget": "depth"}
 
 
 @pytest.mark.parametrize("mixing", ["sampled", "expected"])
@@ -194,7 +194,7 @@ def test_rows_that_already_answer_count_in_the_authors_gate():
 
 def test_each_of_the_authors_rules_has_its_own_id():
     gate = {"staging": Threshold(patience=2)}
-    rules = [{}, {"uniform_range": "row"}, {"gate_rows": "all"}, {"staging.patience_from": "stage"}]
+    rules = [{}, {"uniform_range": "run"}, {"gate_rows": "all"}, {"staging.patience_from": "run"}]
     assert len({tiny(TREES, gate, rule).run_id for rule in rules}) == 4
 
 

@@ -16,7 +16,10 @@ from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.training.data import RunData
 
-RAGGED = {"task": {"name": "dag", "nodes": 10, "max_edges": 12, "min_depth": 1, "max_depth": 3}}
+RAGGED = {
+    "task": {"name": "dag", "nodes": 10, "max_edges": 12, "min_depth": 1, "max_depth": 3},
+    "curriculum.budget": "depth",
+}
 LLAMA, LOOPED = {"model.architecture": "llama"}, {"model.looped": True}
 # Llama's norms and rotations work in float32 whatever the weights' type.
 TOLERANCES = {"llama": 1e-4, "gpt_neox": 1e-4, "opt": 1e-9, "gpt_bigcode": 1e-9, "gpt2": 1e-9}

@@ -22,7 +22,10 @@ from lyot_ray.model.tuned import tuned_states
 from lyot_ray.training.data import RunData
 from lyot_ray.training.step import Objective
 
-RAGGED = {"task": {"name": "dag", "nodes": 10, "max_edges": 12, "min_depth": 1, "max_depth": 3}}
+RAGGED = {
+    "task": {"name": "dag", "nodes": 10, "max_edges": 12, "min_depth": 1, "max_depth": 3},
+    "curriculum.budget": "depth",
+}
 EXACT = {"rtol": 0, "atol": 1e-9}
 
 

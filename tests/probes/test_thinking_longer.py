@@ -23,7 +23,8 @@ DEEPER = "--set=task.max_depth=4"
 def trained(tmp_path_factory):
     results = tmp_path_factory.mktemp("results")
     for arm in ("latch", "ring", "text"):
-        lyot_ray.train({**TREES, "curriculum": arm}, sweep="s", arm=arm, results=results)
+        budget = {"curriculum.budget": "most" if arm == "latch" else "depth"}
+        lyot_ray.train({**TREES, "curriculum": arm, **budget}, sweep="s", arm=arm, results=results)
     return results
 
 

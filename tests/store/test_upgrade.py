@@ -78,7 +78,8 @@ def test_a_run_that_had_blank_states_cant_be_vouched_for(mixing, is_the_same):
 
 def test_the_seeds_of_two_releases_merge_into_one_row(lyot):
     def train(seed, sweep):
-        return lyot_ray.train({**record.STORED, "max_epochs": 2, "seed": seed}, sweep=sweep)
+        settings = {**record.STORED, "max_epochs": 2, "seed": seed}
+        return lyot_ray.train(settings, profile="laptop", sweep=sweep)
 
     old, new = copied("store", "tiny"), train(1, "new")
     again = train(0, "again")

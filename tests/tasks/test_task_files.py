@@ -164,7 +164,7 @@ def test_training_on_files_is_identified_by_their_content():
     def settings(name, prompts):
         return {**TINY, "task": lyot_ray.Files(train=str(written("\n".join(prompts), name)))}
 
-    row = lyot_ray.train(settings("a.txt", prompts))
+    row = lyot_ray.train(settings("a.txt", prompts), profile="laptop")
     assert row.test_n == Split.TEST.holds(tasks).sum()
     assert set(lyot_ray.load("predictions").prompt) <= set(prompts)
     assert tiny(settings("moved.txt", prompts)).run_id == row.run_id
