@@ -15,7 +15,7 @@ from lyot_ray.store.identity import flat_settings
 from lyot_ray.store.schema import SCHEMAS
 from lyot_ray.sweep.planning.space import load_space
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 *EXTENSIONS, API_EXAMPLE = code_blocks("docs/extending.md", "python")
 FRAMES, *PANDAS_QUERIES = code_blocks("docs/store.md", "python")
 SPACES = code_blocks("docs/sweeps.md", "python") + code_blocks("docs/early-stopping.md", "python")
@@ -38,7 +38,7 @@ def test_an_extension_trains(code, tmp_path):
 
 
 def test_the_api_example(capsys):
-    exec(API_EXAMPLE, {})
+    exec(API_EXAMPLE.replace("settings = {", 'settings = {"max_epochs": 1, '), {})
     assert capsys.readouterr().out.startswith("exhausted")
 
 

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from lyot_ray.config.run_config import RunConfig
 
 
+FITTED = ("curriculum.budget", "staging.threshold", "uniform_prob")
+
+
 @dataclass(frozen=True, eq=False)
 class Variety:
     least_depth: int

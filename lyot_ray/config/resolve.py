@@ -2,17 +2,19 @@
 
 import ast
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
 
+from lyot_ray.config.defaults import FITTED
 from lyot_ray.config.profiles import CLOCK_EPOCHS, PROFILES, Settings
 from lyot_ray.config.run_config import Fork, RunConfig
 from lyot_ray.config.staging import Clock, Staging
 from lyot_ray.errors import InputError, unknown
 from lyot_ray.model.config import GPT2, ONLY_GPT2, ModelConfig
-from lyot_ray.settings import CLASS, SOURCE, Config, Variant, is_ours
+from lyot_ray.settings import CLASS, SOURCE, Config, Variant, dotted, is_ours
 from lyot_ray.store.upgrade import has_source
 
 C = TypeVar("C", bound=Config)
@@ -94,6 +96,16 @@ def recorded_config(settings: Mapping[str, Any]) -> RunConfig:
 def unchecked(profile: str, *layers: Settings) -> dict[str, Any]:
     """All settings, with their defaults, before they have to fit together."""
     return _with_defaults(RunConfig, _over_profile(profile, layers))
+
+
+def readable(profile: str, *layers: Settings) -> dict[str, Any]:
+    """Those, with what the defaults that depend on other settings come to, if they fit together."""
+    tree = unchecked(profile, *layers)
+    with suppress(InputError):
+        for key, value in dotted(resolve(profile, *layers).settings()):
+            if key in FITTED:
+                _assign_within(tree, key.split("."), value)
+    return tree
 
 
 def _over_profile(profile: str, layers: Sequence[Settings]) -> dict[str, Any]:

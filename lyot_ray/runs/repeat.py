@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from lyot_ray.config.defaults import FITTED
 from lyot_ray.config.resolve import resolve
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.trend import StallConfig, first_stall
@@ -16,8 +17,6 @@ from lyot_ray.store.identity import flat_settings
 from lyot_ray.store.schema import RunRow
 
 UNKNOWN_FILE = "FILE_WITH_ITS_CLASSES.py"
-FITTED = ("curriculum.budget", "staging.threshold", "uniform_prob")
-"""Their defaults depend on the other settings, so a command always gives them."""
 NOT_TEXT = ("true", "false", "none", "null")
 
 

@@ -124,7 +124,7 @@ def test_verdicts(folder, rows, seeds, gap, options, verdict):
 def test_more_comparisons_need_more_evidence(folder, rows):
     store_arm(folder, "a", [0.9, 0.91, 0.92, 0.93])
     store_arm(folder, "b", [0.6, 0.61, 0.62, 0.63], SET)
-    store_arm(folder, "c", [0.6, 0.61, 0.62, 0.63], {**SET, "curriculum": "path"}, max_epochs=9)
+    store_arm(folder, "c", [0.6, 0.61, 0.62, 0.63], {**SET, "curriculum": "pause"}, max_epochs=9)
     (alone,) = rows("--versus", "a", "--versus", "b")["a"]["verdicts"]
     first, second = rows("--versus", "a", "--versus", "b", "--versus", "c")["a"]["verdicts"]
     assert (alone["p"], first["p"]) == pytest.approx((2 / 70, None))

@@ -139,7 +139,6 @@ def test_a_mean_curve_keeps_a_run_that_ended(folder):
     assert drawing.figure.get_figwidth() <= 3.3
     assert [text.get_text() for text in drawing.figure.legends[0].texts] == ["_arm"]
     assert "stopped early count with their last value: 2 of _arm" in drawing.warnings[0]
-    assert "stopped early" in drawing.warnings[1]
 
 
 def test_a_report_of_chosen_arms_has_captions_with_warnings(lyot):

@@ -116,12 +116,13 @@ def test_a_run_that_was_cut_short_decides_nothing(verdict, folder, lyot, status)
     verdict({"a": [0.9, 0.91, 0.92, 0.93, 0.94], "b": [0.6, 0.61, 0.62, 0.63, 0.64]}, *VERSUS)
     short = stored_run(folder, "b", 1, None, SETTINGS["b"], status=status, epochs=0, steps=0)
     if status in ("stalled", "pruned"):
-        folder.write_run(replace(short, test_acc=0.61))
+        folder.write_run(replace(short, test_acc=0.61, epochs=9))
+        folder.put(folder.checkpoints(short.run_id) / "epoch-0009.safetensors", b"")
     found = verdict({}, *VERSUS)
     assert (found["verdict"], found["difference"], found["next_look"]) == ("waiting", None, 4)
     assert found["command"] in " ".join(lyot("compare", *VERSUS).out.split())
     plan = lyot(*shlex.split(found["command"])[1:], "--dry-run", "--format=json").json()
-    assert [run["run_id"] for run in plan if run["action"] == "train"] == [short.run_id]
+    assert [run["run_id"] for run in plan if "keep" not in run["action"]] == [short.run_id]
 
 
 def test_a_deadline_doesnt_make_the_studys_early_winners_better(rows):

@@ -9,6 +9,7 @@ import pandas as pd
 import safetensors.torch
 import torch
 
+import lyot_ray
 from lyot_ray.config.resolve import resolve
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
@@ -67,6 +68,10 @@ class Result:
 
 def tiny(*layers):
     return resolve("laptop", TINY, *layers)
+
+
+def train_on_laptop(settings, **options):
+    return lyot_ray.train(settings, profile="laptop", **options)
 
 
 def folder_at(results, name="sweep"):

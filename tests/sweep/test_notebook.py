@@ -34,7 +34,7 @@ def surroundings():
 
 space, found = lyot_ray.SearchSpace(base=TINY, arms={{"mine": {{"loss": "weighted"}}}}), []
 for weight in (1.0, 3.0):
-    alone = lyot_ray.train({{**TINY, "loss": Weighted()}}, results="alone")
+    alone = lyot_ray.train({{**TINY, "loss": Weighted()}}, profile="laptop", results="alone")
     before = surroundings()
     table = lyot_ray.run_sweep(space, profile="laptop", settings={{"logging.wandb": "off"}})
     assert surroundings() == before

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from lyot_ray.config.profiles import Settings
-from lyot_ray.config.resolve import resolve, unchecked
+from lyot_ray.config.resolve import readable, resolve
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.records import Status
@@ -113,7 +113,7 @@ class Planner:
             for layer in layers
         ]
         try:
-            return sampling.points(variables, samples, partial(unchecked, self.profile, *fixed))
+            return sampling.points(variables, samples, partial(readable, self.profile, *fixed))
         except InputError as error:
             raise InputError(f"{error} (arm {arm})") from None
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from drivers import wait_until, write_space
-from helpers import TINY, assert_same_tensors, losses, runs_by_arm
+from helpers import TINY, assert_same_tensors, losses, runs_by_arm, train_on_laptop
 from tripwires import Pausing
 
 import lyot_ray
@@ -32,7 +32,7 @@ def assert_ends_unharmed(driver):
     result = driver.finish()
     assert result.code == 0, result.err
     row = runs_by_arm(STORE).loc["default"]
-    unharmed = lyot_ray.train({**TINY, **SETTINGS, "staging": Pausing()}, results="reference")
+    unharmed = train_on_laptop({**TINY, **SETTINGS, "staging": Pausing()}, results="reference")
     assert (row.run_id, row.status) == (unharmed.run_id, "exhausted")
     assert losses(STORE, row.run_id) == losses(Path("reference/python"), row.run_id)
     assert_same_tensors(row.checkpoint, unharmed.checkpoint)

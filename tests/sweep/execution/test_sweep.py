@@ -8,11 +8,19 @@ from types import SimpleNamespace
 
 import pytest
 from drivers import Driver, write_space
-from helpers import ROOT, TINY, assert_same_tensors, code_blocks, losses, read_table, runs_by_arm
+from helpers import (
+    ROOT,
+    TINY,
+    assert_same_tensors,
+    code_blocks,
+    losses,
+    read_table,
+    runs_by_arm,
+    train_on_laptop,
+)
 from tripwires import Gated, Scripted
 from wandb.proto.wandb_internal_pb2 import Record
 
-import lyot_ray
 from lyot_ray.limits import usable_cores
 
 EXAMPLES = {"focal": "Focal", "narrowing": "Narrowing", "plateau": "Plateau", "broom": "Broom"}
@@ -76,14 +84,14 @@ def test_results_go_to_stdout_and_ray_stays_quiet(sweep):
 
 
 def test_ray_trains_exactly_what_the_plain_loop_does(sweep):
-    ours, alone = sweep.runs.loc["plain"], lyot_ray.train(TINY)
+    ours, alone = sweep.runs.loc["plain"], train_on_laptop(TINY)
     assert (ours.run_id, ours.test_acc) == (alone.run_id, alone.test_acc)
     assert_same_tensors(ours.checkpoint, alone.checkpoint)
 
 
 def test_a_sibling_starts_where_it_parts(sweep):
     ours = sweep.runs.loc["follower"]
-    alone = lyot_ray.train({**TINY, "staging": Scripted(stages="0112")})
+    alone = train_on_laptop({**TINY, "staging": Scripted(stages="0112")})
     assert (ours.steps, ours.trained_steps, alone.trained_steps) == (12, 6, 12)
     assert losses(sweep.store, ours.run_id) == losses(Path("results/python"), alone.run_id)
     assert_same_tensors(ours.checkpoint, alone.checkpoint)
@@ -93,7 +101,7 @@ def test_a_sibling_starts_where_it_parts(sweep):
 def test_two_workers_match_one_to_rounding(sweep):
     own_warmup = {"warmup.batch_size": 6}  # so that both ranks run it
     method = {"loss": "uniform", "thought": Gated()}
-    ddp, alone = sweep.runs.loc["ddp"], lyot_ray.train({**TINY, **own_warmup, **method})
+    ddp, alone = sweep.runs.loc["ddp"], train_on_laptop({**TINY, **own_warmup, **method})
     assert "workers 2" in ddp.hardware
     expected = losses(Path("results/python"), alone.run_id)
     assert losses(sweep.store, ddp.run_id) == pytest.approx(expected, rel=1e-5)
@@ -178,7 +186,7 @@ def test_a_users_metric_reaches_the_store_and_wandb(sweep):
 
 @pytest.mark.slow
 def test_forks_go_on_from_their_parent_and_share_their_own_epochs(tune, tmp_path):
-    parent = lyot_ray.train({**TINY, "logging.keep_every": 1, "max_epochs": 6}, arm="parent")
+    parent = train_on_laptop({**TINY, "logging.keep_every": 1, "max_epochs": 6}, arm="parent")
     arms = '{"same": {}, "back": {"staging": Scripted(stages="012212")}, "set": {"loss": "set"}}'
     write_space(tmp_path, f"base=dict(TINY, fork='python/parent/0@2', max_epochs=6), arms={arms}")
     result = tune("--profile", "laptop").finish()
@@ -197,7 +205,7 @@ def test_another_backbone_shares_epochs_and_trains_on_two_workers(tune, tmp_path
     result = tune("--profile", "laptop").finish()
     ours = runs_by_arm(tmp_path / "results/space").loc["follower"]
     assert ours.trained_steps == 6, result.err
-    alone = lyot_ray.train({**base, **staging})
+    alone = train_on_laptop({**base, **staging})
     assert ours.flops == alone.flops
     assert_same_tensors(ours.checkpoint, alone.checkpoint, rtol=0, atol=1e-4)
 
@@ -208,8 +216,7 @@ def test_a_local_run_stays_local(sweep):
     seen = json.loads((sweep.home / "network.json").read_text())
     assert seen["requests"] == []
     assert "127.0.0.1" in seen["listeners"]
-    # torch.distributed's store binds `::`, and has no option not to.
-    assert set(seen["listeners"]) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1", "::"}
+    assert set(seen["listeners"]) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert not (sweep.home / "ray_bootstrap_config.yaml").exists()
 
 

@@ -80,7 +80,7 @@ def test_an_edit_within_a_package_makes_a_new_run(before, result, has_init):
 def test_a_file_that_a_loss_reads_is_guarded_until_the_user_vouches(lyot):
     Path("w.txt").write_text("1")
     loss = own_loss(FROM_A_FILE)
-    row, tune = train(loss), ("tune", "space.py", "--name=python", "--profile=laptop")
+    row, tune = train(loss), ("tune", "space.py", "--name=python")
     assert "Nothing is left to train" in lyot(*tune).err
     Path("w.txt").write_text("1.01")
     for more in ({}, {"max_epochs": 3}, {"seed": 1}, {"staging.epochs_per_stage": 2}):
@@ -241,9 +241,9 @@ def test_a_setting_that_cant_affect_a_run_continues_it(idle):
 @pytest.mark.parametrize(
     ("usual", "other"),
     [
-        ({"task": lyot_ray.Tree(nodes=12)}, {"uniform_range": "row"}),
+        ({"task": lyot_ray.Tree(nodes=12), "curriculum.budget": "depth"}, {"uniform_range": "run"}),
         ({"task": lyot_ray.Tree(nodes=12)}, {"gate_rows": "all"}),
-        ({"staging": lyot_ray.Threshold(patience=2)}, {"staging.patience_from": "stage"}),
+        ({"staging": lyot_ray.Threshold(patience=2)}, {"staging.patience_from": "run"}),
         ({"data.train_graphs": 40}, {"shuffle_nodes": True}),
         ({}, {"data.id_pool": 11}),
         ({}, {"optimizer.decay_to": 0.5}),

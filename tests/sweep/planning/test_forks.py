@@ -14,6 +14,7 @@ from helpers import (
     losses,
     read_table,
     tiny,
+    train_on_laptop,
 )
 
 import lyot_ray
@@ -27,7 +28,7 @@ STORE, PARENT = Path("results/python"), "python/default/0"
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    return lyot_ray.train(KEPT, results=tmp_path_factory.mktemp("results"))
+    return train_on_laptop(KEPT, results=tmp_path_factory.mktemp("results"))
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def parent(trained):
 
 
 def fork(settings=None, at=2):
-    return lyot_ray.train({**KEPT, "fork": f"{PARENT}@{at}", **(settings or {})}, arm="fork")
+    return train_on_laptop({**KEPT, "fork": f"{PARENT}@{at}", **(settings or {})}, arm="fork")
 
 
 def kept(row):
@@ -46,7 +47,7 @@ def kept(row):
 
 @pytest.mark.parametrize("recipe", [{}, CARD_LIKE, {"thought": "projected"}], ids=len)
 def test_with_nothing_changed_it_has_its_parents_bits(recipe):
-    whole, child = lyot_ray.train({**KEPT, **recipe}), fork(recipe)
+    whole, child = train_on_laptop({**KEPT, **recipe}), fork(recipe)
     assert child.run_id != whole.run_id
     assert (child.steps, child.trained_steps, child.test_acc) == (21, 15, whole.test_acc)
     assert losses(STORE, child.run_id) == losses(STORE, whole.run_id)
@@ -58,7 +59,7 @@ def test_it_parts_from_its_parent_and_the_table_says_so(parent, lyot):
     metrics = read_table(STORE, "metrics").query(f"run_id == '{child.run_id}' and epoch > 0")
     assert sorted(set(metrics.step)) == [3, 6, 11, 16, 21, 26, 31]
     assert lyot_ray.describe(PARENT, child.run_id)["part_at_epoch"] == 3
-    lyot_ray.train({**TINY, "init.checkpoint": f"{PARENT}@2"}, arm="restart")
+    train_on_laptop({**TINY, "init.checkpoint": f"{PARENT}@2"}, arm="restart")
     notes = " ".join(lyot_ray.compare().attrs["notes"])
     assert f"fork, from {parent.run_id} at epoch 2" in notes
     assert "steps aren't counted: restart" in notes
@@ -114,7 +115,7 @@ def test_a_fork_of_a_flat_run_is_judged_on_its_own_epochs():
 
 
 def test_kept_checkpoints_stay_when_the_run_goes_on_without_the_setting(parent):
-    longer = lyot_ray.train({**TINY, **EVERY_EPOCH_SAVED, "max_epochs": 11})
+    longer = train_on_laptop({**TINY, **EVERY_EPOCH_SAVED, "max_epochs": 11})
     assert kept(longer) >= {2, 4, 6, 10, 11}
     assert 8 not in kept(parent)
 
@@ -143,6 +144,6 @@ def test_with_no_solved_at_a_run_trains_on_past_solving(monkeypatch):
     perfect = {"eval/acc": Score(1.0, 50), "eval/no_candidate": Score(0.0, 50)}
     scores = "lyot_ray.training.loop.Trainer._validation_scores"
     monkeypatch.setattr(scores, lambda *_: perfect)
-    ended, endless = (lyot_ray.train({**TINY, "solved_at": each}) for each in (0.99, None))
+    ended, endless = (train_on_laptop({**TINY, "solved_at": each}) for each in (0.99, None))
     assert (ended.status, ended.epochs, endless.epochs) == ("solved", 3, 4)
     assert any("solved_at=none" in note for note in lyot_ray.compare().attrs["notes"])

@@ -64,7 +64,7 @@ def test_a_gpu_that_never_trained_doesnt_hold_the_sweep_to_its_profile(lyot, mon
     stored_run(folder, "default", 1, None, profile="card", status="failed", epochs=0, steps=0)
     Path("space.py").write_text(f"import lyot_ray\nspace = lyot_ray.SearchSpace(base={TINY})")
     (run,) = lyot("tune", "space.py", "--dry-run", "--format=json").json()
-    assert (run["profile"], run["run_id"]) == ("laptop", row.run_id)
+    assert (run["profile"], run["run_id"]) == ("scratch", row.run_id)
 
     def train(*_):
         shutil.copytree("elsewhere/python/runs", "results/space/runs", dirs_exist_ok=True)
@@ -73,7 +73,7 @@ def test_a_gpu_that_never_trained_doesnt_hold_the_sweep_to_its_profile(lyot, mon
 
     monkeypatch.setattr(Sweep, "_train", train)
     assert lyot("tune", "space.py").code == 0
-    assert lyot_ray.load().profile.tolist() == ["laptop"]
+    assert lyot_ray.load().profile.tolist() == ["scratch"]
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_a_lone_wide_run_trains_on_all_cores_under_the_same_id():
     settings = {**TINY, "model.n_embd": 256, "max_epochs": 1, "staging": "none"}
     row = lyot_ray.train(settings)
     assert row.hardware.endswith(f"threads {usable_cores()}")
-    assert row.run_id == resolve("laptop", settings, {"hardware.threads": 1}).run_id
+    assert row.run_id == resolve("scratch", settings, {"hardware.threads": 1}).run_id
 
 
 @pytest.mark.parametrize("runs", [1, 4, 8, 9, 15, 16, 17, 23, 32, 50])
@@ -143,7 +143,7 @@ def test_an_old_driver_gets_a_build_to_install_and_a_command_that_goes_on(
 
     monkeypatch.setattr("lyot_ray.sweep.planning.capacity.gpu_problem", lambda: OLD_DRIVER)
     first = lyot("tune", "single", "--dry-run", "--format=json")
-    assert first.json()[0]["profile"] == "laptop"
+    assert first.json()[0]["profile"] == "scratch"
     assert "pip install torch==2.13.0+cu126 --index-url=" in first.err
     assert lyot("tune", "single", "--profile=card").is_refusal(OLD_DRIVER, "+cu126")
 

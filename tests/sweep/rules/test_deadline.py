@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from drivers import wait_until, write_space
-from helpers import TINY, assert_same_tensors, folder_at, losses, runs_by_arm, tiny
+from helpers import TINY, assert_same_tensors, folder_at, losses, runs_by_arm, tiny, train_on_laptop
 from tripwires import Pausing
 
 import lyot_ray
@@ -22,7 +22,7 @@ STALLING = {"stall": {"epochs": 3, "gain": 1}, "max_epochs": 20}
 
 
 def assert_as_if_alone(row, settings):
-    alone = lyot_ray.train({**TINY, **settings}, results="alone")
+    alone = train_on_laptop({**TINY, **settings}, results="alone")
     assert (row.run_id, row.epochs, row.test_acc) == (alone.run_id, alone.epochs, alone.test_acc)
     assert losses(STORE, row.run_id) == losses(Path("alone/python"), row.run_id)
     assert_same_tensors(row.checkpoint, alone.checkpoint)
@@ -55,7 +55,7 @@ def test_within_an_epoch_it_goes_back_to_a_checkpoint_for_its_score(polls, every
     assert (row.status, row.epochs) == (status, epochs)
     if epochs:
         assert_as_if_alone(row, {**settings, "max_epochs": epochs})
-    assert_as_if_alone(lyot_ray.train({**TINY, **settings}, sweep="space"), settings)
+    assert_as_if_alone(train_on_laptop({**TINY, **settings}, sweep="space"), settings)
 
 
 NOTEBOOK = """
@@ -85,7 +85,7 @@ def test_run_sweep_gives_spare_time_to_a_stalled_run(tune, tmp_path, is_killed_f
     driver.release()
     result = driver.finish()
     assert [row["endings"] for row in result.json().values()] == [{"exhausted": 1}] * 2
-    stalled = lyot_ray.train({**TINY, **flat}, results="stalling")
+    stalled = train_on_laptop({**TINY, **flat}, results="stalling")
     assert f"flat seed 0: stalled at step {stalled.steps} ({stalled.reason})" in result.err
     rows = runs_by_arm(STORE)
     assert_as_if_alone(rows.loc["held"], {"staging": Pausing()})
