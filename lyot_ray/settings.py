@@ -56,6 +56,16 @@ def native(value: Any) -> Any:
     return {key: native(item) for key, item in value.items()} if type(value) is dict else value
 
 
+def without_places(value: Any) -> Any:
+    """For what others will read: a file goes by its name alone, at any depth."""
+    if isinstance(value, dict):
+        return {key: without_places(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(without_places, value))
+    is_a_place = isinstance(value, str) and value.startswith(("/", "~/", "s3://"))
+    return os.path.basename(value) if is_a_place else value
+
+
 class Config(BaseModel):
     """Frozen settings that refuse unknown keys."""
 

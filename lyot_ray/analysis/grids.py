@@ -70,7 +70,7 @@ class Label:
 
 
 def _exact_text(value: Any) -> str:
-    return repr(value) if isinstance(value, float) else setting_text(value)
+    return str(value) if isinstance(value, float | str) else setting_text(value)
 
 
 def value_order(value: Any) -> tuple[bool, Any]:

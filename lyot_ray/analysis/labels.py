@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from lyot_ray.settings import without_places
 from lyot_ray.store.schema import RunRow
 
 
@@ -13,7 +14,7 @@ def setting_text(value: Any) -> str:
         return f"{value.get('name', '')}({options})" if options else str(value.get("name", ""))
     if isinstance(value, float):  # whole if someone could have typed it, and rounded if drawn
         return f"{value:.5g}" if float(f"{value:.5g}") == value else f"{value:.3g}"
-    return str(value)
+    return str(without_places(value))
 
 
 def short_key(key: str, among: Collection[str]) -> str:

@@ -21,6 +21,7 @@ from lyot_ray.analysis.page import figure_html, folded_html, page_html, table_ht
 from lyot_ray.analysis.questions import Question
 from lyot_ray.analysis.stage_scores import StageScores
 from lyot_ray.analysis.tables import Table, latex_text
+from lyot_ray.settings import without_places
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.identity import flat_settings
 
@@ -115,7 +116,7 @@ def _runs(comparison: SweepComparison) -> Iterator[str]:
                 (run.seed, run.run_id, ending, run.steps, run.code_version, versions, run.hardware)
             )
             for key, value in flat_settings(json.loads(run.config)).items():
-                settings.setdefault(key, {})[run.seed] = json.dumps(value)
+                settings.setdefault(key, {})[run.seed] = json.dumps(without_places(value))
         config = [(key, _by_seed(values)) for key, values in settings.items() if key != "seed"]
         yield folded_html(group.label, [Table(columns, rows), Table(("setting", "value"), config)])
 

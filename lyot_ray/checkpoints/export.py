@@ -4,7 +4,6 @@ import io
 import json
 from os.path import expanduser
 from pathlib import Path
-from typing import Any
 
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -15,7 +14,7 @@ from lyot_ray.checkpoints.format import METADATA_KEY
 from lyot_ray.checkpoints.trained import STAGE_COUNT, TrainedModel
 from lyot_ray.config.thoughts import Hidden
 from lyot_ray.errors import InputError
-from lyot_ray.settings import names_a_users_class
+from lyot_ray.settings import names_a_users_class, without_places
 from lyot_ray.store.location import Location
 from lyot_ray.tasks.vocabulary import Vocabulary
 
@@ -40,7 +39,7 @@ def export_model(model: TrainedModel, out: Path) -> None:
     known = model.settings | {
         "model": {"n_head": model.shape.n_head} | model.settings.get("model", {})
     }
-    settings = json.dumps(_without_places(known) | {STAGE_COUNT: model.stage_count})
+    settings = json.dumps(without_places(known) | {STAGE_COUNT: model.stage_count})
     if out.suffix != ".pt":
         setattr(causal_lm.config, METADATA_KEY, settings)
         causal_lm.save_pretrained(out)
@@ -56,16 +55,6 @@ def export_model(model: TrainedModel, out: Path) -> None:
     }
     torch.save(content, buffer := io.BytesIO())
     Location.parse(out).write(buffer.getvalue(), temporary=Location.parse(out.parent))
-
-
-def _without_places(value: Any) -> Any:
-    """An export is for others to read, so a file goes by its name alone."""
-    if isinstance(value, dict):
-        return {key: _without_places(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_without_places, value))
-    is_a_place = isinstance(value, str) and value.startswith(("/", "~", "s3://"))
-    return Path(value).name if is_a_place else value
 
 
 def _tokenizer(vocabulary: Vocabulary) -> PreTrainedTokenizerFast:

@@ -8,13 +8,21 @@ from typing import Any
 import torch
 
 from lyot_ray.checkpoints.trained import TrainedModel
-from lyot_ray.errors import warn
+from lyot_ray.errors import InputError, warn
+from lyot_ray.evaluation.evaluator import Evaluator
+from lyot_ray.evaluation.readouts import reader
 from lyot_ray.limits import usable_cores
 from lyot_ray.model.config import WIDE_FROM
+from lyot_ray.probes.graphs import Graphs
 from lyot_ray.runs.lookup import checkpoint_source
 from lyot_ray.settings import SOURCE
 from lyot_ray.store.location import Location
 from lyot_ray.store.upgrade import has_source
+from lyot_ray.tasks.splits import Split
+from lyot_ray.training.data import Stream
+
+ROUNDING = 0.01
+"""What another processor or precision may move a score by, besides one task's worth."""
 
 
 def load_trained(
@@ -40,7 +48,26 @@ def check_classes(model: TrainedModel) -> None:
     for key, part in (parts | {"curriculum": model.curriculum, "task": model.family}).items():
         recorded = model.settings.get(key, {})
         if part and SOURCE in recorded and has_source(part, recorded[SOURCE]) is False:
-            warn(f"the {key} {recorded['name']!r} has changed since {model.name} trained")
+            change = f"the {key} {recorded['name']!r} has changed since {model.name} trained"
+            if key != "task" and (moved := _moved_score(model)):
+                raise InputError(f"{change}, and {moved}: restore the class")
+            warn(change)
+
+
+def _moved_score(model: TrainedModel) -> str | None:
+    """Of those that it recorded on its validation graphs, if those can be drawn here."""
+    if not model.family or not model.metrics:
+        return None
+    tasks = Graphs.of_settings(replace(model, held_out=Split.VALIDATION), {}).given.tasks
+    rng = Stream.EVALUATION.rng(model.settings["seed"], Split.VALIDATION)
+    layout, rule = model.layout(model.family.size().depth), model.settings["gate_rows"]
+    evaluator = Evaluator(tasks, model.curriculum, layout, rng, rule)
+    scores = evaluator.scores(evaluator.probabilities(reader(model.backbone, model.feedback)))
+    for name, now in scores.items():
+        then = model.metrics.get(name, now.value)
+        if abs(now.value - then) > ROUNDING + 1 / (now.n or 1):
+            return f"its {name} is now {now.value:.3f}, where it was {then:.3f}"
+    return None
 
 
 def use_idle_cores(width: int) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers import TINY, tiny
 
 import lyot_ray
@@ -81,3 +82,32 @@ def test_an_export_names_its_files_without_their_places_and_answers_alike(tasks,
     assert exported.settings["task"]["train"] == "tasks.txt"
     assert str(tmp_path) not in json.dumps(exported.settings)
     assert exported.predict(shallow).equals(expected)
+
+
+def test_nor_does_a_report_name_their_places(tasks, tmp_path):
+    for arm, own in {"a": tasks, "b": tasks[1:]}.items():
+        lyot_ray.train({**TINY, "task": lyot_ray.Files(train=written(own, f"{arm}.txt"))}, arm=arm)
+    lyot_ray.report("python", "report")
+    text = "".join(file.read_text() for file in Path("report").glob("*.[ht]*"))
+    assert "b.txt" in text
+    assert str(tmp_path) not in text
+
+
+def test_a_changed_thought_is_refused_if_it_moves_the_scores(monkeypatch):
+    def define(factor):
+        class Scaled(lyot_ray.Thought):
+            name = "scaled-later"
+
+            def build(self, gpt2):
+                return type("Module", (torch.nn.Module,), {"forward": lambda _, h: factor * h})()
+
+        monkeypatch.setattr(lyot_ray.Thought, "replaced_classes", [])  # as in a new process
+        return Scaled()
+
+    row = lyot_ray.train({**TINY, "thought": define(1)})
+    define(1.0)
+    with pytest.warns(LyotWarning, match="has changed since"):
+        assert lyot_ray.evaluate(row).acc.tolist() == [row.test_acc]
+    define(-50)
+    with pytest.raises(lyot_ray.InputError, match="restore the class"):
+        lyot_ray.evaluate(row)
