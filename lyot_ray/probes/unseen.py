@@ -1,6 +1,8 @@
 """Leaves out of a score the tasks whose graph the model trained on."""
 
 import json
+import math
+from collections import Counter
 from itertools import chain
 from pathlib import Path
 
@@ -12,12 +14,15 @@ from lyot_ray.errors import InputError, warn
 from lyot_ray.fingerprint import short_hash
 from lyot_ray.tasks.families import Family
 from lyot_ray.tasks.files import TaskFile
-from lyot_ray.tasks.graphs import Bools, Tasks
+from lyot_ray.tasks.graphs import ABSENT, Bools, Tasks
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
 
 DRAWS = ("seed", "batch_size", "steps_per_epoch", "shuffle_nodes")
 """With the task and its data, these decide which graphs an epoch has."""
+
+QUICKLY_DRAWN, NEGLIGIBLE = 100_000, 1e-3
+"""More graphs than that are drawn again only if any task has that chance of being among them."""
 
 _found: dict[str, Bools] = {}
 
@@ -54,7 +59,10 @@ def _trained_on(model: TrainedModel, family: Family, tasks: Tasks) -> Bools:
     data, fits = RunData(config), tasks.edges.max(axis=(1, 2)) < config.id_pool
     if config.train_graphs and not config.shuffle_nodes:
         return np.isin(graphs, data.split(Split.TRAIN).fingerprints())
-    if not (fits & data.sampler.is_for_training(tasks)).any():
+    possible = tasks[fits & data.sampler.is_for_training(tasks)]
+    drawn = epochs * config.epoch_steps * config.batch_size
+    is_slow = drawn > QUICKLY_DRAWN and not config.train_graphs
+    if not len(possible) or (is_slow and drawn * _chance(possible, config.id_pool) < NEGLIGIBLE):
         return np.zeros(len(tasks), bool)
     own = json.dumps([draws, epochs, settings["task"], settings["data"]])
     if (key := short_hash([own, graphs.tobytes()])) not in _found:
@@ -64,3 +72,14 @@ def _trained_on(model: TrainedModel, family: Family, tasks: Tasks) -> Bools:
             seen |= np.isin(graphs, block.fingerprints())
         _found[key] = seen
     return _found[key]
+
+
+def _chance(tasks: Tasks, ids: int) -> float:
+    """At most this share of draws gives one of those graphs, since a draw shuffles its ids."""
+    total = 0.0
+    for edges, distance in zip(tasks.edges.tolist(), tasks.distance.tolist(), strict=True):
+        leaving, entering = (Counter(each) for each in zip(*edges, strict=True))
+        nodes = (leaving.keys() | entering.keys()) - {ABSENT}
+        alike = Counter((distance[node], leaving[node], entering[node]) for node in nodes)
+        total += math.prod(map(math.factorial, alike.values())) / math.perm(ids, len(nodes))
+    return total

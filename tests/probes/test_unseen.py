@@ -11,6 +11,7 @@ from helpers import TINY, tiny
 import lyot_ray
 from lyot_ray.curricula.batch import spell_prompts
 from lyot_ray.errors import LyotWarning
+from lyot_ray.probes import unseen
 from lyot_ray.tasks.graphs import Tasks
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
@@ -51,6 +52,17 @@ def test_drawn_graphs_are_drawn_again_to_find_them(graphs):
     with pytest.warns(LyotWarning, match="trained on 24 tasks"):
         scores = lyot_ray.load_model(row).evaluate(written(Tasks.join([seen, new])))
     assert scores.n["all"] == 30
+
+
+@pytest.mark.parametrize(("length", "is_drawn"), [(2, True), (5, False)])
+def test_a_long_runs_graphs_are_drawn_only_if_they_could_repeat(monkeypatch, length, is_drawn):
+    settings = {"task.length": length, "model.n_positions": 80}
+    model = lyot_ray.load_model(lyot_ray.train(TINY | settings))
+    file = written(RunData(tiny(settings)).sampler.fresh(30, np.random.default_rng(5)))
+    monkeypatch.setattr(unseen, "QUICKLY_DRAWN", 0)
+    monkeypatch.setattr(unseen, "_found", found := {})
+    model.evaluate(file)
+    assert bool(found) == is_drawn
 
 
 def test_a_small_evaluation_doesnt_replace_a_large_one():
