@@ -7,10 +7,11 @@ from itertools import count, islice
 
 from lyot_ray.analysis.comparing import sweep_groups
 from lyot_ray.analysis.looks import LOOKS, look_levels
-from lyot_ray.analysis.questions import Comparison
+from lyot_ray.analysis.questions import Comparison, load_comparisons
 from lyot_ray.analysis.verdicts import NOT_JUDGED, Verdict, judge
 from lyot_ray.errors import InputError
 from lyot_ray.store.queue import planned_runs
+from lyot_ray.sweep.planning.stored_space import StoredSpace
 from lyot_ray.sweep.sweep import Ending, Preview, Sweep
 
 Seeds = dict[str, list[int]]
@@ -26,7 +27,12 @@ class UntilVerdict:
     def __post_init__(self) -> None:
         space, choices = self.sweep.space, self.sweep.choices
         self.arms = space.chosen_arms(choices.arms)
-        self.comparisons = [c for c in space.comparisons if {c.a, c.b} <= self.arms.keys()]
+        self.family = space.comparisons
+        self.own_seeds = dict.fromkeys(self.arms, space.seed_list)
+        if isinstance(space, StoredSpace):  # it has only the arms and comparisons that were chosen
+            self.family = load_comparisons(self.sweep.folder)
+            self.own_seeds = {arm: [row.seed for row in own] for arm, own in space.rows.items()}
+        self.comparisons = [c for c in self.family if {c.a, c.b} <= self.arms.keys()]
         if not self.comparisons:
             raise InputError(
                 "--until-verdict needs a planned comparison, and both its arms: "
@@ -73,13 +79,12 @@ class UntilVerdict:
             raise InputError(f"no verdict can come, as {arm} {problem}")
 
     def _verdicts(self) -> dict[Comparison, Verdict]:
-        every = self.sweep.space.comparisons
+        every = self.family
         found = dict(zip(every, judge(sweep_groups(self.sweep.folder, None), every), strict=True))
         return {each: found[each] for each in self.comparisons}
 
     def _first_look(self, comparison: Comparison) -> int:
-        family = len(self.sweep.space.comparisons)
-        return comparison.seeds or min(look_levels(family, paired=comparison.is_paired))
+        return comparison.seeds or min(look_levels(len(self.family), paired=comparison.is_paired))
 
     def _goal(self, comparison: Comparison, verdict: Verdict) -> int:
         """The seeds that it is to have: those of its next look, or else those that it has."""
@@ -95,12 +100,12 @@ class UntilVerdict:
         for each, verdict in verdicts.items():
             for arm in (each.a, each.b):
                 wanted[arm].update(self._seeds([each.a, each.b], self._goal(each, verdict)))
-        return {arm: sorted(wanted.get(arm, self.sweep.space.seed_list)) for arm in self.arms}
+        return {arm: sorted(wanted.get(arm, self.own_seeds[arm])) for arm in self.arms}
 
     def _seeds(self, arms: Collection[str], how_many: int) -> list[int]:
         """The first of those that the space names or the arms have, and then the next numbers."""
         stored = (row.seed for row in planned_runs(self.sweep.folder) if row.arm in arms)
-        known = sorted({*stored, *self.sweep.space.seed_list})
+        known = sorted({*stored, *(seed for arm in arms for seed in self.own_seeds[arm])})
         return [*known, *islice(count(known[-1] + 1), how_many)][:how_many]
 
     def _round(self, wanted: Seeds) -> Sweep:

@@ -76,7 +76,7 @@ def test_a_decided_comparison_costs_no_more_seeds(study, lyot):
 
 
 def test_the_same_command_goes_on_where_it_was_cut_off(study, lyot):
-    rounds = study(a=[0.9, 0.91, 0.92, 0.7, None], b=[0.6, 0.61, 0.62, 0.71, 0.63])
+    rounds = study(a=[0.9, 0.91, 0.92, 0.7, None], b=[0.6, 0.61, 0.62, 0.71, 0.63], c=[0.5])
     assert "waiting" in lyot(*TUNE, "--time=1h").out
     study(a=[0.93])
     assert "better" in lyot("tune", "results/sweep", "--until-verdict").out
