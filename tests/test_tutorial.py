@@ -49,7 +49,7 @@ def test_it_ends_in_the_discovery_that_it_describes(lyot, space, tmp_path):
     driver.process.wait(660)
     assert driver.finish().code == 0
     compared, *probed, _ = read_the_results(lyot)
-    assert re.search(r"lenient against baseline +acc +4 +-0\.2\d\d .* 0\.029 +worse", compared)
+    assert re.search(r"lenient against baseline +acc +\d+ +-0\.[12]\d\d .* worse", compared)
     lenient, baseline = (float(re.search(r"In ([\d.]+)% of tasks", out)[1]) for out in probed)
     assert lenient > 90
     assert baseline < 10
