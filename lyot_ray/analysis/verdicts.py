@@ -104,7 +104,7 @@ class _Pair:
         for count in due or [len(self.seeds)]:
             look, later = self._first(count), min((n for n in levels if n > count), default=None)
             if look.lacking:
-                return look.waiting() if due else look.blank(TOO_FEW, later)
+                return (look if due else self._first(min(levels))).waiting()
             found = look.tested(levels.get(count, 0.0), later)
             if found.verdict in ("better", "worse"):
                 return found
@@ -167,29 +167,23 @@ class _Look:
         found = self.blank(WAITING, len(self.seeds))
         why = "; and for ".join(f"{group.label}, {left_out(group.runs)}" for group in self.lacking)
         command = settling_commands(self.lacking, self.seeds)
-        return replace(
-            found, command=command, warnings=[f"{found.a} against {found.b} waits for {why}."]
-        )
+        note = f"{found.a} against {found.b} waits for {why}."
+        return replace(found, command=command, warnings=[note])
 
     def tested(self, level: float, next_look: int | None) -> Verdict:
         (a, b), c = self.arms, self.pair.comparison
         identical = identical_seeds(self.arms).get(tuple(sorted([a.label, b.label])), [])
-        difference, telling = (
-            fmean(self.values[0]) - fmean(self.values[1]),
-            len(self.seeds) - len(identical),
-        )
-        if not telling:
+        difference = fmean(self.values[0]) - fmean(self.values[1])
+        if not (telling := len(self.seeds) - len(identical)):
             word, next_look = TESTED_NOTHING, None
         elif self.test.p <= level:
             word, next_look = "better" if (difference < 0) == (c.on == "steps") else "worse", None
         else:
             word = TOO_FEW if smallest_p(telling, paired=c.is_paired) > level else UNRESOLVED
-        found = replace(
-            self.blank(word, next_look), difference=difference, warnings=_doubts(a, b, identical)
-        )
+        found = replace(self.blank(word, next_look), warnings=_doubts(a, b, identical))
         low, high = self.test.interval(level) or (None, None)
         p = min(self.test.p * ALPHA / level, 1.0) if level else None
-        return replace(found, low=low, high=high, p=p)
+        return replace(found, difference=difference, low=low, high=high, p=p)
 
 
 def _doubts(a: Group, b: Group, identical: Sequence[int]) -> list[str]:

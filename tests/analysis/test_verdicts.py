@@ -125,6 +125,12 @@ def test_a_run_that_was_cut_short_decides_nothing(verdict, folder, lyot, status)
     assert [run["run_id"] for run in plan if "keep" not in run["action"]] == [short.run_id]
 
 
+def test_nor_is_it_taken_for_too_few_seeds(verdict, folder):
+    assert verdict({"a": [0.9], "b": [0.6]}, *VERSUS)["verdict"] == "too few seeds"
+    stored_run(folder, "a", 0, 0.9, status="stalled", epochs=9)
+    assert verdict({}, *VERSUS)["command"].endswith("--seeds 4 --no-early-stop")
+
+
 def test_a_deadline_doesnt_make_the_studys_early_winners_better(rows):
     shutil.copytree(ROOT / "results/star2x5-study", "results/study")
     folder, arms = folder_at("results", "study"), ("s2x5r-adaptive", "s2x5r-clock")
