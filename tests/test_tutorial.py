@@ -36,7 +36,7 @@ def test_its_commands_run(lyot, space):
     assert lyot(*DRY_RUN).out.count("train") == 8
     assert lyot(*TUNE, "--dry-run", "--format=json").code == 0
     for arm, settings in space.arms.items():
-        lyot_ray.train({**TINY, **settings}, sweep="first", arm=arm)
+        lyot_ray.train({**TINY, **settings, "seed": 1}, sweep="first", arm=arm)
     save_comparisons(folder_at("results", "first"), space.comparisons)
     compared, *_ = read_the_results(lyot)
     assert re.search(r"lenient against baseline +acc .* too few seeds", compared)
