@@ -58,7 +58,8 @@ class Rehearsal:
         """The scored model's cross-entropy on a few validation tasks, over all their stages."""
         evaluator, read = self._evaluator(ROWS), reader(state.scored, state.scored_feedback)
         found = np.concatenate([read(batch) for batch in evaluator.exam], axis=1)
-        return float(-np.log(np.take_along_axis(found, evaluator.labels[..., None], 2)).mean())
+        of_labels = np.take_along_axis(found, evaluator.labels[..., None], 2)
+        return float(-np.log(of_labels.clip(min=1e-30)).mean())  # a large rate can leave zeros
 
     def after_an_epoch(self) -> RunState:
         """Its state, with an epoch's record that has every score which a real one has."""
