@@ -96,7 +96,7 @@ def test_two_runs_take_turns_on_one_core(after, tmp_path):
 def test_a_gpu_that_ray_lists_and_torch_cant_use_isnt_chosen(after, tmp_path):
     write_space(tmp_path, "base=TINY")
     result = after(f"{HEAD} --num-cpus=1 --num-gpus=1", CUDA_VISIBLE_DEVICES="9").finish()
-    assert "Profile: laptop, as torch can't use the GPU of the cluster (" in result.err
+    assert "Profile: scratch, as torch can't use the GPU of the cluster (" in result.err
     assert result.code == 0, result.err
 
 

@@ -92,7 +92,7 @@ def test_another_clusters_file_isnt_believed(lab):
     shutil.copytree(lab.head.home / ".ray", lab.head.home / "aws/.ray")
     shutil.copy(ROOT / "cluster.yaml", lab.head.home / "aws/ray_bootstrap_config.yaml")
     output = lab.on_head(f"HOME=~/aws {TUNE} --address auto --results mine")
-    assert "Profile: laptop, as the cluster has no GPU(s)" in output
+    assert "Profile: scratch, as the cluster has no GPU(s)" in output
 
 
 def test_a_ray_job_trains_one_run_across_both_nodes(lab):
