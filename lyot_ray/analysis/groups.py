@@ -97,7 +97,7 @@ class Group:
         """Those in a mean: the finished, or at equal steps the begun, once all are there."""
         return self.begun if all(run.run_id in self.readings for run in self.begun) else []
 
-    @property
+    @cached_property
     def each_seed(self) -> dict[int, float]:
         """The scores that there are, even where they make no mean."""
         runs = (run for run in self.runs if run.run_id in self.readings)

@@ -1,5 +1,7 @@
 """When a comparison is tested, and how strictly, so that adding seeds makes no false verdicts."""
 
+from collections.abc import Collection
+
 from lyot_ray.analysis.permutations import smallest_p
 from lyot_ray.analysis.statistics import ALPHA
 
@@ -14,6 +16,12 @@ LONE_LEVELS = dict(
 
 MOST_FOR_A_FIRST_LOOK = 0.65
 """As a share of the comparison's level."""
+
+
+def first_seeds(known: Collection[int], count: int) -> list[int]:
+    """Those of a look: the known ones in their order, and then the next numbers."""
+    after = max(known) + 1
+    return [*sorted(known), *range(after, after + count)][:count]
 
 
 def look_levels(comparisons: int, *, paired: bool) -> dict[int, float]:

@@ -8,7 +8,7 @@ from statistics import fmean
 from lyot_ray.analysis.commands import settling_commands
 from lyot_ray.analysis.groups import Group, find_group, identical_seeds, named_groups
 from lyot_ray.analysis.labels import seeds_text
-from lyot_ray.analysis.looks import look_levels
+from lyot_ray.analysis.looks import first_seeds, look_levels
 from lyot_ray.analysis.notes import left_out
 from lyot_ray.analysis.permutations import PermutationTest, smallest_p
 from lyot_ray.analysis.questions import Comparison
@@ -111,9 +111,7 @@ class _Pair:
         return replace(found, warnings=[*found.warnings, *self._unused(count)])
 
     def _first(self, count: int) -> "_Look":
-        known = sorted({run.seed for run in (*self.a.runs, *self.b.runs)})
-        seeds = [*known, *range(known[-1] + 1, known[-1] + count)][:count]
-        return _Look(self, seeds)
+        return _Look(self, first_seeds({run.seed for run in (*self.a.runs, *self.b.runs)}, count))
 
     def _unused(self, count: int) -> list[str]:
         if rest := {run.seed for run in (*self.a.runs, *self.b.runs)} - {*self.seeds[:count]}:

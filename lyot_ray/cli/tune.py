@@ -23,7 +23,8 @@ from lyot_ray.config.profiles import PROFILES
 from lyot_ray.errors import InputError
 
 if TYPE_CHECKING:
-    from lyot_ray.sweep.sweep import Preview
+    from lyot_ray.sweep.sweep import Preview, Sweep
+    from lyot_ray.sweep.until_verdict import UntilVerdict
 
 S3_PATIENCE_SECONDS = 600.0
 COLUMNS = ("run_id", "arm", "seed", "profile", "curriculum", "loss", "staging", "threshold")
@@ -100,7 +101,6 @@ def tune(
     from lyot_ray.sweep.planning.space import PACKED_NAME, find_space, load_space
     from lyot_ray.sweep.planning.stored_space import StoredSpace, sweep_at
     from lyot_ray.sweep.sweep import Sweep
-    from lyot_ray.sweep.until_verdict import UntilVerdict
 
     location, stored = Location.parse(results, endpoint), None
     if folder := sweep_at(space, endpoint):
@@ -127,7 +127,7 @@ def tune(
         deadline, origin = started + seconds, origin or loaded.file
         command = ["lyot", *context.obj] * (file.name != PACKED_NAME)
         sweep = Sweep(loaded, folder, profile, choices, runtime, view, deadline, origin, command)
-        work = UntilVerdict(sweep) if until_verdict else sweep
+        work = _in_rounds(sweep) if until_verdict else sweep
         if dry_run:
             return _show_preview(work.preview(), folder.name, form, seconds)
         ending = work.run()
@@ -145,6 +145,12 @@ def tune(
         untried = f" {len(ending.untried)} more run(s) weren't started." if ending.untried else ""
         say(f"Failed: {names}.{untried} Any tracebacks are in {folder.root / 'errors'}.")
         raise typer.Exit(1)
+
+
+def _in_rounds(sweep: "Sweep") -> "UntilVerdict":
+    from lyot_ray.sweep.until_verdict import UntilVerdict  # it loads SciPy, which takes a while
+
+    return UntilVerdict(sweep)
 
 
 def _show_preview(preview: "Preview", sweep: str, form: Format, limit: float) -> None:

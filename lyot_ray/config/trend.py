@@ -57,13 +57,14 @@ def trend(curves: Curves, rule: StallConfig = DEFAULT_RULE) -> Trend:
     return Trend.CLIMBING if rises else Trend.FLAT
 
 
-def outlook(curves: Curves, rule: StallConfig = DEFAULT_RULE) -> Trend:
+def outlook(curves: Curves) -> Trend:
     """What a table says of a run's end. The rule spares more runs than those whose scores rise."""
-    if (found := trend(curves, rule)) is not Trend.CLIMBING:
+    if (found := trend(curves)) is not Trend.CLIMBING:
         return found
     if curves["eval/acc"][-1] >= NEAR_CEILING:
         return Trend.FLAT
-    scores, variances = _scores(curves, window := min(rule.window(len(curves)), len(curves)))
+    window = min(DEFAULT_RULE.window(len(curves)), len(curves))
+    scores, variances = _scores(curves, window)
     scores[0] = scores[0].clip(min=0.5)  # learning to name any candidate is no climb
     fits = (fit for fit in _fits(curves, window) if len(fit) > len(np.unique(fit)) + 1)
     rises = any(_any_rises(scores, variances, fit, CLEAR_RISE) for fit in fits)

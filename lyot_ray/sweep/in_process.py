@@ -70,13 +70,14 @@ def _train(run: PlannedRun, store: StoredRuns) -> None:
         return run.is_due(next(iter(read_runs(folder, row.run_id)), None))
 
     check_one_profile(store.rows, config.profile, folder.name)
-    check_own_classes([run] * is_due())
-    adoptions = check_continuity([run], store, {row.config_id} if is_due() else set())
+    due = [run] if is_due() else []
+    check_own_classes(due)
+    adoptions = check_continuity([run], store, {each.row.config_id for each in due})
     with claim(folder, notify=print):
         tidy(folder, config.profile, adoptions)
         mend(folder, [run], {each.run_id: each for each in read_runs(folder)}, warn)
         try:
-            if is_due():
+            if is_due():  # another command may have trained it before the claim
                 execute(config, folder, row, RunObserver(config, folder, row.run_id), device)
         finally:
             folder.temporary.delete()

@@ -1,16 +1,16 @@
 """`tune --until-verdict`: the arms of each open comparison get seeds, one look at a time."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from itertools import count, islice
 
 from lyot_ray.analysis.comparing import sweep_groups
-from lyot_ray.analysis.looks import LOOKS, look_levels
+from lyot_ray.analysis.looks import LOOKS, first_seeds, look_levels
 from lyot_ray.analysis.questions import Comparison, load_comparisons
 from lyot_ray.analysis.verdicts import NOT_JUDGED, Verdict, judge
 from lyot_ray.errors import InputError
 from lyot_ray.store.queue import planned_runs
+from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.planning.stored_space import StoredSpace
 from lyot_ray.sweep.sweep import Ending, Preview, Sweep
 
@@ -63,10 +63,11 @@ class UntilVerdict:
 
     def _check_arms(self) -> None:
         """An arm with a second config would never be judged, however many seeds it got."""
-        first = self._round({arm: self._seeds([arm], 1) for arm in self.arms})
+        stored = planned_runs(self.sweep.folder)
+        first = self._round({arm: self._seeds(stored, [arm], 1) for arm in self.arms})
         configs, planned = defaultdict(set), first.planned()
         self.sweep = replace(self.sweep, has_begun=True)
-        for row in (*planned_runs(first.folder), *(run.row for run in planned)):
+        for row in (*stored, *(run.row for run in planned)):
             configs[row.arm].add(row.config_id)
         skips = {run.row.arm: f"is skipped: {run.gate.skip}" for run in planned if run.gate.skip}
         for arm in (arm for each in self.comparisons for arm in (each.a, each.b)):
@@ -97,16 +98,17 @@ class UntilVerdict:
     def _wanted(self, verdicts: dict[Comparison, Verdict]) -> Seeds:
         """An arm that nothing is asked of has the space's own seeds."""
         wanted: dict[str, set[int]] = defaultdict(set)
+        stored = planned_runs(self.sweep.folder)
         for each, verdict in verdicts.items():
+            seeds = self._seeds(stored, [each.a, each.b], self._goal(each, verdict))
             for arm in (each.a, each.b):
-                wanted[arm].update(self._seeds([each.a, each.b], self._goal(each, verdict)))
+                wanted[arm].update(seeds)
         return {arm: sorted(wanted.get(arm, self.own_seeds[arm])) for arm in self.arms}
 
-    def _seeds(self, arms: Collection[str], how_many: int) -> list[int]:
-        """The first of those that the space names or the arms have, and then the next numbers."""
-        stored = (row.seed for row in planned_runs(self.sweep.folder) if row.arm in arms)
-        known = sorted({*stored, *(seed for arm in arms for seed in self.own_seeds[arm])})
-        return [*known, *islice(count(known[-1] + 1), how_many)][:how_many]
+    def _seeds(self, stored: Sequence[RunRow], arms: Collection[str], count: int) -> list[int]:
+        """They begin with those that the space names or the arms have."""
+        named = {seed for arm in arms for seed in self.own_seeds[arm]}
+        return first_seeds(named | {row.seed for row in stored if row.arm in arms}, count)
 
     def _round(self, wanted: Seeds) -> Sweep:
         seeds = sorted({seed for own in wanted.values() for seed in own})
