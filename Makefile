@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-# torch and Ray have wheels for these Pythons only.
+# torch and Ray have wheels for these Pythons only: on Linux, and on macOS 14 or later with Apple silicon.
 SUITS := import sys; sys.exit(None if (3, 11) <= sys.version_info[:2] <= (3, 14) else \
   f"lyot-ray needs Python 3.11 to 3.14, not {sys.version.split()[0]}: try make install PYTHON=python3.12")
 VENV_SUITS := $(shell $(BIN)/python -c '$(SUITS)' 2>/dev/null && echo yes)

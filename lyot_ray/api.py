@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import os
-import tempfile
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import pandas
 
-from lyot_ray.errors import InputError, unknown
+from lyot_ray.durations import parse_duration
+from lyot_ray.errors import InputError, unknown, warn
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.store.reading import find_sweeps
@@ -76,17 +79,30 @@ def run_sweep(
     `time` is a deadline for this call: text such as "30m", a number of seconds or a `timedelta`.
     With `until_verdict`, the arms of open comparisons get more seeds, up to `seeds` or 32.
     """
-    from lyot_ray.sweep.child_process import tune_arguments, tune_in_a_child
-    from lyot_ray.sweep.planning.packing import named_space, pack
+    from lyot_ray.sweep.child_process import run_in_a_child
+    from lyot_ray.sweep.execution.cluster.connection import cluster_address
     from lyot_ray.sweep.planning.plan import Choices
+    from lyot_ray.sweep.planning.space import named_space
+    from lyot_ray.sweep.request import Request
+    from lyot_ray.watching.live import watching
 
-    choices = Choices(_listed(arms), seeds, settings or {}, early_stop, share, _all_named(vouch))
-    loaded, own_name = named_space(space)
-    folder = SweepFolder(Location.parse(results), own_name if name is None else name)
-    with tempfile.TemporaryDirectory(prefix="lyot-") as scratch:
-        file = pack(loaded, Path(scratch), choices.overrides)
-        arguments = tune_arguments(file, folder, profile, choices, address, time)
-        tune_in_a_child(arguments + ["--until-verdict"] * until_verdict)
+    started, (loaded, own_name) = monotonic(), named_space(space)
+    request = Request(
+        space=loaded,
+        folder=(folder := SweepFolder(Location.parse(results), own_name if name is None else name)),
+        profile=profile,
+        choices=Choices(_listed(arms), seeds, settings or {}, early_stop, share, _all_named(vouch)),
+        address=cluster_address(address),
+        until_verdict=until_verdict,
+        deadline=math.inf if time is None else started + parse_duration(time),
+        classes_file=loaded.file,
+    )
+    with watching() as view:
+        result = run_in_a_child(request, view)
+    for remark in result.remarks(monotonic() - started):
+        print(remark, file=sys.stderr)
+    if result.failed:
+        warn(result.failure(folder))
     return compare(folder.name, results=results)
 
 
@@ -129,7 +145,7 @@ def report(
     from lyot_ray.analysis.questions import Question
     from lyot_ray.analysis.report import write_report
 
-    folders = find_sweeps(Location.parse(results), *_listed(sweep))
+    folders = find_sweeps(Location.parse(results), *_listed(sweep), starting=True)
     return write_report(folders, Path(out), Question(by=_listed(by), arms=_listed(arms)))
 
 

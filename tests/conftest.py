@@ -1,6 +1,8 @@
 import os
 import signal
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from helpers import TINY, Result, folder_at
@@ -60,3 +62,13 @@ def rows(lyot):
 def barely_trained(tmp_path_factory):
     """The row of a real run of a few steps, whose store is `results` above its checkpoints."""
     return lyot_ray.train(TINY, results=tmp_path_factory.mktemp("results"))
+
+
+@pytest.fixture
+def small_disk():
+    Path("results").mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", Path("results").absolute()]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("mounting a small disk takes `.ci/offline make test-slow`")
+    yield
+    subprocess.run(["umount", "--lazy", mount[-1]], check=True)

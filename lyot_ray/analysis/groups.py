@@ -42,7 +42,12 @@ class Group:
     @cached_property
     def histories(self) -> list[tuple[RunRow, list[EpochRecord]]]:
         """Of the counted runs that have one."""
-        read = ((run, read_history(self.folder_of(run), run.run_id)) for run in self.counted)
+        return self.all_histories if self.counted else []
+
+    @cached_property
+    def all_histories(self) -> list[tuple[RunRow, list[EpochRecord]]]:
+        """With those of a row that has no mean, as some of its runs are unfinished."""
+        read = ((run, read_history(self.folder_of(run), run.run_id)) for run in self.begun)
         return [(run, history) for run, history in read if history]
 
     @cached_property

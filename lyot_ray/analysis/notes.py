@@ -92,11 +92,7 @@ def on_unscored_runs(groups: Sequence[Group]) -> Iterator[str]:
         if seeds := left_out(run for run in group.runs if run.run_id not in group.readings):
             arms[seeds, bool(group.begun and not group.counted)].append(group.label)
     for (seeds, holds_back), labels in arms.items():
-        words = (
-            "No mean or curve, as these runs are unfinished"
-            if holds_back
-            else "In no count, mean or curve"
-        )
+        words = "No mean, as these runs are unfinished" if holds_back else "In no count or mean"
         yield f"{words}: {', '.join(labels)}, {seeds}."
 
 

@@ -87,9 +87,14 @@ def _drawings(comparison: SweepComparison, evaluations: Sequence[Evaluation]) ->
     if evaluations:
         yield evaluation_figure([each for each in evaluations if each.depth is None])
         yield from depth_figures([each for each in evaluations if each.group.label in best])
-    trained = [panels.Panel(g, [own for _, own in g.histories]) for g in shown if g.histories]
-    kinds = panels.learning_curves, panels.stage_maps, panels.frontier, panels.lens_by_step
-    for drawing in filter(None, (draw(trained) for draw in kinds if trained)):
+    begun, counted = [g for g in shown if g.all_histories], [g for g in shown if g.histories]
+    kinds = [(panels.awaited_scores, begun), (panels.learning_curves, begun)]
+    kinds += [
+        (panels.stage_maps, counted),
+        (panels.frontier, counted),
+        (panels.lens_by_step, begun),
+    ]
+    for drawing in filter(None, (draw(rows) for draw, rows in kinds if rows)):
         yield replace(drawing, warnings=[*cut, *notes.on_unscored_runs(shown), *drawing.warnings])
 
 

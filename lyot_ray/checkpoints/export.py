@@ -2,10 +2,14 @@
 
 import io
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os.path import expanduser
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
+from safetensors import SafetensorError
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
@@ -42,8 +46,9 @@ def export_model(model: TrainedModel, out: Path) -> None:
     settings = json.dumps(without_places(known) | {STAGE_COUNT: model.stage_count})
     if out.suffix != ".pt":
         setattr(causal_lm.config, METADATA_KEY, settings)
-        causal_lm.save_pretrained(out)
-        _tokenizer(model.vocabulary).save_pretrained(out)
+        with _whole_folder(out) as draft:
+            causal_lm.save_pretrained(draft)
+            _tokenizer(model.vocabulary).save_pretrained(draft)
         return
     content = {
         "model": card_state(causal_lm),
@@ -55,6 +60,20 @@ def export_model(model: TrainedModel, out: Path) -> None:
     }
     torch.save(content, buffer := io.BytesIO())
     Location.parse(out).write(buffer.getvalue(), temporary=Location.parse(out.parent))
+
+
+@contextmanager
+def _whole_folder(out: Path) -> Iterator[Path]:
+    """A folder to write, whose files are in `out` once all are written, and otherwise nowhere."""
+    near = out if out.exists() else next(each for each in out.absolute().parents if each.exists())
+    with TemporaryDirectory(prefix=".export-", dir=near) as draft:
+        try:
+            yield Path(draft)
+        except SafetensorError as error:
+            raise OSError(f"{out} can't be written: {error}") from None
+        out.mkdir(parents=True, exist_ok=True)
+        for file in Path(draft).iterdir():
+            file.rename(out / file.name)
 
 
 def _tokenizer(vocabulary: Vocabulary) -> PreTrainedTokenizerFast:

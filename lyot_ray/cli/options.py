@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -38,8 +37,6 @@ Space = Annotated[
     typer.Option(metavar="FILE", help="The search space that defines its own classes."),
 ]
 
-UNITS = {"s": 1, "min": 60, "m": 60, "h": 3600, "d": 86_400}
-
 
 def parse_overrides(texts: Sequence[str] | None) -> dict[str, Any]:
     from lyot_ray.config.resolve import Typed
@@ -52,15 +49,6 @@ def parse_overrides(texts: Sequence[str] | None) -> dict[str, Any]:
         typed = Typed(value)
         overrides[key] = typed.literal if isinstance(typed.literal, dict | list) else typed
     return overrides
-
-
-def parse_duration(text: str) -> float:
-    """In seconds. A bare number is refused, as Slurm would read minutes and `timeout` seconds."""
-    part = rf"\s*(\d+\.?\d*|\.\d+)\s*({'|'.join(UNITS)})\s*"
-    parts = re.findall(part, text.lower()) if re.fullmatch(f"({part})+", text.lower()) else []
-    if not 0 < (seconds := sum(float(count) * UNITS[unit] for count, unit in parts)) < 1e9:
-        raise InputError(f"--time takes a length such as 90s, 30m, 2h or 1h30m, not {text!r}")
-    return seconds
 
 
 def sweeps_at(

@@ -114,7 +114,7 @@ def report(
     endpoint: Endpoint = None,
 ) -> None:
     """Write an HTML page, PDF figures and LaTeX tables."""
-    folders = sweeps_at(results, endpoint, sweep)
+    folders = sweeps_at(results, endpoint, sweep, starting=True)
     from lyot_ray.analysis.questions import Question
     from lyot_ray.analysis.report import write_report
 

@@ -73,6 +73,18 @@ class Gated(Staging):
         return len(values) == self.patience and min(values) >= bar
 
 
+def awaited_score(
+    staging: Staging | None, record: EpochRecord, last_stage: int, solved_at: float | None
+) -> tuple[str, float | None]:
+    """The metric that matters at this epoch's stage, and the value that would end that stage."""
+    if record.stage >= last_stage or f"stage{record.stage}/acc" not in record.scores:
+        return "eval/acc", solved_at if record.stage >= last_stage else None
+    if not isinstance(staging, Gated):
+        return f"stage{record.stage}/acc", None
+    metric = staging.gate_metric(record.stage, last_stage)
+    return metric, staging.threshold_at(metric, record.scores)
+
+
 class Threshold(Gated):
     """Advance by one when the current stage passes."""
 

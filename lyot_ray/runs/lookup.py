@@ -56,6 +56,10 @@ class StoredRun:
         """That of its epoch, or else its newest."""
         saved = self._saved()
         if self.epoch is None and max(saved) < self.row.epochs:
+            if max(saved) <= self.row.forked_at:
+                raise InputError(
+                    f"the fork {self} has no checkpoints of its own, only its parent's"
+                )
             warn(
                 f"the run {self} reached epoch {self.row.epochs}, but its newest checkpoint "
                 f"is of epoch {max(saved)}, so that is used"

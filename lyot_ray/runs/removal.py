@@ -58,14 +58,16 @@ def remove_runs(
         _warn_of_dependants(plan, only_checkpoints)
         if not plan or not agrees(plan):
             return []
-        for folder, own in sweeps.items() if not only_checkpoints else ():
-            _forget_unstarted_seeds(folder, own)
         for deletion in plan:
             for place in deletion.places:  # a run's row is last, so a broken-off rm can be repeated
                 place.delete()
-            if deletion.run and only_checkpoints and not deletion.run.epoch:
-                _forget_checkpoints(deletion.run)
-        for folder in sweeps:
+        # Only now is anything written, as the disk may have been full.
+        for run in (each.run for each in plan if each.run and only_checkpoints):
+            if not run.epoch:
+                _forget_checkpoints(run)
+        for folder, own in sweeps.items():
+            if not only_checkpoints:
+                _forget_unstarted_seeds(folder, own)
             _delete_empty_folders(folder)
     return plan
 
@@ -112,10 +114,9 @@ def _starts_from(config: Mapping[str, Any], run: StoredRun) -> bool:
 
 def _forget_unstarted_seeds(folder: SweepFolder, runs: Sequence[StoredRun]) -> None:
     """No RUN names them, so they go with the last run of their config, or of their sweep."""
-    going = {run.row.run_id for run in runs}
-    staying = {row.config_id for row in read_runs(folder) if row.run_id not in going}
+    gone, staying = {run.row.run_id for run in runs}, {row.config_id for row in read_runs(folder)}
     emptied = {run.row.config_id for run in runs} - staying
-    trim_queue(folder, lambda row: bool(staying) and row.config_id not in emptied)
+    trim_queue(folder, lambda r: bool(staying) and not {r.config_id, r.run_id} & (emptied | gone))
 
 
 def _forget_checkpoints(run: StoredRun) -> None:

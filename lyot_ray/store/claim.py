@@ -25,7 +25,10 @@ Notify = Callable[[str], None]
 
 
 def claim(folder: SweepFolder, notify: Notify) -> AbstractContextManager[threading.Event]:
-    """Hold the sweep. The event is set if another driver takes it over, as only a lease allows."""
+    """Hold the sweep. The event is set if another driver takes it over, as only a lease allows.
+
+    The folder of drafts is the holder's own: it is emptied before, and after if still held.
+    """
     try:
         return _locked(folder) if _has_locks(folder) else Lease(folder).held(notify)
     except OSError as error:
@@ -75,11 +78,13 @@ def _locked(folder: SweepFolder) -> Iterator[threading.Event]:
                 raise _taken(folder, _last_holder(folder))
             time.sleep(0.05)
         file.truncate(0)
-        file.write(_holder())
-        file.flush()
+        folder.temporary.delete()
+        with suppress(OSError):  # on a full disk, `rm` needs the lock more than others the name
+            os.write(file.fileno(), _holder().encode())
         try:
             yield threading.Event()
         finally:
+            folder.temporary.delete()
             file.truncate(0)
 
 
@@ -133,6 +138,7 @@ class Lease:
         time.sleep(self.beat_seconds / 2)  # of two that start together, the later write wins
         if not (current := self._read()).startswith(token):
             raise _taken(self.folder, current.partition("\n")[0])
+        self.folder.temporary.delete()
         lost, done = threading.Event(), threading.Event()
         renewal = threading.Thread(
             target=self._renew, args=(token, lost, done, notify), daemon=True
@@ -145,6 +151,7 @@ class Lease:
             renewal.join()
             with suppress(OSError):
                 if self._read().startswith(token):
+                    self.folder.temporary.delete()
                     (self.folder.root / LEASE_NAME).delete()
 
     def _wait_out(self, notify: Notify) -> None:

@@ -3,6 +3,7 @@
 import os
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -78,8 +79,10 @@ class Location:
         """Refuse a place that could never hold results, before any work is done."""
         if self.on_s3:
             bucket = replace(self, path=self.path.partition("/")[0])
-            if not bucket.exists():
-                raise InputError(f"the bucket {bucket} doesn't exist")
+            if not self.children():
+                with suppress(PermissionError):  # credentials may be limited to a prefix
+                    if not bucket.exists():
+                        raise InputError(f"the bucket {bucket} doesn't exist")
         else:
             nearest = next(p for p in (Path(self.path), *Path(self.path).parents) if p.exists())
             if not nearest.is_dir():
@@ -158,8 +161,13 @@ class Location:
         self._retried(attempt)
 
     def _put(self, content: bytes) -> None:
-        with self.filesystem.open_output_stream(self.path, compression=None) as file:
-            file.write(pa.py_buffer(content))
+        def upload() -> None:
+            with self.filesystem.open_output_stream(self.path, compression=None) as file:
+                file.write(pa.py_buffer(content))
+
+        # Closing publishes whatever was written, so Ctrl-C mustn't get between. No thread gets it.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(upload).result()
 
     def _retried(self, action: Callable[[], T]) -> T:
         return s3.retried(action, str(self), self.patience) if self.on_s3 else action()

@@ -76,8 +76,5 @@ def _train(run: PlannedRun, store: StoredRuns) -> None:
     with claim(folder, notify=print):
         tidy(folder, config.profile, adoptions)
         mend(folder, [run], {each.run_id: each for each in read_runs(folder)}, warn)
-        try:
-            if is_due():  # another command may have trained it before the claim
-                execute(config, folder, row, RunObserver(config, folder, row.run_id), device)
-        finally:
-            folder.temporary.delete()
+        if is_due():  # another command may have trained it before the claim
+            execute(config, folder, row, RunObserver(config, folder, row.run_id), device)

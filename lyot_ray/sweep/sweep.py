@@ -1,21 +1,19 @@
-"""One `tune` command: choose the profile, plan the runs, claim the sweep and run what is due."""
+"""One request: choose the profile, plan the runs, claim the sweep and run what is due."""
 
-import json
-import math
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from lyot_ray.analysis.questions import save_comparisons
 from lyot_ray.checkpoints.resuming import resume_epoch
 from lyot_ray.config.profiles import GPU_PROFILE
 from lyot_ray.errors import InputError, warn
-from lyot_ray.records import FINISHED, STOPPED, Outcome, Status
+from lyot_ray.fingerprint import each_class_hashed_once
+from lyot_ray.records import FINISHED, Outcome, Status
 from lyot_ray.store.claim import claim
-from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.queue import enqueue, trim_queue
 from lyot_ray.store.reading import read_runs
 from lyot_ray.store.row_writer import RowWriter
@@ -23,265 +21,207 @@ from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.execution.interrupts import Interruption
 from lyot_ray.sweep.execution.runtime import Runtime
 from lyot_ray.sweep.execution.shipping import Classes
-from lyot_ray.sweep.execution.view import View
 from lyot_ray.sweep.planning.capacity import Capacity
 from lyot_ray.sweep.planning.continuity import Adoptions, check_continuity
 from lyot_ray.sweep.planning.estimate import Estimate
 from lyot_ray.sweep.planning.matching import StoredRuns
 from lyot_ray.sweep.planning.mending import mend, tidy
 from lyot_ray.sweep.planning.own_classes import check_own_classes, sent_classes
-from lyot_ray.sweep.planning.plan import Choices, PlannedRun, Planner
+from lyot_ray.sweep.planning.plan import PlannedRun, Planner
 from lyot_ray.sweep.planning.profile_choice import check_one_profile, profile_in_use, suited_profile
 from lyot_ray.sweep.planning.slots import Slots
-from lyot_ray.sweep.planning.space import SearchSpace
 from lyot_ray.sweep.planning.stored_space import StoredPlanner, StoredSpace
-from lyot_ray.sweep.rules.algorithms import Algorithms, checked_algorithms
-from lyot_ray.sweep.rules.turns import START_SECONDS, TIME_IS_UP
+from lyot_ray.sweep.request import Request, Result
+from lyot_ray.sweep.rules.schedule import START_SECONDS
+from lyot_ray.watching.progress import View
+
+if TYPE_CHECKING:
+    from lyot_ray.sweep.rules.search import Search
+    from lyot_ray.sweep.rules.until_verdict import UntilVerdict
 
 CLOSING_SECONDS = 3.0
 """Kept back from a deadline, for the last scores and the table."""
-
-
-@dataclass(frozen=True)
-class Ending:
-    failed: Sequence[RunRow] = ()
-    interrupted: bool = False
-    busy_seconds: float = 0.0
-    """The time that this command spent training, per run that can train at once."""
-    steps: int = 0
-    trained_steps: int = 0
-    """Of the steps that it added to the runs' records, those that it computed."""
-    untried: Sequence[RunRow] = ()
-    unfinished: int = 0
-    """How many runs the deadline left with more to do."""
-
-    def then(self, later: "Ending") -> "Ending":
-        """Of a command that trains in rounds."""
-        summed = ("busy_seconds", "steps", "trained_steps")
-        return replace(later, **{key: getattr(self, key) + getattr(later, key) for key in summed})
-
-
-@dataclass(frozen=True)
-class Preview:
-    actions: list[tuple[PlannedRun, str]]
-    algorithms: Algorithms
-    seconds: Callable[[], float | None]
-    """How long the due runs would take on this machine. It may time a few steps."""
-
-
-@dataclass(frozen=True)
-class _Plan:
-    runs: list[PlannedRun]
-    algorithms: Algorithms
-    store: StoredRuns
+S3_PATIENCE_SECONDS = 600.0
 
 
 @dataclass
+class Plan:
+    planner: Planner
+    runs: list[PlannedRun]
+    store: StoredRuns
+    stored: dict[str, RunRow]
+    search: "Search | None"
+
+    @property
+    def due(self) -> list[PlannedRun]:
+        return [run for run in self.runs if run.is_due(self.stored.get(run.row.run_id))]
+
+    @property
+    def unproposed(self) -> list[PlannedRun]:
+        return self.search.unproposed if self.search else []
+
+    def check_not_all_skipped(self) -> None:
+        if self.runs and all(run.gate.skip for run in self.runs) and not self.unproposed:
+            raise InputError(f"no run is left to train: {self.runs[0].gate.skip}")
+
+
 class Sweep:
-    space: SearchSpace
-    folder: SweepFolder
-    profile: str
-    choices: Choices
-    runtime: Runtime
-    view: View
-    deadline: float = math.inf
-    """When the command should have ended, by `time.monotonic`."""
-    classes_file: Path | None = None
-    command: Sequence[str] = ()
-    """What the user typed, for the messages that say how to go on."""
-    has_begun: bool = False
-    """Whether the command has planned before, and said which profile it takes."""
-    _classes: Classes = field(default_factory=Classes, init=False)
-    _dry: bool = field(default=False, init=False)
+    def __init__(self, request: Request, view: View) -> None:
+        self.request, self.space, self.view = request, request.space, view
+        patient = replace(request.folder.results, patience=S3_PATIENCE_SECONDS)
+        self.folder = replace(request.folder, results=patient)
+        self.runtime = Runtime(request.address, request.wait_seconds, request.verbose)
+        self._is_dry, self._profile = False, ""
 
-    def preview(self) -> Preview:
-        """What the command would do. Starts no Ray and writes nothing."""
-        self._dry = True
-        stored = self._stored()
-        plan = self._plan(stored)
-        if self.runtime.address is None:
-            self._check_placement(plan.runs)
-        self._check_code(plan, stored)
-        spare = {run.row.run_id: "go on in spare time" for run in self._stopped(plan, stored)}
-        actions = [
-            (run, spare.get(run.row.run_id) or self._action(run, stored.get(run.row.run_id)))
-            for run in plan.runs
-        ]
-        return Preview(actions, plan.algorithms, partial(self._estimate, plan, stored))
+    def preview(self) -> tuple[Plan, list[str]]:
+        """The plan, and what would become of each of its runs. Starts no Ray and writes nothing."""
+        self._is_dry = True
+        with each_class_hashed_once():
+            self._check(plan := self._plan())
+        return plan, [self._action(run, plan.stored.get(run.row.run_id)) for run in plan.runs]
 
-    def planned(self) -> list[PlannedRun]:
-        with self.runtime:  # choosing a profile may join a cluster
-            return self._plan(self._stored()).runs
+    def estimate(self, plan: Plan) -> float:
+        """How long the due runs would take on this machine. It may time a few steps."""
+        runs, estimate = plan.due + plan.unproposed, Estimate(plan.stored)
+        slots = Slots(self._capacity, [run.config for run in runs], is_local=True)
+        estimate.time_steps(runs, slots)
+        return estimate.seconds(runs, slots.at_once)
 
-    def run(self) -> Ending:
-        with ExitStack() as stack:
-            stack.enter_context(self.runtime)
-            stored = self._stored()
-            plan = self._plan(stored)
-            if plan.runs and all(run.gate.skip for run in plan.runs) and not plan.algorithms.left:
-                raise InputError(f"no run is left to train: {plan.runs[0].gate.skip}")
-            self._check_placement([*self._due(plan, stored), *self._stopped(plan, stored)])
-            adoptions = self._check_code(plan, stored)
+    def run(self) -> Result:
+        with closing(self.runtime), each_class_hashed_once():
+            (plan := self._plan()).check_not_all_skipped()
+            training = plan.runs if self._rounds else plan.due + plan.unproposed
+            # Before they are tried, which may change their state.
+            choices = [plan.search.variables] if plan.search else []
+            classes = Classes(sent_classes(training, choices), self.request.classes_file)
+            adoptions = self._check(plan)
+            # The claim must outlast the workers.
+            with claim(self.folder, self.view.note) as claim_lost, closing(self.runtime):
+                if not self._enqueue(plan, adoptions) and not plan.unproposed:
+                    self.view.note("Nothing is left to train.")
+                    return Result()
+                if time.monotonic() > self.request.deadline - CLOSING_SECONDS - START_SECONDS:
+                    self.view.note("There is too little time to start a run.")
+                    return Result(unfinished=len(plan.due))
+                with (interruption := Interruption(claim_lost)).listening():
+                    result = self._train(plan, classes, interruption)
+                if not claim_lost.is_set():
+                    with suppress(OSError):
+                        trim_queue(self.folder)
+                return result
 
-            claim_lost = stack.enter_context(claim(self.folder, self.view.note))
-            stack.callback(self.folder.temporary.delete)
-            stack.callback(self.runtime.close)  # the claim must outlast the workers
-            for run in self._due(plan, stored := self._stored()):
-                if run.row.run_id in stored:
-                    resume_epoch(self.folder, stored[run.row.run_id])
-            stored = self._tidied(plan, adoptions)
-            mend(self.folder, plan.runs, stored, self.view.note)
-            if self.space.comparisons and not isinstance(self.space, StoredSpace):
-                save_comparisons(self.folder, self.space.comparisons)
-            return self._run_what_is_due(plan, stored, Interruption(claim_lost))
-
-    def _run_what_is_due(
-        self, plan: _Plan, stored: dict[str, RunRow], interruption: Interruption
-    ) -> Ending:
-        due, stopped = self._due(plan, stored), self._stopped(plan, stored)
-        trim_queue(self.folder, keeps=plan.algorithms.planner.leaves_out)
-        if not (due or stopped or plan.algorithms.left):
-            self.view.note("Nothing is left to train.")
-            return Ending()
-        self.folder.set_aside_space()
-        enqueue(self.folder, [run.waiting_row(stored) for run in due])
-        if time.monotonic() > self.deadline - CLOSING_SECONDS - START_SECONDS:
-            self.view.note("There is too little time to start a run.")
-            return Ending(unfinished=len(due))
-        with interruption.listening():
-            ending = self._train(due, stopped, plan.algorithms, stored, interruption)
-        if not interruption.claim_lost.is_set():
-            with suppress(OSError):
-                trim_queue(self.folder)
-        return ending
-
-    def _train(
-        self,
-        due: list[PlannedRun],
-        stopped: list[PlannedRun],
-        algorithms: Algorithms,
-        stored: dict[str, RunRow],
-        interruption: Interruption,
-    ) -> Ending:
-        sample = [run.config for run in (*due, *stopped, *algorithms.unproposed)]
-        slots = Slots(self._capacity, sample, is_local=self.runtime.address is None)
-        threads = slots.resources(sample[0])["CPU"]
+    def _train(self, plan: Plan, classes: Classes, interruption: Interruption) -> Result:
+        due, before = plan.due, plan.stored
+        coming = due + plan.unproposed
+        configs = [run.config for run in (*coming, *(plan.runs if self._rounds else ()))]
+        slots = Slots(self._capacity, configs, is_local=self.runtime.address is None)
+        slots.expect(len(coming))
+        threads = slots.resources(configs[0])["CPU"]
         pace = f"{slots.at_once} at a time" + f" on {threads:g} threads" * (threads > 1)
         limit = ", as its memory allows no more" if slots.is_short_of_memory else ""
-        self.view.note(f"Training {len(sample)} run(s) on {self._capacity.owner}, {pace}{limit}.")
-        self.runtime.prepare(self._classes, sample, forks=slots.forks_workers)
+        self.view.note(f"Training {len(coming)} run(s) on {self._capacity.owner}, {pace}{limit}.")
+        self.runtime.prepare(classes, configs, forks=slots.forks_workers)
         from lyot_ray.sweep.execution.driver import Driver
 
-        last_moment = self.deadline - CLOSING_SECONDS
         driver = Driver(
-            self.folder, self.runtime, slots, self.view, interruption, algorithms, last_moment
+            folder=self.folder,
+            runtime=self.runtime,
+            slots=slots,
+            view=self.view,
+            interruption=interruption,
+            rows=dict(before),
+            share=self.request.choices.share,
+            deadline=self.request.deadline - CLOSING_SECONDS,
+            search=plan.search,
+            more_seeds=self._more_seeds,
         )
-        try:
-            driver.run(due, stopped, stored)
-        except (KeyboardInterrupt, SystemExit):  # while Ray starts, SIGTERM raises the second
-            interruption.force()
-        finally:
-            self.runtime.close()
-            other_cause = TIME_IS_UP if time.monotonic() > last_moment else "its driver failed"
-            driver.settle_all(Outcome(Status.INTERRUPTED, interruption.reason or other_cause))
-        ended = driver.ended
-        failed = [row for row in ended.values() if row.status == Status.FAILED]
-        before = [stored[run_id] for run_id in ended if run_id in stored]
+        driver.run(due, self._scheduler)
+        changed = [row for key, row in driver.rows.items() if row != before.get(key)]
         seconds, steps, trained_steps = (
-            sum(getattr(row, column) for row in ended.values())
-            - sum(getattr(row, column) for row in before)
+            sum(
+                getattr(row, column) - getattr(before.get(row.run_id), column, 0) for row in changed
+            )
             for column in ("train_seconds", "steps", "trained_steps")
         )
-        rows = (ended.get(run.row.run_id, run.row) for run in due)
-        unfinished = sum(row.status not in (*FINISHED, Status.FAILED) for row in rows)
-        was_interrupted = interruption.reason is not None
-        busy = seconds / slots.most_at_once
-        return Ending(
-            failed, was_interrupted, busy, steps, trained_steps, driver.untried, unfinished
+        untried = sum(run.is_given_up for run in driver.schedule.runs.values())
+        over = sum(row.status in (*FINISHED, Status.FAILED) for row in changed)
+        return Result(
+            failed=[row for row in changed if row.status == Status.FAILED],
+            interrupted=interruption.reason is not None,
+            untried=untried,
+            unfinished=len(driver.planned) - over - untried,
+            busy_seconds=seconds / driver.most_at_once,
+            steps=steps,
+            trained_steps=trained_steps,
         )
 
-    def _stored(self) -> dict[str, RunRow]:
-        return {row.run_id: row for row in read_runs(self.folder)}
+    def _more_seeds(self) -> Sequence[PlannedRun]:
+        return self._enqueue(plan := self._plan(), self._check(plan)) if self._rounds else []
 
-    def _plan(self, stored: dict[str, RunRow]) -> _Plan:
-        folder, profile = self.folder, self._choose_profile(stored)
+    @cached_property
+    def _rounds(self) -> "UntilVerdict | None":
+        if not self.request.until_verdict:
+            return None
+        from lyot_ray.sweep.rules.until_verdict import UntilVerdict  # SciPy is slow to load
+
+        return UntilVerdict(self.space, self.request.choices, self.folder, self.view.note)
+
+    def _plan(self) -> Plan:
+        folder, stored = self.folder, {row.run_id: row for row in read_runs(self.folder)}
+        choices = self._rounds.next_round() if self._rounds else self.request.choices
+        store, search = StoredRuns(folder, stored.values(), choices.vouch), None
         kind = StoredPlanner if isinstance(self.space, StoredSpace) else Planner
-        store = StoredRuns(folder, stored.values(), self.choices.vouch)
-        planner = kind(self.space, self.choices, profile, folder.name, store)
-        if self.space.searcher is None:
-            runs = planner.plan(note=self.view.note)
-        else:  # the points that a searcher proposed before are continued like those of a grid
-            keys = {key for arm in planner.arms for key in planner.variables(arm)}
-            points = [json.loads(varied) for varied in {r.varied: 0 for r in stored.values()}]
-            runs = planner.plan([point for point in points if point.keys() == keys])
-        algorithms = checked_algorithms(planner, runs, self.folder)
-        skips = {f"{r.row.arm} is skipped: {r.gate.skip}": 0 for r in runs if r.gate.skip}
-        for note in (*planner.notes, *skips):
-            warn(note)
-        return _Plan(runs, algorithms, store)
+        self._profile = self._profile or self._choose_profile(store.rows)
+        planner = kind(self.space, choices, self._profile, folder.name, store)
+        if self.space.searcher is not None:
+            from lyot_ray.sweep.rules.search import Search
 
-    def _choose_profile(self, stored: dict[str, RunRow]) -> str:
-        name, profile, profiles = self.folder.name, self.profile, self.space.profiles
-        if profile != "auto":
+            search = Search(planner, folder, stored)
+        runs = search.runs if search else planner.plan(note=self.view.note)
+        if self._rounds:
+            self._rounds.check_arms(runs)
+        for run in (run for run in runs if run.gate.skip):
+            warn(f"{run.row.arm} is skipped: {run.gate.skip}")
+        return Plan(planner, runs, store, stored, search)
+
+    def _choose_profile(self, stored: Sequence[RunRow]) -> str:
+        name, command, profiles = self.folder.name, self.request.command, self.space.profiles
+        if (profile := self.request.profile) != "auto":
             why = "asked."
-        elif in_use := profile_in_use(stored.values()):
+        elif in_use := profile_in_use(stored):
             profile, why = in_use, f"the sweep {name!r} has it already."
         elif profiles[0] == GPU_PROFILE:
-            profile, why = suited_profile(profiles, self._capacity, name, self.command)
+            profile, why = suited_profile(profiles, self._capacity, name, command)
         else:
             profile, why = profiles[0], "the space names it first."
         try:
-            check_one_profile(stored.values(), profile, name, self.command)
+            check_one_profile(stored, profile, name, command)
         except InputError as error:
-            if not self._dry:
+            if not self._is_dry:
                 raise
             warn(str(error))
-        if not self.has_begun:
-            self.view.note(f"Profile: {profile}, as {why}")
+        self.view.note(f"Profile: {profile}, as {why}")
         return profile
 
     @cached_property
     def _capacity(self) -> Capacity:
-        return Capacity.of_this_machine() if self._dry else self.runtime.capacity()
+        return Capacity.of_this_machine() if self._is_dry else self.runtime.capacity()
 
-    def _check_placement(self, runs: Sequence[PlannedRun]) -> None:
-        for run in runs:
+    def _check(self, plan: Plan) -> Adoptions:
+        """Refuse what couldn't be scheduled, placed, trained or continued."""
+        due, self._scheduler = plan.due + plan.unproposed[:1], self._checked_scheduler(plan)
+        for run in () if self._is_dry and self.runtime.address else due:
             self._capacity.runs_at_once(run.config)
-
-    def _check_code(self, plan: _Plan, stored: dict[str, RunRow]) -> Adoptions:
-        due, planner = self._due(plan, stored), plan.algorithms.planner
-        due += plan.algorithms.unproposed[:1]
-        open_choices = [planner.variables(arm) for arm in planner.arms if plan.algorithms.left]
-        # Before they are tried, which may change their state.
-        training = [*due, *self._stopped(plan, stored)]
-        self._classes = Classes(sent_classes(training, open_choices), self.classes_file)
         check_own_classes(due)
-        return check_continuity(plan.runs, plan.store, {run.row.config_id for run in training})
+        return check_continuity(plan.runs, plan.store, {run.row.config_id for run in due})
 
-    def _due(self, plan: _Plan, stored: dict[str, RunRow]) -> list[PlannedRun]:
-        return [run for run in plan.runs if run.is_due(stored.get(run.row.run_id))]
-
-    def _stopped(self, plan: _Plan, stored: dict[str, RunRow]) -> list[PlannedRun]:
-        """Those that a deadline's spare time can go to."""
-        stopped = []
-        has_spare_time = self.deadline < math.inf and self.choices.seeds_by_arm is None
-        for run in plan.runs if has_spare_time else ():
-            row = stored.get(run.row.run_id)
-            is_stopped = row and row.status in STOPPED and row.epochs < run.config.max_epochs
-            if row and is_stopped and not run.is_due(row):
-                with suppress(InputError):  # its checkpoints are gone
-                    resume_epoch(self.folder, row)
-                    stopped.append(run)
-        return stopped
-
-    def _estimate(self, plan: _Plan, stored: dict[str, RunRow]) -> float | None:
-        runs = [*self._due(plan, stored), *self._stopped(plan, stored)]
-        if not (runs := runs + plan.algorithms.unproposed):
+    def _checked_scheduler(self, plan: Plan) -> Any:
+        if self.space.scheduler is None:
             return None
-        slots = Slots(self._capacity, [run.config for run in runs], is_local=True)
-        estimate = Estimate(stored)
-        estimate.time_steps(runs, slots)
-        return estimate.seconds(runs, slots.at_once)
+        from lyot_ray.sweep.rules.schedulers import checked_scheduler
+
+        runs = plan.runs + (plan.search.examples if plan.search else [])
+        return checked_scheduler(self.space.scheduler, [run.config for run in runs])
 
     def _action(self, run: PlannedRun, stored: RunRow | None) -> str:
         if run.gate.skip:
@@ -293,13 +233,25 @@ class Sweep:
             return f"fork at epoch {run.config.forked_at}"
         return f"continue from epoch {epoch}" if epoch else "train"
 
-    def _tidied(self, plan: _Plan, adoptions: Adoptions) -> dict[str, RunRow]:
-        """The rows, after those of skipped runs and renamed arms are written too."""
-        tidy(self.folder, plan.algorithms.planner.profile, adoptions)
-        for row in (stored := self._stored()).values():
-            if (arm := plan.algorithms.planner.arm_of(row)) != row.arm:
-                RowWriter(self.folder, row).update(arm=arm)
+    def _enqueue(self, plan: Plan, adoptions: Adoptions) -> list[PlannedRun]:
+        """With the claim: put the folder in order, and return the runs that are then due."""
+        folder, planner = self.folder, plan.planner
+        plan.stored = {row.run_id: row for row in read_runs(folder)}
+        for run in (run for run in plan.due if run.row.run_id in plan.stored):
+            resume_epoch(folder, plan.stored[run.row.run_id])
+        tidy(folder, planner.profile, adoptions)
+        for row in read_runs(folder):
+            if (arm := planner.arm_of(row)) != row.arm:
+                RowWriter(folder, row).update(arm=arm)
         for run in plan.runs:
-            if run.gate.skip and run.row.run_id not in stored:
-                RowWriter(self.folder, run.row).end(Outcome(Status.SKIPPED, run.gate.skip))
-        return self._stored()
+            if run.gate.skip and run.row.run_id not in plan.stored:
+                RowWriter(folder, run.row).end(Outcome(Status.SKIPPED, run.gate.skip))
+        plan.stored = {row.run_id: row for row in read_runs(folder)}
+        mend(folder, plan.runs, plan.stored, self.view.note)
+        if self.space.comparisons and not isinstance(self.space, StoredSpace):
+            save_comparisons(folder, self.space.comparisons)
+        trim_queue(folder, keeps=planner.leaves_out)
+        if (due := plan.due) or plan.unproposed:
+            folder.set_aside_space()
+            enqueue(folder, [run.waiting_row(plan.stored) for run in due])
+        return due

@@ -21,7 +21,6 @@ def own_ending(config: RunConfig, history: Sequence[EpochRecord]) -> Outcome | N
 
 
 def stalled(config: RunConfig, history: Sequence[EpochRecord]) -> Outcome | None:
-    """Unlike the others, this is only advice, which a sweep with time to spare sets aside."""
     return stall(Curves.of(history), config.stall, config.forked_at, is_gated=config.is_gated)
 
 

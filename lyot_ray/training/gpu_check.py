@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+from contextlib import suppress
 from importlib import metadata
 
 from lyot_ray.provenance import PACKAGE
@@ -11,6 +12,7 @@ from lyot_ray.provenance import PACKAGE
 PATIENCE_SECONDS = 300
 OLDER_CUDA = "cu126"
 WRONG_BUILD = r"too old|insufficient|no kernel image|ARCH_MISMATCH|not compiled with CUDA"
+NEW_GPU = ", and CUDA 12.6 has no kernels for so new a GPU"
 SMALL_CARD = {"model.n_embd": 64, "data.train_graphs": 10, "data.validation_graphs": 10}
 
 
@@ -25,12 +27,24 @@ def gpu_problem() -> str | None:
         return f"a step didn't end within {PATIENCE_SECONDS} s"
     if tried.returncode == 0:
         return None
-    return tried.stdout.strip() or f"a step ended its process, with code {tried.returncode}"
+    problem = tried.stdout.strip() or f"a step ended its process, with code {tried.returncode}"
+    return problem + NEW_GPU * bool(re.search(WRONG_BUILD, problem) and _is_blackwell_or_later())
+
+
+def _is_blackwell_or_later() -> bool:
+    """With a driver that is too old for it, torch can't say."""
+    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    with suppress(OSError, subprocess.SubprocessError):
+        listed = subprocess.check_output(query, text=True, timeout=PATIENCE_SECONDS)
+        return bool(re.search(r"^\d\d+\.", listed, re.MULTILINE))
+    return False
 
 
 def gpu_remedy(problem: str) -> str:
     """PyPI's torch is built for CUDA 13, which needs driver 580 and has no kernels for a V100."""
     version, _, build = metadata.version("torch").partition("+")
+    if problem.endswith(NEW_GPU):
+        return "To use it, install driver 580 or later, and keep to PyPI's build of torch."
     if build == OLDER_CUDA or not re.search(WRONG_BUILD, problem):
         return "To use it, see what `nvidia-smi` says of its driver and its free memory."
     command = [sys.executable, "-m", "pip", "install", f"torch=={version}+{OLDER_CUDA}"]

@@ -46,14 +46,15 @@ class TestResult:
 class Trainer:
     """Advances a `RunState`. `on_step` runs after every step, and may raise to abandon an epoch.
 
-    `measure` gives the scores of the config's own metrics after an epoch.
+    It is told how far the run is, until an epoch can say that. `measure` gives the scores of the
+    config's own metrics after an epoch.
     """
 
     def __init__(
         self,
         state: RunState,
         ranks: Ranks | None = None,
-        on_step: Callable[[], None] = lambda: None,
+        on_step: Callable[[str], None] = lambda _: None,
         measure: Callable[[RunState], dict[str, Score]] = lambda _: {},
     ) -> None:
         self.state, self.config = state, state.config
@@ -137,10 +138,11 @@ class Trainer:
             for start in range(0, len(batch), config.batch_size):
                 rows = self.ranks.share(start, config.batch_size)
                 factor = next(schedule) * config.optimizer.rate_factor(decayed_steps)
-                total += step(inputs[rows], weights[rows], factor, next(steps))
+                total += step(inputs[rows], weights[rows], factor, number := next(steps))
                 state.update_average()
                 decayed_steps += stage == config.layout.last_stage
-                self.on_step()
+                first_epoch = f"its first epoch: step {number + 1}/{config.epoch_steps}"
+                self.on_step("" if state.history else first_epoch)
 
         loss = self.ranks.mean(total) / config.epoch_steps
         if not math.isfinite(loss):

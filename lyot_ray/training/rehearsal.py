@@ -44,7 +44,7 @@ class Rehearsal:
         with process_prepared(self.config):
             self.state = RunState.initial(self.config, device)
             if warmup:
-                copying_warmup(self.state.stepped, self.config, Ranks(), lambda: None)
+                copying_warmup(self.state.stepped, self.config, Ranks(), lambda _: None)
             self.figures = dict(self._figures())
 
     def loss(self, state: RunState, stage: int, step: int) -> Tensor:

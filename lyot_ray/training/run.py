@@ -34,6 +34,9 @@ class Observer:
     def prepare_checkpoints(self) -> None:
         """Rank 0 may add to the run's checkpoints, before the ranks load the newest."""
 
+    def doing(self, activity: str) -> None:
+        """It hears how far the run is with whatever takes time and ends no epoch."""
+
     def started(self, state: RunState) -> None: ...
 
     def warm_up(self, trainer: Trainer) -> None:
@@ -48,7 +51,7 @@ class Observer:
     def tested(self, scores: dict[str, Score]) -> None: ...
 
     def early_ending(self, state: RunState) -> Outcome | None:
-        """Asked between epochs. A run that has no scheduler applies the stopping rule itself."""
+        """Asked between epochs, before any request: so a pause can't put off a stall."""
         return stalled(state.config, state.history)
 
     def stop_request(self) -> Outcome | None:
@@ -76,7 +79,9 @@ def execute(
 def _execute(
     config: RunConfig, folder: SweepFolder, row: RunRow, observer: Observer, device: Device
 ) -> Outcome:
+    observer.doing("loading the model: building it")
     ranks, state = Ranks.of_process_group(), RunState.initial(config, device)
+    observer.doing("loading the model: reading its weights")
     if ranks.is_first:
         observer.prepare_checkpoints()
     ranks.wait_for_first()
@@ -86,6 +91,7 @@ def _execute(
         state.load_starting_weights()
     if ranks.broadcast(len(state.history)) != len(state.history):
         raise RuntimeError("the workers see different checkpoints: they must share --results")
+    observer.doing("loading the model: taking a trial step")
     with suppress(Exception):  # a class may need its GPU, and any other error will come again
         row = replace(row, guard=guard_of(config))
     stored = next((each for each in read_runs(folder, row.run_id) if each.epochs), None)
@@ -100,7 +106,7 @@ def _execute(
     try:
         with recorder.running() if recorder else nullcontext():
             observer.started(state)
-            trainer = Trainer(state, ranks, _interrupter(observer, ranks), observer.measure)
+            trainer = Trainer(state, ranks, _after_each_step(observer, ranks), observer.measure)
             return _train(trainer, recorder, observer)
     except _InterruptedError as stop:
         has_checkpoint = bool(recorder and recorder.checkpoints.newest)
@@ -151,6 +157,7 @@ def _train(trainer: Trainer, recorder: Recorder | None, observer: Observer) -> O
     if outcome.status is Status.INTERRUPTED:
         raise _InterruptedError(outcome)
     if recorder:
+        observer.doing("scoring the test tasks")
         test = trainer.test()
         recorder.finished(outcome, test)
         observer.tested(test.scores)
@@ -164,10 +171,11 @@ def _ending(trainer: Trainer, observer: Observer) -> Outcome | None:
     return trainer.ranks.broadcast(observer.early_ending(state) or observer.stop_request())
 
 
-def _interrupter(observer: Observer, ranks: Ranks) -> Callable[[], None]:
+def _after_each_step(observer: Observer, ranks: Ranks) -> Callable[[str], None]:
     steps = count(1)
 
-    def check() -> None:
+    def check(activity: str) -> None:
+        observer.doing(activity)
         if ranks.size == 1 or next(steps) % STEPS_BETWEEN_VOTES == 0:
             request = ranks.broadcast(observer.stop_request())
             if request and request.is_urgent:

@@ -15,7 +15,7 @@ from lyot_ray.training.updater import Updater
 
 
 def copying_warmup(
-    backbone: Backbone, config: RunConfig, ranks: Ranks, on_step: Callable[[], None]
+    backbone: Backbone, config: RunConfig, ranks: Ranks, on_step: Callable[[str], None]
 ) -> dict[str, Score]:
     """Train until a batch is copied well enough. The result is the same for all arms of a seed."""
     settings, ids = config.warmup, config.id_pool
@@ -34,5 +34,5 @@ def copying_warmup(
         overlap = torch.minimum(logits.detach().softmax(dim=-1), shares).sum(dim=-1)
         # Ranks may round differently, and all must leave the loop at the same step.
         steps, accuracy = steps + 1, ranks.broadcast(float(overlap.mean()))
-        on_step()
+        on_step(f"warm-up: step {steps}, copying {accuracy:.2f}/{settings.accuracy:.2f}")
     return {"warmup/steps": Score(steps), "warmup/acc": Score(accuracy, ceiling=1.0)}

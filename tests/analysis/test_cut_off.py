@@ -70,10 +70,17 @@ def test_at_equal_steps_a_paused_run_counts_as_far_as_it_has_come(cut_off, rows)
     assert rows("--at-step", 200)["idea"]["eval_acc"] is None
 
 
-def test_no_figure_draws_an_unfinished_run(cut_off):
+def test_an_unfinished_run_has_a_dashed_curve_of_its_own_and_is_in_no_mean(cut_off):
     (comparison,) = compare_sweeps([cut_off], Question())
     drawings = {drawing.name: drawing for drawing in report._drawings(comparison, [])}
-    assert [text.get_text() for text in drawings["overlay"].figure.legends[0].texts] == ["base"]
+    overlay, curves = drawings["overlay"].figure, drawings["curves"].figure
+    assert [text.get_text() for text in overlay.legends[0].texts] == ["base", "idea (unfinished)"]
+    assert len(overlay.axes[0].collections) == 1  # the band of the one mean
+    assert curves.axes[1].get_title() == "idea (unfinished)"
+    for axes in (overlay.axes[0], curves.axes[1], drawings["unfinished"].figure.axes[0]):
+        dashed = [line for line in axes.lines if line.get_markerfacecolor() == "white"]
+        assert [line.get_ydata()[-1] for line in dashed] == [0.2, 0.1]
+    assert len(drawings["stages"].figure.axes[0].images) == 1
     assert all("seed 3 (paused)" in " ".join(each.warnings) for each in drawings.values())
 
 

@@ -1,14 +1,15 @@
 """What the tables say that each gate did, and which arms trained identically."""
 
+from dataclasses import replace
+
 import pytest
 from helpers import ROOT, TINY, folder_at, stored_run
 
 import lyot_ray
 from lyot_ray.analysis.comparing import compare_sweeps
-from lyot_ray.analysis.figures.panels import Panel, stage_maps
+from lyot_ray.analysis.figures.panels import stage_maps
 from lyot_ray.analysis.questions import Question
 from lyot_ray.records import EpochRecord, Score
-from lyot_ray.store.reading import read_history
 
 STUDY = "--sweep", "star2x5-study", "--results", ROOT / "results"
 VERSUS = "--versus", "a", "--versus", "b"
@@ -114,11 +115,8 @@ def test_runs_are_identical_only_as_far_as_they_are_compared(compare):
 def test_the_stage_figure_has_one_axis_of_steps_and_marks_the_trained_stage():
     folder = folder_at(ROOT / "results", "star2x5-study")
     (study,) = compare_sweeps([folder], Question())
-    panels = [
-        Panel(group, [read_history(folder, group.runs[0].run_id)])
-        for group in study.groups
-        if group.label in ("s2x5r-clock-fast", "s2x5-adaptive")  # 25 steps an epoch, and 100
-    ]
+    paces = ("s2x5r-clock-fast", "s2x5-adaptive")  # 25 steps an epoch, and 100
+    panels = [replace(g, runs=g.runs[:1]) for g in study.groups if g.label in paces]
     fast, stuck, _ = stage_maps(panels).figure.axes
     assert fast.get_xlim() == stuck.get_xlim() == (0, 2000)
     stages, steps, _ = fast.patches[0].get_data()

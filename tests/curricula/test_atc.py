@@ -113,13 +113,14 @@ def test_a_perfect_model_of_the_ball_passes_its_gates():
     assert scores["stage3/acc"].ceiling == 1 / 8
 
 
+@pytest.mark.filterwarnings("error::lyot_ray.errors.LyotWarning")
 @pytest.mark.parametrize("width", [16, pytest.param(768, marks=pytest.mark.slow)])
 def test_each_arm_of_tree20_takes_steps(width):
     few = {"data": {"train_graphs": 50, "validation_graphs": 10, "test_graphs": 10}}
     few |= {"batch_size": 2, "steps_per_epoch": 2, "model.n_embd": width}
     planner = Planner(load_space(find_space("tree20")), Choices(overrides=few), "card", "tree20")
     runs = planner.plan()
-    assert (len(runs), planner.notes) == (8, [])
+    assert len(runs) == 8
     for run in runs:
         state = RunState.initial(run.config)
         before = state.stepped.embeddings.weight.clone()

@@ -42,3 +42,12 @@ def test_results_are_read_without_fcntl(command):
     arguments = [command, "--sweep=star2x5-scratch-unpruned", f"--results={ROOT / 'results'}"]
     result = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True)
     assert b"s2x5r-coverage" in result.stdout, result.stderr
+
+
+def test_a_driver_that_has_lost_its_lease_touches_nothing(folder):
+    with Lease(folder, beat_seconds=0.05).held(print) as lost:
+        while not lost.wait(0.02):
+            folder.put(folder.root / claims.LEASE_NAME, b"another driver")
+        folder.put(draft := folder.temporary / "the new driver's", b"")
+    assert draft.exists()
+    assert (folder.root / claims.LEASE_NAME).read() == b"another driver"

@@ -1,9 +1,12 @@
 """The store on S3."""
 
+import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import pyarrow
 import pytest
 from drivers import wait_until, write_space
 from helpers import stored_run
@@ -78,3 +81,16 @@ def test_a_sweep_rides_out_an_outage(s3, folder, tune, lyot, tmp_path):
     assert lyot("eval", "space/default/0", *s3.options).code == 0
     assert lyot("rm", "space/default/0", "--yes", *s3.options).code == 0
     assert folder.root.sizes() == {}
+
+
+def test_ctrl_c_within_an_upload_leaves_no_empty_object(folder, monkeypatch):
+    def interrupted(content, as_usual=pyarrow.py_buffer):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.1)
+        return as_usual(content)
+
+    folder.put(file := folder.root / "file", b"old")
+    monkeypatch.setattr(pyarrow, "py_buffer", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        folder.put(file, b"new")
+    assert file.read() == b"new"

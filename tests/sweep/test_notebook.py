@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import pytest
 from drivers import PATIENCE_SECONDS
@@ -13,7 +12,6 @@ from tripwires import scaled
 
 import lyot_ray
 from lyot_ray.config.resolve import resolve
-from lyot_ray.sweep.planning.packing import pack
 
 EXAMPLE = code_blocks("docs/notebook.md", "python")[0]
 CELLS = f"""
@@ -69,19 +67,20 @@ def test_twice_in_one_process_with_a_value_changed_between():
     assert second[1][0] == pytest.approx(3 * first[1][0], rel=0.01)
 
 
-def test_a_packed_space_plans_the_same_runs_in_another_process():
-    class Fixed(lyot_ray.Staging):
+def test_classes_reach_the_child_however_they_are_named_and_may_print_anything(capfd):
+    class Loud(lyot_ray.Staging):
         name = "chosen-by-name"
 
         def next_stage(self, history, last_stage):
+            print("error: not the sweep's own\nFailed: nor this", file=sys.stderr)
             return last_stage
 
-    arms = {"a": {"loss": scaled(2)}, "b": {"loss": scaled(5), "staging": "chosen-by-name"}}
-    file = pack(lyot_ray.SearchSpace(base=TINY, arms=arms, profiles=["laptop"]), Path.cwd())
-    command = ["tune", str(file), "--dry-run", "--format=json"]
-    result = in_a_new_interpreter(f"from lyot_ray.cli.app import main; main({command})")
-    expected = [resolve("laptop", TINY, arm).run_id for arm in arms.values()]
-    assert [run["run_id"] for run in json.loads(result.stdout)] == expected
+    space = lyot_ray.SearchSpace(base={**TINY, "staging": "chosen-by-name"})
+    given = {"loss": scaled(5)}
+    table = lyot_ray.run_sweep(space, profile="laptop", settings=given, time=1)
+    expected = resolve("laptop", space.base, given).run_id
+    assert (table.arm.tolist(), lyot_ray.list_runs().run_id.tolist()) == (["default"], [expected])
+    assert "error: not the sweep's own" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -93,7 +92,6 @@ def test_a_packed_space_plans_the_same_runs_in_another_process():
             "did you mean 's2x5r-coverage'",
         ),
         ("star2x5", {"profile": "lapotp"}, "did you mean 'laptop'"),
-        ("star2x5", {"settings": {"loss": scaled(2)}}, "in the space itself"),
         ("star2x5", {"seeds": 0}, "seeds must be"),
         ("star2x5", {"time": -1}, "such as 90s"),
         ({"loss": "ce"}, {}, "not a dict"),

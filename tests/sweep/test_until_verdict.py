@@ -4,14 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import TINY, folder_at, stored_run
+from helpers import TINY, folder_at
 
 import lyot_ray
 from lyot_ray import Comparison, SearchSpace
-from lyot_ray.records import EpochRecord, Score
 from lyot_ray.sweep.planning.plan import Choices, Planner
-from lyot_ray.sweep.rules.algorithms import Algorithms
-from lyot_ray.sweep.sweep import Ending, Sweep
+from lyot_ray.sweep.request import Result
+from lyot_ray.sweep.sweep import Sweep
 
 ARMS = {"a": {}, "b": {"loss": "set"}, "c": {"loss": "uniform"}}
 TUNE = "tune", "sweep.py", "--until-verdict"
@@ -22,15 +21,18 @@ def study(monkeypatch):
     """It returns each round's runs. A round ends early at a score that is None."""
     rounds = []
 
-    def train(self, due, *_):
-        rounds.append(sorted(f"{run.row.arm}{run.row.seed}" for run in due))
-        for run in due:
-            own = planned[run.row.arm]
-            if (score := own[run.row.seed % len(own)]) is None:
-                return Ending(unfinished=1)
-            ending = {"status": "exhausted", "epochs": 60, "steps": 6000, "test_n": 1000}
-            self.folder.write_run(replace(run.row, test_acc=score, **ending))
-        return Ending()
+    def train(self, plan, *_):
+        due = plan.due
+        while due:
+            rounds.append(sorted(f"{run.row.arm}{run.row.seed}" for run in due))
+            for run in due:
+                own = planned[run.row.arm]
+                if (score := own[run.row.seed % len(own)]) is None:
+                    return Result(unfinished=1)
+                ending = {"status": "exhausted", "epochs": 60, "steps": 6000, "test_n": 1000}
+                self.folder.write_run(replace(run.row, test_acc=score, **ending))
+            due = self._more_seeds()
+        return Result()
 
     def plan(comparisons="Comparison(a='a', b='b')", more="", **scores):
         planned.update(scores)
@@ -118,15 +120,6 @@ def test_the_arms_of_a_comparison_arent_stopped_early():
     for status in ("stalled", "pruned"):
         due = [arm for arm, run in runs.items() if run.is_due(replace(run.row, status=status))]
         assert due == [arm for arm, run in runs.items() if not run.config.stall] == ["a", "b"]
-
-
-@pytest.mark.parametrize(("status", "cost"), [("solved", 500), ("pruned", 4000)])
-def test_a_searcher_charges_an_unsolved_run_its_budget(folder, status, cost):
-    row = stored_run(folder, "a", 0, 0.5, status=status, epochs=5, steps=500)
-    folder.write_metrics(row.run_id, [EpochRecord(5, 500, 0, {"eval/acc": Score(0.5)})])
-    searcher = type("Searcher", (), {"metric": "step"})
-    planner = Planner(SearchSpace(searcher=searcher), Choices(), "laptop", "sweep")
-    assert Algorithms(planner, folder, None, None, 0).final_value(row) == cost
 
 
 @pytest.mark.slow

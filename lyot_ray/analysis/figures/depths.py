@@ -11,8 +11,9 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from lyot_ray.analysis.evaluations import Evaluation, warnings_on
-from lyot_ray.analysis.figures.panels import Panel, legend_above, panel_grid
+from lyot_ray.analysis.figures.panels import legend_above, panel_grid
 from lyot_ray.analysis.figures.style import COLORS, GREY, MARKERS, Drawing, accuracy_axis
+from lyot_ray.analysis.groups import Group
 
 TRAINED = "0.92"
 MEANS = "A line is the mean over seeds, in a band from the lowest to the highest."
@@ -46,8 +47,8 @@ def _by_depth(
     styles = zip(cycle(COLORS), cycle(MARKERS), strict=False)
     lines = dict(zip(dict.fromkeys(each.budget for each in evaluations), styles, strict=False))
 
-    def draw(axes: Axes, panel: Panel) -> None:
-        own = [each for each in evaluations if each.group is panel.group]
+    def draw(axes: Axes, group: Group) -> None:
+        own = [each for each in evaluations if each.group is group]
         if trained := [each.depth or 0 for each in own if each.is_depth_trained]:
             axes.axvspan(min(trained) - 0.4, max(trained) + 0.4, color=TRAINED, zorder=0)
         for budget, (color, marker) in lines.items():
@@ -58,8 +59,7 @@ def _by_depth(
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
     groups = {each.group.label: each.group for each in evaluations}
-    panels = [Panel(group, []) for group in groups.values()]
-    figure = panel_grid(panels, draw, "depth", label, share_x=True)
+    figure = panel_grid(list(groups.values()), draw, "depth", label, share_x=True)
     samples = (
         Line2D([], [], color=color, marker=marker, markersize=3, label=budget or "usual thoughts")
         for budget, (color, marker) in lines.items()

@@ -6,13 +6,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from lyot_ray.analysis.figures.style import (
     COLORS,
     COLUMN_INCHES,
+    UNFINISHED,
     Drawing,
     accuracy_axis,
     legend_below,
+    seed_style,
     warnings_about,
 )
 from lyot_ray.analysis.groups import Group
@@ -61,12 +64,13 @@ def mean_curves(groups: Sequence[Group]) -> Drawing | None:
     caption = (
         f"Accuracy on the full task, {_as_a_mean(groups, 'eval/acc')} The dotted line is chance."
     )
-    return Drawing("overlay", "Mean learning curves", figure, caption, warnings_about(groups))
+    title = "Mean learning curves" if any(g.histories for g in groups) else "Learning curves"
+    return Drawing("overlay", title, figure, caption, warnings_about(groups))
 
 
 def custom_curves(groups: Sequence[Group]) -> Iterator[Drawing]:
     """A figure for each value that the user's metrics gave."""
-    records = (record for group in groups for _, own in group.histories for record in own)
+    records = (record for group in groups for _, own in group.all_histories for record in own)
     metrics = sorted({name for r in records for name in r.scores if name.startswith(CUSTOM)})
     used: Counter[str] = Counter()
     warnings = warnings_about(groups) if metrics else []
@@ -86,10 +90,17 @@ def _overlaid(groups: Sequence[Group], metric: str) -> Figure | None:
     """A row has the same colour in every such figure."""
     figure = Figure(figsize=(COLUMN_INCHES, 2.2), layout="constrained")
     axes, entries = figure.subplots(), []
-    for index, group in enumerate(group for group in groups if group.histories):
+    for index, group in enumerate(group for group in groups if group.all_histories):
         steps, curves = seed_curves(group, metric)
-        if len(steps):
-            color, style = COLORS[index % len(COLORS)], LINES[index // len(COLORS) % len(LINES)]
+        color, style = COLORS[index % len(COLORS)], LINES[index // len(COLORS) % len(LINES)]
+        if not group.counted:
+            for run, history in group.all_histories:
+                if len(points := _points(history, metric)):
+                    axes.plot(*points.T, color=color, **seed_style(run))
+            if any(line.get_color() == color for line in axes.lines):
+                sample = Line2D([], [], color=color, **UNFINISHED)
+                entries.append((sample, f"{group.label} (unfinished)"))
+        elif len(steps):
             mean, band = curves.mean(axis=0), (curves.min(axis=0), curves.max(axis=0))
             axes.fill_between(steps, *band, color=color, alpha=0.15, linewidth=0)
             (line,) = axes.plot(steps, mean, style, color=color, linewidth=1.1)
@@ -103,8 +114,11 @@ def _overlaid(groups: Sequence[Group], metric: str) -> Figure | None:
 
 
 def _as_a_mean(groups: Sequence[Group], metric: str) -> str:
-    seeds = span_text([n for group in groups if (n := len(seed_curves(group, metric)[1]))])
+    seeds = [n for group in groups if (n := len(seed_curves(group, metric)[1]))]
+    unfinished = "A thin line is one seed of a row with no mean, and dashed if it is unfinished."
+    if not seeds:
+        return f"so far. {unfinished}"
     return (
-        f"as a mean over {seeds} seed(s), in a band from the lowest to the highest. A run that "
-        "has ended keeps its last value, and a dot marks where the last one ended."
-    )
+        f"as a mean over {span_text(seeds)} seed(s), in a band from the lowest to the highest. "
+        "A run that has ended keeps its last value, and a dot marks where the last one ended."
+    ) + f" {unfinished}" * any(group.all_histories and not group.counted for group in groups)

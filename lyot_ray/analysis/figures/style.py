@@ -13,10 +13,21 @@ from matplotlib.figure import Figure
 from lyot_ray.analysis import notes
 from lyot_ray.analysis.groups import Group, identical_seeds
 from lyot_ray.analysis.levels import CHANCE
+from lyot_ray.records import FINISHED
+from lyot_ray.store.schema import RunRow
 
 BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "0.45"
 COLORS = (BLUE, ORANGE, GREEN, "#CC79A7", "#E69F00", "#56B4E9", "black", "#8C6D31")
 """Okabe and Ito's, with brown for their yellow, which is too faint on white."""
+UNFINISHED: dict[str, Any] = {
+    "linestyle": (0, (2, 1)),
+    "linewidth": 0.8,
+    "marker": "o",
+    "markevery": [-1],
+    "markersize": 3,
+    "markerfacecolor": "white",
+}
+"""How the curve of a run looks that has more to train."""
 MARKERS = "osDvP*Xh"
 COLUMN_INCHES, PAGE_INCHES = 3.25, 6.75
 LEGEND_ROW_INCHES, LEGEND_LETTERS_AN_INCH = 0.15, 17
@@ -54,6 +65,11 @@ def warnings_about(groups: Sequence[Group], *, intervals: bool = False) -> list[
         *notes.on_early_stops(groups),
         *notes.on_the_gates(groups, identical_seeds(groups)),
     ]
+
+
+def seed_style(run: RunRow) -> dict[str, Any]:
+    ended = {"linewidth": 0.8, "marker": "o", "markevery": [-1], "markersize": 2.5}
+    return ended if run.status in FINISHED else UNFINISHED
 
 
 def accuracy_axis(axes: Axes, label: str) -> None:

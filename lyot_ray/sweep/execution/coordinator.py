@@ -1,4 +1,4 @@
-"""The channel from the driver to the workers, which crosses nodes."""
+"""The channel between the driver and the workers, which crosses nodes."""
 
 import math
 import time
@@ -14,42 +14,35 @@ def is_called_off(request: Outcome | None) -> bool:
 
 
 class Coordinator:
-    """A Ray actor's state: which runs should stop, and which have a worker."""
+    """A Ray actor: it holds the requests for each run, and what each worker last said."""
 
     def __init__(self) -> None:
-        self.stops: dict[str, Outcome] = {}
-        self.spared: set[str] = set()
-        self.last_heard: dict[str, float] = {}
-        self.last_heard_any = -math.inf
+        self.requests: dict[str, Outcome] = {}
+        self.heard: dict[str, tuple[float, str]] = {}
+        self.last_heard = -math.inf
 
     def new_turn(self, run_id: str) -> None:
-        """Nothing that was said in the run's last turn applies to this one."""
-        self.leave(run_id)
-        self.stops.pop(run_id, None)
-        self.spared.discard(run_id)
+        self.requests.pop(run_id, None)
+        self.heard.pop(run_id, None)
 
-    def stop(self, run_id: str, outcome: Outcome) -> None:
-        if is_called_off(outcome) or run_id not in self.stops:
-            self.stops[run_id] = outcome
+    def stop(self, run_id: str, request: Outcome) -> None:
+        """A worker that fails calls this too, so that Train doesn't start it again."""
+        if not is_called_off(self.requests.get(run_id)):
+            self.requests[run_id] = request
 
-    def spare(self, run_id: str) -> None:
-        self.spared.add(run_id)
+    def request(self, run_id: str) -> Outcome | None:
+        return self.requests.get(run_id)
 
-    def stop_request(self, run_id: str) -> Outcome | None:
-        return self.stops.get(run_id)
+    def check_in(self, run_id: str, activity: str) -> Outcome | None:
+        self.last_heard = time.monotonic()
+        self.heard[run_id] = self.last_heard, activity
+        return self.requests.get(run_id)
 
-    def check_in(self, run_id: str) -> tuple[bool, Outcome | None]:
-        """Whether the run may train on while it is flat, and whether it should stop."""
-        self.last_heard_any = self.last_heard[run_id] = time.monotonic()
-        return run_id in self.spared, self.stops.get(run_id)
-
-    def leave(self, run_id: str) -> None:
-        self.last_heard.pop(run_id, None)
-
-    def placed(self) -> set[str]:
-        """The runs that have a live worker."""
+    def activities(self) -> dict[str, str]:
+        """Of the runs that have a live worker."""
         recently = time.monotonic() - SILENT_AFTER_SECONDS
-        return {run_id for run_id, heard in self.last_heard.items() if heard > recently}
+        self.heard = {run_id: each for run_id, each in self.heard.items() if each[0] > recently}
+        return {run_id: activity for run_id, (_, activity) in self.heard.items()}
 
     def had_a_worker_within(self, seconds: float) -> bool:
-        return time.monotonic() - self.last_heard_any < seconds
+        return time.monotonic() - self.last_heard < seconds

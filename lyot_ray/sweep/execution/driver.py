@@ -1,52 +1,47 @@
-"""The Tune driver: it runs the due runs as trials, and sees that each ends with a true row."""
+"""The driver decides nothing: it tells `Schedule` what Tune saw, and carries out the orders."""
 
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ray
 from ray import tune
-from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from lyot_ray.analysis.labels import config_label
 from lyot_ray.errors import warn
 from lyot_ray.records import Outcome, Status
 from lyot_ray.store.folder import SweepFolder
-from lyot_ray.store.location import Location
-from lyot_ray.store.queue import enqueue
+from lyot_ray.store.identity import sibling_key
 from lyot_ray.store.reading import read_runs
 from lyot_ray.store.row_writer import RowWriter
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.execution.cluster.shared_storage import check_nodes_share
-from lyot_ray.sweep.execution.coordinator import Coordinator, is_called_off
+from lyot_ray.sweep.execution.cluster.waiting import Waiting
+from lyot_ray.sweep.execution.coordinator import Coordinator
 from lyot_ray.sweep.execution.interrupts import Interruption
 from lyot_ray.sweep.execution.job import Job
-from lyot_ray.sweep.execution.proposals import PointSearch, Proposals
 from lyot_ray.sweep.execution.runtime import Runtime
-from lyot_ray.sweep.execution.view import View
-from lyot_ray.sweep.execution.waiting import Waiting
+from lyot_ray.sweep.execution.tuner import HEAD_NODE, run_trials
 from lyot_ray.sweep.planning.estimate import Estimate
 from lyot_ray.sweep.planning.plan import PlannedRun
 from lyot_ray.sweep.planning.slots import Slots
-from lyot_ray.sweep.rules.algorithms import Algorithms
-from lyot_ray.sweep.rules.queue import RunQueue
-from lyot_ray.sweep.rules.schedulers import TrendScheduler
-from lyot_ray.sweep.rules.turns import TIME_IS_UP, Turns
+from lyot_ray.sweep.rules import orders
+from lyot_ray.sweep.rules.reports import REPORT
+from lyot_ray.sweep.rules.schedule import Run, Schedule, State
+from lyot_ray.sweep.rules.schedulers import Cooperative
+from lyot_ray.sweep.rules.search import Search
+from lyot_ray.watching.progress import Progress, Standing, Turn, View, ending_text
 
-HEAD_NODE = "node:__internal_head__"
-GRACE_SECONDS = 45.0
-"""How long workers get to close their files after an interruption."""
-
-CLUSTER_POLL_SECONDS, ESTIMATE_SECONDS = 5.0, 2.0
-TRIAL_RESTARTS = 3
-"""A run's own errors don't fail its trial, so this is for faults of Ray's processes."""
+LOOK_SECONDS, COUNT_SECONDS = 0.5, 3.0
+"""How often it asks what the workers are doing, and how often it counts nodes and runs."""
 
 
-class StoppedWaiting(BaseException):
+class _StoppedWaiting(BaseException):
     """Leaves Tune at once. For an `Exception`, it would wait for its trials."""
 
 
@@ -57,281 +52,222 @@ class Driver(tune.Callback):
     slots: Slots
     view: View
     interruption: Interruption
-    algorithms: Algorithms
+    rows: dict[str, RunRow]
+    """As the store has them, between turns."""
+    share: bool
     deadline: float
-    """When training must end, by `time.monotonic`."""
-    ended: dict[str, RunRow] = field(default_factory=dict, init=False)
-    """Each run's row after its last turn."""
-    untried: list[RunRow] = field(default_factory=list, init=False)
-    """The runs that weren't started, as they would have failed like others."""
+    search: Search | None
+    more_seeds: Callable[[], Sequence[PlannedRun]]
 
     def __post_init__(self) -> None:
-        self.on_cluster = self.runtime.address is not None
-        self.coordinator_name = f"lyot-coordinator-{uuid.uuid4().hex}"
-        self.active: dict[str, Job] = {}
-        self.search: PointSearch | None = None
-        self._waiting = Waiting(self.view.note)
-        self._epochs: dict[str, int] = {}
-        self._failing_configs: set[str] = set()
+        self.schedule = Schedule(self.slots.at_once, self.deadline)
+        self.planned: dict[str, PlannedRun] = {}
+        self.most_at_once = 1
+        self._name = f"lyot-coordinator-{uuid.uuid4().hex}"
+        self._orders: deque[orders.Order] = deque()
+        self._jobs: dict[str, Job] = {}
+        self._trials: deque[dict[str, Any]] = deque()
+        self._activities: dict[str, str] = {}
+        self._standings: dict[str, Standing | None] = {}
+        self._families: dict[str, set[str]] = defaultdict(set)
+        for row in self.rows.values():
+            self._families[sibling_key(row)].add(row.run_id)
+        self._estimate, self._waiting = Estimate(self.rows), Waiting(self.view.note)
+        self._progress, self._next_look, self._next_count = Progress(), 0.0, 0.0
         self._marker: str | None = None
-        self._stopping_since: float | None = None
-        self._next_poll = self._next_estimate = 0.0
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its callbacks for a restore that we never ask for
 
-    def run(
-        self, due: Sequence[PlannedRun], stopped: Sequence[PlannedRun], stored: dict[str, RunRow]
-    ) -> None:
-        """The `stopped` runs get any time that the others leave before the deadline."""
-        choices = self.algorithms.planner.choices
-        self.queue, self.estimate = RunQueue(stored.values(), share=choices.share), Estimate(stored)
-        self.queue.add(due)
-        for run in due:
-            self.view.queued(run.row)
-        self._connect()
-        self.turns = Turns(self.queue, stored, lambda: self.slots.at_once, self.deadline, stopped)
-        stop, spare = self.coordinator.stop.remote, self.coordinator.spare.remote
-        inner = self.algorithms.scheduler or FIFOScheduler()
-        self.scheduler = TrendScheduler(inner, self.turns, stop, spare)
-        if self.algorithms.points_left:
-            self.search = PointSearch(self.algorithms, self.view.note, list(stored.values()))
-        # A trial only waits for its workers. If it held a CPU, they might never get one.
-        # It stays on the head, since a worker node may be taken away.
-        place = tune.PlacementGroupFactory([{"memory": 1 << 20, HEAD_NODE: 0.001}])
-        tuner = tune.Tuner(
-            tune.with_resources(_trial, place),
-            tune_config=tune.TuneConfig(
-                search_alg=Proposals(self._propose),
-                scheduler=self.scheduler,
-                num_samples=-1,
-                reuse_actors=True,
-                trial_dirname_creator=lambda trial: trial.trial_id,
-            ),
-            run_config=tune.RunConfig(
-                name="tune",
-                storage_path=self.scratch.path,
-                storage_filesystem=self.scratch.filesystem,
-                failure_config=tune.FailureConfig(TRIAL_RESTARTS),
-                callbacks=[self],
-                verbose=0,
-            ),
-        )
-        with self.interruption.listening(), suppress(StoppedWaiting):  # Ray took the handler
-            tuner.fit()
-
-    def settle_all(self, outcome: Outcome) -> None:
-        """For trials that Tune never finished. Call it when their workers are gone."""
-        for run_id in list(self.active):
-            self._settle(run_id, outcome)
+    def run(self, due: Sequence[PlannedRun], scheduler: Any) -> None:
+        """It ends Ray, and leaves each run that it started with a true row."""
+        self._scheduler = Cooperative(scheduler, self._pruned)
+        try:
+            self._scratch = self.runtime.connect(self.slots.capacity.nodes[0])
+            actor = ray.remote(num_cpus=0, resources=HEAD_NODE)(Coordinator)
+            self._coordinator: Any = actor.options(name=self._name).remote()
+            if self.runtime.address:
+                self._marker = check_nodes_share(self.folder, self.slots.capacity)
+            self.schedule.time_passed(time.monotonic())
+            self._add(due)
+            with self.interruption.listening(), suppress(_StoppedWaiting):  # Ray took the handler
+                run_trials(self._propose, self._scheduler, self, self._scratch)
+        except (KeyboardInterrupt, SystemExit):  # while Ray starts, SIGTERM raises the second
+            self.interruption.force()
+        finally:
+            self.runtime.close()
+            self.schedule.signalled(self.interruption.reason or "its driver failed")
+            for run_id in list(self._jobs):
+                self._turn_is_over(run_id)
+            for order in (each for each in self._orders if isinstance(each, orders.Record)):
+                self._record(order)
 
     def on_step_begin(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        if self.interruption.reason or self.turns.seconds_left <= 0:
-            return self._stop_all()
-        if self.turns.is_closing:
-            self._call_off(self.turns.take_back_unbegun())
-        if self.on_cluster and time.monotonic() > self._next_poll:
-            self._watch_cluster()
-        if time.monotonic() > self._next_estimate:
-            self._show_estimate()
-
-    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self.view.started(self.active[trial.config["run_id"]].row)
+        if self.interruption.claim_lost.is_set():
+            raise _StoppedWaiting  # a worker that stopped in good order would write its row
+        if (now := time.monotonic()) >= self._next_look:
+            self._next_look = now + LOOK_SECONDS
+            self._look_around(now)
+        self._carry_out_orders()
 
     def on_trial_result(
         self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
     ) -> None:
-        if "step" not in result:  # the trial's own last word
+        if (report := result.get(REPORT)) is None:  # the trial's own last word
             return
-        row = self.active[trial.config["run_id"]].row
-        self.queue.release(row.run_id, still_following=result["followers"].split())
-        # The first epoch's time includes any warm-up.
-        seconds = result["epoch_seconds"] if result.get("epoch", 0) > 1 else None
-        self.estimate.trained(row, result["step"], seconds)
-        if "epoch" in result:
-            self._epochs[row.run_id] = result["epoch"]
-            self.view.reported(row, result)
-        for warning in result["warnings"].splitlines():
+        row = self.planned[trial.config["run_id"]].row
+        self._orders += self.schedule.epoch_ended(
+            row.run_id, report.epochs, report.steps, report.epoch_seconds, report.followers
+        )
+        self._estimate.trained(row, report.steps, report.epoch_seconds)
+        self._standings[row.run_id] = report.standing
+        self._activities[row.run_id] = ""
+        self._show()
+        for warning in report.warnings:
             warn(warning)
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        def needs(run: PlannedRun) -> object:
-            return self.slots.capacity.worker_resources(run.config), run.config.workers
-
-        ended = self.turns.active[trial.config["run_id"]].run
-        self._trial_ended(trial, trial.last_result.get("failure"))
         if trial.last_result.get("unplaced"):
-            if self.search:
-                self.search.left = 0
-            self._give_up(lambda run: needs(run) == needs(ended), "No node came")
+            self._orders += self.schedule.no_node_came(trial.config["run_id"])
+        self._turn_is_over(trial.config["run_id"], trial.last_result.get("failure"))
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         error = trial.get_error() or "its trial's process died, or couldn't start"
-        self._trial_ended(trial, str(error).strip().splitlines()[-1])
+        self._turn_is_over(trial.config["run_id"], str(error).strip().splitlines()[-1])
 
-    def _connect(self) -> None:
-        """Start Ray and the coordinator."""
-        self.scratch = Location(str(self.runtime.connect(self.slots.capacity.nodes[0])))
-        on_head = ray.remote(num_cpus=0, resources={HEAD_NODE: 0.001})
-        self.coordinator: Any = on_head(Coordinator).options(name=self.coordinator_name).remote()
-        if self.on_cluster:
-            self.scratch = self.folder.temporary / "ray"
-            self._marker = check_nodes_share(self.folder, self.slots.capacity)
-
-    def _stop_all(self) -> None:
-        reason = self.interruption.reason
-        if self._stopping_since is None:
-            self._stopping_since = time.monotonic()
-            if reason:
-                self.view.note(f"Stopping ({reason}). The same command continues the sweep.")
-            self._call_off(self.active)
-        has_begun = any(turn.ends_at is not None for turn in self.turns.active.values())
-        has_workers = has_begun or ray.get(self.coordinator.placed.remote())
-        if self.active and (
-            not has_workers or time.monotonic() > self._stopping_since + GRACE_SECONDS
-        ):
-            raise StoppedWaiting
-
-    def _call_off(self, run_ids: Iterable[str]) -> None:
-        reason = self.interruption.reason
-        for run_id in run_ids:
-            turn = self.turns.active[run_id]
-            request = replace(turn.ending(reason or TIME_IS_UP), at_once=True)
-            # A run in spare time had a final score, and is left with one.
-            if reason and (not turn.stopped_as or self.interruption.claim_lost.is_set()):
-                request = Outcome(Status.INTERRUPTED, reason)
-            self.coordinator.stop.remote(run_id, request)
-
-    def _show_estimate(self) -> None:
-        self._next_estimate = time.monotonic() + ESTIMATE_SECONDS
-        unproposed = self.search.left * len(self.algorithms.planner.seeds) if self.search else 0
-        runs = [*self.turns.unfinished(), *[self.algorithms.example] * unproposed]
-        seconds = self.estimate.seconds(runs, self.slots.at_once)
-        self.view.estimated(seconds, self.turns.seconds_left)
+    def _pruned(self, run_id: str, verdict: Outcome) -> None:
+        self._orders += self.schedule.pruned(run_id, verdict)
 
     def _propose(self) -> Any:
-        if self.interruption.reason or self.turns.is_closing:
-            return Searcher.FINISHED
-        if len(self.active) >= self.slots.at_once:
-            return None
-        if self.search and not self.queue.has_ready():
-            self.queue.add(self.search.next_runs())
-        if run := self.turns.next_run():
-            return self._admit(run)
-        return None if self.active or (self.search and self.search.left) else Searcher.FINISHED
+        self._carry_out_orders()
+        if self._trials:
+            return self._trials.popleft()
+        return None if self.schedule.turns else Searcher.FINISHED
 
-    def _admit(self, run: PlannedRun) -> dict[str, Any]:
-        siblings = self.queue.take(run)
-        self.coordinator.new_turn.remote(run.row.run_id)
+    def _add(self, due: Sequence[PlannedRun]) -> None:
+        runs = []
+        for run in due:
+            row, key = self.rows.get(run.row.run_id, run.row), sibling_key(run.row)
+            self.planned[row.run_id], family = run, key if self.share else row.run_id
+            self._families[key].add(row.run_id)
+            needs = repr((self.slots.capacity.worker_resources(run.config), run.config.workers))
+            runs.append(
+                Run(row.run_id, row.config_id, row.seed, family, needs, row.epochs, row.steps)
+            )
+        self._orders += self.schedule.added(runs)
+
+    def _carry_out_orders(self) -> None:
+        while self._orders:
+            match self._orders.popleft():
+                case orders.Start(run_id, followers):
+                    self._start(self.planned[run_id], followers)
+                case orders.Stop(run_id, request):
+                    self._coordinator.stop.remote(run_id, request)
+                case orders.Record() as order:
+                    self._record(order)
+                case orders.End(run_id):
+                    self._scheduler.run_ended(run_id)
+                    if self.search:
+                        self.search.run_ended(self.rows.get(run_id, self.planned[run_id].row))
+                case orders.GiveUp(run_id, why):
+                    label = config_label(self.planned[run_id].row)
+                    self.view.note(f"In {label}, {why}, so no more such runs are started.")
+                case orders.AddPoint() if self.search and (due := self.search.next_runs()):
+                    self._add(due)
+                case orders.AddSeeds():
+                    self._add_seeds()
+                case orders.Leave():
+                    raise _StoppedWaiting
+
+    def _add_seeds(self) -> None:
+        if due := [run for run in self.more_seeds() if run.row.run_id not in self.planned]:
+            self._orders += self.schedule.time_passed(time.monotonic())
+            self._add(due)
+            self.slots.expect(len(due))
+            self._orders += self.schedule.places_changed(self.slots.at_once)
+
+    def _start(self, run: PlannedRun, followers: Sequence[str]) -> None:
+        run_id, held = run.row.run_id, [job.resources for job in self._jobs.values()]
         file = self.runtime.classes.file if run.config.own_parts() else None
-        job = self.active[run.row.run_id] = Job(
+        self._coordinator.new_turn.remote(run_id)
+        job = self._jobs[run_id] = Job(
             folder=self.folder,
             row=replace(run.row, space_file=str(file) if file else None),
             shipped_files=self.runtime.shipped,
             workers=run.config.workers,
-            resources=self.slots.resources(run.config, (j.resources for j in self.active.values())),
-            coordinator_name=self.coordinator_name,
-            scratch=self.scratch,
+            resources=self.slots.resources(run.config, held),
+            coordinator_name=self._name,
+            scratch=str(self._scratch),
             wait_seconds=self.runtime.wait_seconds,
-            on_cluster=self.on_cluster,
+            on_cluster=self.runtime.address is not None,
             marker=self._marker,
-            siblings=siblings,
+            siblings=sorted(self._families[sibling_key(run.row)]) if self.share else None,
+            followers=[self.planned[each].row for each in followers],
         )
-        self.view.queued(run.row)
-        if self.search:  # its runs weren't in the plan
-            self._write_queue()
-        return {"run_id": run.row.run_id, "job": job.packed()}
+        self.most_at_once = max(self.most_at_once, self.slots.at_once)
+        self._trials.append({"run_id": run_id, "may_stop": run.may_stop, "job": job.packed()})
 
-    def _write_queue(self) -> None:
-        runs = self.turns.unfinished()
+    def _turn_is_over(self, run_id: str, failure: str | None = None) -> None:
+        del self._jobs[run_id]
+        before = row = self.rows.get(run_id)
         with suppress(OSError):
-            enqueue(self.folder, [run.waiting_row(self.turns.rows) for run in runs])
+            row = next(iter(read_runs(self.folder, run_id)), None)
+        if row:
+            self.rows[run_id] = row
+        if row and row != before and row.status != Status.RUNNING:
+            outcome = Outcome(Status(row.status), row.reason or "")
+            self._orders += self.schedule.turn_ended(run_id, outcome, row.epochs, row.steps)
+            self.view.note(ending_text(row, self.folder))
+        else:
+            cause = failure or "its worker ended without a result"
+            self._orders += self.schedule.worker_lost(run_id, cause, has_written=row != before)
 
-    def _trial_ended(self, trial: Any, failure: str | None) -> None:
-        run_id, coordinator = trial.config["run_id"], self.coordinator
-        coordinator.leave.remote(run_id)
-        outcome = ray.get(coordinator.stop_request.remote(run_id))
-        if not is_called_off(outcome):
-            outcome = Outcome(Status.FAILED, failure or "its worker ended without a result")
-        elif outcome.status is not Status.FAILED:  # any other ending is the worker's to record
-            outcome = Outcome(Status.INTERRUPTED, outcome.reason)
-        self._settle(run_id, outcome)
-
-    def _settle(self, run_id: str, outcome: Outcome) -> None:
-        """Give the run this outcome, unless its worker recorded one."""
-        job = self.active.pop(run_id)
-        self.queue.release(run_id)
-        row = job.row
-        with suppress(OSError):
-            row = next(iter(read_runs(job.folder, run_id)), row)
-        # A turn that was called off before it began leaves the run as it was.
-        is_untouched = row in (job.row, self.turns.rows.get(run_id))
-        if is_untouched and outcome.status is not Status.FAILED:
-            del self.turns.active[run_id]
-            if row.config_id in self._failing_configs:
-                self.untried.append(row)
-            if self.search:
-                self.search.run_ended(row)
-            return self.view.dropped(row)
-        if is_untouched or row.status == Status.RUNNING:
-            row = self._record_ending(row, outcome)
-        self.ended[run_id] = row
-        self.turns.ended(row)
-        self.view.ended(row)
-        if row.status != Status.PAUSED:
-            self.scheduler.run_ended(run_id)
-            if self.search:
-                self.search.run_ended(row)
-        if row.status == Status.FAILED:
-            with suppress(OSError):
-                if (log := self.folder.error_log(run_id)).exists():
-                    self.view.note(f"Its traceback is in {log}")
-            error = row.config_id, row.status, row.reason
-            alike = [r for r in self.ended.values() if (r.config_id, r.status, r.reason) == error]
-            if len(alike) > 1 and not self.interruption.reason:
-                self._stop_other_seeds(alike)
-
-    def _stop_other_seeds(self, failed: Sequence[RunRow]) -> None:
-        """A seed that has trained past their error goes on."""
-        config_id, seeds = failed[0].config_id, " and ".join(str(row.seed) for row in failed[:2])
-        reason = f"seeds {seeds} failed with the same error"
-        self._failing_configs.add(config_id)
-        for run_id, job in self.active.items():
-            is_past = self._epochs.get(run_id, 0) > max(row.epochs for row in failed)
-            if job.row.config_id == config_id and not is_past:
-                self.coordinator.stop.remote(run_id, Outcome(Status.INTERRUPTED, reason))
-        why = f"In {config_label(failed[0])}, {reason}"
-        self._give_up(lambda run: run.row.config_id == config_id, why)
-
-    def _give_up(self, would_fail: Callable[[PlannedRun], bool], why: str) -> None:
-        dropped = [run.row for run in self.queue.drop(would_fail)]
-        for row in dropped:
-            self.view.dropped(row)
-            if self.search:
-                self.search.run_ended(row)
-        if dropped:
-            self.untried += dropped
-            self.view.note(f"{why}, so no more such runs are started.")
-
-    def _record_ending(self, row: RunRow, outcome: Outcome) -> RunRow:
+    def _record(self, order: orders.Record) -> None:
+        row = self.rows.get(order.run_id, self.planned[order.run_id].row)
+        self.rows[row.run_id] = row.ended(order.outcome)
         if not self.interruption.claim_lost.is_set():
             try:
-                RowWriter(self.folder, row).end(outcome)
+                RowWriter(self.folder, row).end(order.outcome)
             except OSError as error:
-                self.view.note(f"warning: the end of run {row.run_id} wasn't recorded: {error}")
-        return row.ended(outcome)
+                warn(f"the end of run {row.run_id} wasn't recorded: {error}")
+        self.view.note(ending_text(self.rows[row.run_id], self.folder))
 
-    def _watch_cluster(self) -> None:
-        self._next_poll, before = time.monotonic() + CLUSTER_POLL_SECONDS, self.slots.at_once
+    def _look_around(self, now: float) -> None:
+        activities = ray.get(self._coordinator.activities.remote())
+        for run_id in activities.keys() & self._jobs.keys():
+            self._orders += self.schedule.worker_began(run_id)
+        if reason := self.interruption.reason:
+            if stops := self.schedule.signalled(reason):
+                self.view.note(f"Stopping ({reason}). The same command continues the sweep.")
+            self._orders += stops
+        self._orders += self.schedule.time_passed(now)
+        if now >= self._next_count:
+            self._next_count = now + COUNT_SECONDS
+            self._count_runs(now)
+            if self.runtime.address:
+                self._count_nodes()
+                self._waiting.update({k: j for k, j in self._jobs.items() if k not in activities})
+        self._activities = activities
+        self._show()
+
+    def _count_runs(self, now: float) -> None:
+        runs = self.schedule.runs.values()
+        left = [self.planned[run.id] for run in runs if run.state is not State.ENDED]
+        ended, left = len(runs) - len(left), left + (self.search.unproposed if self.search else [])
+        seconds = min(self._estimate.seconds(left, self.slots.at_once), self.deadline - now)
+        self._progress = replace(
+            self._progress, ended=ended, runs=ended + len(left), seconds=seconds
+        )
+
+    def _count_nodes(self) -> None:
         self.slots.recount(self.runtime.capacity())
-        if self.slots.at_once > before:
+        if self.slots.at_once > self.schedule.places:
             self.view.note(f"The cluster has grown: {self.slots.at_once} run(s) at a time.")
-        placed = ray.get(self.coordinator.placed.remote())
-        self._waiting.update({run: job for run, job in self.active.items() if run not in placed})
+        self._orders += self.schedule.places_changed(self.slots.at_once)
 
-
-def _trial(config: dict[str, Any]) -> dict[str, Any]:
-    # It loads torch, which the driver can do without.
-    from lyot_ray.sweep.execution.trial import run_trial
-
-    return run_trial(config)
+    def _show(self) -> None:
+        turns = [
+            Turn.of(job.row, self._activities.get(key, "starting"), self._standings.get(key))
+            for key, job in self._jobs.items()
+        ]
+        self.view.show(replace(self._progress, turns=turns))

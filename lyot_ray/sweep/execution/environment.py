@@ -1,9 +1,7 @@
 """The environment variables that set up Ray, for the driver and for the workers."""
 
-import os
 import secrets
 import sys
-from pathlib import Path
 
 DRIVER_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -35,19 +33,16 @@ LOCAL_WORKER_ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_ENABLE_CONTROLLER_STRUCTURED_LOGGING": "0",
 }
 
 
-def set_driver_variables(*, is_local: bool) -> None:
-    """Call this before anything imports Ray, as a search-space file may."""
-    os.environ.update(DRIVER_ENVIRONMENT)
-    if is_local:
-        os.environ.update(LOCAL_ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
+def driver_variables(*, is_local: bool) -> dict[str, str]:
+    """Set them before anything imports Ray, as a search-space file may."""
+    local = LOCAL_ENVIRONMENT | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    return DRIVER_ENVIRONMENT | (local if is_local else {})
 
 
 def worker_variables(wait_seconds: float, *, is_local: bool) -> dict[str, str]:
-    variables = dict(WORKER_ENVIRONMENT)
-    variables["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"] = str(wait_seconds)
-    if is_local:
-        variables |= {**LOCAL_WORKER_ENVIRONMENT, "HOME": str(Path.home())}
-    return variables
+    wait = {"RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(wait_seconds)}
+    return WORKER_ENVIRONMENT | wait | (LOCAL_WORKER_ENVIRONMENT if is_local else {})

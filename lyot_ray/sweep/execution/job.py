@@ -2,14 +2,13 @@
 
 import base64
 import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from lyot_ray.store.folder import SweepFolder
-from lyot_ray.store.location import Location
 from lyot_ray.store.schema import RunRow
-from lyot_ray.sweep.rules.queue import Siblings
 
 
 @dataclass(frozen=True)
@@ -22,13 +21,14 @@ class Job:
     workers: int
     resources: dict[str, float]
     coordinator_name: str
-    scratch: Location
+    scratch: str
     wait_seconds: float
     on_cluster: bool
     marker: str | None
     """A file in the sweep's folder, which a cluster's node must see."""
-    siblings: Siblings | None
-    """None where the sweep shares nothing."""
+    siblings: Sequence[str] | None
+    """The runs whose checkpoints may serve it, or None where the sweep shares nothing."""
+    followers: Sequence[RunRow]
 
     @property
     def coordinator(self) -> Any:

@@ -10,7 +10,7 @@ from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.sweep.execution.cluster.connection import cluster_capacity, join_cluster
@@ -40,12 +40,6 @@ class Runtime:
     _python: str | None = field(default=None, init=False)
     _stack: ExitStack = field(default_factory=ExitStack, init=False)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def capacity(self) -> Capacity:
         if self.address is None:
             return Capacity.of_this_machine()
@@ -59,8 +53,10 @@ class Runtime:
             self.close()  # a driver ships its files and variables as it connects
             files = {file for config in configs for file in config.files()}
             self.shipped = {path: shipped_name(path) for path in files}
+        snapshot(code := self._scratch / "code", classes, self.shipped)
         if forks:
-            self._python = self._stack.enter_context(fork_server(self._scratch, self._variables))
+            server = fork_server(self._scratch, code, self._variables)
+            self._python = self._stack.enter_context(server)
         self._wandb = wandb_variables({config.logging.wandb for config in configs})
 
     def connect(self, size: Node | None = None) -> Path:
@@ -71,7 +67,8 @@ class Runtime:
             return self._scratch
         if not self.verbose:
             _silence_ray()
-        snapshot(code := self._scratch / "code", self.classes, self.shipped)
+        if not (code := self._scratch / "code").exists():  # a cluster is asked before the plan
+            snapshot(code, Classes(), ())
         environment = {"working_dir": str(code), "env_vars": self._variables | self._wandb}
         # Ray hands its Python's path to a shell unquoted, so one with a space would split.
         if (python := self._python or shlex.quote(sys.executable)) != sys.executable:

@@ -56,6 +56,4 @@ def snapshot(destination: Path, classes: Classes, files: Collection[str]) -> Non
     (destination / CLASSES_NAME).write_bytes(classes.by_value)
     for path in files:
         shutil.copyfile(path, destination / shipped_name(path))
-    shutil.copytree(
-        PACKAGE, destination / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__")
-    )
+    shutil.copytree(PACKAGE, destination / PACKAGE.name)

@@ -21,6 +21,8 @@ from lyot_ray.sweep.execution.wandb_settings import FOLDERS_PROJECT, offline_not
 
 CONNECT_SECONDS = 30
 FINISH_SECONDS = 60
+FAILURES = (Exception, SystemExit)
+"""`wandb.teardown` exits if its service has failed."""
 
 
 def mode_of(config: RunConfig) -> str:
@@ -46,7 +48,7 @@ class WandbLogger:
         if self.mode == "online":
             try:
                 return self._start_online(wandb_id)
-            except Exception as error:  # this node may lack the route that the driver's has
+            except FAILURES as error:  # this node may lack the route that the driver's has
                 warn(offline_note(error))
         if self.mode != "off":
             with self._forgiven():
@@ -147,5 +149,5 @@ class WandbLogger:
     def _forgiven(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:
+        except FAILURES as error:
             warn(f"W&B failed, and training goes on: {describe_error(error)}")

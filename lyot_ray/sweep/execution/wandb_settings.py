@@ -28,7 +28,7 @@ def wandb_variables(modes: Collection[str]) -> dict[str, str]:
     return found
 
 
-def offline_note(error: Exception) -> str:
+def offline_note(error: BaseException) -> str:
     return f"W&B's runs stay in the sweep's wandb folder, for `wandb sync`: {describe_error(error)}"
 
 

@@ -2,11 +2,10 @@
 
 import json
 import threading
-import time
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import ray
 import ray.train.torch
@@ -14,7 +13,7 @@ import ray.train.torch
 from lyot_ray.config.resolve import recorded_config
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError, warnings_to
-from lyot_ray.records import Outcome, Score, Status
+from lyot_ray.records import EpochRecord, Outcome, Score, Status
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.execution.cluster.shared_storage import UnsharedFolderError, check_this_node
 from lyot_ray.sweep.execution.coordinator import is_called_off
@@ -22,11 +21,13 @@ from lyot_ray.sweep.execution.job import Job
 from lyot_ray.sweep.execution.shipping import load_shipped_classes, with_shipped_paths
 from lyot_ray.sweep.execution.wandb_logger import WandbLogger
 from lyot_ray.sweep.rules.observer import RunObserver
-from lyot_ray.sweep.rules.reports import epoch_report, trend_report
+from lyot_ray.sweep.rules.reports import REPORT, Report, epoch_result
 from lyot_ray.sweep.rules.shared_epochs import SharedEpochs
+from lyot_ray.training.loop import Trainer
 from lyot_ray.training.ranks import Ranks, is_a_lost_peer
 from lyot_ray.training.run import ending_of, execute
 from lyot_ray.training.state import RunState
+from lyot_ray.watching.progress import Standing
 
 POLL_SECONDS = 0.5
 
@@ -75,10 +76,10 @@ def _shared_epochs(config: RunConfig, job: Job, ranks: Ranks) -> SharedEpochs | 
     if job.siblings is None:
         return None
     followers = {}
-    for row in job.siblings.followers if ranks.is_first else ():
+    for row in job.followers if ranks.is_first else ():
         with suppress(ValueError):  # it is released, and fails on its own
             followers[row.run_id] = _config_of(row, job)
-    return SharedEpochs(config, job.folder, job.row, job.siblings.run_ids, followers)
+    return SharedEpochs(config, job.folder, job.row, job.siblings, followers)
 
 
 class _WorkerObserver(RunObserver):
@@ -91,11 +92,8 @@ class _WorkerObserver(RunObserver):
         self.job, self.listens = job, is_first
         self.wandb = WandbLogger(config, job.folder, job.row, enabled=is_first)
         self.request: Outcome | None = None
-        self.is_spared = False
-        self.stall: Outcome | None = None
         self.warnings: list[str] = []
-        """A worker's log is hidden, so its reports carry these to the driver."""
-        self.done = threading.Event()
+        self._activity, self._done = "starting", threading.Event()
 
     def __enter__(self) -> None:
         if self.listens:
@@ -103,53 +101,57 @@ class _WorkerObserver(RunObserver):
             threading.Thread(target=self._listen, daemon=True).start()
 
     def __exit__(self, *_: object) -> None:
-        self.done.set()
+        self._done.set()
+
+    def doing(self, activity: str) -> None:
+        self._activity = activity
 
     def started(self, state: RunState) -> None:
         super().started(state)
         self._state, self._trained_for = state, state.train_seconds
         inherited = state.history[self.config.forked_at :] if state.inherited_steps else []
-        history = [epoch_report(state.config, record, 0.0) for record in inherited]
-        self._report(state, history=json.dumps(history))
+        self._report(state, inherited, 0.0)
+
+    def warm_up(self, trainer: Trainer) -> None:
+        super().warm_up(trainer)
+        trainer.warm_up()
+        self._trained_for = trainer.state.train_seconds
 
     def epoch_ended(self, state: RunState) -> None:
         super().epoch_ended(state)
         seconds, self._trained_for = state.train_seconds - self._trained_for, state.train_seconds
-        report = epoch_report(state.config, state.history[-1], state.train_seconds)
-        self._report(state, **report, epoch_seconds=seconds, trained_steps=state.trained_steps)
+        self._report(state, state.history[-1:], seconds)
 
     def tested(self, scores: dict[str, Score]) -> None:
         self.wandb.catch_up(self._state.warmup, self._state.history)
         self.wandb.summarize(scores)
 
-    def early_ending(self, state: RunState) -> Outcome | None:
-        """A flat run waits for the scheduler's word. If its turn ends, it has stalled."""
-        if not self.stall:
-            return None
-        while self.listens and not (self.is_spared or self.request):
-            time.sleep(POLL_SECONDS / 10)
-        status = self.request and self.request.status
-        return self.stall if status in (Status.STALLED, Status.PAUSED) else None
-
     def stop_request(self) -> Outcome | None:
-        """A worker that Train restarted has yet to reach the epoch at which its run stalled."""
-        request = self.request
-        return None if request and request.status is Status.STALLED else request
+        return self.request
 
-    def _report(self, state: RunState, **values: Any) -> None:
+    def _report(self, state: RunState, new: Sequence[EpochRecord], seconds: float) -> None:
         # W&B can't take a value back, and a GPU wouldn't repeat the epochs after a checkpoint.
         self.wandb.catch_up(state.warmup, state.history[: state.saved_epochs])
-        values |= trend_report(state.config, state.history) | {"warnings": "\n".join(self.warnings)}
-        self.stall = Outcome(Status.STALLED, values["stall"]) if values["stall"] else None
-        ray.train.report({**values, "step": state.steps, "followers": " ".join(self.followers)})
+        self._activity, config = "", state.config
+        report = Report(
+            epochs=len(state.history),
+            steps=state.steps,
+            epoch_seconds=seconds,
+            to_judge=[epoch_result(each, config.max_epochs, state.train_seconds) for each in new],
+            followers=self.followers,
+            standing=Standing.of(config, state.history) if state.history else None,
+            warnings=list(self.warnings),
+        )
+        ray.train.report({REPORT: report})
 
     def _listen(self) -> None:
-        while not self.done.wait(POLL_SECONDS):
+        while not self._done.wait(POLL_SECONDS):
             self._check_in()
 
     def _check_in(self) -> None:
         try:
-            answer = self.job.coordinator.check_in.remote(self.job.row.run_id)
-            self.is_spared, self.request = ray.get(answer)
+            self.request = ray.get(
+                self.job.coordinator.check_in.remote(self.run_id, self._activity)
+            )
         except ray.exceptions.RayError:
             self.request = Outcome(Status.INTERRUPTED, "its driver ended")

@@ -1,5 +1,6 @@
 """How long a sweep's runs would take to use up their budgets."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -22,10 +23,9 @@ class Estimate:
         for row in stored.values():
             self._add(row.config_id, row.train_seconds, row.trained_steps)
 
-    def trained(self, row: RunRow, step: int, seconds: float | None) -> None:
+    def trained(self, row: RunRow, step: int, seconds: float) -> None:
         """The run has reached `step`, in so many seconds since the last that it reached."""
-        if seconds is not None:
-            self._add(row.config_id, seconds, step - self._done.get(row.run_id, 0))
+        self._add(row.config_id, seconds, step - self._done.get(row.run_id, 0))
         self._done[row.run_id] = step
 
     def time_steps(self, runs: Iterable[PlannedRun], slots: Slots) -> None:
@@ -46,10 +46,10 @@ class Estimate:
             if size in timed:
                 self._add(run.row.config_id, timed[size], 1)
 
-    def seconds(self, runs: Sequence[PlannedRun], at_once: int) -> float | None:
-        """If none of them ends early. None until some epoch has been timed."""
+    def seconds(self, runs: Sequence[PlannedRun], at_once: int) -> float:
+        """If none of them ends early. Infinite until some epoch has been timed."""
         if not self._steps:
-            return None
+            return math.inf
         pace = {key: self._seconds[key] / steps for key, steps in self._steps.items()}
         usual = sum(self._seconds.values()) / self._steps.total()
         each = [pace.get(run.row.config_id, usual) * self._steps_left(run) for run in runs]

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from lyot_ray.config.profiles import Settings
 from lyot_ray.config.resolve import readable, resolve
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.errors import InputError
+from lyot_ray.errors import InputError, warn
 from lyot_ray.records import Status
 from lyot_ray.settings import is_variable
 from lyot_ray.store.schema import RunRow
@@ -18,10 +18,9 @@ from lyot_ray.sweep.planning import sampling
 from lyot_ray.sweep.planning.checks import Checker, GateCheck
 from lyot_ray.sweep.planning.matching import StoredRuns
 from lyot_ray.sweep.planning.rows import new_row
-from lyot_ray.sweep.planning.space import SearchSpace, checked_seeds
+from lyot_ray.sweep.planning.space import MOST_RUNS, SearchSpace, checked_seeds
 from lyot_ray.sweep.planning.starts import check_start
 
-MOST_RUNS = 100_000
 MANY_RUNS, NOTE_SECONDS = 1000, 5.0
 """Planning says so at once for this many, and says how far it is this often."""
 
@@ -96,7 +95,6 @@ class Planner:
         self.arms = space.chosen_arms(choices.arms)
         self.seeds = space.seed_list if choices.seeds is None else checked_seeds(choices.seeds)
         self.store = store
-        self.notes: list[str] = []
         self._checker = Checker()
         self._arms_by_config: dict[str, list[str]] = defaultdict(list)
         if any("seed" in layer for layer in (space.base, *self.arms.values(), choices.overrides)):
@@ -135,7 +133,7 @@ class Planner:
                 self._arms_by_config[runs[0].row.config_id].append(arm)
                 twin = configs.setdefault(runs[0].row.config_id, runs)[0].row.arm
                 if twin != arm:
-                    self.notes.append(f"{arm} has the same config as {twin}, so it trains once")
+                    warn(f"{arm} has the same config as {twin}, so it trains once")
         every = (run for seed_runs in zip(*configs.values(), strict=True) for run in seed_runs)
         return [run for run in every if not self._is_spared(run.row)]
 
@@ -154,7 +152,7 @@ class Planner:
 
     def leaves_out(self, row: RunRow) -> bool:
         """Whether `--arm` or `--seed` keeps this command from a run that another one planned."""
-        by_seed = isinstance(self.choices.seeds, Sequence) and row.seed not in self.seeds
+        by_seed = isinstance(self.choices.seeds, Collection) and row.seed not in self.seeds
         is_ours = row.profile == self.profile and row.arm in self.space.arms
         return is_ours and (by_seed or row.arm not in self.arms or self._is_spared(row))
 
@@ -176,8 +174,8 @@ class Planner:
                 check_start(by_id, self.store.folder)
         except InputError as error:
             raise InputError(f"{error} (arm {arm})") from None
-        if gate.warning and (note := f"{arm}: {gate.warning}") not in self.notes:
-            self.notes.append(note)
+        if gate.warning:
+            warn(f"{arm}: {gate.warning}")
         return [PlannedRun(*each, gate, may_stop) for each in zip(configs, rows, strict=True)]
 
     def _layers(self, arm: str) -> tuple[list[dict[str, Any]], dict[str, Any]]:

@@ -23,16 +23,20 @@ class Slots:
         self._in_memory = trials_on_a_head()
         if is_local:
             self._in_memory = local_trials(configs, forked=self.forks_workers, on_gpu=self.on_gpu)
-        self.most_at_once = 1
         self.recount(capacity)
+
+    def expect(self, runs: int) -> None:
+        """Where so many are to train next."""
+        self._runs = runs
+        self.recount(self._now)
 
     def recount(self, now: Capacity) -> None:
         """A cluster's nodes come and go."""
+        self._now = now
         least = ((self.capacity.worker_resources(kind), kind.workers) for kind in self._kinds)
         room = max(1, min(now.room_for(*each) for each in least))
         self.is_short_of_memory = self._in_memory < min(room, self._runs)
         self.at_once = min(room, self._in_memory, self._runs)
-        self.most_at_once = max(self.most_at_once, self.at_once)
         self._workers = self.at_once * max(kind.workers for kind in self._kinds)
         self._gpus = 0 if now.may_grow else now.gpus
 

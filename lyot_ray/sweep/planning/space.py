@@ -22,8 +22,7 @@ from lyot_ray.settings import native
 
 # A wheel carries the bundled spaces inside the package; a checkout has them beside it.
 BUNDLED = (PACKAGE if (PACKAGE / "search_spaces").is_dir() else PACKAGE.parent) / "search_spaces"
-PACKED_NAME = "packed_space.py"
-"""A file that only carries a space to another process."""
+MOST_RUNS = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +92,8 @@ class SearchSpace:
 
 def checked_seeds(given: int | Sequence[int]) -> list[int]:
     listed = range(number) if isinstance(number := native(given), int) else given
+    if isinstance(listed, range) and listed[MOST_RUNS:]:
+        raise InputError(f"a sweep can have at most {MOST_RUNS:,} runs, and so as many seeds")
     seeds = (
         list(listed) if isinstance(listed, Collection) and not isinstance(listed, Mapping) else []
     )
@@ -131,9 +132,18 @@ def load_space(file: Path) -> SearchSpace:
     if "space" not in spaces and len(spaces) != 1:
         raise InputError(f"{file.name} must define `space = SearchSpace(...)`")
     space = spaces.get("space") or spaces.popitem()[1]
-    if file.name != PACKED_NAME:
-        object.__setattr__(space, "_file", file)
+    object.__setattr__(space, "_file", file)
     return space
+
+
+def named_space(space: SearchSpace | str | os.PathLike[str]) -> tuple[SearchSpace, str]:
+    """The space, and the name of its sweep."""
+    if isinstance(space, SearchSpace):
+        return space, space.name or "notebook"
+    if not isinstance(space, str | os.PathLike):
+        raise InputError(f"a sweep takes a SearchSpace or its file, not a {type(space).__name__}")
+    loaded = load_space(file := find_space(os.fspath(space)))
+    return loaded, loaded.name or file.stem
 
 
 def load_classes(space: str | os.PathLike[str] | None) -> None:

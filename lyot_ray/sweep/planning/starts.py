@@ -34,7 +34,8 @@ def check_start(seeds: Mapping[str, RunConfig], folder: SweepFolder) -> None:
 def start_fork(config: RunConfig, folder: SweepFolder, run_id: str) -> None:
     from lyot_ray.checkpoints.retention import RunCheckpoints
 
-    if config.fork and _is_new(run_id, folder):
+    has_trained = config.fork and any(r.epochs > r.forked_at for r in read_runs(folder, run_id))
+    if config.fork and _is_new(run_id, folder) and not has_trained:
         RunCheckpoints(folder, run_id).adopt(_starting_checkpoint(config, folder), config)
 
 

@@ -17,8 +17,8 @@ from lyot_ray.store.curves import Curves
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import read_history, read_runs
 from lyot_ray.store.schema import RunRow
-from lyot_ray.sweep.rules.reports import record_report
-from lyot_ray.sweep.rules.schedulers import Cooperative
+from lyot_ray.sweep.rules.reports import epoch_result
+from lyot_ray.sweep.rules.schedulers import ENDLESS, Cooperative
 
 WINNING_ACCURACY = 0.98
 
@@ -35,7 +35,7 @@ class Curve:
 
     @cached_property
     def reports(self) -> list[dict[str, Any]]:
-        return [{**record_report(record), "train_seconds": 0} for record in self.history]
+        return [epoch_result(record, self.row.max_epochs, 0.0) for record in self.history]
 
     @cached_property
     def stalling_step(self) -> int | None:
@@ -45,7 +45,7 @@ class Curve:
         return self.history[epoch - 1].step if epoch else None
 
 
-_asha = partial(ASHAScheduler, metric="eval/acc", mode="max", max_t=10**9)
+_asha = partial(ASHAScheduler, metric="eval/acc", mode="max", max_t=ENDLESS)
 RULES: dict[str, Callable[[], TrialScheduler] | None] = {
     "default": None,
     "ASHA": _asha,
@@ -71,11 +71,11 @@ def replay(curves: Sequence[Curve], rule: str, at_once: int) -> dict[str, int]:
 
     def train(curve: Curve) -> Iterator[None]:
         run_id = curve.row.run_id
-        trial = SimpleNamespace(trial_id=run_id, config={"run_id": run_id})
+        trial = SimpleNamespace(trial_id=run_id, config={"run_id": run_id, "may_stop": True})
         scheduler.on_trial_add(None, trial)
         for report in curve.reports:
             ends[run_id] = report["step"]
-            scheduler.on_trial_result(None, trial, report)
+            scheduler.judge(run_id, report)
             if run_id in scheduler.pruned:
                 break
             yield

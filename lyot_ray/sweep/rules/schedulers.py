@@ -1,20 +1,21 @@
 """Tune's schedulers in our arrangement, where a stop is a request that the worker carries out."""
 
-import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ray.tune import schedulers
-from ray.tune.schedulers import FIFOScheduler, TrialScheduler
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
 
+from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError, unknown
-from lyot_ray.records import Outcome, Status, Trend
-from lyot_ray.sweep.rules.turns import Turns
+from lyot_ray.records import Outcome, Status
+from lyot_ray.sweep.rules.reports import REPORT, reported_names
 
 CLOCKS = {"training_iteration": "epoch", "time_total_s": "train_seconds"}
 """Tune's clocks restart when a run resumes, so schedulers get ours under those names."""
 
 DEFAULT_METRIC, DEFAULT_MODE = "eval/acc", "max"
+ENDLESS = 10**9
 
 REFUSED = {
     "PopulationBasedTraining": "it swaps checkpoints and configs between trials, "
@@ -25,8 +26,8 @@ REFUSED = {
 }
 
 
-def checked_scheduler(scheduler: Any, metrics: Collection[str]) -> TrialScheduler:
-    """A space's scheduler, ready to use. `metrics` are the names that every epoch reports."""
+def checked_scheduler(scheduler: Any, configs: Iterable[RunConfig]) -> TrialScheduler:
+    """A space's scheduler, ready to judge runs of these configs."""
     if isinstance(scheduler, str):
         if scheduler not in schedulers.SCHEDULER_IMPORT:
             raise unknown("scheduler", scheduler, schedulers.SCHEDULER_IMPORT)
@@ -45,92 +46,66 @@ def checked_scheduler(scheduler: Any, metrics: Collection[str]) -> TrialSchedule
     scheduler.set_search_properties(
         None if metric else DEFAULT_METRIC, None if mode else DEFAULT_MODE
     )
+    metrics = set.intersection(*map(reported_names, configs))
     for key in (scheduler.metric, getattr(scheduler, "_time_attr", "step")):
         if key not in metrics and key not in CLOCKS:
             raise unknown(f"metric for {name}", key, metrics)
+    if isinstance(scheduler, ASHAScheduler):
+        _lift_default_limit(scheduler)
     return scheduler
+
+
+def _lift_default_limit(asha: ASHAScheduler) -> None:
+    """Its `max_t` ends every run, and can't tell the default from a 100 that the user gave."""
+    if asha._max_t == ASHAScheduler()._max_t:
+        grace, factor = asha._brackets[0]._rungs[-1][0], asha._reduction_factor
+        options = {"brackets": len(asha._brackets), "stop_last_trials": asha._stop_last_trials}
+        like = ASHAScheduler(max_t=ENDLESS, grace_period=grace, reduction_factor=factor, **options)
+        asha._max_t, asha._brackets = like._max_t, like._brackets
 
 
 class Cooperative(FIFOScheduler):
     """Asks another scheduler, but never lets Tune stop a trial: that would kill its workers."""
 
-    def __init__(self, inner: TrialScheduler, stop: Callable[[str, Outcome], None]) -> None:
+    def __init__(self, inner: TrialScheduler | None, prune: Callable[[str, Outcome], None]) -> None:
         super().__init__()
-        self.inner, self.stop = inner, stop
+        self.inner, self.prune = inner or FIFOScheduler(), prune
         self.trials: dict[str, Any] = {}
         """Each run's first trial, which stands for all its turns. It goes when the run ends."""
         self.latest: dict[str, dict[str, Any]] = {}
-        self.pruned: dict[str, Outcome] = {}
+        self.pruned: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
-        self.controller = tune_controller
-        if self.trials.setdefault(trial.config["run_id"], trial) is trial:
+        self.controller, run_id = tune_controller, trial.config["run_id"]
+        if trial.config["may_stop"] and self.trials.setdefault(run_id, trial) is trial:
             self.inner.on_trial_add(tune_controller, trial)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        """A run that took epochs from a sibling starts with one report of them all."""
-        run_id = trial.config["run_id"]
-        for epoch in json.loads(result["history"]) if "history" in result else [result]:
-            self._judge(tune_controller, run_id, epoch)
-        if run_id in self.pruned:  # said each time, as a pause may have come before the first
-            self.stop(run_id, self.pruned[run_id])
+        for epoch in result[REPORT].to_judge if REPORT in result else ():
+            self.judge(trial.config["run_id"], result | epoch)
         return str(self.CONTINUE)
+
+    def judge(self, run_id: str, result: dict[str, Any]) -> None:
+        # A restarted worker repeats the epochs since its checkpoint.
+        is_new = result["epoch"] > self.latest.get(run_id, {}).get("epoch", 0)
+        if not is_new or run_id in self.pruned or run_id not in self.trials:
+            return
+        inner, result = self.inner, result | {k: result[v] for k, v in CLOCKS.items()}
+        self.latest[run_id] = result
+        if inner.on_trial_result(self.controller, self.trials[run_id], result) == self.STOP:
+            why = f"judged {inner.metric} {result[inner.metric]:.3g} too poor"
+            if isinstance(inner, ASHAScheduler) and result[inner._time_attr] >= inner._max_t:
+                why = f"ends every run at its max_t, {inner._max_t}"
+            self.pruned.add(run_id)
+            self.prune(run_id, Outcome(Status.PRUNED, f"{type(inner).__name__} {why}"))
 
     def run_ended(self, run_id: str) -> None:
         """Tune's own word that a trial is complete may mean only that a turn is."""
-        trial, latest = self.trials.pop(run_id, None), self.latest.get(run_id)
+        trial, latest = self.trials.pop(run_id, None), self.latest.pop(run_id, None)
         if trial and latest:
             self.inner.on_trial_complete(self.controller, trial, latest)
         elif trial:
             self.inner.on_trial_error(self.controller, trial)
-
-    def _judge(self, tune_controller: Any, run_id: str, result: dict[str, Any]) -> None:
-        # A restarted worker repeats the epochs since its checkpoint.
-        is_new = result.get("epoch", 0) > self.latest.get(run_id, {}).get("epoch", 0)
-        if is_new and run_id not in self.pruned:
-            result = self.latest[run_id] = {**result, **{k: result[v] for k, v in CLOCKS.items()}}
-            if (
-                self.inner.on_trial_result(tune_controller, self.trials[run_id], result)
-                == self.STOP
-            ):
-                name, metric = type(self.inner).__name__, self.inner.metric
-                reason = f"{name} judged {metric} {result[metric]:.3g} too poor"
-                self.pruned[run_id] = Outcome(Status.PRUNED, reason)
-
-
-class TrendScheduler(Cooperative):
-    """A sweep's scheduler. It stalls the flat runs, ends turns, and asks the space's scheduler.
-
-    A worker whose run is flat waits until it is stopped or spared, so that a run stalls at the
-    same epoch however late the answer comes.
-    """
-
-    def __init__(
-        self,
-        inner: TrialScheduler,
-        turns: Turns,
-        stop: Callable[[str, Outcome], None],
-        spare: Callable[[str], None],
-    ) -> None:
-        super().__init__(inner, stop)
-        self.turns, self.spare = turns, spare
-
-    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        if "trend" not in result:  # the trial's own last word
-            return str(self.CONTINUE)
-        run_id = trial.config["run_id"]
-        turn = self.turns.active[run_id]
-        if turn.stopped_as:
-            self.spare(run_id)
-        elif result["stall"]:
-            turn.is_ending = True
-            self.stop(run_id, Outcome(Status.STALLED, result["stall"]))
-        elif turn.run.may_stop:
-            super().on_trial_result(tune_controller, trial, result)
-        seconds = result.get("epoch_seconds")
-        if ending := self.turns.reported(run_id, Trend(result["trend"]), seconds):
-            self.stop(run_id, ending)
-        return str(self.CONTINUE)

@@ -4,14 +4,11 @@ from lyot_ray.records import Outcome, Status
 from lyot_ray.sweep.execution.coordinator import Coordinator
 
 
-def test_only_an_urgent_request_replaces_another_and_a_new_turn_has_none():
-    coordinator = Coordinator()
-    pruned, paused = Outcome(Status.PRUNED, ""), Outcome(Status.PAUSED, "")
-    coordinator.spare("a")
-    for request in (pruned, paused):
+def test_a_workers_failure_isnt_replaced_and_a_new_turn_has_no_request():
+    coordinator, failed = Coordinator(), Outcome(Status.FAILED, "")
+    for request in (Outcome(Status.PAUSED, ""), failed, Outcome(Status.INTERRUPTED, "")):
         coordinator.stop("a", request)
-    assert coordinator.check_in("a") == (True, pruned)
-    coordinator.stop("a", urgent := Outcome(Status.PAUSED, "", at_once=True))
-    assert coordinator.stop_request("a") == urgent
+    assert coordinator.check_in("a", "warm-up") == failed
+    assert coordinator.activities() == {"a": "warm-up"}
     coordinator.new_turn("a")
-    assert coordinator.check_in("a") == (False, None)
+    assert (coordinator.request("a"), coordinator.activities()) == (None, {})

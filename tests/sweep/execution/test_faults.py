@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -119,16 +118,6 @@ def test_a_kill_while_siblings_follow(tune, tmp_path, victim, workers):
     for arm, row in shared.iterrows():
         assert losses(STORE, row.run_id) == losses(STORE.with_name("unshared"), row.run_id)
         assert_same_tensors(row.checkpoint, unshared.checkpoint[arm])
-
-
-@pytest.fixture
-def small_disk():
-    Path("results").mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", Path("results").absolute()]
-    if subprocess.run(mount, capture_output=True).returncode:
-        pytest.skip("mounting a small disk takes `.ci/offline make test-slow`")
-    yield
-    subprocess.run(["umount", "--lazy", mount[-1]], check=True)
 
 
 @pytest.mark.slow

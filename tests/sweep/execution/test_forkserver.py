@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 from drivers import wait_until
+from helpers import ROOT
 
 from lyot_ray.sweep.execution.local.private_ray import fork_server
 
@@ -35,7 +36,7 @@ def start(python):
 
 def test_a_fork_is_preloaded_and_ends_with_its_stand_in_and_python_runs_without_a_server():
     with tempfile.TemporaryDirectory() as scratch:  # a socket's path must be short
-        with fork_server(Path(scratch), {}) as python:
+        with fork_server(Path(scratch), ROOT, {}) as python:
             process, facts = start(python)
             assert facts["preloaded"]
             process.communicate(b"\n", timeout=60)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -42,8 +43,8 @@ def test_under_uv_with_a_long_tmpdir_and_spaces_in_the_paths(tmp_path, forks):
     (packages / "ours.pth").write_text(
         f"import site; site.addsitedir({site.getsitepackages()[0]!r})"
     )
-    unforked = "from lyot_ray.sweep.execution.runtime import Runtime\n"
-    unforked += "Runtime.forks = lambda *_, **__: False"
+    unforked = "from lyot_ray.sweep.planning.slots import Slots\n"
+    unforked += "Slots.forks_workers = property(lambda _: False, lambda *_: None)"
     write_space(project, "base=TINY", "" if forks else unforked)
     uv = [BIN / "uv", "run", "--offline", "--no-sync", "python", "-m", "lyot_ray", "tune"]
     driver = Driver(project, *QUIET, command=uv, TMPDIR=str(temporary))
@@ -113,27 +114,35 @@ def test_a_slurm_job_on_one_node_is_requeued_and_continues(tune, tmp_path):
     assert [len(losses(STORE, run_id)) for run_id in runs.run_id] == [4, 4]
 
 
-WATCHED_LOGS = """
-import sys, time, psutil
+HELPERS = """
+import os, sys, psutil
+from contextlib import closing
 from pathlib import Path
 from lyot_ray.sweep.execution.runtime import Runtime
-from lyot_ray.sweep.execution.environment import set_driver_variables
-set_driver_variables(is_local=True)
-with Runtime(verbose=sys.argv[1] == "True") as runtime:
-    logs = runtime.connect(runtime.capacity().nodes[0]) / "ray/session_latest/logs"
-    (logs / "worker-ab-01000000-1.out").write_text("a line\\n")
-    children = psutil.Process().children(recursive=True)
-    monitor = next(p for p in children if "log_monitor.py" in " ".join(p.cmdline()))
-    for _ in range(100):
-        if is_read := any("worker-ab" in file.path for file in monitor.open_files()):
-            break
-        time.sleep(0.1)
-    Path("is_read").write_text(str(is_read))
+from lyot_ray.sweep.execution.environment import driver_variables
+os.environ.update(driver_variables(is_local=True))
+with closing(Runtime(verbose=sys.argv[1] == "True")) as runtime:
+    runtime.connect(runtime.capacity().nodes[0])
+    commands = (child.cmdline() for child in psutil.Process().children(recursive=True))
+    Path("helpers").write_text(" ".join(Path(word).name for each in commands for word in each[:3]))
 """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("verbose", ["True", "False"])
+@pytest.mark.parametrize("verbose", [True, False])
 def test_ray_polls_workers_logs_only_when_they_are_shown(verbose):
-    subprocess.run([sys.executable, "-c", WATCHED_LOGS, verbose], check=True, timeout=120)
-    assert Path("is_read").read_text() == verbose
+    subprocess.run([sys.executable, "-c", HELPERS, str(verbose)], check=True, timeout=120)
+    helpers = Path("helpers").read_text().split()
+    assert ("log_monitor.py" in helpers, "dashboard.py" in helpers) == (verbose, False)
+
+
+def test_a_start_that_times_out_is_one_line(tune, tmp_path):
+    busy = "import ray\ndef init(*_, **__): raise Exception('The node timed out')\nray.init = init"
+    write_space(tmp_path, "base=TINY", busy)
+    assert tune(*QUIET).finish().is_refusal("Ray didn't start", "timed out")
+
+
+def test_windows_and_endless_seeds_are_refused(lyot, monkeypatch):
+    assert lyot("tune", "single", "--seeds", 10**9).is_refusal("at most 100,000")
+    monkeypatch.setattr("lyot_ray.sweep.request.sys", SimpleNamespace(platform="win32"))
+    assert lyot("tune", "single").is_refusal("WSL")

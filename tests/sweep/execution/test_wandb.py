@@ -145,3 +145,12 @@ def test_a_sweep_uploads_after_a_login_and_not_after_wandb_offline(server, tune,
     assert tune("--profile", "laptop", "--name", "quiet", WANDB_API_KEY=KEY).finish().code == 0
     assert server.requests == before
     assert len(list(Path("results/quiet").glob("wandb/offline-run-*"))) == 1
+
+
+@pytest.mark.parametrize("mode", ["online", "offline"])
+def test_an_exit_within_wandb_is_forgiven(folder, monkeypatch, mode):
+    monkeypatch.setenv("WANDB_MODE", mode)
+    monkeypatch.setattr(wandb, "teardown", lambda: sys.exit(1))
+    logger = WandbLogger(tiny(), folder, new_row(tiny(), "sweep", "arm", {}), enabled=True)
+    with pytest.warns(LyotWarning, match="training goes on"):
+        assert logger.open() is None

@@ -147,3 +147,18 @@ def test_with_no_solved_at_a_run_trains_on_past_solving(monkeypatch):
     ended, endless = (train_on_laptop({**TINY, "solved_at": each}) for each in (0.99, None))
     assert (ended.status, ended.epochs, endless.epochs) == ("solved", 3, 4)
     assert any("solved_at=none" in note for note in lyot_ray.compare().attrs["notes"])
+
+
+def test_a_fork_without_its_own_checkpoints_is_never_scored_by_its_parents():
+    kept = {**TINY, "logging.keep_every": 1}
+    lyot_ray.train(kept, arm="parent")
+    settings = {**kept, "fork": "python/parent/0@2", "loss": "set"}
+    fork = lyot_ray.train(settings, arm="fork")
+    lyot_ray.remove(["python/fork/0@3", "python/fork/0@4"], checkpoints=True)
+    with pytest.raises(lyot_ray.InputError, match="no checkpoints of its own"):
+        lyot_ray.evaluate(fork)
+    lyot_ray.remove(fork, checkpoints=True)
+    with pytest.raises(lyot_ray.InputError, match="checkpoints are gone"):
+        lyot_ray.train({**settings, "max_epochs": 6}, arm="fork")
+    with pytest.raises(lyot_ray.InputError, match="they were deleted"):
+        lyot_ray.evaluate(fork)

@@ -18,8 +18,9 @@ from lyot_ray.limits import usable_cores
 from lyot_ray.sweep.execution.cluster.connection import capacity_with_autoscaler, cluster_address
 from lyot_ray.sweep.planning.capacity import Capacity, Node
 from lyot_ray.sweep.planning.slots import Slots
-from lyot_ray.sweep.sweep import Ending, Sweep
-from lyot_ray.training.gpu_check import gpu_remedy
+from lyot_ray.sweep.request import Result
+from lyot_ray.sweep.sweep import Sweep
+from lyot_ray.training.gpu_check import gpu_problem, gpu_remedy
 
 GB = 1 << 30
 
@@ -69,7 +70,7 @@ def test_a_gpu_that_never_trained_doesnt_hold_the_sweep_to_its_profile(lyot, mon
     def train(*_):
         shutil.copytree("elsewhere/python/runs", "results/space/runs", dirs_exist_ok=True)
         shutil.copytree("elsewhere/python/metrics", "results/space/metrics")
-        return Ending()
+        return Result()
 
     monkeypatch.setattr(Sweep, "_train", train)
     assert lyot("tune", "space.py").code == 0
@@ -180,3 +181,11 @@ def test_a_cluster_file_counts_only_while_its_autoscaler_runs():
         assert cluster_address(None) == "auto"
         os.environ["HOME"] = str(shutil.copytree(Path.home(), Path.home() / "another"))
         assert cluster_address(None) is None
+
+
+@pytest.mark.parametrize(("capability", "advice"), [("9.0", "+cu126"), ("12.0", "driver 580")])
+def test_a_gpu_that_is_too_new_for_the_older_build_gets_a_driver(monkeypatch, capability, advice):
+    failed = subprocess.CompletedProcess([], 1, OLD_DRIVER)
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: failed)
+    monkeypatch.setattr(subprocess, "check_output", lambda *_, **__: f"{capability}\n")
+    assert advice in gpu_remedy(gpu_problem())

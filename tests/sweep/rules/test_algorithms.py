@@ -1,56 +1,77 @@
-"""Sweeps that grow, and Tune's own schedulers and searchers, through real Ray."""
+"""Tune's schedulers and searchers, with no Ray."""
 
-import json
-from pathlib import Path
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
-from drivers import write_space
-from helpers import read_table
+from helpers import TINY, stored_run, tiny
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search import ConcurrencyLimiter, Repeater
+from ray.tune.search.optuna import OptunaSearch
 
-pytestmark = pytest.mark.slow
-
-QUIET = ("--profile", "laptop", "--set", "logging.wandb=off")
-STORE = Path("results/space")
-
-
-def runs():
-    return read_table(STORE, "runs").set_index("run_id")
-
-
-def test_asha_stops_a_run_and_the_sweep_then_grows(tune, tmp_path):
-    # Whom ASHA ranks out depends on who arrives first, but its own limit always stops a run.
-    arms = "{'short': {}, 'long': {'loss': 'set', 'max_epochs': 40, 'stall': None}}"
-    asha = "tune.schedulers.ASHAScheduler(max_t=10, grace_period=8)"
-    write_space(tmp_path, f"base=TINY, arms={arms}, scheduler={asha}", "from ray import tune")
-    assert tune(*QUIET).finish().code == 0
-    first = runs()
-    assert set(first.status) == {"exhausted", "pruned"}
-    assert not (STORE / "wandb").exists()
-
-    assert tune(*QUIET, "--no-early-stop", "--seeds", 2).finish().code == 0
-    assert sorted(runs().epochs) == [4, 4, 40, 40]
-    finished = first.index[first.status == "exhausted"]
-    assert runs().heartbeat[finished].equals(first.heartbeat[finished])
+from lyot_ray import InputError, SearchSpace
+from lyot_ray.records import EpochRecord, Score
+from lyot_ray.sweep.planning.plan import Choices, Planner
+from lyot_ray.sweep.rules.reports import REPORT
+from lyot_ray.sweep.rules.schedulers import Cooperative, checked_scheduler
+from lyot_ray.sweep.rules.search import Search, final_value
 
 
-def test_optuna_proposes_points_and_more_samples_add_to_them(tune, tmp_path):
-    imports = "from ray import tune\nfrom ray.tune.search.optuna import OptunaSearch"
-    base = "{**TINY, 'optimizer.lr': tune.loguniform(1e-4, 1e-2)}"
-    for samples in (2, 3):
-        searcher = (
-            f"searcher=OptunaSearch(seed=0), samples={samples}, scheduler='median_stopping_rule'"
-        )
-        write_space(tmp_path, f"base={base}, {searcher}", imports)
-        result = tune(*QUIET).finish()
-        assert result.code == 0, result.err
-        rates = {json.loads(config)["optimizer"]["lr"] for config in runs().config}
-        assert len(rates) == len(runs()) == samples
+def verdicts(inner, *turns, may_stop=True):
+    """Each turn is a new trial, with a run's scores by epoch."""
+    pruned = {}
+    scheduler = Cooperative(checked_scheduler(inner, [tiny()]), pruned.__setitem__)
+    for number, (run_id, scores) in enumerate(turns):
+        trial = SimpleNamespace(trial_id=number, config={"run_id": run_id, "may_stop": may_stop})
+        epochs = [{"epoch": e, "eval/acc": v, "train_seconds": 0} for e, v in enumerate(scores, 1)]
+        scheduler.on_trial_add(None, trial)
+        scheduler.on_trial_result(None, trial, {REPORT: SimpleNamespace(to_judge=epochs)})
+    return {run_id: outcome.reason for run_id, outcome in pruned.items()}
 
 
-def test_a_searcher_stops_when_its_samplers_have_no_new_point(tune, tmp_path):
-    imports = "from ray import tune\nfrom ray.tune.search.optuna import OptunaSearch"
-    base = "{**TINY, 'optimizer.lr': tune.choice([1e-4, 1e-2])}"
-    write_space(tmp_path, f"base={base}, searcher=OptunaSearch(seed=0), samples=6", imports)
-    result = tune(*QUIET).finish()
-    assert (result.code, len(runs())) == (0, 2)
-    assert "Training 2 run(s)" in result.err
+def test_a_scheduler_judges_each_epoch_once_and_sees_one_trial_for_all_turns():
+    asha = ASHAScheduler(grace_period=2, reduction_factor=2)
+    turns = ("a", [0.5] * 2), ("a", [0.0, 0.0, 0.5]), ("b", [0.1, 0.1, 0.9])
+    assert verdicts(asha, *turns) == {"b": "AsyncHyperBandScheduler judged eval/acc 0.1 too poor"}
+    assert len(asha._trial_info) == 2
+    assert not verdicts(ASHAScheduler(), *turns, may_stop=False)
+
+
+@pytest.mark.parametrize("asha", [ASHAScheduler(grace_period=3, brackets=2), "asynchyperband"])
+def test_ashas_default_limit_ends_no_run(asha):
+    assert not verdicts(asha, ("a", [0.5] * 500))
+
+
+def test_asha_judges_late_epochs_too_and_keeps_a_limit_that_it_was_given():
+    late = ("a", [0.5] * 500), ("b", [0.6] * 200 + [0.1] * 300)
+    assert list(verdicts(ASHAScheduler(), *late)) == ["b"]
+    assert "at its max_t, 120" in verdicts(ASHAScheduler(max_t=120), late[0])["a"]
+
+
+def search_by(searcher, folder):
+    base = {**TINY, "optimizer.lr": tune.loguniform(1e-4, 1e-2)}
+    space = SearchSpace(base=base, searcher=searcher, samples=3)
+    return Search(Planner(space, Choices(), "laptop", "sweep"), folder, {})
+
+
+def test_a_limited_searcher_waits_for_a_score_and_gets_it(folder):
+    search = search_by(ConcurrencyLimiter(optuna := OptunaSearch(seed=0), 2), folder)
+    (first,), (_,), none = (search.next_runs() for _ in range(3))
+    assert (none, len(search.unproposed)) == ([], 1)
+    folder.write_metrics(first.row.run_id, [EpochRecord(1, 3, 0, {"eval/acc": Score(0.7)})])
+    search.run_ended(replace(first.row, status="exhausted", epochs=1))
+    assert optuna._ot_study.best_value == 0.7
+    assert [len(search.next_runs()) for _ in range(2)] == [1, 0]
+
+
+def test_a_limiter_hides_no_searcher_that_cant_work(folder):
+    with pytest.raises(InputError, match="Repeater can't work"):
+        search_by(ConcurrencyLimiter(Repeater(OptunaSearch(), 2), 2), folder)
+
+
+@pytest.mark.parametrize(("status", "cost"), [("solved", 500), ("pruned", 4000)])
+def test_a_searcher_charges_an_unsolved_run_its_budget(folder, status, cost):
+    row = stored_run(folder, "a", 0, 0.5, status=status, epochs=5, steps=500)
+    folder.write_metrics(row.run_id, [EpochRecord(5, 500, 0, {"eval/acc": Score(0.5)})])
+    assert final_value(folder, row, "step") == cost

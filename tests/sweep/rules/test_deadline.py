@@ -12,6 +12,7 @@ from helpers import TINY, assert_same_tensors, folder_at, losses, runs_by_arm, t
 from tripwires import Pausing
 
 import lyot_ray
+from lyot_ray.limits import usable_cores
 from lyot_ray.records import Outcome, Status
 from lyot_ray.store.reading import read_runs
 from lyot_ray.sweep.planning.rows import new_row
@@ -67,7 +68,7 @@ print(table.set_index("arm")[["solved", "endings"]].to_json(orient="index"))
 
 
 @pytest.mark.parametrize("is_killed_first", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_run_sweep_gives_spare_time_to_a_stalled_run(tune, tmp_path, is_killed_first):
+def test_run_sweep_with_time_to_spare_leaves_a_stalled_run(tune, tmp_path, is_killed_first):
     held, flat = "{'staging': Pausing()}", {**STALLING, "loss": "set"}
     write_space(tmp_path, f"name='space', base=TINY, arms={{'held': {held}, 'flat': {flat}}}")
 
@@ -84,13 +85,13 @@ def test_run_sweep_gives_spare_time_to_a_stalled_run(tune, tmp_path, is_killed_f
     driver = run_sweep(time="1h")
     driver.release()
     result = driver.finish()
-    assert [row["endings"] for row in result.json().values()] == [{"exhausted": 1}] * 2
+    endings = {arm: row["endings"] for arm, row in result.json().items()}
+    assert endings == {"held": {"exhausted": 1}, "flat": {"stalled": 1}}
     stalled = train_on_laptop({**TINY, **flat}, results="stalling")
     assert f"flat seed 0: stalled at step {stalled.steps} ({stalled.reason})" in result.err
     rows = runs_by_arm(STORE)
     assert_as_if_alone(rows.loc["held"], {"staging": Pausing()})
-    assert_as_if_alone(rows.loc["flat"], {**flat, "stall": None})
-    assert "stall=None" in lyot_ray.describe("space/flat/0")["command"]
+    assert_as_if_alone(rows.loc["flat"], flat)
 
 
 @pytest.mark.slow
@@ -116,7 +117,7 @@ def test_turns_change_no_result(tune, tmp_path, workers):
 def test_sigterm_to_the_whole_job_is_an_orderly_stop(tune, tmp_path, reach):
     base = "{**TINY, 'staging': Pausing(), 'max_epochs': 1000, 'stall': None}"
     write_space(tmp_path, f"base={base}, seeds=6, profiles=['laptop']")
-    driver = tune("--set", f"hardware.threads={len(os.sched_getaffinity(0))}")
+    driver = tune("--set", f"hardware.threads={usable_cores()}")
     driver.held_worker()
     driver.process.terminate()  # `timeout` signals its child, and then the group
     if reach == "its group":

@@ -16,11 +16,13 @@ from lyot_ray import SearchSpace
 from lyot_ray.checkpoints.format import Checkpoint
 from lyot_ray.records import Outcome, Status
 from lyot_ray.store.folder import SweepFolder, by_epoch
+from lyot_ray.store.identity import sibling_key
 from lyot_ray.store.location import Location
 from lyot_ray.store.reading import read_history, read_runs
 from lyot_ray.sweep.planning.plan import Choices, Planner
 from lyot_ray.sweep.rules.observer import RunObserver
-from lyot_ray.sweep.rules.queue import RunQueue
+from lyot_ray.sweep.rules.orders import Start
+from lyot_ray.sweep.rules.schedule import Run, Schedule
 from lyot_ray.sweep.rules.shared_epochs import SharedEpochs
 from lyot_ray.training.run import execute
 
@@ -45,18 +47,22 @@ def sweep(folder, arms, base=None, share=True, pruned=None):
     space = SearchSpace(base={**TINY, **(base or {})}, arms=arms)
     runs = {run.row.run_id: run for run in Planner(space, Choices(), "laptop", "sweep").plan()}
     stored = {row.run_id: row for row in read_runs(folder)}
-    queue = RunQueue(stored.values(), share=share)
-    queue.add(run for run_id, run in runs.items() if run.is_due(stored.get(run_id)))
-    while queue.waiting:
-        run, shared = next(queue.ready()), None
-        if siblings := queue.take(run):
-            followers = {row.run_id: runs[row.run_id].config for row in siblings.followers}
-            shared = SharedEpochs(run.config, folder, run.row, siblings.run_ids, followers)
-        observer = PrunedAfter(run.config, folder, run.row.run_id, shared)
+    families = {key: sibling_key(run.row) for key, run in runs.items()}
+    families |= {key: sibling_key(row) for key, row in stored.items()}
+    due = [key for key, run in runs.items() if run.is_due(stored.get(key))]
+    schedule = Schedule(places=1)
+    orders = schedule.added([Run(key, key, 0, families[key], None) for key in due])
+    while start := next((order for order in orders if isinstance(order, Start)), None):
+        run, shared = runs[start.run_id], None
+        if share:
+            followers = {run_id: runs[run_id].config for run_id in start.followers}
+            siblings = [key for key in families if families[key] == families[start.run_id]]
+            shared = SharedEpochs(run.config, folder, run.row, siblings, followers)
+        observer = PrunedAfter(run.config, folder, start.run_id, shared)
         observer.epochs = (pruned or {}).get(run.row.arm)
         with suppress(KeyError):  # from `Raising`
             execute(run.config, folder, run.row, observer)
-        queue.release(run.row.run_id)
+        orders = schedule.turn_ended(start.run_id, Outcome(Status.EXHAUSTED, ""), 0, 0)
     return {row.arm: row for row in read_runs(folder)}
 
 

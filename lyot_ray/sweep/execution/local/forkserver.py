@@ -1,6 +1,6 @@
 """Starts Ray's worker processes by forking one that has the slow imports done.
 
-A trial takes six new processes, which together spend longer importing torch, transformers and Ray
+A trial's new processes would together spend longer importing torch, transformers and Ray
 than a narrow model takes to warm up. So a private Ray is given this script as its Python
 (`py_executable`). The script hands its arguments, environment and streams to the server, which
 forks, and it stands in for the fork until either of them dies. With no server, it runs Python.
@@ -21,11 +21,8 @@ import threading
 from typing import Any
 
 PRELOADED = (
-    "ray.train.torch",
-    "ray.tune",
-    "ray.data",
-    "pyarrow.parquet",
-    "transformers.models.auto.modeling_auto",
+    "lyot_ray.sweep.execution.trial",
+    "lyot_ray.sweep.execution.worker",
     "transformers.models.gpt2.modeling_gpt2",
     "wandb",
 )
@@ -36,9 +33,11 @@ PR_SET_PDEATHSIG = 1
 def serve(listener: socket.socket) -> dict[str, Any]:
     """Never returns in the server. In each fork, it returns what that fork should run."""
     _die_with_parent()
+    gc.disable()  # it would find nothing, in a fifth of the imports' time
     for module in PRELOADED:
         importlib.import_module(module)
     gc.freeze()  # or the collector would touch, and so copy, every shared page
+    gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         connection, _ = listener.accept()
@@ -98,6 +97,7 @@ def _die_with_parent() -> None:
 
 if __name__ == "__main__":
     if sys.argv[1] == "--serve":
+        sys.path.insert(0, sys.argv[3])
         run_as_python(serve(socket.socket(fileno=int(sys.argv[2]))))
     else:
         stand_in(sys.argv[1], sys.argv[2:])

@@ -1,21 +1,51 @@
 """Ray's TorchTrainer, as a private Ray needs it."""
 
+import asyncio
 import uuid
 from dataclasses import dataclass
 from typing import Any
 
 import ray
+from ray import train, tune
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.torch import config as ray_torch
+from ray.train.v2._internal.callbacks import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2._internal.execution.callback import WorkerGroupCallback
+from ray.train.v2._internal.execution.controller import TrainController
 
 
 class LocalTrainer(TorchTrainer):
-    """Without the process that tidies up after a lost controller: it needs Ray's dashboard."""
+    """Its controller runs in the trial's own process, and it starts no helpers that we don't use.
+
+    Each would be a new process for every turn, on the cores that should be training.
+    """
 
     def _create_default_callbacks(self) -> list[Any]:
+        unused = DatasetsCallback | PlacementGroupCleanerCallback
         callbacks = super()._create_default_callbacks()
-        return [each for each in callbacks if not isinstance(each, PlacementGroupCleanerCallback)]
+        return [*(each for each in callbacks if not isinstance(each, unused)), _NoDatasets()]
+
+    def _initialize_and_run_controller(self, **options: Any) -> Any:
+        async def run() -> Any:
+            await (controller := TrainController(**options)).run()
+            return controller.get_result()
+
+        return asyncio.run(run())
+
+
+class _NoDatasets(WorkerGroupCallback):
+    def before_init_train_context(self, workers: list[Any]) -> dict[str, list[Any]]:
+        return {"dataset_shard_provider": [None] * len(workers)}
+
+
+class ReportToTune(train.UserCallback):
+    """For a controller that runs within its trial."""
+
+    def after_report(
+        self, run_context: Any, metrics: list[dict[str, Any]], checkpoint: Any
+    ) -> None:
+        tune.report(metrics[0])
 
 
 @dataclass

@@ -1,36 +1,38 @@
 """`tune --until-verdict`: the arms of each open comparison get seeds, one look at a time."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 
 from lyot_ray.analysis.comparing import sweep_groups
 from lyot_ray.analysis.looks import LOOKS, first_seeds, look_levels
 from lyot_ray.analysis.questions import Comparison, load_comparisons
 from lyot_ray.analysis.verdicts import NOT_JUDGED, Verdict, judge
 from lyot_ray.errors import InputError
+from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.queue import planned_runs
-from lyot_ray.store.schema import RunRow
+from lyot_ray.sweep.planning.plan import Choices, PlannedRun
+from lyot_ray.sweep.planning.space import SearchSpace
 from lyot_ray.sweep.planning.stored_space import StoredSpace
-from lyot_ray.sweep.sweep import Ending, Preview, Sweep
-
-Seeds = dict[str, list[int]]
-"""By arm."""
 
 
 @dataclass
 class UntilVerdict:
     """It keeps nothing of its own, so the same command goes on from whatever the store holds."""
 
-    sweep: Sweep
+    space: SearchSpace
+    choices: Choices
+    folder: SweepFolder
+    note: Callable[[str], None]
 
     def __post_init__(self) -> None:
-        space, choices = self.sweep.space, self.sweep.choices
+        space, choices = self.space, self.choices
         self.arms = space.chosen_arms(choices.arms)
         self.family = space.comparisons
         self.own_seeds = dict.fromkeys(self.arms, space.seed_list)
         if isinstance(space, StoredSpace):  # it has only the arms and comparisons that were chosen
-            self.family = load_comparisons(self.sweep.folder)
+            self.family = load_comparisons(self.folder)
             self.own_seeds = {arm: [row.seed for row in own] for arm, own in space.rows.items()}
         self.comparisons = [c for c in self.family if {c.a, c.b} <= self.arms.keys()]
         if not self.comparisons:
@@ -38,35 +40,31 @@ class UntilVerdict:
                 "--until-verdict needs a planned comparison, and both its arms: "
                 "give the space comparisons=[Comparison(a=..., b=...)]"
             )
-        if space.searcher is not None or not isinstance(choices.seeds, int | None):
+        if space.searcher is not None or not isinstance(choices.seeds, Integral | None):
             raise InputError("--until-verdict chooses the seeds, so it takes no --seed or searcher")
         self.most = choices.seeds or max(LOOKS[-1], *map(self._first_look, self.comparisons))
         for each in self.comparisons:
             if (first := self._first_look(each)) > self.most:
                 raise InputError(f"{each.a} against {each.b} takes --seeds {first} or more")
 
-    def preview(self) -> Preview:
-        """Of the next round."""
-        self._check_arms()
-        return self._round(self._wanted(self._verdicts())).preview()
+    def next_round(self) -> Choices:
+        """With the seeds that the verdicts so far ask for. An arm in none has the space's own."""
+        verdicts = judge(sweep_groups(self.folder, None), self.family)
+        stored, wanted = planned_runs(self.folder), defaultdict[str, set[int]](set)
+        for each, verdict in zip(self.family, verdicts, strict=True):
+            if each in self.comparisons:
+                self.note(self._progress(each, verdict))
+                named = {row.seed for row in stored if row.arm in (each.a, each.b)}
+                named |= {*self.own_seeds[each.a], *self.own_seeds[each.b]}
+                for arm in (each.a, each.b):
+                    wanted[arm].update(first_seeds(named, self._goal(each, verdict)))
+        by_arm = {arm: sorted(wanted.get(arm, self.own_seeds[arm])) for arm in self.arms}
+        seeds = sorted({seed for own in by_arm.values() for seed in own})
+        return replace(self.choices, seeds=seeds, seeds_by_arm=by_arm)
 
-    def run(self) -> Ending:
-        self._check_arms()
-        total, trained = Ending(), None
-        while (wanted := self._wanted(verdicts := self._verdicts())) != trained:
-            for comparison, verdict in verdicts.items():
-                self.sweep.view.note(self._progress(comparison, verdict))
-            total, trained = total.then(ending := self._round(wanted).run()), wanted
-            if ending.failed or ending.interrupted or ending.unfinished:
-                break
-        return total
-
-    def _check_arms(self) -> None:
+    def check_arms(self, planned: Sequence[PlannedRun]) -> None:
         """An arm with a second config would never be judged, however many seeds it got."""
-        stored = planned_runs(self.sweep.folder)
-        first = self._round({arm: self._seeds(stored, [arm], 1) for arm in self.arms})
-        configs, planned = defaultdict(set), first.planned()
-        self.sweep = replace(self.sweep, has_begun=True)
+        configs, stored = defaultdict(set), planned_runs(self.folder)
         for row in (*stored, *(run.row for run in planned)):
             configs[row.arm].add(row.config_id)
         skips = {run.row.arm: f"is skipped: {run.gate.skip}" for run in planned if run.gate.skip}
@@ -79,11 +77,6 @@ class UntilVerdict:
                 continue
             raise InputError(f"no verdict can come, as {arm} {problem}")
 
-    def _verdicts(self) -> dict[Comparison, Verdict]:
-        every = self.family
-        found = dict(zip(every, judge(sweep_groups(self.sweep.folder, None), every), strict=True))
-        return {each: found[each] for each in self.comparisons}
-
     def _first_look(self, comparison: Comparison) -> int:
         return comparison.seeds or min(look_levels(len(self.family), paired=comparison.is_paired))
 
@@ -94,26 +87,6 @@ class UntilVerdict:
         if verdict.next_look and verdict.next_look <= self.most:
             return verdict.next_look
         return min(verdict.seeds[0], self.most)
-
-    def _wanted(self, verdicts: dict[Comparison, Verdict]) -> Seeds:
-        """An arm that nothing is asked of has the space's own seeds."""
-        wanted: dict[str, set[int]] = defaultdict(set)
-        stored = planned_runs(self.sweep.folder)
-        for each, verdict in verdicts.items():
-            seeds = self._seeds(stored, [each.a, each.b], self._goal(each, verdict))
-            for arm in (each.a, each.b):
-                wanted[arm].update(seeds)
-        return {arm: sorted(wanted.get(arm, self.own_seeds[arm])) for arm in self.arms}
-
-    def _seeds(self, stored: Sequence[RunRow], arms: Collection[str], count: int) -> list[int]:
-        """They begin with those that the space names or the arms have."""
-        named = {seed for arm in arms for seed in self.own_seeds[arm]}
-        return first_seeds(named | {row.seed for row in stored if row.arm in arms}, count)
-
-    def _round(self, wanted: Seeds) -> Sweep:
-        seeds = sorted({seed for own in wanted.values() for seed in own})
-        choices = replace(self.sweep.choices, seeds=seeds, seeds_by_arm=wanted)
-        return replace(self.sweep, choices=choices)
 
     def _progress(self, comparison: Comparison, verdict: Verdict) -> str:
         goal, pair = self._goal(comparison, verdict), f"{comparison.a} against {comparison.b}"
