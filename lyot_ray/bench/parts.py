@@ -14,6 +14,7 @@ from lyot_ray.analysis.statistics import ALPHA
 from lyot_ray.bench import measure
 from lyot_ray.bench.contenders import BASELINE, FUSED, TUNED, Step, initial_state
 from lyot_ray.bench.large_store import SWEEP, time_commands
+from lyot_ray.bench.schedule import seconds_an_event
 from lyot_ray.bench.timed_run import train_for
 from lyot_ray.bench.verdicts import SCORES, simulate
 from lyot_ray.config.profiles import Settings
@@ -207,6 +208,14 @@ class Bench:
         for command, (seconds, _) in zip(listings, listed, strict=True):
             yield Figure(f"{command}, over compare", seconds / large, "x", None, "<= 1")
 
+    def schedule(self) -> Iterator[Figure]:
+        sizes = (100, 1000, 10_000)
+        rounds = [[seconds_an_event(runs) for runs in sizes] for _ in range(self.repeats)]
+        times = [measure.Rounds([each[n][0] for each in rounds]) for n in range(len(sizes))]
+        for runs, seconds, (_, events) in zip(sizes, times, rounds[0], strict=True):
+            yield Figure.of(f"{runs:,} runs, {events:,} events: each", seconds.times(1e6), "µs")
+        yield Figure.of("an event, 10,000 runs / 100", times[-1].over(times[0]), "x", "<= 1.5")
+
     def verdicts(self) -> Iterator[Figure]:
         """Simulated studies of equal arms, and of arms that differ, beside the single test."""
         studies, lone = STUDIES_A_ROUND * self.repeats, look_levels(1, paired=False)
@@ -258,7 +267,7 @@ PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     part.__name__: part
     for part in (
         *(Bench.card, Bench.dropout, Bench.laptop, Bench.backbones, Bench.scoring, Bench.scaling),
-        *(Bench.learning, Bench.checkpoints, Bench.store, Bench.verdicts),
+        *(Bench.learning, Bench.checkpoints, Bench.store, Bench.schedule, Bench.verdicts),
     )
 }
-SLOW_PARTS = ("learning", "checkpoints", "store", "verdicts")
+SLOW_PARTS = ("learning", "checkpoints", "store", "schedule", "verdicts")

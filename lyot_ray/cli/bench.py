@@ -12,7 +12,7 @@ from lyot_ray.errors import InputError, unknown
 
 PART_HELP = (
     "card, dropout, laptop, backbones, scoring and scaling by default; "
-    "also learning, checkpoints, store, verdicts, or all."
+    "also learning, checkpoints, store, schedule, verdicts, or all."
 )
 
 

@@ -72,7 +72,7 @@ class _Terminal(_Pipe):
         )
 
     def note(self, message: str) -> None:
-        self._live.console.print(Text(printable(message)), soft_wrap=True)
+        self._live.console.print(Text(printable(message)))
 
     def show(self, progress: Progress) -> None:
         size = self._live.console.size

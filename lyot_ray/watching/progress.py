@@ -12,7 +12,7 @@ from lyot_ray.analysis.labels import config_label, run_label
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.staging import awaited_score
 from lyot_ray.config.trend import outlook
-from lyot_ray.records import EpochRecord, Status, Trend
+from lyot_ray.records import FINISHED, EpochRecord, Status, Trend
 from lyot_ray.store.curves import Curves
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.schema import RunRow
@@ -81,7 +81,8 @@ class View(Protocol):
 
 def ending_text(row: RunRow, folder: SweepFolder) -> str:
     text = f"{run_label(row)}: {row.status} at step {row.steps:,} ({row.reason})"
-    text += "" if row.test_acc is None else f"; test accuracy {row.test_acc:.3f}"
+    if row.status in FINISHED and row.test_acc is not None:
+        text += f"; test accuracy {row.test_acc:.3f}"
     with suppress(OSError):
         if row.status == Status.FAILED and (log := folder.error_log(row.run_id)).exists():
             text += f"\nIts traceback is in {log}"
