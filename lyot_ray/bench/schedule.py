@@ -1,4 +1,4 @@
-"""Many made-up runs through a sweep's state machine, under a deadline that makes them take turns."""
+"""Made-up runs through a sweep's state machine, under a deadline that makes them take turns."""
 
 import time
 from collections import deque
