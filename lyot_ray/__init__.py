@@ -1,4 +1,4 @@
-"""Latent-reasoning experiments on graph reachability.
+"""Latent-reasoning experiments on any task with steps.
 
 These names are the public API. Each loads on first use, so the command line starts at once.
 """
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from lyot_ray.config.staging import Threshold as Threshold
     from lyot_ray.config.thoughts import Thought as Thought
     from lyot_ray.curricula.curriculum import Curriculum as Curriculum
+    from lyot_ray.curricula.writing import Row as Row
+    from lyot_ray.curricula.writing import Writing as Writing
     from lyot_ray.errors import InputError as InputError
     from lyot_ray.sweep.planning.space import SearchSpace as SearchSpace
     from lyot_ray.tasks.families import Chain as Chain
@@ -41,6 +43,13 @@ if TYPE_CHECKING:
     from lyot_ray.tasks.random_graphs import Tree as Tree
     from lyot_ray.tasks.random_graphs import TwinDag as TwinDag
     from lyot_ray.tasks.random_graphs import UniformTree as UniformTree
+    from lyot_ray.tasks.sequences import DigitSum as DigitSum
+    from lyot_ray.tasks.sequences import Multiplication as Multiplication
+    from lyot_ray.tasks.sequences import Parity as Parity
+    from lyot_ray.tasks.sequences import Permutations as Permutations
+    from lyot_ray.tasks.sequences import SignedSums as SignedSums
+    from lyot_ray.tasks.task import Task as Task
+    from lyot_ray.tasks.words import Example as Example
 
 _EXPORTS = {
     "analysis.questions": ["Comparison"],
@@ -49,6 +58,10 @@ _EXPORTS = {
         *("list_sweeps", "list_runs", "describe", "remove"),
     ],
     "curricula.curriculum": ["Curriculum"],
+    "curricula.writing": ["Row", "Writing"],
+    "tasks.sequences": ["DigitSum", "Multiplication", "Parity", "Permutations", "SignedSums"],
+    "tasks.task": ["Task"],
+    "tasks.words": ["Example"],
     "errors": ["InputError"],
     "sweep.planning.space": ["SearchSpace"],
     "tasks.families": ["Chain", "Family", "Flower", "Size", "Star"],

@@ -17,6 +17,7 @@ from lyot_ray.sweep.planning.space import load_space
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 *EXTENSIONS, API_EXAMPLE = code_blocks("docs/extending.md", "python")
+EXTENSIONS += code_blocks("docs/tasks.md", "python")
 FRAMES, *PANDAS_QUERIES = code_blocks("docs/store.md", "python")
 SPACES = code_blocks("docs/sweeps.md", "python") + code_blocks("docs/early-stopping.md", "python")
 
@@ -31,8 +32,8 @@ def published():
 @pytest.mark.parametrize("code", EXTENSIONS, ids=lambda code: re.search(r"class (\w+)", code)[1])
 def test_an_extension_trains(code, tmp_path):
     (file := tmp_path / "space.py").write_text(code)
-    name, arm = next(iter(load_space(file).arms.items()))
-    row = lyot_ray.train({**TINY, "max_epochs": 7, **arm})
+    name, arm = next(iter((space := load_space(file)).arms.items()))
+    row = lyot_ray.train({**TINY, "max_epochs": 7, **space.base, **arm})
     assert row.status == "exhausted"
     assert f'"name": "{name}"' in row.config
 

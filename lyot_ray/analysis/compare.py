@@ -14,7 +14,7 @@ from lyot_ray.analysis.groups import (
     identical_seeds,
     named_groups,
 )
-from lyot_ray.analysis.labels import setting_text, staging_label
+from lyot_ray.analysis.labels import chance_note, setting_text, staging_label
 from lyot_ray.analysis.levels import level_warning
 from lyot_ray.analysis.questions import Question
 from lyot_ray.analysis.tables import Table, interval_text, share_text
@@ -184,7 +184,8 @@ class SweepComparison:
         return f"({scores[0]:.2f}-{scores[-1]:.2f})" if scores[1:] else f"({scores[0]:.3f})"
 
     def _notes(self) -> Iterator[str]:
-        yield "Chance is 0.5. steps: the median to solve, with an unsolved run at its budget."
+        chance = chance_note(group.chance for group in self.groups if group.chance)
+        yield f"{chance} steps: the median to solve, with an unsolved run at its budget.".lstrip()
         if self._arithmetic_differs:
             yield "TFLOP: a run's arithmetic in training. A step costs more in some rows."
         yield from notes.on_the_model(self.groups)

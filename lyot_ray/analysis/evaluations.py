@@ -30,6 +30,7 @@ class Evaluation:
     thoughts_used: dict[int, float]
     """By seed. It is empty where none is recorded, as for a text model."""
     is_depth_trained: bool
+    chance: float
 
     @property
     def budget(self) -> str:
@@ -80,7 +81,9 @@ def _across_seeds(cell: Sequence[tuple[Any, Group, dict[str, Any]]]) -> Evaluati
     counts = ((run.seed, row["thoughts_used"]) for run, _, row in cell)
     used = statistics.mean_by_seed(each for each in counts if each[1] is not None)
     is_trained = any(row["depth_trained"] for _, _, row in cell)
-    return Evaluation(group, *subject, by_seed, interval, untrained, shortcut, used, is_trained)
+    return Evaluation(
+        group, *subject, by_seed, interval, untrained, shortcut, used, is_trained, first["chance"]
+    )
 
 
 def evaluation_table(comparison: SweepComparison, evaluations: Sequence[Evaluation]) -> Table:
@@ -93,7 +96,7 @@ def evaluation_table(comparison: SweepComparison, evaluations: Sequence[Evaluati
         )
         for each in evaluations
     ]
-    columns = ("graphs", "depth", comparison.row_name, "seeds", "acc", "95% interval", "thoughts")
+    columns = ("tasks", "depth", comparison.row_name, "seeds", "acc", "95% interval", "thoughts")
     table = Table(columns, rows, comparison.title("Evaluations"), list(warnings_on(evaluations)))
     return table.without_empty_columns()
 

@@ -81,8 +81,17 @@ class Group:
         return statistics.interval_of_mean(list(self.by_seed.values()), graphs)
 
     def graphs(self, each: int, seeds: int) -> int:
-        """How many stand behind a mean. Each seed draws its own, but a file is the same for all."""
-        return each if self.settings.get("task") == "files" else each * seeds
+        """How many stand behind a mean. Each seed draws its own, unless there are no others."""
+        has_no_others = any(
+            0 < (r.test_n or 0) < self.settings.get("data.test_graphs", 0) for r in self.runs
+        )
+        return each if self.settings.get("task") == "files" or has_no_others else each * seeds
+
+    @cached_property
+    def chance(self) -> float | None:
+        """What the best guess scores, as the first of its runs that has trained records it."""
+        traces = (self.traces[run.run_id] for run in self.runs if run.run_id in self.traces)
+        return next((trace.chance for trace in traces), None)
 
     @property
     def endings(self) -> Counter[str]:

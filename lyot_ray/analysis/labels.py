@@ -1,7 +1,7 @@
 """Short names for runs and their settings."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from lyot_ray.settings import without_places
@@ -40,6 +40,15 @@ def seeds_text(seeds: Collection[int]) -> str:
 
 def span_text(values: Collection[int]) -> str:
     return f"{min(values):,}" + (f" to {max(values):,}" if max(values) > min(values) else "")
+
+
+def chance_note(chances: Iterable[float]) -> str:
+    shown = sorted({round(each, 2) for each in chances})
+    return (
+        f"Chance is {' to '.join(f'{each:g}' for each in sorted({shown[0], shown[-1]}))}."
+        if shown
+        else ""
+    )
 
 
 def staging_label(row: RunRow) -> str:

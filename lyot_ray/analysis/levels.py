@@ -5,7 +5,7 @@ import math
 from lyot_ray.analysis.groups import Group
 from lyot_ray.config.trend import NEAR_CEILING
 
-CHANCE, CEILING = 0.5, 1.0
+CEILING = 1.0
 STANDARD_ERRORS = 2.5
 
 
@@ -17,7 +17,7 @@ def one_arm_level(group: Group) -> float | None:
 
 def level_warning(group: Group) -> str | None:
     """What the group's accuracy sits at, within the noise of one run's graphs."""
-    accuracy = group.accuracy
+    accuracy, chance = group.accuracy, group.chance
     if accuracy is None:
         return None
     noise = min(STANDARD_ERRORS * 0.5 / math.sqrt(max(group.scored[0].tasks, 1)), 0.08)
@@ -27,10 +27,14 @@ def level_warning(group: Group) -> str | None:
 
     if accuracy >= NEAR_CEILING:
         return "At the ceiling of 1, where accuracy can't rank arms"
-    if all_near(CHANCE):
-        return "At chance, 0.5"
-    if accuracy < CHANCE and min(reading.no_candidate for reading in group.scored) > noise:
-        return "Below chance, as the model often names neither candidate"
+    if chance and all_near(chance):
+        return f"At chance, {round(chance, 2):g}"
+    if (
+        chance
+        and accuracy < chance
+        and min(reading.no_candidate for reading in group.scored) > noise
+    ):
+        return "Below chance, as the model often gives no possible answer"
     holds_several = any(trace.one_arm < 0.5 for _, trace in group.traced)
     if (level := one_arm_level(group)) and all_near(level) and not holds_several:
         return f"At {level:.3g}, which following a single branch of the star scores"

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from lyot_ray.tasks.graphs import Floats
+from lyot_ray.tasks.examples import Floats
 
 MOST_PERMUTATIONS = 50_000
 """The test is exact up to this many, and draws this many beyond."""

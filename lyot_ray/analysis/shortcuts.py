@@ -29,7 +29,8 @@ def on_the_test_tasks(groups: Sequence[Group]) -> Iterator[str]:
             file = group.folder_of(scored[0]).file("predictions", scored[0].run_id)
             answers = read_file(file, "predictions")
             if len(answers) and (node_ids := group.settings.get("data.node_ids")):
-                best = BestShortcut.of(read_prompts(answers["prompt"].to_pylist(), node_ids).tasks)
+                tasks = read_prompts(answers["prompt"].to_pylist(), node_ids).tasks
+                best = BestShortcut.of(tasks.graphs)
                 labels[best.name, f"{best.accuracy:.3f}"].append(group.label)
     for (name, accuracy), arms in labels.items():
         yield f"The best shortcut, {name}, scores {accuracy} on the test tasks: {', '.join(arms)}."

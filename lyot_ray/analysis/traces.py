@@ -15,14 +15,14 @@ from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.parallel import in_batches
 from lyot_ray.store.reading import read_curves
 from lyot_ray.store.schema import RunRow
-from lyot_ray.tasks.graphs import Ints
+from lyot_ray.tasks.examples import Ints
 
 UNGATED = ("clock", "none")
 
 
 @dataclass(frozen=True)
 class Reading:
-    """A run's accuracy on `tasks` graphs, and how often it named neither candidate."""
+    """A run's accuracy on so many `tasks`, and how often it wrote no possible answer."""
 
     accuracy: float
     tasks: int
@@ -42,6 +42,7 @@ class Trace:
     """At the run's end, even where the trace is cut short of that."""
     one_arm: float
     """The share of tasks in which its last thoughts followed one branch, or NaN."""
+    chance: float | None
 
     @classmethod
     def of(cls, run: RunRow, whole: Curves, step: int | None) -> Self | None:
@@ -49,11 +50,14 @@ class Trace:
         if not len(curves):
             return None
         accuracy, neither = (float(curves[f"eval/{name}"][-1]) for name in ("acc", "no_candidate"))
-        validation = Reading(accuracy, curves.scores.get("eval/acc", Score(0)).n or 0, neither)
+        score = curves.scores.get("eval/acc", Score(0))
+        validation = Reading(accuracy, score.n or 0, neither)
         found = Trend.FLAT if run.status == Status.SOLVED else outlook(whole)
         one_arm = curves["lens/one_arm" if step else "thoughts/one_arm"][-1]
         stages = curves.stages.copy()
-        return cls(stages, curves.last_stage, trails(run, curves), validation, found, one_arm)
+        return cls(
+            stages, curves.last_stage, trails(run, curves), validation, found, one_arm, score.chance
+        )
 
     @property
     def epochs_by_stage(self) -> Ints:

@@ -8,9 +8,10 @@ from lyot_ray.bench.measure import Work, peak_bytes
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.training.data import RunData
+from lyot_ray.training.objective import Objective
 from lyot_ray.training.process import prepare_process
 from lyot_ray.training.state import RunState
-from lyot_ray.training.step import Objective, Stepper
+from lyot_ray.training.step import Stepper
 
 TUNED, BASELINE, FUSED = "tuned", "baseline", "fused"
 """`fused` is the baseline with torch's one-kernel GELU in place of GPT-2's stock `gelu_new`."""

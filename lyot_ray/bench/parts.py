@@ -20,7 +20,7 @@ from lyot_ray.bench.verdicts import SCORES, simulate
 from lyot_ray.config.profiles import Settings
 from lyot_ray.config.resolve import resolve
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.evaluation.readouts import in_parts, reader, scoring
+from lyot_ray.evaluation.readouts import ROWS_AT_ONCE, reader, scoring
 from lyot_ray.limits import usable_cores
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.inputs import Inputs
@@ -81,19 +81,14 @@ class Bench:
 
     def laptop(self) -> Iterator[Figure]:
         config = self.config("laptop")
-        figures = list(self._step(config, 2.2, steps=NARROW_STEPS))
-        data, stage = RunData(config), config.layout.last_stage
+        yield from self._step(config, 2.2, steps=NARROW_STEPS)
+        yield Figure.of("building batches", self._building(config), "% of a step", "< 3")
 
-        def build_an_epoch() -> None:
-            for batch, _ in data.blocks(1, stage):
-                inputs = Inputs.of(batch)
-                for start in range(0, len(batch), config.batch_size):
-                    inputs[start : start + config.batch_size]
-
-        building = measure.interleaved({TUNED: build_an_epoch}, self.repeats)[TUNED]
-        percent = building.times(100 * 1000 / config.epoch_steps / figures[0].value)
-        yield from figures
-        yield Figure.of("building batches", percent, "% of a step", "< 3")
+    def tasks(self) -> Iterator[Figure]:
+        """Those that are written in plain Python."""
+        for name in ("digit-sum", "parity", "permutations", "signed-sums", "multiplication"):
+            percent = self._building(self.config("scratch", {"task": name}))
+            yield Figure.of(f"building batches, {name}", percent, "% of a step", "< 20")
 
     def backbones(self) -> Iterator[Figure]:
         """The other ways to compute, beside GPT-2's plain loop."""
@@ -127,15 +122,16 @@ class Bench:
         def a_pass_a_stage(backbone: Backbone) -> None:
             with scoring(backbone):
                 for inputs in per_stage:
-                    last = in_parts(inputs, lambda part: backbone.plain_states(part)[:, -1])
+                    parts = (
+                        inputs[i : i + ROWS_AT_ONCE] for i in range(0, len(inputs), ROWS_AT_ONCE)
+                    )
+                    last = torch.cat([backbone.plain_states(part)[:, -1] for part in parts])
                     backbone.head(last).softmax(dim=-1).cpu()
 
         works: dict[str, measure.Work] = {
             n: partial(a_pass_a_stage, states[n].stepped) for n in NAMES
         }
-        works[TUNED] = lambda: evaluator.scores(
-            evaluator.probabilities(reader(states[TUNED].stepped))
-        )
+        works[TUNED] = lambda: evaluator.scores(evaluator.readings(reader(states[TUNED].stepped)))
         works[TUNED]()
         yield from _race(measure.interleaved(works, self.repeats), 10)
 
@@ -233,6 +229,24 @@ class Bench:
                 rate, _ = simulate({once: ALPHA}, SCORES["normal"], studies, gap=gap)
                 yield Figure(f"a gap of {gap} deviations, one test at {once}", 100 * rate, "%")
 
+    def _building(self, config: RunConfig) -> measure.Rounds:
+        """Drawing and encoding a batch, in percent of a step at the last stage."""
+        data, stage, step = (
+            RunData(config),
+            config.layout.last_stage,
+            Step.of(TUNED, config, self.device),
+        )
+
+        def build_an_epoch() -> None:
+            for batch, _ in data.blocks(1, stage):
+                inputs = Inputs.of(batch)
+                for start in range(0, len(batch), config.batch_size):
+                    inputs[start : start + config.batch_size]
+
+        step.run()
+        times = measure.interleaved({"epoch": build_an_epoch, "step": step.run}, self.repeats, 3)
+        return times["epoch"].over(times["step"]).times(100 / config.epoch_steps)
+
     def _step(
         self, config: RunConfig, speedup: float, memory: float | None = None, steps: int = 1
     ) -> Iterator[Figure]:
@@ -266,8 +280,15 @@ def _race(times: dict[str, measure.Rounds], target: float) -> Iterator[Figure]:
 PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     part.__name__: part
     for part in (
-        *(Bench.card, Bench.dropout, Bench.laptop, Bench.backbones, Bench.scoring, Bench.scaling),
-        *(Bench.learning, Bench.checkpoints, Bench.store, Bench.schedule, Bench.verdicts),
+        *(Bench.card, Bench.dropout, Bench.laptop, Bench.tasks, Bench.backbones, Bench.scoring),
+        *(
+            Bench.scaling,
+            Bench.learning,
+            Bench.checkpoints,
+            Bench.store,
+            Bench.schedule,
+            Bench.verdicts,
+        ),
     )
 }
 SLOW_PARTS = ("learning", "checkpoints", "store", "schedule", "verdicts")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from lyot_ray.analysis.permutations import PermutationTest
-from lyot_ray.tasks.graphs import Floats
+from lyot_ray.tasks.examples import Floats
 
 Draw = Callable[[np.random.Generator, int], Floats]
 

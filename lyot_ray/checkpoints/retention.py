@@ -56,7 +56,7 @@ class RunCheckpoints:
         self.write(
             replace(
                 theirs,
-                config=config.settings(),
+                config=config.recorded(),
                 train_seconds=own.train_seconds if own else 0.0,
                 inherited_steps=theirs.steps - (own.steps - own.inherited_steps if own else 0),
             )

@@ -1,12 +1,14 @@
 """A trained model from any checkpoint, ours or not."""
 
 import json
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import safetensors
 from pydantic import Field, ValidationError
 from torch import Tensor
@@ -17,8 +19,8 @@ from lyot_ray.checkpoints.format import METADATA_KEY, Checkpoint
 from lyot_ray.config.resolve import explain, layered, validated
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.thoughts import Hidden, Thought
-from lyot_ray.curricula.asking import Asker
-from lyot_ray.curricula.curriculum import Curriculum, Ring
+from lyot_ray.curricula.curriculum import Curriculum
+from lyot_ray.curricula.labelled import Ring
 from lyot_ray.curricula.stages import Layout
 from lyot_ray.errors import InputError, refuse_lfs_pointer
 from lyot_ray.fingerprint import file_fingerprint
@@ -31,10 +33,13 @@ from lyot_ray.settings import CLASS, SOURCE, Config
 from lyot_ray.store.fetch import CONFIG_NAME, WEIGHTS_NAME, local_file
 from lyot_ray.store.location import Location
 from lyot_ray.store.upgrade import has_source, upgraded_config
+from lyot_ray.tasks.examples import Examples, Extent, Ints
 from lyot_ray.tasks.families import Family, Star
+from lyot_ray.tasks.files import TaskFile
 from lyot_ray.tasks.from_files import Files
-from lyot_ray.tasks.graphs import Ints, Tasks
+from lyot_ray.tasks.reading import read_file
 from lyot_ray.tasks.splits import Split
+from lyot_ray.tasks.task import Task
 from lyot_ray.tasks.vocabulary import SYMBOLS, Vocabulary
 
 CARD_HEADS, CARD_SHAPE = 8, (40, 768, 1024, 2)
@@ -117,10 +122,10 @@ class TrainedModel:
     def _recorded_shape(self) -> ModelConfig | None:
         return _shape_in(self.settings)
 
-    @property
+    @cached_property
     def vocabulary(self) -> Vocabulary:
-        if self._recorded_shape:
-            return Vocabulary(self.settings["data"]["node_ids"])
+        if "data" in self.settings:
+            return vocabulary_in(self.settings)
         tokens = len(self.weights["wte.weight"])
         if not 0 < tokens - len(SYMBOLS) <= MOST_NODE_IDS:
             raise InputError(
@@ -198,32 +203,49 @@ class TrainedModel:
             )
         return Curriculum.model_validate(recorded)
 
-    @property
-    def asker(self) -> Asker:
-        return Asker(self.curriculum, self.vocabulary)
+    def positions_needed(self, tasks: Examples, thoughts: Ints) -> Ints:
+        if self.shape.looped:
+            return tasks.prompt_lengths
+        room = self.curriculum.room(layout := self.layout(tasks.extent))
+        steps = 0 if room.steps is None else np.minimum(tasks.hops, room.steps) + 1
+        return tasks.prompt_lengths + layout.cue.length(thoughts) + steps + room.answer - 1
 
-    def positions_needed(self, tasks: Tasks, thoughts: Ints) -> Ints:
-        return self.asker.positions_needed(tasks, None if self.shape.looped else thoughts)
+    @property
+    def usual_layout(self) -> Layout:
+        return self.layout(self.extent or Extent(1, 1, 1, 1, 1))
+
+    def why_no_thoughts(self) -> str | None:
+        return self.curriculum.why_no_thoughts(self.usual_layout)
 
     def why_no_patch(self) -> str | None:
         """Why a vector can't be fed back in place of a thought, if it can't."""
         if self.shape.looped:
             return "a looped model feeds back every position, and not one vector"
-        return self.curriculum.why_no_feedback()
+        return self.curriculum.why_no_feedback(self.usual_layout)
+
+    def read_file(self, file: Path) -> TaskFile:
+        return read_file(file, self.vocabulary, self.extent)
 
     @cached_property
-    def family(self) -> Family | None:
+    def extent(self) -> Extent | None:
+        """Of the examples that it trained on, if that is known."""
+        if "extent" in self.settings:
+            return Extent(*self.settings["extent"])
+        return self.task.extent() if self.task else None
+
+    @cached_property
+    def task(self) -> Task | None:
         """The one that trained it, if that is recorded and can be rebuilt here."""
         try:
             self.check_task_files()
-            return Family.model_validate(Family.as_recorded(self.settings["task"]))
+            return Task.model_validate(Task.as_recorded(self.settings["task"]))
         except (KeyError, ValueError):
             return None
 
     def check_task_files(self) -> None:
         """Raises if it trained on files that are gone or have changed."""
         task = self.settings.get("task", {})
-        if not (recorded := Family.as_recorded(task)) or not issubclass(recorded[CLASS], Files):
+        if not (recorded := Task.as_recorded(task)) or not issubclass(recorded[CLASS], Files):
             return
         paths = [task[option] for option in Files.paths if task[option]]
         gone, hashes = [path for path in paths if not Path(path).is_file()], task[SOURCE]
@@ -233,21 +255,20 @@ class TrainedModel:
                 "trained on it: restore it, or name the tasks to score with --tasks"
             )
 
-    def layout(self, depth: int) -> Layout:
-        """For tasks that deep. A budget that ignores a task's depth stays as it was trained."""
-        if not self.curriculum.ignores_depth():
-            return self.layout_reaching(depth)
-        if self.family:
-            return self.layout_reaching(self.family.size().depth)
-        if not (stages := self.stage_count):
-            return self.layout_reaching(depth)
-        layout = self.layout_reaching(stages)
-        return replace(layout, last_stage=min(layout.last_stage, stages - 1))
+    def layout(self, extent: Extent) -> Layout:
+        """For tasks of that size. A budget that ignores their depth stays as it was trained."""
+        layout, stages = self.layout_reaching(extent), self.stage_count
+        if self.curriculum.ignores_depth() and self.extent:
+            layout = self.layout_reaching(self.extent)
+        elif self.curriculum.ignores_depth() and stages:
+            layout = self.layout_reaching(extent._replace(steps=stages, hops=stages))
+            layout = replace(layout, last_stage=min(layout.last_stage, stages - 1))
+        return replace(layout, extent=extent.widened(self.extent))
 
-    def layout_reaching(self, depth: int) -> Layout:
-        """As it would be, had the model trained on tasks that deep."""
+    def layout_reaching(self, extent: Extent) -> Layout:
+        """As it would be, had the model trained on tasks of that size."""
         cap, c_thought = self.settings.get("max_latent_stage"), self.settings.get("c_thought", 1)
-        return self.curriculum.layout_for(self.vocabulary, depth, cap, c_thought)
+        return self.curriculum.layout_for(self.vocabulary, extent, cap, c_thought)
 
     @property
     def stage_count(self) -> int:
@@ -263,6 +284,8 @@ class TrainedModel:
         if settings and "curriculum" in self.settings:
             raise InputError(f"{self.name} records its own settings, which can't be changed")
         given = validated(_Method, layered(_Method, {}, settings))
+        if not isinstance(given.task, Family):
+            raise InputError(f"{self.name} doesn't record its words, so it can only read graphs")
         said = {
             key: value for key, value in given.settings().items() if key in given.model_fields_set
         }
@@ -270,7 +293,7 @@ class TrainedModel:
 
 
 class _Method(Config):
-    task: Family = Star()
+    task: Task = Star()
     curriculum: Curriculum = Ring()
     c_thought: int = Field(1, ge=1)
     max_latent_stage: int | None = Field(None, ge=0)
@@ -290,7 +313,7 @@ def exported_weights(file: Path, shape: ModelConfig, vocabulary: Vocabulary) -> 
     )
     if lacking := sorted(report["missing_keys"]):
         raise InputError(f"{file} isn't a whole {shape.architecture}: it lacks {lacking[0]}")
-    return Backbone(model.float(), shape).weights()
+    return Backbone(model.float(), shape, vocabulary).weights()
 
 
 def _shape_in(settings: Mapping[str, Any]) -> ModelConfig | None:
@@ -319,13 +342,22 @@ def _settings_beside(weights: Path) -> dict[str, Any]:
     return {**settings, "model": model}
 
 
-def other_sizes(model: Mapping[str, Any], node_ids: int, config: RunConfig) -> str:
+def vocabulary_in(settings: Mapping[str, Any]) -> Vocabulary:
+    if "words" in settings:
+        return Vocabulary.of_words(settings["words"])
+    return Vocabulary(settings["data"]["node_ids"])
+
+
+def other_sizes(model: Mapping[str, Any], vocabulary: Vocabulary, config: RunConfig) -> str:
     """The settings of a checkpoint's shape that the config doesn't have, or else nothing."""
+    if vocabulary.words != config.vocabulary.words:
+        words = textwrap.shorten(" ".join(vocabulary.words), 60) or "node ids"
+        return f"a task of other words: {words}"
     shape = ModelConfig.model_validate(model)
     sizes = {
         f"model.{key}": (getattr(shape, key), getattr(config.model, key))
         for key in ("architecture", "options", "n_layer", "n_head", "n_embd", "n_positions")
-    } | {"data.node_ids": (node_ids, config.data.node_ids)}
+    } | {"data.node_ids": (vocabulary.node_ids, config.vocabulary.node_ids)}
     return " and ".join(
         f"{key}={theirs}" for key, (theirs, ours) in sizes.items() if theirs != ours
     )
@@ -341,6 +373,6 @@ def starting_point(config: RunConfig) -> TrainedModel:
             "or name other weights for new runs, as with RUN@EPOCH"
         )
     found = TrainedModel.load(str(file), config.model.n_head)
-    if needed := other_sizes(found.shape.settings(), found.vocabulary.node_ids, config):
+    if needed := other_sizes(found.shape.settings(), found.vocabulary, config):
         raise InputError(f"to start from {config.init.checkpoint}, set {needed}")
     return replace(found, weights=found.backbone.weights())

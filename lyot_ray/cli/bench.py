@@ -11,7 +11,7 @@ from lyot_ray.cli.output import Format, say, show
 from lyot_ray.errors import InputError, unknown
 
 PART_HELP = (
-    "card, dropout, laptop, backbones, scoring and scaling by default; "
+    "card, dropout, laptop, tasks, backbones, scoring and scaling by default; "
     "also learning, checkpoints, store, schedule, verdicts, or all."
 )
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from lyot_ray.analysis.labels import span_text
+from lyot_ray.analysis.labels import chance_note, span_text
 from lyot_ray.analysis.tables import Table, interval_text, share_text
 from lyot_ray.cli.options import (
     DEFAULT_RESULTS,
@@ -21,7 +21,7 @@ from lyot_ray.cli.options import (
 )
 from lyot_ray.cli.output import Format, say, show
 
-SET_HELP = "Change the graphs: task, its options, data.test_graphs or data.id_pool."
+SET_HELP = "Change what is asked: task, its options, data.test_graphs or data.id_pool."
 HALTING = (
     "A task stops at the first thought that gives a candidate a probability of {:g}, and that is "
     "its answer. If none does, it uses them all."
@@ -51,7 +51,7 @@ def evaluate(
     endpoint: Endpoint = None,
     form: Form = Format.TABLE,
 ) -> None:
-    """Score runs on other graphs, and keep the scores in the store."""
+    """Score runs on other tasks, and keep the scores in the store."""
     from lyot_ray.runs.lookup import find_runs
     from lyot_ray.store.location import Location
 
@@ -111,7 +111,9 @@ def _accuracies(records: list[dict[str, Any]]) -> Table:
     size = f"{span_text([record['n'] for record in records])} tasks" + (
         f" of depth {depths[0]}" if len(depths) == 1 else ""
     )
-    note = f"{size}. Chance is 0.5. neither: the answer was no candidate."
+    note = (
+        f"{size}. {chance_note(r['chance'] for r in records)} neither: it wrote no possible answer."
+    )
     return Table.of(lines, f"Accuracy on {first['tasks']}", [note])
 
 

@@ -47,15 +47,15 @@ SECTIONS = {
     "stages": ("Each stage at its own number of thoughts", "low, high: a 95% interval."),
     "lens": (
         "The logit lens: mean probability",
-        "strongest, weakest: the ring's members, ranked within each task. "
+        "strongest, weakest: the right words or nodes, ranked within each task. "
         "one arm: the share of tasks in which a single branch leads by 4 to 1.",
     ),
-    "ablations": ("Do the thoughts matter?", "Chance is 0.5 where a candidate is named."),
+    "ablations": ("Do the thoughts matter?", "no candidate: what it wrote is no answer at all."),
     "patching": (
-        "Patching: one thought comes from a graph in which a branch and its twin's change places",
-        "flipped: the share of tasks that then name the distractor, with a 95% interval. "
-        "unpatched: the share that name it anyway. branch: the one that leads to the target, "
-        "or the others.",
+        "Patching: one thought comes from a donor",
+        "flipped: the share of tasks that then give a wrong answer, with a 95% interval. "
+        "unpatched: the share that do so anyway. A graph's donor has one branch changed for its "
+        "twin's: the one that leads to the target, or the others.",
     ),
     "harder": ("Deeper and wider stars", "Only those whose ids and positions were all trained."),
 }
@@ -78,17 +78,18 @@ def predict(
 
     from lyot_ray.analysis.shortcuts import shortcut_note
     from lyot_ray.probes.answers import chosen_thoughts, predictions
-    from lyot_ray.tasks.files import read_tasks
-    from lyot_ray.tasks.shortcuts import BestShortcut
+    from lyot_ray.tasks.shortcuts import best_shortcut
 
     model = _load(checkpoint, heads, method, space, results, endpoint)
-    given = read_tasks(file, model.vocabulary.node_ids)
+    given = model.read_file(file)
     found = predictions(model, given, chosen_thoughts(model, given))
     show(Table.of(found), form)
-    right = np.array([each["answer"] == each["target"] for each in found])
-    heads = model.shape.n_head
-    say(f"{right.sum()} of {len(found)} right ({right.mean():.3f}), with {heads} heads.")
-    say(shortcut_note(BestShortcut.of(given.tasks, given.orders_candidates).beside(right)))
+    right = np.array([each["answer"] == each["target"] for each in found if each["target"]])
+    if len(right):
+        heads = model.shape.n_head
+        say(f"{right.sum()} of {len(right)} right ({right.mean():.3f}), with {heads} heads.")
+    if shortcut := best_shortcut(given.tasks, given.orders_candidates):
+        say(shortcut_note(shortcut.beside(right)))
 
 
 def probe(
@@ -111,7 +112,7 @@ def probe(
     """Show per-stage scores, the logit lens, ablations and patching."""
     from lyot_ray.analysis.shortcuts import shortcut_note
     from lyot_ray.probes.patching import obstacle
-    from lyot_ray.probes.picture import check_picture_name, draw_picture, text_picture
+    from lyot_ray.probes.picture import check_picture_name
     from lyot_ray.probes.probe import Probe
 
     if picture:
@@ -121,11 +122,9 @@ def probe(
     )
     if task > len(subject.tasks):
         raise InputError(f"--task {task} is beyond the {len(subject.tasks)} tasks")
-    found, one = subject.views(graphs, say), subject.tasks[task - 1 : task]
-    stages = [*range(subject.evaluator.lens_depths[task - 1]), -1]
-    thoughts = subject.lens_probabilities[task - 1, stages]
+    found, lens = subject.views(graphs, say), subject.picture(task - 1)
     if picture:
-        draw_picture(one, thoughts).savefig(expanduser(picture), dpi=130)
+        lens.figure().savefig(expanduser(picture), dpi=130)
     one_arm, shortcut = subject.lens.get("thoughts/one_arm"), subject.shortcut()
     if form is Format.JSON:
         more = {"one_arm_share": one_arm and one_arm.value, **shortcut}
@@ -143,10 +142,7 @@ def probe(
     if one_arm and form in PROSE:
         print(f"\nIn {one_arm.value:.1%} of tasks, most thoughts follow a single branch.")
     if form is Format.TABLE:
-        candidates = f"target {one.target[0]}, distractor {one.distractor[0]}"
-        print(f"\nTask {task}: root {one.root[0]}, {candidates}.")
-        print("A column is a hop. Probability: · under 0.02, ░ 0.15, ▒ 0.35, ▓ 0.7, █ more.\n")
-        print(text_picture(one, thoughts))
+        print(f"\nTask {task}: {lens.text()}")
 
 
 def _load(

@@ -47,7 +47,7 @@ def of_runs(records: Sequence[Record]) -> list[Table]:
             )
             for each in own
         ]
-        tables.append(Table(columns, rows, sweep, ["val, test: accuracy. Chance is 0.5."]))
+        tables.append(Table(columns, rows, sweep, ["val, test: accuracy."]))
     return tables
 
 
@@ -58,7 +58,7 @@ def of_one_run(run: Record) -> list[Table]:
         "epochs": f"{run['epochs']} of {run['max_epochs']}",
         "steps": f"{run['steps']:,}" + own * (run["trained_steps"] < run["steps"]),
         "validation acc": share_text(run["eval_acc"]),
-        "test acc": run["test_n"] and f"{run['test_acc']:.3f}, on {run['test_n']:,} graphs",
+        "test acc": run["test_n"] and f"{run['test_acc']:.3f}, on {run['test_n']:,} tasks",
         "training time": f"{run['train_seconds']:,.0f} s",
         "hardware": run["hardware"],
         "code": run["code_version"],

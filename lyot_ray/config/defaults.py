@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lyot_ray.config.staging import GATE_SHARE, Gated, NoStaging
+from lyot_ray.config.thoughts import Hidden
 from lyot_ray.curricula.bounds import stage_bounds
 from lyot_ray.curricula.curriculum import Curriculum
 from lyot_ray.curricula.stages import Layout
 from lyot_ray.errors import InputError, describe_error
 from lyot_ray.settings import is_ours
-from lyot_ray.tasks.families import Family
-from lyot_ray.tasks.graphs import Tasks
+from lyot_ray.tasks.examples import Examples, NeedsAGraphError
+from lyot_ray.tasks.task import Task
 
 if TYPE_CHECKING:
     from lyot_ray.config.run_config import RunConfig
@@ -25,35 +26,38 @@ FITTED = ("curriculum.budget", "staging.threshold", "uniform_prob")
 
 @dataclass(frozen=True, eq=False)
 class Variety:
-    least_depth: int
-    only_task: Tasks | None
-    """One that stands for all, if they all have as many nodes at each distance, and on the path."""
+    depths: range
+    least_hops: int
+    only_task: Examples | None
+    """One that stands for all, if they all have as many right words at each hop, and on the way."""
 
 
 _varieties: dict[str, Variety] = {}
 
 
-def variety(task: Family) -> Variety:
+def variety(task: Task) -> Variety:
     if (key := json.dumps(task.settings(), default=repr)) not in _varieties:
         try:
             tasks = task.sample()
         except Exception as error:
             raise InputError(describe_error(error)) from None
-        shapes = np.sort(2 * tasks.distance + tasks.on_path)
-        only = tasks[:1] if (shapes == shapes[0]).all() else None
-        _varieties[key] = Variety(int(tasks.depth.min()), only)
+        only = tasks[:1] if len(np.unique(tasks.shapes(), axis=0)) == 1 else None
+        depths = range(int(tasks.depth.min()), task.extent().steps + 1)
+        _varieties[key] = Variety(depths, int(tasks.hops.min()), only)
     return _varieties[key]
 
 
 def fitting_defaults(config: "RunConfig") -> dict[str, Any]:
     """New values for the settings that were left open."""
     curriculum, staging, layout = config.curriculum, config.staging, config.layout
-    has_stages, found = layout.last_stage and not curriculum.decodes_freely, dict[str, Any]()
+    has_stages, found = layout.last_stage and not curriculum.room(layout).steps, dict[str, Any]()
     if curriculum.budget == "auto":
-        is_mixed = has_stages and variety(config.task).least_depth < layout.last_stage
+        is_mixed = has_stages and variety(config.task).least_hops < layout.last_stage
         found["curriculum"] = curriculum.model_copy(
             update={"budget": "most" if is_mixed else "depth"}
         )
+    if type(config.thought) is Hidden and (thought := curriculum.own_thought()):
+        found["thought"] = thought
     if (
         isinstance(staging, NoStaging)
         and has_stages
@@ -75,5 +79,8 @@ def _one_threshold(
         return None
     stages = range(int(layout.final_stages(task)[0]))
     bounds = (stage_bounds(task, stage, curriculum, layout)[metric] for stage in stages)
-    found = {GATE_SHARE * min(each.ceiling, each.forward_ceiling) for each in bounds}
+    try:
+        found = {GATE_SHARE * min(each.ceiling, each.forward_ceiling) for each in bounds}
+    except NeedsAGraphError:  # the check before training says so, with their names
+        return None
     return (found.pop() or None) if len(found) == 1 else None

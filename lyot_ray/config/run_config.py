@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NoReturn, Self
 
 from pydantic import Field, ModelWrapValidatorHandler, field_validator, model_validator
 
+from lyot_ray.config import codi  # noqa: F401
 from lyot_ray.config.defaults import fitting_defaults, variety
 from lyot_ray.config.losses import CrossEntropy, Loss
 from lyot_ray.config.lr_schedules import LRSchedule
@@ -17,10 +19,10 @@ from lyot_ray.config.thoughts import Hidden, Mixture, Thought
 from lyot_ray.config.trend import StallConfig
 
 # Importing a variant is what lets a config name it.
-from lyot_ray.curricula import atc, controls  # noqa: F401
-from lyot_ray.curricula.batch import prompt_length
+from lyot_ray.curricula import atc, text  # noqa: F401
 from lyot_ray.curricula.bounds import GateRows
-from lyot_ray.curricula.curriculum import Curriculum, Ring
+from lyot_ray.curricula.curriculum import Curriculum
+from lyot_ray.curricula.labelled import Ring
 from lyot_ray.curricula.stages import Layout
 from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import file_fingerprint
@@ -29,11 +31,14 @@ from lyot_ray.records import EpochRecord
 from lyot_ray.settings import SOURCE, Config, is_ours
 from lyot_ray.store.fetch import local_file
 from lyot_ray.store.identity import digest, identity, new_run_id
-from lyot_ray.tasks import random_graphs  # noqa: F401
-from lyot_ray.tasks.families import Family, Star
+from lyot_ray.tasks import random_graphs, sequences  # noqa: F401
+from lyot_ray.tasks.examples import Examples, Extent
+from lyot_ray.tasks.families import Star
 from lyot_ray.tasks.from_files import Files
 from lyot_ray.tasks.splits import Split
+from lyot_ray.tasks.task import Task
 from lyot_ray.tasks.vocabulary import Vocabulary
+from lyot_ray.tasks.words import shown
 
 MOST_ROWS = 65_536
 MOST_EPOCH_ROWS = 1 << 30
@@ -118,7 +123,7 @@ class RunConfig(Config):
     profile: str = "card"
     seed: int = Field(0, ge=0, lt=2**32)
 
-    task: Family = Star()
+    task: Task = Star()
     data: DataConfig = DataConfig()
     shuffle_nodes: bool = False
     model: ModelConfig = ModelConfig()
@@ -173,21 +178,26 @@ class RunConfig(Config):
 
     @model_validator(mode="after")
     def _parts_fit_together(self) -> Self:
-        size, positions = self.task.size(), self.model.n_positions
-        if size.nodes > self.data.node_ids:
+        nodes, positions, layout = self.task.fewest_ids(), self.model.n_positions, self.layout
+        if nodes > self.data.node_ids:
             raise ValueError(
-                f"the task has {size.nodes} nodes, more than data.node_ids={self.data.node_ids}"
+                f"the task has {nodes} nodes, more than data.node_ids={self.data.node_ids}"
             )
-        if not size.nodes <= self.id_pool <= self.data.node_ids:
-            raise ValueError(f"data.id_pool must be from {size.nodes} to data.node_ids")
-        self.curriculum.check_layout(self.layout, size.depth)
-        tail = 1 if self.model.looped else self.layout.slots(self.layout.last_stage)
-        needed = prompt_length(size.edges) - 1 + tail
-        if needed > positions:
-            raise ValueError(
-                f"the prompt with its thoughts takes {needed} positions, "
-                f"more than model.n_positions={positions}"
-            )
+        graph_settings = {
+            "data.node_ids": self.data.node_ids != DataConfig().node_ids,
+            "data.id_pool": self.data.id_pool,
+            "shuffle_nodes": self.shuffle_nodes,
+        }
+        by_depth = self.curriculum.budget == "depth" and layout.cue.thought is not None
+        self.task.check_use(
+            (key for key, is_set in graph_settings.items() if is_set),
+            thinks_by_depth=by_depth and variety(self.task).least_hops < layout.last_stage,
+        )
+        if not nodes <= self.id_pool <= layout.vocabulary.node_ids:
+            raise ValueError(f"data.id_pool must be from {nodes} to data.node_ids")
+        self.curriculum.check_layout(layout)
+        if self._positions_for(layout.extent) > positions:
+            self.check_fits(self.task.sample(), layout.extent)
         if self.warmup and self.warmup.length > positions:
             raise ValueError(
                 f"warmup.length={self.warmup.length} is more than model.n_positions={positions}"
@@ -208,22 +218,22 @@ class RunConfig(Config):
     @model_validator(mode="after")
     def _thought_fits_curriculum(self) -> Self:
         thought, curriculum, layout = self.thought, self.curriculum, self.layout
-        if type(thought) is not Hidden and (why := curriculum.why_no_feedback()):
+        if type(thought) is not Hidden and (why := curriculum.why_no_feedback(layout)):
             raise ValueError(f"{why}, so it can't take thought={thought.name}")
         is_forced = isinstance(thought, Mixture) and thought.teacher_forcing
-        if is_forced and (
-            curriculum.readouts_a_row(layout) <= layout.last_stage or self.c_thought > 1
-        ):
+        if is_forced and not curriculum.labels_each_thought(layout):
             raise ValueError(
                 "teacher forcing needs a label for every thought, which neither c_thought over 1 "
-                "nor an answer-only curriculum gives"
+                "nor a curriculum that only asks for answers or writes text gives"
             )
         return self
 
     @model_validator(mode="after")
     def _model_can_run_it(self) -> Self:
-        if self.model.looped and (why := self.curriculum.why_no_feedback()):
+        if self.model.looped and (why := self.curriculum.why_no_feedback(self.layout)):
             raise ValueError(f"{why}, so it has no thoughts that model.looped could replace")
+        if self.model.looped and self.curriculum.room(self.layout).steps is not None:
+            raise ValueError(f"model.looped reads no text, which {self.curriculum.name} writes")
         if self.model.looped and (type(self.thought) is not Hidden or self.backprop_passes):
             raise ValueError("model.looped has no thoughts: it takes no thought or backprop_passes")
         if self.backprop_passes and not (self.model.has_tuned_loop or self.layout.prompt_is_a_pass):
@@ -237,8 +247,27 @@ class RunConfig(Config):
 
     @property
     def layout(self) -> Layout:
-        vocabulary, depth = Vocabulary(self.data.node_ids), self.task.size().depth
-        return self.curriculum.layout_for(vocabulary, depth, self.max_latent_stage, self.c_thought)
+        sizes = self.vocabulary, self.task.extent()
+        return self.curriculum.layout_for(*sizes, self.max_latent_stage, self.c_thought)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.task.vocabulary_for(self.data.node_ids)
+
+    def check_fits(self, tasks: Examples, extent: Extent | None = None) -> None:
+        needed, positions = self._positions_for(extent or tasks.extent), self.model.n_positions
+        if needed > positions:
+            sizes = tasks.prompt_lengths + tasks.hops + (tasks.answers >= 0).sum(axis=1)
+            longest = {k: v[0] for k, v in tasks[sizes.argmax(keepdims=True)].table().items()}
+            raise InputError(
+                f"a row with its thoughts takes {needed} positions, more than "
+                f"model.n_positions={positions}, as in {shown(longest)}"
+            )
+
+    def _positions_for(self, extent: Extent) -> int:
+        layout = replace(self.layout, extent=extent)
+        tail = 1 if self.model.looped else self.curriculum.longest_tail(layout, layout.last_stage)
+        return extent.prompt - 1 + tail
 
     @property
     def is_gated(self) -> bool:
@@ -252,7 +281,7 @@ class RunConfig(Config):
     @property
     def id_pool(self) -> int:
         """Training uses the node ids below this."""
-        return self.data.id_pool or self.task.size().nodes
+        return self.data.id_pool or self.task.fewest_ids() or self.vocabulary.node_ids
 
     @property
     def train_graphs(self) -> int | None:
@@ -272,7 +301,7 @@ class RunConfig(Config):
         last_stage, passes = self.layout.last_stage, self.curriculum.most_passes(self.layout)
         if self.backprop_passes is None or self.backprop_passes >= passes:
             return False
-        return self.uniform_prob > 0 or variety(self.task).least_depth < last_stage
+        return self.uniform_prob > 0 or variety(self.task).least_hops < last_stage
 
     def with_threads(self, threads: int) -> Self:
         hardware = self.hardware.model_copy(update={"threads": threads})
@@ -281,6 +310,8 @@ class RunConfig(Config):
     def stage_after(self, history: Sequence[EpochRecord]) -> int:
         """The stage of the next epoch. A user's rule gets its own list, which it may change."""
         last_stage = self.layout.last_stage
+        if not last_stage:
+            return 0
         if history:
             seen = history if is_ours(type(self.staging)) else map(EpochRecord.for_staging, history)
             stage = int(self.staging.next_stage(list(seen), last_stage))
@@ -301,10 +332,17 @@ class RunConfig(Config):
         """Whether each has no effect at its value in `flat`, where only the classes can tell."""
         passes = self.curriculum.most_passes(self.layout)
         is_whole = is_ours(type(self.curriculum)) and (flat.get("backprop_passes") or 0) >= passes
-        is_least = flat.get("data.id_pool") == self.task.size().nodes
+        is_least = flat.get("data.id_pool") == self.task.fewest_ids()
         has_one_shape = variety(self.task).only_task is not None
         rules = dict.fromkeys(["uniform_range", "gate_rows"], has_one_shape)
         return rules | {"data.id_pool": is_least, "backprop_passes": is_whole}
+
+    def recorded(self) -> dict[str, Any]:
+        """For a checkpoint: with what it takes to read prompts where the task's class is absent."""
+        words = list(self.vocabulary.words)
+        return self.settings() | (
+            {"words": words, "extent": [*self.task.extent()]} if words else {}
+        )
 
     def as_json(self) -> str:
         return json.dumps(self.settings(), default=_refuse_option)

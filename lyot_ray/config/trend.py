@@ -11,7 +11,7 @@ from pydantic import Field
 from lyot_ray.records import Outcome, Status, Trend
 from lyot_ray.settings import Config
 from lyot_ray.store.curves import Curves
-from lyot_ray.tasks.graphs import Floats, Ints
+from lyot_ray.tasks.examples import Floats, Ints
 
 STANDARD_ERRORS = 2.0
 LARGE_RISE = 0.05
@@ -65,7 +65,9 @@ def outlook(curves: Curves) -> Trend:
         return Trend.FLAT
     window = min(DEFAULT_RULE.window(len(curves)), len(curves))
     scores, variances = _scores(curves, window)
-    scores[0] = scores[0].clip(min=0.5)  # learning to name any candidate is no climb
+    scores[0] = scores[0].clip(
+        min=curves.scores["eval/acc"].chance or 0.5
+    )  # learning to name any candidate is no climb
     fits = (fit for fit in _fits(curves, window) if len(fit) > len(np.unique(fit)) + 1)
     rises = any(_any_rises(scores, variances, fit, CLEAR_RISE) for fit in fits)
     return Trend.CLIMBING if rises else Trend.TOO_SOON

@@ -4,16 +4,16 @@ from dataclasses import replace
 from typing import ClassVar, Literal
 
 import numpy as np
-from pydantic import Field
 
-from lyot_ray.curricula.batch import Batch
-from lyot_ray.curricula.controls import asking_about
-from lyot_ray.curricula.curriculum import Ring
+from lyot_ray.curricula.answer_only import AnswerOnly, asking_about
+from lyot_ray.curricula.batch import Batch, Cue
 from lyot_ray.curricula.stages import Layout, StageMix
-from lyot_ray.tasks.graphs import ABSENT, Floats, Ints, Tasks, pick
+from lyot_ray.tasks.examples import ABSENT, Examples, Extent, Floats, Ints, pick
+from lyot_ray.tasks.graphs import Graphs
+from lyot_ray.tasks.vocabulary import Vocabulary
 
 
-class Atc(Ring):
+class Atc(AnswerOnly):
     """Stage s asks the task's own question about a node at s+1 hops and its twin, with no `[A]`.
 
     So a task of depth d is whole at stage d-1. A share `hidden` of all training rows shows
@@ -22,11 +22,15 @@ class Atc(Ring):
     """
 
     name: ClassVar[str] = "atc"
-    shows_label: ClassVar[bool] = True
-    marks_answer: ClassVar[bool] = False
-    truncates_prompt: ClassVar[bool] = True
-    hidden: float = Field(0.75, ge=0, le=1)
+    cue: ClassVar[Cue] = Cue(after=())
     budget: Literal["depth", "stage", "most", "none"] = "depth"  # type: ignore[assignment]
+
+    def layout_for(
+        self, vocabulary: Vocabulary, extent: Extent, cap: int | None, c_thought: int
+    ) -> Layout:
+        layout = super().layout_for(vocabulary, extent, cap, c_thought)
+        last_stage = min(layout.last_stage, extent.hops - 1)
+        return replace(layout, last_stage=last_stage, marks_answer=False, prompt_is_a_pass=True)
 
     def _gives_most(self) -> bool:
         return False  # a task is whole at its own depth's stage, however many thoughts it has
@@ -37,28 +41,28 @@ class Atc(Ring):
     def longest_tail(self, layout: Layout, top_stage: int) -> int:
         return layout.slots({"most": layout.last_stage, "none": 0}.get(self.budget, top_stage))
 
-    def thought_counts(self, tasks: Tasks, stages: Ints | int, layout: Layout) -> Ints:
+    def thought_counts(self, tasks: Examples, stages: Ints | int, layout: Layout) -> Ints:
         if self.budget == "depth":
             return super().thought_counts(tasks, stages, layout)
         counted = {"stage": stages, "most": layout.last_stage, "none": 0}[self.budget]
         return np.broadcast_to(counted * layout.c_thought, len(tasks)).copy()
 
     def lesson(
-        self, tasks: Tasks, mix: StageMix, layout: Layout, rng: np.random.Generator
+        self, tasks: Examples, mix: StageMix, layout: Layout, rng: np.random.Generator
     ) -> tuple[Batch, Floats]:
         # A shallow row that isn't mixed stays at the run's stage, which its budget may count.
         is_mixed = rng.random(len(tasks)) < mix.uniform_prob
         stages = np.where(is_mixed, replace(mix, uniform_prob=1).draw(len(tasks), rng), mix.stage)
-        batch = self._asking(tasks, stages, layout, rng, is_training=True)
+        batch = self._rows(tasks.graphs, stages, layout, rng, is_training=True)
         return batch, np.ones((len(tasks), 1), np.float32)
 
-    def exam(self, tasks: Tasks, layout: Layout, rng: np.random.Generator) -> list[Batch]:
+    def exam(self, tasks: Examples, layout: Layout, rng: np.random.Generator) -> list[Batch]:
         stages = (np.full(len(tasks), stage) for stage in range(layout.last_stage + 1))
-        return [self._asking(tasks, each, layout, rng, is_training=False) for each in stages]
+        return [self._rows(tasks.graphs, each, layout, rng, is_training=False) for each in stages]
 
-    def _asking(
+    def _rows(
         self,
-        tasks: Tasks,
+        tasks: Graphs,
         stages: Ints,
         layout: Layout,
         rng: np.random.Generator,

@@ -1,12 +1,30 @@
-"""Tasks as tokens, with the places where each stage is read and what is right there."""
+"""Examples as tokens, with the places where a model is read and what is right there."""
 
-from dataclasses import dataclass, fields
-from typing import Self
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from lyot_ray.tasks.graphs import ABSENT, Bools, Ints, Tasks
-from lyot_ray.tasks.vocabulary import Vocabulary
+from lyot_ray.tasks.examples import Bools, Examples, Floats, Ints
+
+ARRAYS = ("context", "padding", "tail", "is_thought", "readout", "label", "valid")
+THOUGHT, PAUSE, MARKER = "a hidden state", "<|latent|>", "[A]"
+
+
+class Room(NamedTuple):
+    """The most tokens that a model may write, from a question's last readout on."""
+
+    steps: int | None = None
+    """Before its `[A]`, which it is given if it is late. With None, it answers at once."""
+    answer: int = 1
+
+    @property
+    def tokens(self) -> int:
+        return self.answer + (0 if self.steps is None else self.steps + 1)
+
+
+ONE_TOKEN = Room()
 
 
 @dataclass(frozen=True)
@@ -24,55 +42,61 @@ class Batch:
     readout: Ints  # [row, stage]: the slot whose output answers the stage
     label: Ints  # [row, stage]: one valid token, drawn evenly
     valid: Bools  # [row, stage, token]
+    room: Room = ONE_TOKEN
+    further: tuple[tuple["Batch", Floats], ...] = ()
+    """The same examples in other rows that train beside these, with their readouts' weights."""
 
     def __len__(self) -> int:
         return len(self.tail)
 
     def __getitem__(self, rows: slice | Ints | Bools) -> Self:
-        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+        further = tuple((batch[rows], weights[rows]) for batch, weights in self.further)
+        return replace(self, further=further, **{k: getattr(self, k)[rows] for k in ARRAYS})
 
     @property
-    def prompts(self) -> tuple[Ints, Ints]:
-        return np.concatenate([self.context, self.tail[:, :1]], axis=1), self.padding
+    def prompts(self) -> list[list[int]]:
+        tokens = np.concatenate([self.context, self.tail[:, :1]], axis=1).tolist()
+        return [row[skip:] for row, skip in zip(tokens, self.padding, strict=True)]
 
 
-def prompt_length(edges: int) -> int:
-    return 3 * edges + 5
+class Reading(NamedTuple):
+    """What a model makes of a batch."""
+
+    probabilities: Floats
+    """[row, readout, token]. In place of the last readout, it has the answer's first token."""
+    answer: Ints
+    """[row, token], up to any end token."""
+    confidence: Floats
+    """The probability of that whole answer."""
 
 
-def prompts(tasks: Tasks, vocabulary: Vocabulary) -> tuple[Ints, Ints]:
-    """`<eos> u v | ... | u v [Q] c1 c2 [R] root` for each task, and the padding before it."""
-    count, edges = tasks.edges.shape[:2]
-    tokens = np.empty((count, prompt_length(edges)), np.int64)
-    tokens[:, 0:-5:3] = vocabulary["|"]
-    tokens[:, 1:-5:3] = tasks.edges[..., 0]
-    tokens[:, 2:-5:3] = tasks.edges[..., 1]
-    tokens[:, -5] = vocabulary["[Q]"]
-    tokens[:, -4:-2] = tasks.candidates
-    tokens[:, -2] = vocabulary["[R]"]
-    tokens[:, -1] = tasks.root
-    padding = 3 * (tasks.edges[..., 0] == ABSENT).sum(axis=1)
-    tokens[np.arange(tokens.shape[1]) <= padding[:, None]] = vocabulary["<eos>"]
-    return tokens, padding
+Reader = Callable[[Batch], Reading]
 
 
-def thinking_tokens(
-    tasks: Tasks, thoughts: Ints, slots: int, vocabulary: Vocabulary, feeds_back: bool = True
-) -> tuple[Ints, Ints, Ints, Bools]:
-    """A batch's first four fields: each prompt, that many thoughts, then `[A]` in each slot."""
-    prompt, padding = prompts(tasks, vocabulary)
-    slot = np.arange(slots)
-    is_thought = (slot > 0) & (slot <= thoughts[:, None])
-    tail = np.where(is_thought, vocabulary["<|latent|>"], vocabulary["[A]"])
-    tail[:, 0] = prompt[:, -1]
-    return prompt[:, :-1], padding, tail, is_thought & feeds_back
+@dataclass(frozen=True)
+class Cue:
+    """What follows a prompt, before the model writes: symbols around each thought's input."""
+
+    before: tuple[str, ...] = ()
+    thought: str | None = THOUGHT
+    after: tuple[str, ...] = (MARKER,)
+
+    def length(self, thoughts: Ints | int) -> Ints:
+        return np.asarray(len(self.before) + thoughts * bool(self.thought) + len(self.after))
+
+    def tokens(self, tasks: Examples, thoughts: Ints, slots: int) -> tuple[Ints, Ints, Ints, Bools]:
+        """A batch's first four fields: each prompt, its cue, and then `[A]` as filler."""
+        (prompt, padding), vocabulary = tasks.prompts(), tasks.vocabulary
+        slot, first = np.arange(slots), 1 + len(self.before)
+        end = first + thoughts[:, None] * bool(self.thought)
+        thinks = (slot >= first) & (slot < end)
+        tail = np.where(thinks, vocabulary[PAUSE], vocabulary[MARKER])
+        for place, symbol in enumerate(self.before, 1):
+            tail[:, slot == place] = vocabulary[symbol]
+        for place, symbol in enumerate(self.after):
+            tail[slot == end + place] = vocabulary[symbol]
+        tail[:, 0] = prompt[:, -1]
+        return prompt[:, :-1], padding, tail, thinks & (self.thought == THOUGHT)
 
 
-def spell_prompts(tasks: Tasks, vocabulary: Vocabulary) -> list[str]:
-    """Each task's prompt as text, in the model card's notation."""
-    return spelled(*prompts(tasks, vocabulary), vocabulary)
-
-
-def spelled(tokens: Ints, padding: Ints, vocabulary: Vocabulary) -> list[str]:
-    words = np.array([vocabulary.spell(token) for token in range(len(vocabulary))])
-    return [" ".join(row[skip:]) for row, skip in zip(words[tokens], padding, strict=True)]
+NO_CUE = Cue(thought=None, after=())

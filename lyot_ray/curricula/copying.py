@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lyot_ray.tasks.graphs import Floats, Ints
+from lyot_ray.tasks.examples import Floats, Ints
 from lyot_ray.tasks.vocabulary import Vocabulary
 
 

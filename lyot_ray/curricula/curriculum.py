@@ -1,16 +1,19 @@
-"""Curricula: which nodes each stage asks for, and with how many thoughts."""
+"""A curriculum: the rows that a model trains on, how it is asked, and how its stages are marked."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
-from typing import ClassVar, Literal
+from dataclasses import replace
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from lyot_ray.curricula.batch import Batch, thinking_tokens
+from lyot_ray.curricula.batch import THOUGHT, Batch, Cue, Reader, Reading, Room
+from lyot_ray.curricula.marks import Bounds, label_bounds, label_marks
 from lyot_ray.curricula.stages import Layout, StageMix
+from lyot_ray.errors import InputError
 from lyot_ray.settings import Variant, is_ours
-from lyot_ray.tasks.graphs import Bools, Floats, Ints, Tasks, pick
+from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Extent, Floats, Ints, pick, widened
 from lyot_ray.tasks.vocabulary import Vocabulary
 
 Budget = Literal["auto", "depth", "most"]
@@ -23,98 +26,96 @@ A run's config turns `auto` into `most` where depths are mixed, and otherwise in
 class Curriculum(Variant):
     """What each stage asks for. Subclass it, set `name`, and write `valid_nodes`.
 
-    Annotated attributes are options. Chance and ceiling follow from the nodes that it returns.
-    The other methods are for curricula that change the tokens too.
+    Annotated attributes are options. Chance and ceiling follow from the words that it returns.
+    For a method that writes text and labels no thought, subclass `Writing`.
     """
 
     budget: Budget = "auto"
-
-    shows_label: ClassVar[bool] = False
-    """Whether every stage has its label among the two candidates."""
-    decodes_freely: ClassVar[bool] = False
-    """Whether the model writes its own steps, as text, before it answers."""
-    feeds_back: ClassVar[bool] = True
-    """Whether a thought's input is a hidden state, and not just the token `<|latent|>`."""
-    marks_answer: ClassVar[bool] = True
-    truncates_prompt: ClassVar[bool] = False
-    """Whether `backprop_passes` counts the prompt as part of the first pass."""
+    cue: ClassVar[Cue] = Cue()
 
     @abstractmethod
-    def valid_nodes(self, tasks: Tasks, hops: int) -> Bools:
-        """[task, node id]: the right answers at `hops` from the root."""
+    def valid_nodes(self, tasks: Examples, hops: int) -> Bools:
+        """[task, word or node id]: the right answers at that hop, counted from 1."""
 
-    def gate_nodes(self, tasks: Tasks, hops: int) -> Bools:
-        """[task, node id]: what `set_acc` and `coverage` count at `hops` from the root."""
-        return np.asarray(tasks.distance == hops)
+    def gate_nodes(self, tasks: Examples, hops: int) -> Bools:
+        """[task, word or node id]: what `set_acc` and `coverage` count at that hop."""
+        return tasks.frontier(hops)
 
-    def stage_nodes(self, tasks: Tasks, hops: int, *, for_gate: bool = False) -> Bools:
+    def stage_nodes(self, tasks: Examples, hops: int, *, for_gate: bool = False) -> Bools:
         """Those, but a task whose search has run out repeats its last stage that had any."""
-        nodes_at: Callable[[Tasks, int], Bools] = self.gate_nodes if for_gate else self.valid_nodes
+        nodes_at: Callable[..., Bools] = self.gate_nodes if for_gate else self.valid_nodes
         # A user's class may work in place on what it is given.
         nodes = np.asarray(nodes_at(tasks if is_ours(nodes_at) else deepcopy(tasks), hops))
-        if self._gives_most() and nodes.shape == tasks.distance.shape:
-            has_run_out = (hops > tasks.depth) & ~nodes.any(axis=1)
+        if self._gives_most() and nodes.shape == (len(tasks), tasks.vocabulary.node_ids):
+            has_run_out = (hops > tasks.hops) & ~nodes.any(axis=1)
             if has_run_out.any():
                 earlier = self.stage_nodes(tasks, hops - 1, for_gate=for_gate)
                 return np.where(has_run_out[:, None], earlier, nodes)
         return nodes
 
+    # Its stages and thoughts.
+
     def layout_for(
-        self, vocabulary: Vocabulary, depth: int, cap: int | None, c_thought: int
+        self, vocabulary: Vocabulary, extent: Extent, cap: int | None, c_thought: int
     ) -> Layout:
-        deepest = depth - (not self.marks_answer)
-        last_stage = deepest if cap is None else min(deepest, cap)
-        kind = self.marks_answer, self._gives_most(), self.truncates_prompt
-        return Layout(vocabulary, last_stage, c_thought, *kind)
+        last_stage = extent.hops if cap is None else min(extent.hops, cap)
+        return Layout(vocabulary, extent, self.cue, last_stage, cap, c_thought, self._gives_most())
+
+    def check_layout(self, layout: Layout) -> None:
+        """Raises for settings that it would otherwise have to ignore."""
 
     def ignores_depth(self) -> bool:
         """Whether a trained model has one number of thoughts for all tasks, even deeper ones."""
         return self._gives_most()
 
-    def longest_tail(self, layout: Layout, top_stage: int) -> int:
-        """The most slots that a run has trained, if it has come as far as that stage."""
-        return layout.slots(layout.last_stage if self.decodes_freely else top_stage)
-
-    def most_passes(self, layout: Layout) -> int:
-        """Each thought that is fed back starts a pass, as it needs the output before it."""
-        return layout.last_stage * layout.c_thought * self.feeds_back + 1
-
-    def readouts_a_row(self, layout: Layout) -> int:
-        """At the last stage. Where each stage has its own prompt, a row trains just one."""
-        return 1 if self.shows_label else layout.last_stage + 1
-
-    def why_no_thoughts(self) -> str | None:
-        writes = f"the {self.name} curriculum writes its steps as text"
-        return writes if self.decodes_freely else None
-
-    def why_no_feedback(self) -> str | None:
-        return None if self.feeds_back else f"the {self.name} curriculum feeds nothing back"
-
-    def check_layout(self, layout: Layout, depth: int) -> None:
-        """Raises for settings that it would otherwise have to ignore."""
-        if self.decodes_freely and (layout.c_thought > 1 or layout.last_stage < depth):
-            raise ValueError("a text chain of thought takes neither c_thought nor max_latent_stage")
-        if self.decodes_freely and layout.hides_depth:
-            raise ValueError("a text chain of thought ends when it likes, so it takes no budget")
-
     def _gives_most(self) -> bool:
         return self.budget == "most"
 
-    def thought_counts(self, tasks: Tasks, stages: Ints | int, layout: Layout) -> Ints:
+    def thought_counts(self, tasks: Examples, stages: Ints | int, layout: Layout) -> Ints:
         """How many each task gets at its stage."""
         return np.minimum(stages, layout.final_stages(tasks)) * layout.c_thought
 
+    def most_thoughts(self, layout: Layout) -> int:
+        return layout.last_stage * layout.c_thought
+
+    def most_passes(self, layout: Layout) -> int:
+        """Each thought that is fed back starts a pass, as it needs the output before it."""
+        return self.most_thoughts(layout) * (layout.cue.thought == THOUGHT) + 1
+
+    def longest_tail(self, layout: Layout, top_stage: int) -> int:
+        """The most slots that a run has trained, if it has come as far as that stage."""
+        return layout.slots(top_stage)
+
+    def labels_each_thought(self, layout: Layout) -> bool:
+        return layout.c_thought == 1
+
+    def own_thought(self) -> Any:
+        """The `Thought` that it feeds back in place of a plain hidden state, if any."""
+
+    def why_no_thoughts(self, layout: Layout) -> str | None:
+        return (
+            None if layout.cue.thought else f"the {self.name} curriculum writes its steps as text"
+        )
+
+    def why_no_feedback(self, layout: Layout) -> str | None:
+        feeds_back = layout.cue.thought == THOUGHT
+        return None if feeds_back else f"the {self.name} curriculum feeds nothing back"
+
+    # How it trains.
+
     def lesson(
-        self, tasks: Tasks, mix: StageMix, layout: Layout, rng: np.random.Generator
+        self, tasks: Examples, mix: StageMix, layout: Layout, rng: np.random.Generator
     ) -> tuple[Batch, Floats]:
         """Rows to train on, and the weight of each readout."""
-        return self.encode(tasks, mix.stage, layout, rng), mix.weights(len(tasks), rng)
+        batch, weights = self.encode(tasks, mix.stage, layout, rng), mix.weights(len(tasks), rng)
+        answers = np.arange(mix.stage + 1) >= layout.final_stages(tasks)[:, None]
+        if tasks.answers.shape[1] > 1 and answers.any():
+            return _with_whole_answers(batch, weights, answers, tasks.answers)
+        return batch, weights
 
-    def exam(self, tasks: Tasks, layout: Layout, rng: np.random.Generator) -> list[Batch]:
-        """Batches whose readouts, side by side, are all the stages."""
-        return [self.encode(tasks, layout.last_stage, layout, rng)]
-
-    def encode(self, tasks: Tasks, stage: int, layout: Layout, rng: np.random.Generator) -> Batch:
+    def encode(
+        self, tasks: Examples, stage: int, layout: Layout, rng: np.random.Generator
+    ) -> Batch:
         """One batch for all stages up to `stage`. A row repeats its final stage beyond that."""
         vocabulary, rows = layout.vocabulary, np.arange(len(tasks))
         final = layout.final_stages(tasks)[:, None]
@@ -126,52 +127,87 @@ class Curriculum(Variant):
         for asked in range(min(stage + 1, layout.last_stage)):
             valid[:, asked, : vocabulary.node_ids] = self.stage_nodes(tasks, asked + 1)
         valid[answers] = False
-        valid[rows, :, tasks.target] |= answers
+        valid[rows, :, tasks.answers[:, 0]] |= answers
 
-        thoughts, slots = stages[:, -1] * layout.c_thought, readout.max() + 1
-        tokens = thinking_tokens(tasks, thoughts, slots, vocabulary, self.feeds_back)
+        tokens = layout.cue.tokens(tasks, stages[:, -1] * layout.c_thought, readout.max() + 1)
         return Batch(*tokens, readout, pick(valid, rng), valid)
 
+    def loss(self, model: Callable[..., Any], batch: Sequence[Any]) -> Any:
+        """One number. `batch` has each kind of row, and `model(rows)` runs the model on one."""
+        return model(batch[0]).loss
 
-class Ring(Curriculum):
-    """Any node at exactly that distance from the root."""
+    # How it is asked and marked.
 
-    name: ClassVar[str] = "ring"
+    def room(self, layout: Layout) -> Room:
+        return Room(answer=layout.extent.answer)
 
-    def valid_nodes(self, tasks: Tasks, hops: int) -> Bools:
-        return np.asarray(tasks.distance == hops)
+    def question(self, tasks: Examples, thoughts: Ints, layout: Layout) -> Batch:
+        """Asks only for the answer, after the curriculum's prompt and any number of thoughts."""
+        question = self._plain_question(tasks, thoughts, layout)
+        if is_ours(self.exam) and is_ours(self.encode):  # ours all have that prompt
+            return question
+        own = self.exam(tasks, layout, np.random.default_rng(0))[-1]
+        question.tail[:, 0] = own.tail[:, 0]
+        return replace(question, context=own.context, padding=own.padding)
+
+    def _plain_question(self, tasks: Examples, thoughts: Ints, layout: Layout) -> Batch:
+        readout, label = layout.cue.length(thoughts)[:, None], tasks.answers[:, :1]
+        tokens = layout.cue.tokens(tasks, thoughts, readout.max() + 1)
+        valid = label[..., None] == np.arange(len(layout.vocabulary))
+        return Batch(*tokens, readout, label, valid, self.room(layout))
+
+    def exam(self, tasks: Examples, layout: Layout, rng: np.random.Generator) -> list[Batch]:
+        """Batches whose readouts, side by side, are all the stages. The last ends in a question."""
+        return [self.encode(tasks, layout.last_stage, layout, rng)]
+
+    def marks(
+        self, tasks: Examples, stage: int, exam: Sequence[Batch], readings: Sequence[Reading]
+    ) -> Bools:
+        """[metric, task]: which pass each gate metric, of tasks that have more stages to come."""
+        spread = np.concatenate([each.probabilities for each in readings], axis=1)[:, stage]
+        label = np.concatenate([batch.label for batch in exam], axis=1)[:, stage]
+        return label_marks(spread, label, self.stage_nodes(tasks, stage + 1, for_gate=True))
+
+    def bounds(self, tasks: Examples, stage: int, layout: Layout) -> dict[str, Bounds]:
+        """Of those marks."""
+        allowed = self.stage_nodes(tasks, stage + 1)
+        if allowed.shape != (len(tasks), tasks.vocabulary.node_ids) or not allowed.any(1).all():
+            raise InputError(
+                f"valid_nodes of the {self.name} curriculum must return [task, node id] booleans "
+                f"with at least one node for each task, and at {stage + 1} hop(s) it doesn't"
+            )
+        return label_bounds(tasks, allowed, self.stage_nodes(tasks, stage + 1, for_gate=True))
+
+    def lens(
+        self, exam: Sequence[Batch], readings: Sequence[Reading], read: Reader, layout: Layout
+    ) -> Floats:
+        """[task, hop, token]: each hop on the way to the answer, on the task's own prompt."""
+        return np.concatenate([each.probabilities for each in readings], axis=1)
+
+    def lens_depths(self, tasks: Examples, layout: Layout) -> Ints:
+        """How many hops each task's thoughts stand for."""
+        thoughts = self.thought_counts(tasks, layout.last_stage, layout)
+        return np.asarray(np.min([layout.final_stages(tasks), thoughts, tasks.hops], axis=0))
+
+    def meanings(self, steps: Sequence[str]) -> list[str]:
+        """What an example's thoughts stand for, where `c_thought` is 1."""
+        return " ".join(steps).split()
 
 
-class Path(Curriculum):
-    """A node at that distance on a shortest path to the target."""
-
-    name: ClassVar[str] = "path"
-
-    def valid_nodes(self, tasks: Tasks, hops: int) -> Bools:
-        return np.asarray((tasks.distance == hops) & tasks.on_path)
-
-
-class Ball(Curriculum):
-    """Any node within that distance from the root, but for the root, which the prompt shows."""
-
-    name: ClassVar[str] = "ball"
-
-    def valid_nodes(self, tasks: Tasks, hops: int) -> Bools:
-        return np.asarray((tasks.distance >= 1) & (tasks.distance <= hops))
-
-    def gate_nodes(self, tasks: Tasks, hops: int) -> Bools:
-        return self.valid_nodes(tasks, hops)
-
-
-class Latch(Curriculum):
-    """The ring until the search reaches the target, and the target alone from then on."""
-
-    name: ClassVar[str] = "latch"
-    budget: Budget = "most"
-
-    def valid_nodes(self, tasks: Tasks, hops: int) -> Bools:
-        is_target = tasks.target[:, None] == np.arange(tasks.distance.shape[1])
-        return np.where(tasks.depth[:, None] <= hops, is_target, tasks.distance == hops)
-
-    def gate_nodes(self, tasks: Tasks, hops: int) -> Bools:
-        return self.valid_nodes(tasks, hops)
+def _with_whole_answers(
+    batch: Batch, weights: Floats, is_answer: Bools, answers: Ints
+) -> tuple[Batch, Floats]:
+    """With a readout for each later token of an answer. They share their stage's weight evenly."""
+    follows = (answers[:, 1:] != ABSENT) & is_answer[:, -1:]
+    readout = batch.readout[:, -1:] + follows * np.arange(1, answers.shape[1])
+    tail = widened(batch.tail, max(batch.tail.shape[1], readout.max() + 1), batch.tail[0, -1])
+    tail[np.nonzero(follows)[0], readout[follows]] = answers[:, :-1][follows]
+    label = np.where(follows, answers[:, 1:], answers[:, :1])
+    shared = np.where(is_answer, weights / (1 + follows.sum(axis=1, keepdims=True)), weights)
+    later = follows * (shared * is_answer).sum(axis=1, keepdims=True)
+    more = {"readout": readout, "label": label}
+    more["valid"] = label[..., None] == np.arange(batch.valid.shape[2])
+    joined: Any = {k: np.concatenate([getattr(batch, k), v], axis=1) for k, v in more.items()}
+    thinks = widened(batch.is_thought, tail.shape[1], False)
+    weights = np.concatenate([shared, later], axis=1, dtype=np.float32)
+    return replace(batch, tail=tail, is_thought=thinks, **joined), weights

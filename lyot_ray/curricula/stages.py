@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lyot_ray.tasks.graphs import Floats, Ints, Tasks
+from lyot_ray.curricula.batch import Cue
+from lyot_ray.tasks.examples import Examples, Extent, Floats, Ints
 from lyot_ray.tasks.vocabulary import Vocabulary
 
 
@@ -13,31 +14,28 @@ class Layout:
     """How a run spells its tasks. `last_stage` is the deepest task's final stage, or the cap."""
 
     vocabulary: Vocabulary
+    extent: Extent
+    cue: Cue
     last_stage: int
+    cap: int | None = None
+    """`max_latent_stage`"""
     c_thought: int = 1
-    marks_answer: bool = True
-    """Whether the answer follows an `[A]`, in a stage of its own after the last hop's."""
     hides_depth: bool = False
     """Whether every task goes through all the stages, however shallow it is."""
+    marks_answer: bool = True
+    """Whether the answer follows an `[A]`, in a stage of its own after the last hop's."""
     prompt_is_a_pass: bool = False
     """Whether `backprop_passes` counts the prompt as part of the first pass."""
 
-    def final_stages(self, tasks: Tasks) -> Ints:
+    def final_stages(self, tasks: Examples) -> Ints:
         """The stage at which each task is asked for its answer."""
         if self.hides_depth:
             return np.full(len(tasks), self.last_stage)
-        return np.minimum(tasks.depth - (not self.marks_answer), self.last_stage)
-
-    def answer_at(self, stage: int) -> int:
-        """Where a task that is too shallow for the stage has its answer.
-
-        With no `[A]`, the answer may depend on the stage, through its number of thoughts.
-        """
-        return self.last_stage if self.marks_answer else stage
+        return np.minimum(tasks.hops - (not self.marks_answer), self.last_stage)
 
     def slots(self, stage: int) -> int:
-        """The longest tail at a stage: the root, the thoughts and any `[A]`."""
-        return 1 + stage * self.c_thought + self.marks_answer
+        """The longest tail at a stage: the prompt's end, the cue, and all but the answer's end."""
+        return int(self.cue.length(stage * self.c_thought)) + self.extent.answer
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,8 @@ class StageMix:
     uniform_prob: float
     in_expectation: bool
     final_stages: Ints | None = None
+    batch_size: int | None = None
+    """How many of the rows make a step, if not all."""
 
     @property
     def shares(self) -> Floats:

@@ -1,18 +1,23 @@
 """Scores a model on held-out tasks: every stage and the answer, from one pass where it can."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
-from lyot_ray.curricula.asking import Asker, Reader
-from lyot_ray.curricula.bounds import ANSWER, GateRows, judged_groups, stage_bounds
+from lyot_ray.curricula.batch import Reader, Reading
+from lyot_ray.curricula.bounds import GateRows, judged_groups, stage_bounds
 from lyot_ray.curricula.curriculum import Curriculum
+from lyot_ray.curricula.marks import METRICS
 from lyot_ray.curricula.stages import Layout
+from lyot_ray.evaluation.lens import lens_scores
 from lyot_ray.records import FORWARD_CEILING, LAST_STAGE, Score
-from lyot_ray.tasks.graphs import Bools, Floats, Ints, Tasks
+from lyot_ray.tasks.examples import Bools, Examples, Floats
 
-COVERAGE_SHARE = 0.4
-"""A ring is covered when each member has this share of an even split of the probability."""
+Readings = Sequence[Reading]
+"""One for each batch of the exam."""
 
 
 class Evaluator:
@@ -20,81 +25,93 @@ class Evaluator:
 
     def __init__(
         self,
-        tasks: Tasks,
+        tasks: Examples,
         curriculum: Curriculum,
         layout: Layout,
         rng: np.random.Generator,
         gate_rows: GateRows = "lower",
     ) -> None:
+        layout = replace(layout, extent=layout.extent.widened(tasks.extent))
         self.tasks, self.curriculum, self.layout = tasks, curriculum, layout
-        self.asker = Asker(curriculum, layout.vocabulary)
-        self.exam = curriculum.exam(tasks, layout, rng)
-        self.labels = np.concatenate([batch.label for batch in self.exam], axis=1)
+        *earlier, last = curriculum.exam(tasks, layout, rng)
+        self.exam = [*earlier, replace(last, room=curriculum.room(layout))]
         stages = range(int(layout.final_stages(tasks).max()))
         self.bounds = [stage_bounds(tasks, s, curriculum, layout, gate_rows) for s in stages]
         self.groups = [judged_groups(tasks, s, curriculum, layout, gate_rows) for s in stages]
+        self.lens_depths = curriculum.lens_depths(tasks, layout)
 
-    def probabilities(self, read: Reader) -> Floats:
-        """[task, stage, token]"""
-        return self.asker.stages(self.exam, read, self.layout)
+    def readings(self, read: Reader) -> Readings:
+        return list(map(read, self.exam))
 
-    def through_the_lens(self, probabilities: Floats, read: Reader) -> Floats:
-        return self.asker.lens(self.exam, probabilities, read, self.layout)
+    def through_the_lens(self, readings: Readings, read: Reader) -> Floats:
+        return self.curriculum.lens(self.exam, readings, read, self.layout)
 
-    @property
-    def lens_depths(self) -> Ints:
-        """How many hops each task's thoughts stand for."""
-        tasks, layout = self.tasks, self.layout
-        thoughts = self.curriculum.thought_counts(tasks, layout.last_stage, layout)
-        return np.asarray(np.min([layout.final_stages(tasks), thoughts, tasks.depth], axis=0))
+    def lens_scores(self, readings: Readings, read: Reader) -> dict[str, Score]:
+        if not self.lens_depths.any():
+            return {}
+        return lens_scores(self.tasks, self.through_the_lens(readings, read), self.lens_depths)
 
-    def answer_scores(self, probabilities: Floats, split: str) -> dict[str, Score]:
-        top = probabilities[:, -1].argmax(axis=1)
-        right, wrong = top == self.tasks.target, top == self.tasks.distractor
+    def answer_scores(self, readings: Readings, split: str) -> dict[str, Score]:
+        tasks, answer = self.tasks, readings[-1].answer
         return {
-            f"{split}/acc": Score(float(right.mean()), len(top), ANSWER.chance, ANSWER.ceiling),
-            f"{split}/no_candidate": Score(float((~right & ~wrong).mean()), len(top)),
+            f"{split}/acc": Score(
+                float(tasks.is_right(answer).mean()), len(tasks), tasks.chance, 1.0
+            ),
+            f"{split}/no_candidate": Score(float(tasks.is_stray(answer).mean()), len(tasks)),
         }
 
-    def stage_scores(self, probabilities: Floats) -> dict[str, Score]:
+    def stage_scores(self, readings: Readings) -> dict[str, Score]:
         """`stageN/*`, for each stage before the last."""
         scores = {}
         for stage, bounds in enumerate(self.bounds):
-            for metric, hits in self._stage_hits(probabilities, stage).items():
+            for metric, hits in zip(METRICS, self._marks(readings, stage), strict=True):
                 lowest = min((hits[rows] for rows in self.groups[stage][metric]), key=np.mean)
                 bound = bounds[metric]
                 score = Score(float(lowest.mean()), len(lowest), bound.chance, bound.ceiling)
                 scores[f"stage{stage}/{metric}"] = score
         return scores
 
-    def scores(self, probabilities: Floats) -> dict[str, Score]:
+    def scores(self, readings: Readings) -> dict[str, Score]:
         """`eval/*` for the full task, and each stage's."""
-        scores = self.answer_scores(probabilities, "eval") | self.stage_scores(probabilities)
+        scores = self.answer_scores(readings, "eval") | self.stage_scores(readings)
         if self.bounds:
             covered = fmean(scores[f"stage{s}/coverage"].value for s in range(len(self.bounds)))
             ceiling = fmean(bounds["coverage"].ceiling for bounds in self.bounds)
             scores["eval/coverage"] = Score(covered, len(self.tasks), 0.0, ceiling)
-        for stage, bound in enumerate(bounds["acc"] for bounds in self.bounds):
-            if bound.forward_ceiling < bound.ceiling:
-                scores[f"{FORWARD_CEILING}stage{stage}/acc"] = Score(bound.forward_ceiling)
+        for stage, bounds in enumerate(self.bounds):
+            for metric in (m for m, each in bounds.items() if each.forward_ceiling < each.ceiling):
+                scores[f"{FORWARD_CEILING}stage{stage}/{metric}"] = Score(
+                    bounds[metric].forward_ceiling
+                )
         if len(self.bounds) < self.layout.last_stage:
             scores[LAST_STAGE] = Score(float(self.layout.last_stage))
         return scores
 
-    def _stage_hits(self, probabilities: Floats, stage: int) -> dict[str, Bools]:
-        """Which tasks pass each gate metric. One that is too shallow passes by its answer."""
-        searches = self.layout.final_stages(self.tasks) > stage
-        spread = probabilities[searches, stage]
-        ring = np.zeros(spread.shape, bool)
-        frontier = self.curriculum.stage_nodes(self.tasks, stage + 1, for_gate=True)
-        ring[:, : self.layout.vocabulary.node_ids] = frontier[searches]
-        top = spread.argmax(axis=1)
-        enough = spread >= COVERAGE_SHARE / ring.sum(axis=1, keepdims=True)
-        answers = probabilities[:, self.layout.answer_at(stage)].argmax(axis=1)
-        hits = np.tile(answers == self.tasks.target, (3, 1))
-        hits[:, searches] = (
-            top == self.labels[searches, stage],
-            ring[np.arange(len(top)), top],
-            (enough | ~ring).all(axis=1),
-        )
-        return dict(zip(("acc", "set_acc", "coverage"), hits, strict=True))
+    def predictions(self, readings: Readings) -> dict[str, Sequence[Any]]:
+        """`shown` is the prompt as the model got it, where the curriculum changed that."""
+        tasks, table, text = self.tasks, self.tasks.table(), self.layout.vocabulary.text
+        usual = (row[skip:].tolist() for row, skip in zip(*tasks.prompts(), strict=True))
+        pairs = zip(self.exam[-1].prompts, usual, strict=True)
+        return {
+            "task": range(len(tasks)),
+            **{
+                name: table.get(name, [None] * len(tasks))
+                for name in ("prompt", "answer", "distractor")
+            },
+            "shown": [None if seen == own else text(seen) for seen, own in pairs],
+            "prediction": list(map(text, readings[-1].answer.tolist())),
+            "probability": readings[-1].confidence.tolist(),
+        }
+
+    def _marks(self, readings: Readings, stage: int) -> Bools:
+        """[metric, task]. One that is too shallow for the stage passes by its answer."""
+        tasks, goes_on = self.tasks, self.layout.final_stages(self.tasks) > stage
+        if goes_on.all():
+            return self.curriculum.marks(tasks, stage, self.exam, readings)
+        # With no `[A]`, the answer may depend on the stage, through its number of thoughts.
+        answer = readings[-1 if self.layout.marks_answer else stage].answer
+        marks = np.tile(tasks.is_right(answer), (len(METRICS), 1))
+        exam = [batch[goes_on] for batch in self.exam]
+        theirs = [Reading(p[goes_on], a[goes_on], c[goes_on]) for p, a, c in readings]
+        marks[:, goes_on] = self.curriculum.marks(tasks[goes_on], stage, exam, theirs)
+        return marks

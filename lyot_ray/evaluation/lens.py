@@ -8,22 +8,10 @@ from statistics import fmean
 import numpy as np
 
 from lyot_ray.records import LENS, Score
-from lyot_ray.tasks.graphs import Bools, Floats, Ints, Tasks
+from lyot_ray.tasks.examples import Examples, Floats, Ints
 
 ONE_ARM_RATIO = 4.0
 """A thought follows one branch when its top token is in the ring, this far above the rest of it."""
-
-
-def regions(tasks: Tasks, hops: int) -> dict[str, Bools]:
-    """[task, node id] for each part of the graph, as the thought at `hops` sees it."""
-    ring = tasks.distance == hops
-    return {
-        "frontier": ring,
-        "target_arm": ring & tasks.on_path,
-        "other_arms": ring & ~tasks.on_path,
-        "earlier_rings": (tasks.distance >= 0) & (tasks.distance < hops),
-        "twin": tasks.nodes & (tasks.distance < 0),
-    }
 
 
 def lens_summary(scores: dict[str, Score]) -> dict[str, Score]:
@@ -37,7 +25,7 @@ def lens_summary(scores: dict[str, Score]) -> dict[str, Score]:
     return summary
 
 
-def lens_scores(tasks: Tasks, probabilities: Floats, final_stages: Ints) -> dict[str, Score]:
+def lens_scores(tasks: Examples, probabilities: Floats, final_stages: Ints) -> dict[str, Score]:
     """`thoughtK/*`, and `thoughts/one_arm`: the share of tasks where most follow one branch.
 
     A model that picks a branch at random averages 0.5 on each, as one that holds both does. So
@@ -48,8 +36,8 @@ def lens_scores(tasks: Tasks, probabilities: Floats, final_stages: Ints) -> dict
     for stage in range(int(final_stages.max())):
         asked = final_stages > stage
         spread = probabilities[asked, stage]
-        on_nodes = spread[:, : tasks.distance.shape[1]]
-        parts = regions(tasks[asked], stage + 1)
+        on_nodes = spread[:, : tasks.vocabulary.node_ids]
+        parts = tasks[asked].regions(stage + 1)
         values = {name: (on_nodes * part).sum(axis=1) for name, part in parts.items()}
         ring, branches = parts["frontier"], parts["frontier"].sum(axis=1) > 1
         second, first = np.sort(on_nodes * ring, axis=1)[:, -2:].T

@@ -20,16 +20,19 @@ from lyot_ray.tasks.vocabulary import Vocabulary
 class Backbone(nn.Module):
     """All that code outside `model/` needs of a model. `causal_lm` is transformers' own."""
 
-    def __init__(self, causal_lm: PreTrainedModel, shape: ModelConfig) -> None:
+    def __init__(
+        self, causal_lm: PreTrainedModel, shape: ModelConfig, vocabulary: Vocabulary
+    ) -> None:
         super().__init__()
         self.causal_lm: Any = causal_lm
+        self.vocabulary = vocabulary
         self.shape, self.takes_tuned_loop = shape, shape.has_tuned_loop
 
     @classmethod
     def build(cls, shape: ModelConfig, vocabulary: Vocabulary, seed: int = 0) -> "Backbone":
         """On the CPU, with random weights that depend on its shape and the seed alone."""
         build = build_gpt2 if shape.architecture == GPT2 else build_other
-        return cls(build(shape, vocabulary, seed), shape)
+        return cls(build(shape, vocabulary, seed), shape, vocabulary)
 
     @property
     def embeddings(self) -> nn.Module:
@@ -62,7 +65,10 @@ class Backbone(nn.Module):
     def states(
         self, inputs: Inputs, backprop_passes: int | None = None, feedback: FeedsBack | None = None
     ) -> Tensor:
-        """[row, slot, width]: the final hidden state of each slot of the tail, the fastest way."""
+        """[row, slot, width]: the final hidden state of each slot of the tail, the fastest way.
+
+        Inputs that want `every_layer` get the blocks' outputs side by side, ending in that state.
+        """
         if self.takes_tuned_loop:
             return tuned_states(self.causal_lm, inputs, backprop_passes, feedback)
         return self.plain_states(inputs, backprop_passes, feedback)

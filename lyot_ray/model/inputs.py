@@ -1,14 +1,14 @@
 """A batch as tensors on the model's device."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lyot_ray.curricula.batch import Batch
+from lyot_ray.curricula.batch import ARRAYS, Batch
 
 
 @dataclass(frozen=True)
@@ -25,24 +25,26 @@ class Inputs:
     padded: bool
     passes: tuple[tuple[int, int], ...]
     """Slot ranges of the tail. Each thought starts one, as it needs the output before it."""
+    further: tuple[tuple["Inputs", Tensor], ...] = ()
+    every_layer: bool = False
 
     @classmethod
     def of(cls, batch: Batch, device: torch.device | str = "cpu") -> Self:
-        tensors = {
-            field.name: torch.from_numpy(np.ascontiguousarray(getattr(batch, field.name))).to(
-                device
-            )
-            for field in fields(batch)
-        }
+        def tensor(array: np.ndarray) -> Tensor:
+            return torch.from_numpy(np.ascontiguousarray(array)).to(device)
+
+        tensors: Any = {name: tensor(getattr(batch, name)) for name in ARRAYS}
+        further = tuple((cls.of(rows, device), tensor(weights)) for rows, weights in batch.further)
         starts = np.flatnonzero(batch.is_thought.any(axis=0)).tolist()
         passes = tuple(pairwise([0, *starts, batch.tail.shape[1]]))
-        return cls(**tensors, padded=bool(batch.padding.any()), passes=passes)
+        return cls(**tensors, padded=bool(batch.padding.any()), passes=passes, further=further)
 
     def __len__(self) -> int:
         return len(self.tail)
 
     def __getitem__(self, rows: slice | Tensor) -> Self:
-        return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(Batch)})
+        further = tuple((inputs[rows], weights[rows]) for inputs, weights in self.further)
+        return replace(self, further=further, **{k: getattr(self, k)[rows] for k in ARRAYS})
 
     def first_passes(self, count: int, stop: int) -> Self:
         """At most `count`, of which the last ends at slot `stop`, as do any readouts beyond it."""

@@ -30,12 +30,12 @@ def plain_states(
             if start == 0:
                 embedded = torch.cat([embed(inputs.context), embedded], dim=1)
             else:
-                hidden = states[-1][:, -1]
+                hidden = states[-1][:, -1, -embedded.shape[2] :]
                 thought = hidden if feedback is None else feedback(hidden, inputs, start - 1)
                 is_thought = inputs.is_thought[:, start:stop, None]
                 embedded = torch.where(is_thought, thought[:, None], embedded)
             seen = positions[:, : context_length + stop]
-            output = _forward(model, embedded, seen, inputs.padded, cache=cache, use_cache=True)
+            output = _forward(model, embedded, seen, inputs, cache=cache, use_cache=True)
             states.append(output[:, start - stop :])
     return torch.cat(states, dim=1)
 
@@ -52,20 +52,21 @@ def looped_states(model: Any, inputs: Inputs) -> Tensor:
     )
     hidden, states = torch.zeros_like(embedded), []
     for _ in range(inputs.tail.shape[1]):
-        hidden = _forward(model, embedded + hidden, positions, inputs.padded, use_cache=False)
+        hidden = _forward(model, embedded + hidden, positions, inputs, use_cache=False)
         states.append(hidden[:, -1])
     return torch.stack(states, dim=1)
 
 
-def _forward(model: Any, embedded: Tensor, seen: Tensor, padded: bool, **caching: Any) -> Tensor:
+def _forward(model: Any, embedded: Tensor, seen: Tensor, inputs: Inputs, **caching: Any) -> Tensor:
     """`seen` has the positions of all tokens so far, of which the embedded ones are the last."""
     # A long but shallow row's filler may lie beyond the last position. Nothing reads it.
     last = getattr(model.config, "max_position_embeddings", seen.shape[1]) - 1
     output = model.base_model(
         inputs_embeds=embedded,
         position_ids=seen[:, -embedded.shape[1] :].clamp(0, last),
-        attention_mask=(seen >= 0).long() if padded else None,
+        attention_mask=(seen >= 0).long() if inputs.padded else None,
+        output_hidden_states=inputs.every_layer,
         **caching,
     )
     states: Tensor = output.last_hidden_state
-    return states
+    return torch.cat([*output.hidden_states[1:-1], states], dim=2) if inputs.every_layer else states

@@ -57,6 +57,7 @@ def tail_states(
     first_tracked = len(inputs.passes) - (backprop_passes or len(inputs.passes))
 
     states: list[Tensor] = []
+    by_layer: list[Tensor] = []
     for (start, stop), hidden, placed in zip(inputs.passes, *by_pass, strict=True):
         with torch.set_grad_enabled(torch.is_grad_enabled() and len(states) >= first_tracked):
             if states:
@@ -66,10 +67,14 @@ def tail_states(
                 hidden = torch.where(inputs.is_thought[:, start:stop, None], before, hidden)
             hidden = body.drop(hidden + placed).flatten(0, 1)
             blocked = _blocked(positions[:, : context_length + stop], stop - start, inputs.padded)
+            outputs = []
             for layer in layers:
-                hidden = layer(hidden, blocked)
+                outputs.append(hidden := layer(hidden, blocked))
             states.append(body.ln_f(hidden).view(len(inputs), stop - start, -1))
-    return torch.cat(states, dim=1)
+            if inputs.every_layer:
+                earlier = [each.view_as(states[-1]) for each in outputs[:-1]]
+                by_layer.append(torch.cat([*earlier, states[-1]], dim=2))
+    return torch.cat(by_layer or states, dim=1)
 
 
 def _blocked(positions: Tensor, slots: int, padded: bool) -> Tensor | None:

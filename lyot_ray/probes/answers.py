@@ -1,7 +1,6 @@
 """A trained model's answers, with any number of thoughts or with thoughts that were changed."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,27 +9,27 @@ from torch import Tensor
 
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.config.thoughts import Hidden
-from lyot_ray.curricula.batch import Batch
+from lyot_ray.curricula.batch import Batch, Reading
 from lyot_ray.errors import InputError, warn
 from lyot_ray.evaluation.readouts import ROWS_AT_ONCE, reader
 from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
+from lyot_ray.tasks.examples import Examples, Ints
 from lyot_ray.tasks.files import TaskFile
-from lyot_ray.tasks.graphs import ABSENT, Floats, Ints, Tasks
 
 Patch = Mapping[int, Tensor]
 """[task, width] vectors to feed back in place of the thoughts of those numbers, counted from 1."""
 
 
-def usual_thoughts(model: TrainedModel, tasks: Tasks) -> Ints:
+def usual_thoughts(model: TrainedModel, tasks: Examples) -> Ints:
     """One a hop, or what the model's curriculum, `c_thought` and `max_latent_stage` give."""
-    layout = model.layout(int(tasks.depth.max()))
+    layout = model.layout(tasks.extent)
     return model.curriculum.thought_counts(tasks, layout.last_stage, layout)
 
 
-def warn_of_too_few(model: TrainedModel, tasks: Tasks) -> None:
+def warn_of_too_few(model: TrainedModel, tasks: Examples) -> None:
     """A budget that was fixed in training doesn't grow with a task."""
-    layout = model.layout_reaching(depth := int(tasks.depth.max()))
+    layout, depth = model.layout_reaching(tasks.extent), tasks.depth.max()
     needed = model.curriculum.thought_counts(tasks, layout.last_stage, layout).max()
     if needed > (given := usual_thoughts(model, tasks).max()):
         warn(
@@ -39,7 +38,7 @@ def warn_of_too_few(model: TrainedModel, tasks: Tasks) -> None:
         )
 
 
-def check_fits(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> None:
+def check_fits(model: TrainedModel, tasks: Examples, thoughts: Ints) -> None:
     needed, limit = model.positions_needed(tasks, thoughts), model.shape.n_positions
     for index in np.flatnonzero(needed > limit)[:1]:
         raise InputError(
@@ -48,25 +47,15 @@ def check_fits(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> None:
         )
 
 
-def answer_probabilities(
-    model: TrainedModel, tasks: Tasks, thoughts: Ints, patch: Patch | None = None
-) -> Floats:
-    """[task, token]. A text model writes its own steps, and `thoughts` doesn't bind it."""
+def ask(
+    model: TrainedModel, tasks: Examples, thoughts: Ints, patch: Patch | None = None
+) -> Reading:
+    """A text model writes its own steps, and `thoughts` doesn't bind it."""
     check_fits(model, tasks, thoughts)
-    found = np.empty((len(tasks), len(model.vocabulary)), np.float32)
-    trained_depth = model.family.size().depth if model.family else 0
-    for rows, question in _alike(model, tasks, thoughts):
-        room = model.shape.n_positions - question.context.shape[1] - 2
-        most_steps = min(max(trained_depth, int(thoughts[rows[0]])), room)
-        read = reader(model.backbone, _feedback(model, patch, rows))
-        found[rows] = model.asker.answers(question, read, most_steps)
-    return found
-
-
-def top_tokens(
-    model: TrainedModel, tasks: Tasks, thoughts: Ints, patch: Patch | None = None
-) -> Ints:
-    return np.asarray(answer_probabilities(model, tasks, thoughts, patch).argmax(axis=1))
+    batches = _alike(model, tasks, thoughts)
+    parts = (reader(model.backbone, _feedback(model, patch, rows))(each) for rows, each in batches)
+    order = np.concatenate([rows for rows, _ in batches]).argsort()
+    return Reading(*(np.concatenate(each)[order] for each in zip(*parts, strict=True)))
 
 
 def chosen_thoughts(model: TrainedModel, given: TaskFile, thoughts: int | None = None) -> Ints:
@@ -78,46 +67,47 @@ def chosen_thoughts(model: TrainedModel, given: TaskFile, thoughts: int | None =
     if type(thoughts) not in (int, np.int64) or not 0 <= thoughts < model.shape.n_positions:
         most = model.shape.n_positions - 1
         raise InputError(f"the number of thoughts must be from 0 to {most}, not {thoughts!r}")
-    if why := model.curriculum.why_no_thoughts():
+    if why := model.why_no_thoughts():
         raise InputError(f"{model.name} takes no number of thoughts, as {why}")
     return np.full(len(given.tasks), thoughts)
 
 
 def predictions(model: TrainedModel, given: TaskFile, thoughts: Ints) -> list[dict[str, Any]]:
-    probabilities = answer_probabilities(model, given.tasks, thoughts)
+    found, targets = ask(model, given.tasks, thoughts), given.tasks.table()["answer"]
     return [
         {
             "task": index + 1,
-            "answer": model.vocabulary.spell(int(spread.argmax())),
-            "probability": float(spread.max()),
-            "target": str(given.tasks.target[index]),
+            "answer": model.vocabulary.text(found.answer[index]),
+            "probability": float(found.confidence[index]),
+            "target": target,
             "thoughts": int(thoughts[index]),
         }
-        for index, spread in enumerate(probabilities)
+        for index, target in enumerate(targets)
     ]
 
 
 @torch.no_grad()  # a tensor from inference mode couldn't be used to fit a probe
 def states_and_thoughts(
-    model: TrainedModel, tasks: Tasks, thoughts: Ints, patch: Patch | None = None
+    model: TrainedModel, tasks: Examples, thoughts: Ints, patch: Patch | None = None
 ) -> tuple[Tensor, Tensor]:
     """The hidden state behind each thought and then the answer's, and what is fed back.
 
     Both are [task, thought, width], with NaN where a task has fewer thoughts than the most.
     """
-    if why := model.curriculum.why_no_thoughts():
+    if why := model.why_no_thoughts():
         raise InputError(f"{model.name} has no thoughts, as {why}")
     check_fits(model, tasks, thoughts)
     shape = len(tasks), int(thoughts.max()) + 1, model.shape.n_embd
     behind, fed_back = torch.full((2, *shape), torch.nan)
+    first = len(model.usual_layout.cue.before)
     for rows, question in _alike(model, tasks, thoughts):
         feedback, count = _feedback(model, patch, rows), thoughts[rows[0]]
         inputs = Inputs.of(question)
         states = model.backbone.plain_states(inputs, None, feedback)
-        behind[rows, :count] = fed_back[rows, :count] = states[:, :count]
+        behind[rows, :count] = fed_back[rows, :count] = states[:, first : first + count]
         behind[rows, -1] = states[:, -1]
         for start, _ in inputs.passes[1:]:
-            fed_back[rows, start - 1] = feedback(states[:, start - 1], inputs, start - 1)
+            fed_back[rows, start - 1 - first] = feedback(states[:, start - 1], inputs, start - 1)
     if type(model.thought) is Hidden:  # a thought is its state, so the lens should show a patch
         behind[:, :-1] = fed_back[:, :-1]
     return behind, fed_back[:, :-1]
@@ -154,18 +144,19 @@ def _feedback(model: TrainedModel, patch: Patch | None, rows: Ints) -> FeedsBack
         return model.feedback
 
     def patched(hidden: Tensor, inputs: Inputs, slot: int) -> Tensor:
-        return patch[slot + 1][rows] if slot + 1 in patch else model.feedback(hidden, inputs, slot)
+        number = slot + 1 - marks
+        return patch[number][rows] if number in patch else model.feedback(hidden, inputs, slot)
 
+    marks = len(model.usual_layout.cue.before)
     return patched
 
 
-def _alike(model: TrainedModel, tasks: Tasks, thoughts: Ints) -> list[tuple[Ints, Batch]]:
+def _alike(model: TrainedModel, tasks: Examples, thoughts: Ints) -> list[tuple[Ints, Batch]]:
     """Batches of tasks with as many thoughts as each other, and their places among the tasks."""
-    batches, layout = [], model.layout(int(tasks.depth.max()))
+    batches, layout = [], model.layout(tasks.extent)
     for count in np.unique(thoughts):
         alike = np.flatnonzero(thoughts == count)
         for rows in np.array_split(alike, -(-len(alike) // ROWS_AT_ONCE)):
-            some = tasks[rows]
-            some = replace(some, edges=some.edges[:, (some.edges[..., 0] != ABSENT).any(axis=0)])
-            batches.append((rows, model.asker.question(some, thoughts[rows], layout)))
+            question = model.curriculum.question(tasks[rows].trimmed(), thoughts[rows], layout)
+            batches.append((rows, question))
     return batches

@@ -1,4 +1,4 @@
-"""Scores trained models on other graphs, overall and by depth, and keeps the results."""
+"""Scores trained models on other tasks, overall and by depth, and keeps the results."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,16 +15,16 @@ from lyot_ray.analysis.statistics import interval_across_tasks
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError, warn
 from lyot_ray.probes import answers
-from lyot_ray.probes.graphs import Graphs
-from lyot_ray.probes.halting import checked_confidence, halted_answers
+from lyot_ray.probes.halting import check_halting, checked_confidence, halted_answers
+from lyot_ray.probes.held_out import HeldOut
 from lyot_ray.probes.loading import check_classes
 from lyot_ray.probes.reach import Reach
 from lyot_ray.records import Status
 from lyot_ray.runs.lookup import StoredRun
 from lyot_ray.store.upkeep import bring_up_to_date
-from lyot_ray.tasks.families import Family
-from lyot_ray.tasks.graphs import Bools, Ints
-from lyot_ray.tasks.shortcuts import BestShortcut, has_no_twins
+from lyot_ray.tasks.examples import Bools, Ints
+from lyot_ray.tasks.shortcuts import best_shortcut
+from lyot_ray.tasks.task import Task
 
 Record = dict[str, Any]
 Notify = Callable[[str], None]
@@ -33,7 +33,7 @@ BY_DEPTH = ("depth", "acc", "n", "thoughts_used")
 
 @dataclass(frozen=True)
 class Request:
-    """A `file` of tasks, or `changes` to a run's graphs.
+    """A `file` of tasks, or `changes` to a run's task.
 
     Each of `thoughts` is scored in turn, and None is the model's own. With `halt`, they are the
     most that a task gets: it stops at the first thought that gives a candidate that probability.
@@ -47,7 +47,7 @@ class Request:
     @classmethod
     def of(
         cls,
-        tasks: Family | str | os.PathLike[str] | None,
+        tasks: Task | str | os.PathLike[str] | None,
         settings: Mapping[str, Any] | None,
         thoughts: int | Iterable[int] | None,
         halt: bool | float = False,
@@ -55,12 +55,10 @@ class Request:
         changes = dict(settings or {})
         counts = list(dict.fromkeys(thoughts)) if isinstance(thoughts, Iterable) else [thoughts]
         asked = counts or [None], checked_confidence(halt)
-        if isinstance(tasks, Family):
+        if isinstance(tasks, Task):
             return cls(None, {"task": tasks, **changes}, *asked)
         if not isinstance(tasks, str | os.PathLike | None):
-            raise InputError(
-                f"tasks are a family, such as Star(length=4), or a file: not {tasks!r}"
-            )
+            raise InputError(f"tasks are a task, such as Star(length=4), or a file: not {tasks!r}")
         if tasks is not None and changes:
             raise InputError("the tasks come from a file or from settings, and not from both")
         return cls(None if tasks is None else Path(tasks), changes, *asked)
@@ -71,49 +69,50 @@ class Evaluation:
     """One that `all_of` returns is known to fit its model."""
 
     model: TrainedModel
-    graphs: Graphs
+    held_out: HeldOut
     asked_thoughts: int | None
     thoughts: Ints
     halt: float | None
 
     @classmethod
     def all_of(cls, model: TrainedModel, request: Request) -> list[Self]:
-        if request.halt and (why := model.curriculum.why_no_thoughts()):
-            raise InputError(f"{model.name} has no thought to halt at, as {why}")
         if request.file:
-            graphs = Graphs.of_file(model, request.file)
+            held_out = HeldOut.of_file(model, request.file)
         else:
-            graphs = Graphs.of_settings(model, request.changes)
+            held_out = HeldOut.of_settings(model, request.changes)
+        if request.halt:
+            check_halting(model, held_out.given.tasks)
         found = []
         for asked in request.thoughts:
-            thoughts = answers.chosen_thoughts(model, graphs.given, asked)
+            thoughts = answers.chosen_thoughts(model, held_out.given, asked)
             if request.halt:  # a limit of its own would tell a task its depth
                 thoughts = np.full_like(thoughts, thoughts.max())
-            answers.check_fits(model, graphs.given.tasks, thoughts)
-            found.append(cls(model, graphs, asked, thoughts, request.halt))
+            answers.check_fits(model, held_out.given.tasks, thoughts)
+            found.append(cls(model, held_out, asked, thoughts, request.halt))
         return found
 
     def rows(self) -> list[Record]:
         """All the tasks, with no `depth`, and then those of each depth."""
-        tasks, model, reach = self.graphs.given.tasks, self.model, self._reach
+        tasks, model, reach = self.held_out.given.tasks, self.model, self._reach
         if self.halt:
             top, used = halted_answers(model, tasks, int(self.thoughts[0]), self.halt)
         else:
-            top, used = answers.top_tokens(model, tasks, self.thoughts), self.thoughts
-        right, wrong = top == tasks.target, top == tasks.distractor
-        subject = {"tasks": self.graphs.name, "thoughts": self.asked_thoughts, "halt": self.halt}
-        has_thoughts = not model.curriculum.why_no_thoughts()
+            top, used = answers.ask(model, tasks, self.thoughts).answer, self.thoughts
+        right, stray = tasks.is_right(top), tasks.is_stray(top)
+        subject = {"tasks": self.held_out.name, "thoughts": self.asked_thoughts, "halt": self.halt}
+        has_thoughts = not model.why_no_thoughts()
 
         def scores(rows: Bools) -> Record:
             return {
                 "acc": float(right[rows].mean()),
-                "no_candidate": float((~right & ~wrong)[rows].mean()),
+                "no_candidate": float(stray[rows].mean()),
                 "n": int(rows.sum()),
+                "chance": tasks[rows].chance,
                 "thoughts_used": float(used[rows].mean()) if has_thoughts else None,
                 **(reach.exceeded_by(tasks[rows], self.thoughts[rows]) if reach else {}),
             }
 
-        found = [{**subject, "depth": None, **scores(tasks.depth > 0), **self._controls(right)}]
+        found = [{**subject, "depth": None, **scores(tasks.depth >= 0), **self._controls(right)}]
         for depth in np.unique(tasks.depth).tolist():
             found.append({**subject, "depth": depth, **scores(tasks.depth == depth)})
             found[-1]["depth_trained"] = depth in reach.depths if reach else None
@@ -121,24 +120,24 @@ class Evaluation:
 
     def _controls(self, right: Bools) -> Record:
         """What could be scored with no search, where tasks have no twins to rule that out."""
-        given, model = self.graphs.given, self.model
-        if not has_no_twins(given.tasks):
+        given, model = self.held_out.given, self.model
+        if not (shortcut := best_shortcut(given.tasks, given.orders_candidates)):
             return {}
-        controls: Record = BestShortcut.of(given.tasks, given.orders_candidates).beside(right)
+        controls: Record = shortcut.beside(right)
         # A thought for each hop tells the model the target's depth, and one number for all doesn't.
         fixed = np.full_like(self.thoughts, self.thoughts.max())
         fits = model.positions_needed(given.tasks, fixed).max() <= model.shape.n_positions
-        if fits and (fixed != self.thoughts).any() and not model.curriculum.why_no_thoughts():
+        if fits and (fixed != self.thoughts).any() and not model.why_no_thoughts():
             controls["fixed_thoughts"] = int(fixed[0])
-            top = answers.top_tokens(model, given.tasks, fixed)
-            controls["fixed_acc"] = float((top == given.tasks.target).mean())
+            written = answers.ask(model, given.tasks, fixed).answer
+            controls["fixed_acc"] = float(given.tasks.is_right(written).mean())
         return controls
 
     def warnings(self) -> Iterator[str]:
         if self._reach is None:
-            yield "the family that trained it is unknown, and so are the ids and positions it saw"
+            yield "the task that trained it is unknown, and so are the ids and positions it saw"
             return
-        beyond = self._reach.exceeded_by(self.graphs.given.tasks, self.thoughts)
+        beyond = self._reach.exceeded_by(self.held_out.given.tasks, self.thoughts)
         if ids := beyond["untrained_ids"]:
             yield (
                 f"training never reached {ids} of these graphs' node ids, from {self._reach.ids} "
@@ -152,8 +151,7 @@ class Evaluation:
 
     @cached_property
     def _reach(self) -> Reach | None:
-        family = self.model.family
-        return None if family is None else Reach.of(self.model, family)
+        return Reach.of(self.model, self.model.task) if self.model.task else None
 
 
 def evaluate_runs(runs: Sequence[StoredRun], request: Request, progress: Notify) -> list[Record]:
@@ -180,7 +178,7 @@ def _scored_and_kept(run: StoredRun, evaluation: Evaluation) -> Record:
     keys = {"sweep": row.sweep, "run_id": row.run_id, "epoch": evaluation.model.epoch}
     whole, *depths = rows = evaluation.rows()
     try:
-        kept = [{**keys, "drawn": evaluation.graphs.drawn, **each} for each in rows]
+        kept = [{**keys, "drawn": evaluation.held_out.drawn, **each} for each in rows]
         run.folder.write_evaluation(kept, is_latest=run.epoch in (None, row.epochs))
     except OSError as error:
         warn(f"the scores of {run} aren't kept, as the store can't be written: {error}")

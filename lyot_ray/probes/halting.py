@@ -9,7 +9,7 @@ from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError
 from lyot_ray.evaluation.readouts import ROWS_AT_ONCE
 from lyot_ray.probes.answers import states_and_thoughts
-from lyot_ray.tasks.graphs import Ints, Tasks
+from lyot_ray.tasks.examples import Examples, Ints, NeedsAGraphError
 
 CONFIDENCE = 0.9
 
@@ -22,9 +22,20 @@ def checked_confidence(halt: object) -> float | None:
     return float(halt)
 
 
+def check_halting(model: TrainedModel, tasks: Examples) -> None:
+    if why := model.why_no_thoughts():
+        raise InputError(f"{model.name} has no thought to halt at, as {why}")
+    if model.curriculum.room(model.usual_layout).steps is not None:
+        raise InputError(f"{model.name} can't halt, as no thought of its own names an answer")
+    try:
+        _ = tasks.graphs
+    except NeedsAGraphError as error:
+        raise InputError(f"halting stops at a candidate, so {error}") from None
+
+
 @torch.no_grad()
 def halted_answers(
-    model: TrainedModel, tasks: Tasks, most: int, confidence: float
+    model: TrainedModel, tasks: Examples, most: int, confidence: float
 ) -> tuple[Ints, Ints]:
     """Each task's answer and the thoughts that it used. One that never halts answers after `most`.
 
@@ -36,9 +47,9 @@ def halted_answers(
         states, _ = states_and_thoughts(model, some, np.full(len(some), most))
         parts.append(model.backbone.head(states).softmax(dim=-1).max(dim=-1))
     probability, token = (torch.cat(each).numpy() for each in zip(*parts, strict=True))
-    halts = (probability >= confidence) & (token[..., None] == tasks.candidates[:, None]).any(
-        axis=2
-    )
+    halts = (probability >= confidence) & (
+        token[..., None] == tasks.graphs.candidates[:, None]
+    ).any(axis=2)
     halts[:, -1] = True
     first = halts.argmax(axis=1)
-    return token[np.arange(len(tasks)), first], np.minimum(first + 1, most)
+    return token[np.arange(len(tasks)), first, None], np.minimum(first + 1, most)

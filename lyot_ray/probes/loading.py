@@ -13,7 +13,7 @@ from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.readouts import reader
 from lyot_ray.limits import usable_cores
 from lyot_ray.model.config import WIDE_FROM
-from lyot_ray.probes.graphs import Graphs
+from lyot_ray.probes.held_out import HeldOut
 from lyot_ray.runs.lookup import checkpoint_source
 from lyot_ray.settings import SOURCE
 from lyot_ray.store.location import Location
@@ -45,7 +45,7 @@ def load_weights(
 def check_classes(model: TrainedModel) -> None:
     """Raises unless its curriculum is loaded, and its thought can be built with its weights."""
     parts: dict[str, Any] = {"thought": model.feedback and model.thought}
-    for key, part in (parts | {"curriculum": model.curriculum, "task": model.family}).items():
+    for key, part in (parts | {"curriculum": model.curriculum, "task": model.task}).items():
         recorded = model.settings.get(key, {})
         if part and SOURCE in recorded and has_source(part, recorded[SOURCE]) is False:
             change = f"the {key} {recorded['name']!r} has changed since {model.name} trained"
@@ -56,13 +56,13 @@ def check_classes(model: TrainedModel) -> None:
 
 def _moved_score(model: TrainedModel) -> str | None:
     """Of those that it recorded on its validation graphs, if those can be drawn here."""
-    if not model.family or not model.metrics:
+    if not model.task or not model.metrics:
         return None
-    tasks = Graphs.of_settings(replace(model, held_out=Split.VALIDATION), {}).given.tasks
+    tasks = HeldOut.of_settings(replace(model, held_out=Split.VALIDATION), {}).given.tasks
     rng = Stream.EVALUATION.rng(model.settings["seed"], Split.VALIDATION)
-    layout, rule = model.layout(model.family.size().depth), model.settings["gate_rows"]
+    layout, rule = model.usual_layout, model.settings["gate_rows"]
     evaluator = Evaluator(tasks, model.curriculum, layout, rng, rule)
-    scores = evaluator.scores(evaluator.probabilities(reader(model.backbone, model.feedback)))
+    scores = evaluator.scores(evaluator.readings(reader(model.backbone, model.feedback)))
     for name, now in scores.items():
         then = model.metrics.get(name, now.value)
         if abs(now.value - then) > ROUNDING + 1 / (now.n or 1):

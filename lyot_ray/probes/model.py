@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,16 @@ from transformers import PreTrainedModel
 
 from lyot_ray.checkpoints.export import export_model
 from lyot_ray.checkpoints.trained import TrainedModel
-from lyot_ray.curricula.batch import spell_prompts
 from lyot_ray.errors import InputError, warn
-from lyot_ray.probes import answers, picture
+from lyot_ray.probes import answers
 from lyot_ray.probes.generalisation import Evaluation, Request
-from lyot_ray.probes.graphs import Graphs
+from lyot_ray.probes.held_out import HeldOut
+from lyot_ray.probes.lenses import lens_of, lens_probabilities
 from lyot_ray.probes.patching import obstacle
 from lyot_ray.probes.probe import Probe
-from lyot_ray.tasks.families import Family
-from lyot_ray.tasks.files import read_prompts, read_tasks
-from lyot_ray.tasks.graphs import Floats, Ints, Tasks
+from lyot_ray.tasks.examples import Examples, Ints
+from lyot_ray.tasks.reading import read_prompts
+from lyot_ray.tasks.task import Task
 
 File = str | os.PathLike[str]
 Prompts = str | Iterable[str]
@@ -32,7 +33,7 @@ MOST_TASKS = 100_000
 
 
 class Model:
-    """A prompt is a line such as `<eos> 0 1 | 2 3 [Q] 1 3 [R] 0`.
+    """A prompt is a line such as `3 1 4 1`, or for a graph `<eos> 0 1 | 2 3 [Q] 1 3 [R] 0`.
 
     It gets `thoughts` thoughts, or else as many as it has `<L>`s, or else its budget's.
     A list of prompts runs as one batch, and gives a result for each.
@@ -66,25 +67,18 @@ class Model:
         return self._trained.settings
 
     def tasks(self, n: int = 1000) -> pandas.DataFrame:
-        """Its run's first `n` test tasks, with `prompt`, `answer`, `distractor` and `depth`."""
+        """Its run's first `n` test tasks, with `prompt`, `answer` and `depth`, among others."""
         if type(n) not in (int, np.int64) or not 1 <= n <= MOST_TASKS:
             raise InputError(f"the number of tasks must be from 1 to {MOST_TASKS:,}, not {n!r}")
-        tasks = Graphs.of_settings(self._trained, {}, at_least=n).given.tasks[:n]
-        return pandas.DataFrame(
-            {
-                "prompt": spell_prompts(tasks, self._trained.vocabulary),
-                "answer": tasks.target.astype(str),
-                "distractor": tasks.distractor.astype(str),
-                "depth": tasks.depth,
-            }
-        )
+        tasks = HeldOut.of_settings(self._trained, {}, at_least=n).given.tasks[:n]
+        return pandas.DataFrame({**tasks.table(), "depth": tasks.depth})
 
     def answer(
         self, prompt: Prompts, thoughts: int | None = None, *, patch: Patch = None
     ) -> str | list[str]:
-        """The likeliest token at the end."""
-        top = answers.top_tokens(self._trained, *self._read(prompt, thoughts, patch))
-        words = list(map(self._trained.vocabulary.spell, top.tolist()))
+        """What it writes, greedily, as text."""
+        found = answers.ask(self._trained, *self._read(prompt, thoughts, patch))
+        words = list(map(self._trained.vocabulary.text, found.answer.tolist()))
         return words[0] if isinstance(prompt, str) else words
 
     def thoughts(
@@ -100,33 +94,35 @@ class Model:
     def probabilities(
         self, prompt: Prompts, thoughts: int | None = None, *, patch: Patch = None
     ) -> pandas.DataFrame:
-        """The logit lens: a row for each thought and for the answer, and a column for each node.
+        """The logit lens: a row for each thought and for the answer, and a column for each word.
 
         For a list, the rows' first index is the prompt's place in it.
         """
-        frames = []
-        for task, spreads in self._lenses(prompt, thoughts, patch):
-            nodes = sorted(picture.grid_places(task))
-            frames.append(pandas.DataFrame(spreads[:, nodes], picture.titles(spreads), nodes))
+        tasks, counts, checked = self._read(prompt, thoughts, patch)
+        spreads = enumerate(lens_probabilities(self._trained, tasks, counts, checked))
+        frames = [lens_of(self._trained, tasks[i : i + 1], each).frame() for i, each in spreads]
         if isinstance(prompt, str):
             return frames[0]
-        return pandas.concat(frames, keys=range(len(frames)), names=["prompt", None], sort=True)
+        differ = any(not frame.columns.equals(frames[0].columns) for frame in frames)
+        return pandas.concat(frames, keys=range(len(frames)), names=["prompt", None], sort=differ)
 
     def lens(self, prompt: str, thoughts: int | None = None, *, patch: Patch = None) -> Figure:
-        """Those probabilities, drawn on the prompt's graph."""
+        """Those probabilities, drawn on the prompt's graph or as a grid of words."""
         if not isinstance(prompt, str):
             raise InputError("lens draws one prompt at a time")
-        return picture.draw_picture(*self._lenses(prompt, thoughts, patch)[0])
+        task, counts, checked = self._read(prompt, thoughts, patch)
+        (spreads,) = lens_probabilities(self._trained, task, counts, checked)
+        return lens_of(self._trained, self._with_its_steps(task), spreads).figure()
 
     def predict(self, file: File, thoughts: int | None = None) -> pandas.DataFrame:
         """As `lyot predict`: a row for each task in the file."""
-        given = read_tasks(Path(file), self._trained.vocabulary.node_ids)
+        given = self._trained.read_file(Path(file))
         counts = answers.chosen_thoughts(self._trained, given, thoughts)
         return pandas.DataFrame(answers.predictions(self._trained, given, counts))
 
     def evaluate(
         self,
-        tasks: Family | File | None = None,
+        tasks: Task | File | None = None,
         *,
         thoughts: int | Sequence[int] | None = None,
         halt: bool | float = False,
@@ -140,7 +136,10 @@ class Model:
         for each in Evaluation.all_of(self._trained, Request.of(tasks, settings, thoughts, halt)):
             for warning in each.warnings():
                 warn(warning)
-            rows += [row | {"depth": row["depth"] or "all"} for row in each.rows()]
+            rows += [
+                row | {"depth": "all" if row["depth"] is None else row["depth"]}
+                for row in each.rows()
+            ]
         return pandas.DataFrame(rows).set_index("depth")
 
     def probe(self, tasks: File | None = None, graphs: int = 1000) -> dict[str, pandas.DataFrame]:
@@ -158,20 +157,22 @@ class Model:
 
     def _read(
         self, prompt: Prompts, thoughts: int | None, patch: Patch
-    ) -> tuple[Tasks, Ints, answers.Patch]:
+    ) -> tuple[Examples, Ints, answers.Patch]:
         is_several = isinstance(prompt, Iterable) and not isinstance(prompt, str)
         prompts = list(prompt) if is_several else [prompt]
         if not prompts or not all(isinstance(each, str) for each in prompts):
             raise InputError("a prompt is a line of text, and a batch is a list of one or more")
-        given = read_prompts(list(map(str, prompts)), self._trained.vocabulary.node_ids)
+        given = read_prompts(
+            list(map(str, prompts)), self._trained.vocabulary, self._trained.extent
+        )
         counts = answers.chosen_thoughts(self._trained, given, thoughts)
         return given.tasks, counts, answers.checked_patch(self._trained, patch, counts)
 
-    @torch.no_grad()
-    def _lenses(
-        self, prompt: Prompts, thoughts: int | None, patch: Patch
-    ) -> list[tuple[Tasks, Floats]]:
-        tasks, counts, checked = self._read(prompt, thoughts, patch)
-        states, _ = answers.states_and_thoughts(self._trained, tasks, counts, checked)
-        spreads = self._trained.backbone.head(states).softmax(dim=-1).numpy()
-        return [(tasks[i : i + 1], spreads[i, [*range(n), -1]]) for i, n in enumerate(counts)]
+    def _with_its_steps(self, task: Examples) -> Examples:
+        """A prompt doesn't say what its steps are, but it may be one of the run's test tasks."""
+        with suppress(InputError):
+            known = HeldOut.of_settings(self._trained, {}).given.tasks
+            for row in np.flatnonzero(known.fingerprints() == task.fingerprints()):
+                if known[row : row + 1].table()["prompt"] == task.table()["prompt"]:
+                    return known[row : row + 1]
+        return task

@@ -1,59 +1,22 @@
-"""One task's graph, thought by thought, with each node shaded by its probability."""
+"""One example's thoughts through the logit lens, as a table, as text or as a figure."""
 
 import io
-from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import matplotlib.style
 import numpy as np
+import pandas
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
+from lyot_ray.analysis.tables import printable
 from lyot_ray.errors import InputError
-from lyot_ray.tasks.graphs import ABSENT, Floats, Tasks
+from lyot_ray.tasks.examples import Examples, Floats
 
-SHADES = "·░▒▓█"
-SHADE_FROM = (0.02, 0.15, 0.35, 0.7)
-
-
-def grid_places(task: Tasks) -> dict[int, tuple[int, int]]:
-    """(hops, lane) of each node, so that a branch is a lane. Unreachable nodes lie lowest."""
-    edges = [(u, v) for u, v in task.edges[0].tolist() if u != ABSENT]
-    ends = {v for _, v in edges}
-    starts = [int(task.root[0]), *sorted({u for u, _ in edges} - ends), *(u for u, _ in edges)]
-    places: dict[int, tuple[int, int]] = {}
-    for start in [*starts, int(task.distractor[0])]:
-        top = max((lane + 1 for _, lane in places.values()), default=0)
-        ring, hops, used = [] if start in places else [start], 0, Counter[int]()
-        while ring:
-            for node in ring:
-                places[node] = (hops, top + used[hops])
-                used[hops] += 1
-            reached = (
-                v for node in ring for u, v in sorted(edges) if u == node and v not in places
-            )
-            ring, hops = list(dict.fromkeys(reached)), hops + 1
-    return places
-
-
-def titles(probabilities: Floats) -> list[str]:
-    return [*(f"thought {k}" for k in range(1, len(probabilities))), "answer"]
-
-
-def text_picture(task: Tasks, probabilities: Floats) -> str:
-    """`probabilities` is [thought, token], with the answer last."""
-    places = grid_places(task)
-    columns, lanes = (max(place[axis] for place in places.values()) + 1 for axis in (0, 1))
-    panels = []
-    for title, spread in zip(titles(probabilities), probabilities, strict=True):
-        cells = [["    "] * columns for _ in range(lanes)]
-        for node, (hops, lane) in places.items():
-            cells[lane][hops] = f"{node:>3}{SHADES[np.searchsorted(SHADE_FROM, spread[node])]}"
-        panels.append([f" {title}".ljust(4 * columns), *map("".join, cells)])
-    across = max(1, 82 // (4 * columns + 2))
-    bands = (zip(*panels[i : i + across], strict=True) for i in range(0, len(panels), across))
-    return "\n\n".join("\n".join("  ".join(parts).rstrip() for parts in band) for band in bands)
+LIKELIEST = 4
 
 
 class Picture(Figure):
@@ -67,41 +30,64 @@ class Picture(Figure):
         return buffer.getvalue()
 
 
-@matplotlib.style.context("default")
-def draw_picture(task: Tasks, probabilities: Floats) -> Figure:
-    places = {node: (hops, -lane) for node, (hops, lane) in grid_places(task).items()}
-    nodes, (x, y) = list(places), np.array(list(places.values())).T
-    across = 2 if len(probabilities) in (2, 4) else 3
-    rows = -(-len(probabilities) // across)
-    size = (across * (0.5 * x.max() + 1), rows * (0.9 - 0.45 * y.min()) + 0.4)
-    figure = Picture(figsize=size, layout="constrained")
-    marks = {int(task.target[0]): "#009E73", int(task.distractor[0]): "#D55E00"}
-    for index, title in enumerate(titles(probabilities)):
-        axes, spread = figure.add_subplot(rows, across, index + 1), probabilities[index]
-        arrow = {"arrowstyle": "->", "color": "0.6", "shrinkA": 10, "shrinkB": 10}
-        for u, v in task.edges[0][task.edges[0, :, 0] != ABSENT]:
-            axes.annotate("", places[v], places[u], arrowprops=arrow)
-        rims = [marks.get(node, "0.5") for node in nodes]
-        widths = [2.5 if node in marks else 0.8 for node in nodes]
-        dots = axes.scatter(
-            x,
-            y,
-            330,
-            spread[nodes],
-            cmap="Blues",
-            vmin=0,
-            vmax=1,
-            edgecolors=rims,
-            linewidths=widths,
-        )
-        for node, place in places.items():
-            ink = "white" if spread[node] > 0.6 else "black"
-            axes.text(*place, str(node), ha="center", va="center", fontsize=8, color=ink)
-        axes.set(title=title, xlim=(-0.6, x.max() + 0.6), ylim=(y.min() - 0.6, 0.6))
-        axes.set_axis_off()
-    figure.colorbar(dots, ax=figure.axes, label="probability", shrink=0.7)
-    figure.supxlabel("Green rim: the target. Orange rim: the distractor.", fontsize=9)
-    return figure
+@dataclass(frozen=True)
+class Lens:
+    """Each thought's likeliest words beside the right step, and last the answer's first word."""
+
+    task: Examples
+    probabilities: Floats
+    """[thought, token]"""
+    meanings: Sequence[str]
+    """What each thought should hold, as far as that is known."""
+
+    @property
+    def titles(self) -> list[str]:
+        return [*(f"thought {k}" for k in range(1, len(self.probabilities))), "answer"]
+
+    def frame(self) -> pandas.DataFrame:
+        words = self.task.vocabulary.words
+        return pandas.DataFrame(self.probabilities[:, : len(words)], self.titles, words)
+
+    def text(self) -> str:
+        right, (words, shares) = self._right(), self._likeliest()
+        wide = max(map(len, ["right", *right])), max(len(word) for row in words for word in row)
+        lines = [self.task.table()["prompt"][0], "", f"{'':12}{'right':{wide[0]}}  likeliest"]
+        for title, step, own, their in zip(self.titles, right, words, shares, strict=True):
+            cells = (
+                f"{word:>{wide[1]}} {share:.2f}" for word, share in zip(own, their, strict=True)
+            )
+            lines.append(f"{title:12}{step:{wide[0]}}  {'   '.join(cells)}")
+        return printable("\n".join(lines))
+
+    @matplotlib.style.context(["default", {"text.parse_math": False}])
+    def figure(self) -> Figure:
+        words, shares = self._likeliest()
+        figure = Picture(figsize=(6, 0.3 * len(words) + 1), layout="constrained")
+        axes = figure.subplots()
+        axes.imshow(shares, "Blues", aspect="auto", vmin=0, vmax=1)
+        for (row, column), share in np.ndenumerate(shares):
+            ink, text = "white" if share > 0.6 else "black", f"{words[row][column]}  ({share:.2f})"
+            axes.text(column, row, text, ha="center", va="center", fontsize=8, color=ink)
+        axes.set_yticks(range(len(words)), self.titles)
+        axes.set(xticks=[], xlabel="the likeliest words, with their probabilities")
+        axes.set_title(self.task.table()["prompt"][0], fontsize=9, wrap=True)
+        if any(right := self._right()):
+            beside = axes.secondary_yaxis("right")
+            beside.set_yticks(range(len(words)), right)
+            beside.set_ylabel("the right step")
+        return figure
+
+    def _right(self) -> list[str]:
+        thoughts = len(self.probabilities) - 1
+        return [
+            *[*self.meanings, *[""] * thoughts][:thoughts],
+            self.task.table()["answer"][0] or "",
+        ]
+
+    def _likeliest(self) -> tuple[list[list[str]], Floats]:
+        top = (-self.probabilities).argsort(axis=1, kind="stable")[:, :LIKELIEST]
+        words = [list(map(self.task.vocabulary.spell, row)) for row in top.tolist()]
+        return words, np.take_along_axis(self.probabilities, top, axis=1)
 
 
 def check_picture_name(out: Path) -> None:

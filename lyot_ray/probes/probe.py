@@ -1,6 +1,6 @@
 """The views of a trained model that `lyot probe` prints."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,63 +12,73 @@ import torch
 from lyot_ray.analysis.statistics import interval_across_tasks
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError
-from lyot_ray.evaluation.evaluator import Evaluator
-from lyot_ray.evaluation.lens import lens_scores
+from lyot_ray.evaluation.evaluator import Evaluator, Readings
 from lyot_ray.evaluation.readouts import reader
 from lyot_ray.probes import answers
+from lyot_ray.probes.held_out import read_answered
+from lyot_ray.probes.lenses import lens_of, lens_probabilities
 from lyot_ray.probes.patching import obstacle, patching_table
+from lyot_ray.probes.picture import Lens
 from lyot_ray.probes.reach import Reach
 from lyot_ray.probes.unseen import unseen
 from lyot_ray.records import Score
-from lyot_ray.tasks.families import Chain, Family, Star
-from lyot_ray.tasks.files import read_tasks
+from lyot_ray.tasks.examples import Examples, Ints
+from lyot_ray.tasks.families import Star
+from lyot_ray.tasks.files import TaskFile
 from lyot_ray.tasks.from_files import Files
-from lyot_ray.tasks.graphs import Floats, Ints, Tasks
-from lyot_ray.tasks.shortcuts import BestShortcut, has_no_twins
-from lyot_ray.tasks.splits import Sampler
+from lyot_ray.tasks.shortcuts import best_shortcut
+from lyot_ray.tasks.task import Task
 
 Record = dict[str, Any]
 SEED = 0
 
 
-def held_out_tasks(model: TrainedModel, family: Family, count: int) -> Tasks:
-    """Graphs that no run trains on whatever its seed."""
-    node_ids, nodes = model.vocabulary.node_ids, family.size().nodes
+def held_out_tasks(model: TrainedModel, task: Task, count: int) -> Examples:
+    """Those that no run trains on whatever its seed."""
+    node_ids, nodes = model.vocabulary.node_ids, task.fewest_ids()
     if nodes > node_ids:
         raise InputError(f"the task has {nodes} nodes, and the model {node_ids} ids: pass --tasks")
     pool = max(nodes, model.settings.get("data", {}).get("id_pool") or 0)
-    sampler = Sampler(family, node_ids, pool)
+    sampler = task.sampler_for(model.vocabulary, pool)
     return sampler.distinct(model.held_out, count, np.random.default_rng(SEED))
+
+
+def with_steps(model: TrainedModel, file: Path) -> TaskFile:
+    given = read_answered(model, file)
+    if model.usual_layout.last_stage and [] in given.tasks.table().get("steps", ()):
+        raise InputError(f"{file}: each task needs its `steps`, by which the stages are scored")
+    return given
 
 
 @dataclass(frozen=True)
 class Probe:
-    """`family` is the one that trained the model, or the one assumed to have."""
+    """`task` is the one that trained the model, or the one assumed to have."""
 
     model: TrainedModel
-    tasks: Tasks
-    family: Family
+    tasks: Examples
+    task: Task
 
     @classmethod
     def of(
         cls, model: TrainedModel, file: Path | None, graphs: int, notify: Callable[[str], None]
     ) -> Self:
-        """On a file's tasks, or else on test graphs of the family that trained the model."""
-        family, node_ids = model.family, model.vocabulary.node_ids
+        """On a file's tasks, or else on test graphs of the task that trained the model."""
+        task, node_ids = model.task, model.vocabulary.node_ids
         if file is None:
             model.check_task_files()
-        if family is None:
-            if "task" in model.settings and file is None:
+        if task is None:
+            if "task" in model.settings and (file is None or model.vocabulary.words):
                 raise InputError(
-                    f"{model.name} trained on tasks unknown here: pass --space or --tasks"
+                    f"{model.name} trained on tasks unknown here: "
+                    "pass --space, or for graphs --tasks"
                 )
             notify(f"Assuming that it trained on star2x5, and has {model.shape.n_head} heads.")
-            family = Star()
+            task = Star()
         if file is not None:
-            return cls(model, unseen(model, read_tasks(file, node_ids), file).tasks, family)
-        if isinstance(family, Files):
-            return cls(model, family.splits(node_ids)[model.held_out], family)
-        return cls(model, held_out_tasks(model, family, graphs), family)
+            return cls(model, unseen(model, with_steps(model, file), file).tasks, task)
+        if isinstance(task, Files):
+            return cls(model, task.splits(node_ids)[model.held_out], task)
+        return cls(model, held_out_tasks(model, task, graphs), task)
 
     def views(self, graphs: int, notify: Callable[[str], None]) -> dict[str, list[Record]]:
         """`graphs` is how many of each harder star to draw."""
@@ -80,33 +90,43 @@ class Probe:
         found["patching"] = patching_table(self.model, self.tasks)
         if why := obstacle(self.model, self.tasks):
             notify(f"There is no patching table, as {why}.")
-        notify("4/4: trying deeper and wider stars...")
-        return found | {"harder": self.harder_graphs(graphs)}
+        notify("4/4: trying any harder tasks...")
+        return found | {"harder": self.harder(graphs)}
 
     @cached_property
     def evaluator(self) -> Evaluator:
         model, tasks = self.model, self.tasks
         answers.check_fits(model, tasks, answers.usual_thoughts(model, tasks))
         answers.warn_of_too_few(model, tasks)
-        layout = model.layout(int(tasks.depth.max()))
+        layout = model.layout(tasks.extent)
         rng, rule = np.random.default_rng(SEED), model.settings.get("gate_rows", "lower")
         return Evaluator(tasks, model.curriculum, layout, rng, rule)
 
     @cached_property
-    def probabilities(self) -> Floats:
-        return self.evaluator.probabilities(reader(self.model.backbone, self.model.feedback))
-
-    @cached_property
-    def lens_probabilities(self) -> Floats:
-        read = reader(self.model.backbone, self.model.feedback)
-        return self.evaluator.through_the_lens(self.probabilities, read)
+    def readings(self) -> Readings:
+        return self.evaluator.readings(reader(self.model.backbone, self.model.feedback))
 
     @cached_property
     def lens(self) -> dict[str, Score]:
-        return lens_scores(self.tasks, self.lens_probabilities, self.evaluator.lens_depths)
+        read = reader(self.model.backbone, self.model.feedback)
+        return self.evaluator.lens_scores(self.readings, read)
+
+    def picture(self, row: int) -> Lens:
+        """A model that has no thoughts shows each hop that it writes."""
+        model, one = self.model, self.tasks[row : row + 1]
+        if model.why_no_thoughts():
+            hops = self.evaluator.through_the_lens(self.readings, reader(model.backbone))[row]
+            shown = [
+                *hops[: self.evaluator.lens_depths[row]],
+                self.readings[-1].probabilities[row, -1],
+            ]
+            return lens_of(model, one, np.array(shown))
+        return lens_of(
+            model, one, *lens_probabilities(model, one, answers.usual_thoughts(model, one))
+        )
 
     def stages(self) -> list[Record]:
-        scores = self.evaluator.scores(self.probabilities)
+        scores = self.evaluator.scores(self.readings)
         names = [name for name in scores if name.startswith("stage")] + ["eval/acc"]
         return [
             {
@@ -129,20 +149,18 @@ class Probe:
 
     def shortcut(self) -> Record:
         """Empty for tasks with twins, on which no rule of thumb works."""
-        if not has_no_twins(self.tasks):
-            return {}
-        is_right = self.probabilities[:, -1].argmax(axis=1) == self.tasks.target
-        return BestShortcut.of(self.tasks).beside(is_right)
+        shortcut = best_shortcut(self.tasks)
+        return shortcut.beside(self.tasks.is_right(self.readings[-1].answer)) if shortcut else {}
 
     def ablations(self) -> list[Record]:
         model, tasks = self.model, self.tasks
         usual = answers.usual_thoughts(model, tasks)
-        tops = {"all": self.probabilities[:, -1].argmax(axis=1)}
-        if not model.curriculum.why_no_thoughts():
+        tops = {"all": self.readings[-1].answer}
+        if not model.why_no_thoughts():
             for fewer in range(1, int(usual.max()) + 1):
-                tops[f"{fewer} fewer"] = answers.top_tokens(
+                tops[f"{fewer} fewer"] = answers.ask(
                     model, tasks, (usual - fewer).clip(min=0)
-                )
+                ).answer
         if usual.any() and not model.why_no_patch():
             _, own = answers.states_and_thoughts(model, tasks, usual)
             other = np.arange(len(tasks))
@@ -153,32 +171,19 @@ class Probe:
                 "another task's": own[other],
             }.items():
                 patch = dict(enumerate(fed.unbind(dim=1), 1))
-                tops[name] = answers.top_tokens(model, tasks, usual, patch)
+                tops[name] = answers.ask(model, tasks, usual, patch).answer
         return [{"thoughts": name, **_scored(tasks, top)} for name, top in tops.items()]
 
-    def harder_graphs(self, count: int) -> list[Record]:
-        model, rows, reach = self.model, [], Reach.of(self.model, self.family)
-        for star in self._harder_stars():
-            if star.size().nodes > model.vocabulary.node_ids:
-                continue
-            tasks = star.draw(count, rng := np.random.default_rng(SEED), model.vocabulary.node_ids)
-            tasks = tasks.renamed(rng, max(star.size().nodes, reach.ids)).reordered(rng)
+    def harder(self, count: int) -> list[Record]:
+        model, rows, reach = self.model, [], Reach.of(self.model, self.task)
+        for task in self.task.harder_tasks(model.vocabulary.node_ids):
+            sampler = task.sampler_for(model.vocabulary, max(task.fewest_ids(), reach.ids))
+            tasks = sampler.fresh(count, rng := np.random.default_rng(SEED)).reordered(rng)
             thoughts = answers.usual_thoughts(model, tasks)
             if model.positions_needed(tasks, thoughts).max() <= model.shape.n_positions:
-                scores = _scored(tasks, answers.top_tokens(model, tasks, thoughts))
-                shape = {"arms": star.arms, "length": star.length}
-                rows.append({**shape, **scores, **reach.exceeded_by(tasks, thoughts)})
+                scores = _scored(tasks, answers.ask(model, tasks, thoughts).answer)
+                rows.append({**dict(task), **scores, **reach.exceeded_by(tasks, thoughts)})
         return rows
-
-    def _harder_stars(self) -> Iterator[Star]:
-        """Longer arms, then more of them at the greatest length that the ids allow."""
-        family, depth = self.family, self.family.size().depth
-        arms = family.arms if isinstance(family, Star) else 1 if isinstance(family, Chain) else 2
-        for extra in (1, 2, 4):
-            yield Star(arms=arms, length=depth + extra)
-        for wider in (arms + 1, arms + 2, arms + 4):
-            if length := min(depth, (self.model.vocabulary.node_ids // 2 - 1) // wider):
-                yield Star(arms=wider, length=length)
 
 
 def _with_interval(name: str, share: float, tasks: int) -> Record:
@@ -186,7 +191,6 @@ def _with_interval(name: str, share: float, tasks: int) -> Record:
     return {name: share, "low": low, "high": high}
 
 
-def _scored(tasks: Tasks, top: Ints) -> Record:
-    right, wrong = top == tasks.target, top == tasks.distractor
-    accuracy = _with_interval("acc", float(right.mean()), len(tasks))
-    return {**accuracy, "no_candidate": float((~right & ~wrong).mean())}
+def _scored(tasks: Examples, written: Ints) -> Record:
+    accuracy = _with_interval("acc", float(tasks.is_right(written).mean()), len(tasks))
+    return {**accuracy, "no_candidate": float(tasks.is_stray(written).mean())}

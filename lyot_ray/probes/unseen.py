@@ -1,8 +1,6 @@
-"""Leaves out of a score the tasks whose graph the model trained on."""
+"""Leaves out of a score the tasks that the model trained on."""
 
 import json
-import math
-from collections import Counter
 from itertools import chain
 from pathlib import Path
 
@@ -12,10 +10,10 @@ from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.config.run_config import DataConfig, RunConfig
 from lyot_ray.errors import InputError, warn
 from lyot_ray.fingerprint import short_hash
-from lyot_ray.tasks.families import Family
+from lyot_ray.tasks.examples import Bools, Examples
 from lyot_ray.tasks.files import TaskFile
-from lyot_ray.tasks.graphs import ABSENT, Bools, Tasks
 from lyot_ray.tasks.splits import Split
+from lyot_ray.tasks.task import Task
 from lyot_ray.training.data import RunData
 
 DRAWS = ("seed", "batch_size", "steps_per_epoch", "shuffle_nodes")
@@ -31,8 +29,8 @@ def unseen(model: TrainedModel, given: TaskFile, file: Path | None = None) -> Ta
     """`file` is where the tasks come from, if they weren't drawn."""
     tasks, own = given.tasks, model.settings.get("task", {})
     source = file.name if file else "these graphs"
-    if model.family and "data" in model.settings:
-        seen = _trained_on(model, model.family, tasks)
+    if model.task and "data" in model.settings:
+        seen = _trained_on(model, model.task, tasks)
     elif file and file.name == Path(str(own.get("train"))).name:
         # It has changed since. Only the graphs that a hash held out are sure to be new.
         held = [split.holds(tasks) for split in Split if own[split.name.lower()] is None]
@@ -51,18 +49,19 @@ def unseen(model: TrainedModel, given: TaskFile, file: Path | None = None) -> Ta
     return TaskFile(tasks[~seen], given.thoughts[~seen], given.orders_candidates)
 
 
-def _trained_on(model: TrainedModel, family: Family, tasks: Tasks) -> Bools:
+def _trained_on(model: TrainedModel, task: Task, tasks: Examples) -> Bools:
     """It draws the run's training graphs again, unless none of these could be among them."""
     settings, graphs = model.settings, tasks.fingerprints()
     draws, epochs = {key: settings[key] for key in DRAWS}, model.epoch or settings["max_epochs"]
-    config = RunConfig.model_construct(task=family, data=DataConfig(**settings["data"]), **draws)
-    data, fits = RunData(config), tasks.edges.max(axis=(1, 2)) < config.id_pool
+    config = RunConfig.model_construct(task=task, data=DataConfig(**settings["data"]), **draws)
+    data = RunData(config)
     if config.train_graphs and not config.shuffle_nodes:
         return np.isin(graphs, data.split(Split.TRAIN).fingerprints())
-    possible = tasks[fits & data.sampler.is_for_training(tasks)]
+    possible = tasks[data.sampler.is_for_training(tasks)]
     drawn = epochs * config.epoch_steps * config.batch_size
     is_slow = drawn > QUICKLY_DRAWN and not config.train_graphs
-    if not len(possible) or (is_slow and drawn * _chance(possible, config.id_pool) < NEGLIGIBLE):
+    chance = data.sampler.chance_to_draw(possible) if len(possible) else 0
+    if not chance or (is_slow and drawn * chance < NEGLIGIBLE):
         return np.zeros(len(tasks), bool)
     own = json.dumps([draws, epochs, settings["task"], settings["data"]])
     if (key := short_hash([own, graphs.tobytes()])) not in _found:
@@ -72,14 +71,3 @@ def _trained_on(model: TrainedModel, family: Family, tasks: Tasks) -> Bools:
             seen |= np.isin(graphs, block.fingerprints())
         _found[key] = seen
     return _found[key]
-
-
-def _chance(tasks: Tasks, ids: int) -> float:
-    """At most this share of draws gives one of those graphs, since a draw shuffles its ids."""
-    total = 0.0
-    for edges, distance in zip(tasks.edges.tolist(), tasks.distance.tolist(), strict=True):
-        leaving, entering = (Counter(each) for each in zip(*edges, strict=True))
-        nodes = (leaving.keys() | entering.keys()) - {ABSENT}
-        alike = Counter((distance[node], leaving[node], entering[node]) for node in nodes)
-        total += math.prod(map(math.factorial, alike.values())) / math.perm(ids, len(nodes))
-    return total

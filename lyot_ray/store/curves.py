@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from lyot_ray.records import LAST_STAGE, EpochRecord, Score
-from lyot_ray.tasks.graphs import Floats, Ints
+from lyot_ray.tasks.examples import Floats, Ints
 
 COLUMNS = ("epoch", "step", "stage", "metric", "value", "n", "chance", "ceiling")
 

@@ -126,5 +126,6 @@ SCHEMAS = {
         halt=pa.float64(),
         thoughts_used=pa.float64(),
         depth_trained=pa.bool_(),
+        chance=pa.float64(),
     ),
 }

@@ -21,7 +21,8 @@ ADDED_COLUMNS: dict[str, dict[str, object]] = {
     "evaluations": dict.fromkeys(
         ["shortcut", "shortcut_acc", "hard_n", "hard_acc", "fixed_thoughts", "fixed_acc"]
     )
-    | dict.fromkeys(["halt", "thoughts_used", "depth_trained"]),
+    | dict.fromkeys(["halt", "thoughts_used", "depth_trained"])
+    | {"chance": 0.5},
 }
 """What a file reads as where it lacks a column."""
 

@@ -1,1 +1,1 @@
-"""Graph families, the tasks drawn from them, and the vocabulary that spells them."""
+"""Tasks with steps, graphs among them: their examples, splits, words and files."""

@@ -19,7 +19,7 @@ def audit(splits: Mapping[str, Iterable[TaskFile]]) -> dict[str, Any]:
         for part in parts:
             each_depth.append(part.tasks.depth)
             fingerprints.append(part.tasks.fingerprints())
-            wins.update({rule: won.sum() for rule, won in shortcut_wins(part.tasks).items()})
+            wins.update({rule: won.sum() for rule, won in shortcut_wins(part.tasks.graphs).items()})
             orders_candidates &= part.orders_candidates
         graphs[name] = np.concatenate(fingerprints)
     depths = np.concatenate(each_depth)

@@ -1,6 +1,7 @@
 """Graph families: each draws rooted components, and a task pairs one with its twin."""
 
 from abc import abstractmethod
+from collections.abc import Iterable, Iterator
 from itertools import count as numbers
 from itertools import islice, pairwise
 from typing import ClassVar, NamedTuple
@@ -9,8 +10,12 @@ import numpy as np
 from pydantic import Field
 
 from lyot_ray.errors import InputError
-from lyot_ray.settings import Variant
-from lyot_ray.tasks.graphs import ABSENT, Bools, Ints, Tasks, distances, pick
+from lyot_ray.tasks.examples import ABSENT, Bools, Extent, Ints, pick
+from lyot_ray.tasks.graph_sampler import GraphSampler
+from lyot_ray.tasks.graphs import Graphs, distances, prompt_length
+from lyot_ray.tasks.task import Task
+from lyot_ray.tasks.vocabulary import SYMBOLS, Vocabulary
+from lyot_ray.tasks.words import Example
 
 
 class Size(NamedTuple):
@@ -21,7 +26,7 @@ class Size(NamedTuple):
     depth: int
 
 
-class Family(Variant):
+class Family(Task):
     """A kind of graph. Subclass it, set `name`, and write `size` and `components`.
 
     Annotated attributes are options. A task is one component and an unreachable copy of it, under
@@ -39,7 +44,7 @@ class Family(Variant):
         A graph with fewer edges fills up with (-1, -1).
         """
 
-    def draw(self, count: int, rng: np.random.Generator, node_ids: int) -> Tasks:
+    def draw(self, count: int, rng: np.random.Generator, node_ids: int) -> Graphs:
         """Tasks before their ids and edges are shuffled. The target is a deepest node."""
         half = self.size().nodes // 2
         component = np.asarray(self.components(count, rng))
@@ -59,13 +64,51 @@ class Family(Variant):
         if len(component) == 1:
             target, repeats = np.unique(target, return_inverse=True)
             edges = edges.repeat(len(target), axis=0)
-        tasks = Tasks.from_edges(edges, np.zeros_like(target), target, target + half, node_ids)
+        tasks = Graphs.from_edges(edges, np.zeros_like(target), target, target + half, node_ids)
         tasks.twin[:, :half] = np.arange(half, 2 * half)
         return tasks[repeats]
 
-    def sample(self) -> Tasks:
+    def sample(self) -> Graphs:
         """A thousand tasks, which are the same every time."""
         return self.draw(1000, np.random.default_rng(0), self.size().nodes)
+
+    def words(self) -> list[str]:
+        return [*map(str, range(self.size().nodes)), *SYMBOLS]
+
+    def example(self, rng: np.random.Generator) -> Example:
+        """Training doesn't call it, but draws whole arrays."""
+        one = self.sampler_for(Vocabulary(nodes := self.size().nodes), nodes).fresh(1, rng)
+        one, hops = one.reordered(rng), range(1, one.depth[0] + 1)
+        valid = [np.flatnonzero(one.frontier(hop)).tolist() for hop in hops]
+        steps = one.chain(len(hops), rng).words[0].tolist()
+        return Example(one.table()["prompt"][0].split(), steps, steps[-1], valid)
+
+    def extent(self) -> Extent:
+        return Extent((size := self.size()).depth, size.depth, 1, prompt_length(size.edges), 1)
+
+    def fewest_ids(self) -> int:
+        return self.size().nodes
+
+    def vocabulary_for(self, node_ids: int) -> Vocabulary:
+        return Vocabulary(node_ids)
+
+    def sampler_for(self, vocabulary: Vocabulary, pool: int) -> GraphSampler:
+        if vocabulary.words:
+            raise InputError(f"a model of words can't read the graphs of {self.name}")
+        return GraphSampler(self, vocabulary.node_ids, pool)
+
+    def check_use(self, graph_settings: Iterable[str], *, thinks_by_depth: bool) -> None:
+        """A graph suits them all."""
+
+    def harder_tasks(self, node_ids: int) -> Iterator["Star"]:
+        """Longer arms, then more of them at the greatest length that the ids allow."""
+        depth = self.size().depth
+        arms = self.arms if isinstance(self, Star) else 1 if isinstance(self, Chain) else 2
+        stars = [Star(arms=arms, length=depth + extra) for extra in (1, 2, 4)]
+        for wider in (arms + 1, arms + 2, arms + 4):
+            if length := min(depth, (node_ids // 2 - 1) // wider):
+                stars.append(Star(arms=wider, length=length))
+        return (star for star in stars if star.size().nodes <= node_ids)
 
     def _may_be_target(self, distance: Ints) -> Bools:
         return np.asarray(distance == distance.max(axis=1, keepdims=True))

@@ -4,7 +4,7 @@ import csv
 import marshal
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,11 @@ HEADER_WITHIN_LINES = 20
 """A spreadsheet may have a title above it."""
 
 
-def find_records(path: Path) -> tuple[bool, Iterator[tuple[str, Any]]]:
+Records = Iterator[tuple[str, Any]]
+"""Each with its place in the file."""
+
+
+def find_records(path: Path, fields: Sequence[str] = FIELDS) -> tuple[bool, Records]:
     """Goes by content, not by name. Returns whether the records are prompts, and the records."""
     if not path.is_file():
         raise InputError("it is a folder" if path.is_dir() else "there is no such file")
@@ -29,18 +33,19 @@ def find_records(path: Path) -> tuple[bool, Iterator[tuple[str, Any]]]:
         raise InputError(f"it is larger than the limit of {MOST_BYTES // 10**6} MB")
     refuse_lfs_pointer("it", content := path.read_bytes())
     if content.startswith(b"PAR1"):
-        return False, _parquet_records(content)
+        return False, _parquet_records(content, fields)
     from charset_normalizer import from_bytes
 
     # By default it would take so many brackets and digits for noise.
     if (decoded := from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf).best()) is None:
         raise InputError("it is neither Parquet nor text")
     text = str(decoded)
-    if re.match(r"\s*(\[\s*(\{|\]|$)|\{)", text):
-        return False, _json_records(text)
+    # A prompt of words may itself begin with a bracket.
+    if re.match(r"\s*(\[\s*(\{|\]|$)|\{)" if fields == FIELDS else r'\s*\[?\s*\{\s*"', text):
+        return False, _json_records(text, fields)
     for above, header in enumerate(islice(_lines(text), HEADER_WITHIN_LINES)):
         if CSV_HEADER.search(header):
-            return _csv_records(text, above, delimiter=max(",;\t", key=header.count))
+            return _csv_records(text, above, max(",;\t", key=header.count), fields)
     lines = enumerate(_lines(text), 1)
     return True, ((f"line {number}", line.strip()) for number, line in lines if line.strip())
 
@@ -49,13 +54,15 @@ def _lines(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n|$)", text))
 
 
-def _csv_records(text: str, above: int, delimiter: str) -> tuple[bool, Iterator[tuple[str, Any]]]:
+def _csv_records(
+    text: str, above: int, delimiter: str, fields: Sequence[str]
+) -> tuple[bool, Records]:
     """With the fields as columns, or else a `prompt` column, as our own tables have."""
     rows = csv.reader(islice(_lines(text), above, None), delimiter=delimiter, skipinitialspace=True)
     filled = (row for row in rows if any(map(str.strip, row)))
     names = ["_".join(name.lower().split()) for name in next(filled)]
 
-    def records() -> Iterator[tuple[str, Any]]:
+    def records() -> Records:
         try:
             for row in filled:
                 place, cells = (
@@ -65,14 +72,14 @@ def _csv_records(text: str, above: int, delimiter: str) -> tuple[bool, Iterator[
                 if any(cells[len(names) :]):
                     raise InputError(f"{place}: it has more cells than the header; quote its edges")
                 record: dict[str, Any] = dict(zip(names, cells, strict=False))
-                if "edges" in names:
+                if fields[0] in names:
                     yield place, record | {"edges": _pairs(record.get("edges") or "") or None}
                 else:
                     yield place, record.get("prompt") or ""
         except csv.Error as error:
             raise InputError(f"line {above + rows.line_num}: the CSV is broken ({error})") from None
 
-    return "edges" not in names, records()
+    return fields[0] not in names, records()
 
 
 def _pairs(cell: str) -> list[list[str]]:
@@ -81,7 +88,7 @@ def _pairs(cell: str) -> list[list[str]]:
     return [ids for group in groups if (ids := re.findall(r"""[^\s,\[('"]+""", group))]
 
 
-def _json_records(text: str) -> Iterator[tuple[str, Any]]:
+def _json_records(text: str, fields: Sequence[str]) -> Records:
     """Objects that follow one another, as in JSON Lines, read as a list of them."""
     import rapidjson
 
@@ -98,7 +105,7 @@ def _json_records(text: str) -> Iterator[tuple[str, Any]]:
             self.depth -= 1
             self.count += not self.depth
             check_count(self.count)
-            return found if self.depth else marshal.dumps({key: found.get(key) for key in FIELDS})
+            return found if self.depth else marshal.dumps({key: found.get(key) for key in fields})
 
     if not text.lstrip().startswith("["):
         text = "[" + re.sub(r"\}(?=\s*\{)", "},", text.replace("\ufeff", "")) + "]"
@@ -118,14 +125,14 @@ def check_count(tasks: int) -> None:
         raise InputError(f"it has more than the limit of {MOST_TASKS:,} tasks")
 
 
-def _parquet_records(content: bytes) -> Iterator[tuple[str, Any]]:
+def _parquet_records(content: bytes, fields: Sequence[str]) -> Records:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
         file = pq.ParquetFile(pa.BufferReader(content))
         check_count(file.metadata.num_rows)
-        columns = [name for name in file.schema_arrow.names if name in FIELDS]
+        columns = [name for name in file.schema_arrow.names if name in fields]
         rows = (
             row for batch in file.iter_batches(256, columns=columns) for row in batch.to_pylist()
         )

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lyot_ray.errors import InputError
+from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Ints
 from lyot_ray.tasks.file_formats import FIELDS, check_count, find_records
-from lyot_ray.tasks.graphs import ABSENT, Bools, Ints, Tasks, distances
+from lyot_ray.tasks.graphs import Graphs, distances
 
 PART = 1000
 MOST_EDGES = 330
@@ -40,7 +41,7 @@ class _Record(NamedTuple):
 class TaskFile:
     """`thoughts` is 0 where a task brings none. Only prompts fix the order of their candidates."""
 
-    tasks: Tasks
+    tasks: Examples
     thoughts: Ints
     orders_candidates: bool
 
@@ -48,11 +49,12 @@ class TaskFile:
 def read_tasks(path: Path, node_ids: int) -> TaskFile:
     """All of a file's tasks in its own order, or an error that names the first bad record."""
     parts = list(read_parts(path, node_ids))
-    sizes = np.cumsum([0, *(len(part.tasks) for part in parts)])
-    edges = np.full((sizes[-1], max(part.tasks.edges.shape[1] for part in parts), 2), ABSENT)
-    for start, end, own in zip(sizes, sizes[1:], (p.tasks.edges for p in parts), strict=False):
+    graphs = [part.tasks.graphs for part in parts]
+    sizes = np.cumsum([0, *map(len, graphs)])
+    edges = np.full((sizes[-1], max(each.edges.shape[1] for each in graphs), 2), ABSENT)
+    for start, end, own in zip(sizes, sizes[1:], (each.edges for each in graphs), strict=False):
         edges[start:end, -own.shape[1] :] = own
-    tasks = Tasks.join([replace(part.tasks, edges=part.tasks.edges[:, :0]) for part in parts])
+    tasks = Graphs.join([replace(each, edges=each.edges[:, :0]) for each in graphs])
     thoughts = np.concatenate([part.thoughts for part in parts])
     return TaskFile(replace(tasks, edges=edges), thoughts, parts[0].orders_candidates)
 
@@ -167,7 +169,7 @@ def _assemble(records: list[_Record], node_ids: int, orders_candidates: bool) ->
         details = {"target": target[index], "distractor": distractor[index]}
         raise InputError(f"{records[index].place}: {fault.format(**details)}")
 
-    tasks = Tasks.from_edges(edges, root, target, distractor, node_ids)
+    tasks = Graphs.from_edges(edges, root, target, distractor, node_ids)
     if not orders_candidates:  # always showing the target first would give the answer away
         first = (pair[:, 0] < pair[:, 1]) == (tasks.fingerprints() >> np.uint64(63)).astype(bool)
     return TaskFile(replace(tasks, target_first=first), thoughts, orders_candidates)

@@ -12,10 +12,13 @@ from pydantic import field_validator
 
 from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import file_fingerprint, short_hash
+from lyot_ray.tasks.examples import Bools, Examples, Ints
 from lyot_ray.tasks.families import Family, Size
 from lyot_ray.tasks.files import read_tasks
-from lyot_ray.tasks.graphs import Bools, Ints, Tasks
-from lyot_ray.tasks.splits import Sampler, Split
+from lyot_ray.tasks.graph_sampler import GraphSampler
+from lyot_ray.tasks.graphs import Graphs
+from lyot_ray.tasks.splits import Split
+from lyot_ray.tasks.vocabulary import Vocabulary
 
 MOST_NODE_IDS = 250
 
@@ -49,10 +52,13 @@ class Files(Family):
     def components(self, count: int, rng: np.random.Generator) -> Ints:
         raise TypeError("tasks from files aren't drawn")
 
-    def sample(self) -> Tasks:
+    def sample(self) -> Graphs:
         return self.splits(self.size().nodes)[Split.TRAIN]
 
-    def splits(self, node_ids: int) -> dict[Split, Tasks]:
+    def sampler_for(self, vocabulary: Vocabulary, pool: int) -> "FileSampler":
+        return FileSampler(self, super().sampler_for(vocabulary, pool).node_ids, pool)
+
+    def splits(self, node_ids: int) -> dict[Split, Graphs]:
         return _splits(self.by_split(), self.source(), node_ids)
 
     def by_split(self) -> tuple[str | None, ...]:
@@ -71,7 +77,7 @@ def _summary(path: str) -> _Summary:
 
 @cache
 def _summary_of(path: str, _content: str) -> _Summary:
-    tasks = read_tasks(Path(path), MOST_NODE_IDS).tasks
+    tasks = read_tasks(Path(path), MOST_NODE_IDS).tasks.graphs
     nodes = 1 + int(max(tasks.edges.max(), tasks.distractor.max()))
     parts = tasks.edges, tasks.root, tasks.candidates, tasks.target
     digest = short_hash([sha256(part.astype("u1").tobytes()).hexdigest() for part in parts])
@@ -79,8 +85,8 @@ def _summary_of(path: str, _content: str) -> _Summary:
 
 
 @cache
-def _splits(paths: tuple[str | None, ...], source: str, node_ids: int) -> dict[Split, Tasks]:
-    splits = {s: read_tasks(Path(path), node_ids).tasks for s in Split if (path := paths[s])}
+def _splits(paths: tuple[str | None, ...], source: str, node_ids: int) -> dict[Split, Graphs]:
+    splits = {s: read_tasks(Path(path), node_ids).tasks.graphs for s in Split if (path := paths[s])}
     for split in (Split.VALIDATION, Split.TEST):
         if split not in splits:
             held = split.holds(splits[Split.TRAIN])
@@ -101,14 +107,14 @@ def _splits(paths: tuple[str | None, ...], source: str, node_ids: int) -> dict[S
 
 
 @dataclass(frozen=True)
-class FileSampler(Sampler):
+class FileSampler(GraphSampler):
     """A split is all that its file holds, whatever count is asked for."""
 
     family: Files
 
-    def distinct(self, split: Split, count: int, rng: np.random.Generator) -> Tasks:
+    def distinct(self, split: Split, count: int, rng: np.random.Generator) -> Graphs:
         return self.family.splits(self.node_ids)[split]
 
-    def is_for_training(self, tasks: Tasks) -> Bools:
+    def is_for_training(self, tasks: Examples) -> Bools:
         held_out = (self.family.splits(self.node_ids)[s] for s in (Split.VALIDATION, Split.TEST))
         return ~np.isin(tasks.fingerprints(), np.concatenate([t.fingerprints() for t in held_out]))

@@ -7,16 +7,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
-Bools = NDArray[np.bool_]
-Floats = NDArray[np.floating[Any]]
+from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Extent, Ints, Written, pick
+from lyot_ray.tasks.vocabulary import Vocabulary
 
-ABSENT = -1
-"""Pads a row's edges, and stands for the distance to a node that can't be reached."""
+
+def prompt_length(edges: int) -> int:
+    return 3 * edges + 5
 
 
 @dataclass(frozen=True)
-class Tasks:
+class Graphs(Examples):
     """Which of two candidates can be reached from the root?"""
 
     edges: Ints  # [task, edge, (from, to)]; a shorter row starts with ABSENT pairs
@@ -43,16 +43,34 @@ class Tasks:
     def join(cls, parts: Sequence[Self]) -> Self:
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
-    def __len__(self) -> int:
-        return len(self.root)
-
-    def __getitem__(self, rows: slice | Ints | Bools) -> Self:
-        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
-
     @property
     def depth(self) -> Ints:
         """Hops from the root to the target."""
         return self.distance[np.arange(len(self)), self.target]
+
+    @property
+    def hops(self) -> Ints:
+        return self.depth
+
+    @property
+    def answers(self) -> Ints:
+        return self.target[:, None]
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.distance.shape[1])
+
+    @property
+    def graphs(self) -> Self:
+        return self
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(depth := int(self.depth.max()), depth, 1, int(self.prompt_lengths.max()), 1)
+
+    @property
+    def chance(self) -> float:
+        return 0.5
 
     @property
     def candidates(self) -> Ints:
@@ -65,6 +83,93 @@ class Tasks:
         seen = np.zeros((len(self), self.distance.shape[1] + 1), bool)
         np.put_along_axis(seen, self.edges.reshape(len(self), -1), True, axis=1)
         return seen[:, :ABSENT]
+
+    def prompts(self) -> tuple[Ints, Ints]:
+        """`<eos> u v | ... | u v [Q] c1 c2 [R] root`"""
+        vocabulary, (count, edges) = self.vocabulary, self.edges.shape[:2]
+        tokens = np.empty((count, prompt_length(edges)), np.int64)
+        tokens[:, 0:-5:3] = vocabulary["|"]
+        tokens[:, 1:-5:3] = self.edges[..., 0]
+        tokens[:, 2:-5:3] = self.edges[..., 1]
+        tokens[:, -5] = vocabulary["[Q]"]
+        tokens[:, -4:-2] = self.candidates
+        tokens[:, -2] = vocabulary["[R]"]
+        tokens[:, -1] = self.root
+        padding = 3 * (self.edges[..., 0] == ABSENT).sum(axis=1)
+        tokens[np.arange(tokens.shape[1]) <= padding[:, None]] = vocabulary["<eos>"]
+        return tokens, padding
+
+    def frontier(self, hops: int) -> Bools:
+        return np.asarray(self.distance == hops)
+
+    def on_the_way(self, hops: int) -> Bools:
+        return self.frontier(hops) & self.on_path
+
+    def chain(self, length: int, rng: np.random.Generator) -> Written:
+        """A shortest path to the target."""
+        node, words = self.root, np.full((len(self), length), ABSENT)
+        valid = np.zeros((*words.shape, len(self.vocabulary)), bool)
+        for hop in range(length):
+            row, edge = np.nonzero(self.edges[..., 0] == node[:, None])
+            valid[row, hop, self.edges[row, edge, 1]] = True
+            valid[:, hop, : self.distance.shape[1]] &= self.on_the_way(hop + 1)
+            node = pick(valid[:, hop], rng)
+            words[:, hop] = np.where(hop < self.depth, node, ABSENT)
+        return Written(words, np.where(words == ABSENT, ABSENT, np.arange(length)), valid)
+
+    def is_stray(self, written: Ints) -> Bools:
+        return np.asarray((written[:, :1] != self.candidates).all(axis=1))
+
+    def guessing(self, allowed: Bools, frontier: Bools) -> tuple[float, float, float]:
+        nodes, ring, valid = (each.sum(axis=1) for each in (self.nodes, frontier, allowed))
+        # Where only the target is right, copying one of the two candidates scores.
+        shown = (valid == 1) & allowed[np.arange(len(self)), self.target]
+        guess, forward = shown / 2 + ~shown / nodes, shown + ~shown / ring.clip(min=valid)
+        return float(guess.mean()), float((ring / nodes).mean()), float(forward.mean())
+
+    def content(self) -> tuple[NDArray[Any], ...]:
+        return self.edges, self.root, self.target, self.distractor, self.target_first
+
+    def shapes(self) -> Ints:
+        return np.sort(2 * self.distance + self.on_path)
+
+    def regions(self, hops: int) -> dict[str, Bools]:
+        return {
+            "frontier": (ring := self.frontier(hops)),
+            "target_arm": ring & self.on_path,
+            "other_arms": ring & ~self.on_path,
+            "earlier_rings": (self.distance >= 0) & (self.distance < hops),
+            "twin": self.nodes & (self.distance < 0),
+        }
+
+    def table(self) -> dict[str, Sequence[Any]]:
+        (tokens, padding), text = self.prompts(), self.vocabulary.text
+        prompts = [text(row[skip:]) for row, skip in zip(tokens.tolist(), padding, strict=True)]
+        answer, distractor = (each.astype(str).tolist() for each in (self.target, self.distractor))
+        return {"prompt": prompts, "answer": answer, "distractor": distractor}
+
+    def donors(self) -> dict[str, tuple[Self, Bools]]:
+        """The same graph, but for one branch of the root that changes places with its twin's."""
+        if (self.twin == ABSENT).all():
+            return {}
+        leads_there = distances(self.edges[..., ::-1], self.target, self.distance.shape[1]) >= 0
+        branches = {"target": leads_there, "other": ~leads_there}
+        children = {name: self.frontier(1) & each for name, each in branches.items()}
+        return {
+            name: (self.exchanged(c), np.asarray(c.any(axis=1))) for name, c in children.items()
+        }
+
+    def exchanged(self, children: Bools) -> Self:
+        """The root leads to those children's twins, and its twin to them. Only the edges change."""
+        rows, (start, end) = np.arange(len(self))[:, None], np.moveaxis(self.edges, 2, 0)
+        partner, (task, child) = np.full_like(self.twin, ABSENT), np.nonzero(children)
+        partner[task, child], partner[task, self.twin[task, child]] = self.twin[task, child], child
+        root, other = self.root[:, None], partner[rows, end]
+        moves = ((start == root) | (start == self.twin[rows, root])) & (other != ABSENT)
+        return replace(self, edges=np.stack([start, np.where(moves, other, end)], axis=2))
+
+    def trimmed(self) -> Self:
+        return replace(self, edges=self.edges[:, (self.edges[..., 0] != ABSENT).any(axis=0)])
 
     def reordered(self, rng: np.random.Generator) -> Self:
         """The same tasks, with edges and candidates shown in a new order."""
@@ -130,10 +235,3 @@ def distances_from_any(edges: Ints, is_start: Bools) -> Ints:
         reached = sink[distance[source] == hops]
         frontier, hops = reached[distance[reached] == ABSENT], hops + 1
     return distance.reshape(is_start.shape)
-
-
-def pick(allowed: Bools, rng: np.random.Generator) -> Ints:
-    """The index of one allowed entry along the last axis, drawn evenly."""
-    counts = allowed.cumsum(axis=-1, dtype=np.int16)
-    rank = (rng.random(allowed.shape[:-1]) * counts[..., -1]).astype(np.int16)
-    return np.asarray((counts > rank[..., None]).argmax(axis=-1))

@@ -6,8 +6,9 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, model_validator
 
 from lyot_ray.errors import InputError
+from lyot_ray.tasks.examples import ABSENT, Bools, Floats, Ints, pick
 from lyot_ray.tasks.families import Family, Size
-from lyot_ray.tasks.graphs import ABSENT, Bools, Floats, Ints, Tasks, distances, pick
+from lyot_ray.tasks.graphs import Graphs, distances
 
 MOST_EMPTY_DRAWS = 5
 MOST_BARREN_DRAWS = 50
@@ -146,19 +147,19 @@ class Dag(_MixedDepth):
     def components(self, count: int, rng: np.random.Generator) -> Ints:
         raise TypeError("a DAG has no twin, so its tasks are drawn whole")
 
-    def draw(self, count: int, rng: np.random.Generator, node_ids: int) -> Tasks:
+    def draw(self, count: int, rng: np.random.Generator, node_ids: int) -> Graphs:
         if self.depth_shares is not None:
             return self._in_shares(np.array(self.depth_shares), count, rng, node_ids)
-        parts: list[Tasks] = []
+        parts: list[Graphs] = []
         while sum(map(len, parts)) < count:
             parts.append(self._usable(min(2 * count + 500, 8000), rng, node_ids))
             if len(parts) == MOST_EMPTY_DRAWS and not any(map(len, parts)):
                 raise InputError(f"hardly any DAG fits {self.settings()}: loosen its limits")
-        return Tasks.join(parts)[:count]
+        return Graphs.join(parts)[:count]
 
     def _in_shares(
         self, shares: Floats, count: int, rng: np.random.Generator, node_ids: int
-    ) -> Tasks:
+    ) -> Graphs:
         lacking, parts = rng.multinomial(count, shares / shares.sum()), []
         barren = 0
         while lacking.any():
@@ -170,9 +171,9 @@ class Dag(_MixedDepth):
             if barren == MOST_BARREN_DRAWS:
                 depth = self.min_depth + np.flatnonzero(lacking)[0]
                 raise InputError(f"hardly any DAG of depth {depth} fits {self.settings()}")
-        return Tasks.join(parts)[rng.permutation(count)]
+        return Graphs.join(parts)[rng.permutation(count)]
 
-    def _usable(self, count: int, rng: np.random.Generator, node_ids: int) -> Tasks:
+    def _usable(self, count: int, rng: np.random.Generator, node_ids: int) -> Graphs:
         linked, sources = self._grow(count, rng)
         fits = linked.sum(axis=(1, 2)) <= self.max_edges
         linked, sources = linked[fits], sources[fits]
@@ -187,7 +188,7 @@ class Dag(_MixedDepth):
         distractors = leaf & (sources == 2)
         kept = targets.any(axis=1) & distractors.any(axis=1)
         target, distractor = pick(targets[kept], rng), pick(distractors[kept], rng)
-        return Tasks.from_edges(edges[kept], root[kept], target, distractor, node_ids)
+        return Graphs.from_edges(edges[kept], root[kept], target, distractor, node_ids)
 
     def _grow(self, count: int, rng: np.random.Generator) -> tuple[Bools, Ints]:
         """[graph, from, to] links, and for each node a bit for each source that reaches it."""

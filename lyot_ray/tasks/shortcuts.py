@@ -5,12 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from lyot_ray.tasks.graphs import ABSENT, Bools, Floats, Ints, Tasks, distances_from_any
+from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Floats, Ints
+from lyot_ray.tasks.graphs import Graphs, distances_from_any
 
 PART = 4096
 
 
-def shortcut_wins(tasks: Tasks, orders_candidates: bool = True) -> dict[str, Floats]:
+def shortcut_wins(tasks: Graphs, orders_candidates: bool = True) -> dict[str, Floats]:
     """For each rule and task: 1 if the rule picks the target, and a half for a tie."""
     rows, node_ids = np.arange(len(tasks)), tasks.distance.shape[1]
     is_source = np.ones((len(tasks), node_ids + 1), bool)  # the last column takes the padding
@@ -44,7 +45,7 @@ class BestShortcut:
     wins: Floats
 
     @classmethod
-    def of(cls, tasks: Tasks, orders_candidates: bool = True) -> Self:
+    def of(cls, tasks: Graphs, orders_candidates: bool = True) -> Self:
         starts = range(0, len(tasks), PART)
         parts = [shortcut_wins(tasks[at : at + PART], orders_candidates) for at in starts]
         wins = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -71,6 +72,8 @@ class BestShortcut:
         }
 
 
-def has_no_twins(tasks: Tasks) -> bool:
-    """With a twin as the distractor, every rule scores a half. A file doesn't say if it has any."""
-    return bool((tasks.twin == ABSENT).all())
+def best_shortcut(tasks: Examples, orders_candidates: bool = True) -> BestShortcut | None:
+    """Only graphs have any, and beside a twin every rule scores a half. A file shows no twins."""
+    if isinstance(tasks, Graphs) and (tasks.twin == ABSENT).all():
+        return BestShortcut.of(tasks, orders_candidates)
+    return None

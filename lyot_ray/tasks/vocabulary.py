@@ -1,6 +1,15 @@
-"""The tokens: node ids first, then nine symbols."""
+"""The tokens: a task's words or a graph's node ids first, then nine symbols."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from lyot_ray.errors import InputError
+
+ABSENT = -1
+"""Pads a row of tokens or edges, and stands for the distance to a node that can't be reached."""
+MOST_WORDS = 4096
 
 SYMBOLS = (
     "<|start-latent|>",
@@ -18,6 +27,21 @@ SYMBOLS = (
 @dataclass(frozen=True)
 class Vocabulary:
     node_ids: int = 31
+    """How many tokens stand before the symbols."""
+    words: tuple[str, ...] = ()
+    """What those are, where they aren't node ids."""
+
+    @classmethod
+    def of_words(cls, given: Iterable[object]) -> Self:
+        listed = sorted(map(str, given)) if isinstance(given, set | frozenset) else map(str, given)
+        words: dict[str, None] = {}
+        for word in listed:
+            if word.split() != [word]:
+                raise InputError(f"a word can't be empty or hold a space, as {word!r} does")
+            words[word] = None
+            if len(words) > MOST_WORDS:
+                raise InputError(f"words() may list at most {MOST_WORDS:,}")
+        return cls(len(words), tuple(words))
 
     def __len__(self) -> int:
         return self.node_ids + len(SYMBOLS)
@@ -25,5 +49,27 @@ class Vocabulary:
     def __getitem__(self, symbol: str) -> int:
         return self.node_ids + SYMBOLS.index(symbol)
 
+    def token(self, word: Any) -> int:
+        if (token := self._tokens.get(str(word))) is None:
+            raise InputError(f"{str(word)[:40]!r} isn't among the task's words()")
+        return token
+
     def spell(self, token: int) -> str:
-        return str(token) if token < self.node_ids else SYMBOLS[token - self.node_ids]
+        return self._spellings[token]
+
+    def text(self, tokens: Iterable[int]) -> str:
+        """Less any padding, and the end token that follows an answer."""
+        words = [self._spellings[token] for token in tokens if token != ABSENT]
+        return " ".join(
+            words[:-1] if words[1:] and words[-1] == self.spell(self["<eos>"]) else words
+        )
+
+    @cached_property
+    def _spellings(self) -> list[str]:
+        """A symbol gives way to a word that is spelled the same."""
+        symbols = (f"<{each}>" if each in self.words else each for each in SYMBOLS)
+        return [*(self.words or map(str, range(self.node_ids))), *symbols]
+
+    @cached_property
+    def _tokens(self) -> dict[str, int]:
+        return {word: token for token, word in enumerate(self._spellings[: self.node_ids])}

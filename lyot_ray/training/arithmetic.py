@@ -49,4 +49,5 @@ def training_flops(state: RunState, inputs: Inputs) -> int:
 
         with callers_settings_kept():  # a user's thought may draw at random
             _COUNTED[key] = flops(step)
-    return _COUNTED[key] * len(inputs)
+    further = sum(training_flops(state, rows) for rows, _ in inputs.further)
+    return _COUNTED[key] * len(inputs) + further

@@ -6,7 +6,6 @@ import numpy as np
 from torch import Tensor, nn
 
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.curricula.asking import Asker
 from lyot_ray.curricula.batch import Batch
 from lyot_ray.errors import InputError
 from lyot_ray.fingerprint.values import Hasher
@@ -71,14 +70,13 @@ def _check_asking(rehearsal: Rehearsal) -> None:
     tasks = rehearsal.validation[:16]
     scored = curriculum.exam(tasks, layout, np.random.default_rng(1))[-1]
     thoughts = curriculum.thought_counts(tasks, layout.last_stage, layout)
-    asker = Asker(curriculum, layout.vocabulary)
 
     def read(batch: Batch, row: int) -> list[list[int]]:
-        seen = slice(1 if curriculum.decodes_freely else batch.readout[row, -1] + 1)
+        seen = slice(batch.readout[row, -1] + 1)
         parts = batch.context[row, batch.padding[row] :], batch.tail[row, seen]
         return [part.tolist() for part in (*parts, batch.is_thought[row, seen])]
 
-    asked = asker.question(tasks[::-1], thoughts[::-1], layout)[::-1]
+    asked = curriculum.question(tasks[::-1], thoughts[::-1], layout)[::-1]
     if any(read(scored, row) != read(asked, row) for row in range(len(tasks))):
         raise InputError(
             f"{type(curriculum).__name__} asks for the answer in a way that `eval` and `predict` "

@@ -9,9 +9,8 @@ import numpy as np
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.curricula.batch import Batch
 from lyot_ray.curricula.stages import StageMix
-from lyot_ray.tasks.from_files import Files, FileSampler
-from lyot_ray.tasks.graphs import Floats, Tasks
-from lyot_ray.tasks.splits import Sampler, Split
+from lyot_ray.tasks.examples import Examples, Floats
+from lyot_ray.tasks.splits import Split
 
 BLOCK_ROWS = 8192
 """Batches are built this many rows at a time: few calls into NumPy, and bounded memory."""
@@ -32,10 +31,9 @@ class Stream(IntEnum):
 class RunData:
     def __init__(self, config: RunConfig) -> None:
         self.config = config
-        task, ids = config.task, (config.data.node_ids, config.id_pool)
-        self.sampler = FileSampler(task, *ids) if isinstance(task, Files) else Sampler(task, *ids)
+        self.sampler = config.task.sampler_for(config.vocabulary, config.id_pool)
 
-    def split(self, split: Split) -> Tasks:
+    def split(self, split: Split) -> Examples:
         """A fixed set of tasks, which depends on the seed and the data settings alone."""
         data = self.config.data
         count = (data.validation_graphs, data.test_graphs, self.config.train_graphs)[split]
@@ -43,7 +41,7 @@ class RunData:
         return self.sampler.distinct(split, count, Stream.SPLIT.rng(self.config.seed, split))
 
     @cached_property
-    def _training_set(self) -> Tasks:
+    def _training_set(self) -> Examples:
         return self.split(Split.TRAIN)
 
     def blocks(self, epoch: int, stage: int) -> Iterator[tuple[Batch, Floats]]:
@@ -53,14 +51,16 @@ class RunData:
         labels = Stream.LABELS.rng(config.seed, epoch)
         for tasks in self.epoch_tasks(epoch):
             finals = config.layout.final_stages(tasks) if config.uniform_range == "row" else None
-            mix = StageMix(stage, config.uniform_prob, config.stage_mixing == "expected", finals)
+            in_expectation = config.stage_mixing == "expected"
+            mix = StageMix(stage, config.uniform_prob, in_expectation, finals, config.batch_size)
+            config.check_fits(tasks)
             yield config.curriculum.lesson(tasks, mix, config.layout, labels)
 
-    def epoch_tasks(self, epoch: int) -> Iterator[Tasks]:
+    def epoch_tasks(self, epoch: int) -> Iterator[Examples]:
         rng = Stream.EPOCH.rng(self.config.seed, epoch)
         return (tasks.reordered(rng) for tasks in self._task_blocks(rng))
 
-    def _task_blocks(self, rng: np.random.Generator) -> Iterator[Tasks]:
+    def _task_blocks(self, rng: np.random.Generator) -> Iterator[Examples]:
         config = self.config
         rows = config.epoch_steps * config.batch_size
         block = max(1, BLOCK_ROWS // config.batch_size) * config.batch_size

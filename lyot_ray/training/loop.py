@@ -2,20 +2,19 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import Any
 
 import torch
 
-from lyot_ray.curricula.batch import spelled
 from lyot_ray.evaluation.evaluator import Evaluator
-from lyot_ray.evaluation.lens import lens_scores, lens_summary
+from lyot_ray.evaluation.lens import lens_summary
 from lyot_ray.evaluation.readouts import reader
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.records import FLOPS, EpochRecord, Score
-from lyot_ray.tasks.graphs import Floats, Ints, Tasks
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.arithmetic import training_flops
 from lyot_ray.training.data import RunData, Stream
@@ -33,14 +32,9 @@ class DivergedError(ArithmeticError):
 
 @dataclass(frozen=True)
 class TestResult:
-    """The test tasks, their scores, and the top token of each with its probability."""
-
-    tasks: Tasks
     scores: dict[str, Score]
-    token: Ints
-    probability: Floats
-    shown: list[str]
-    """Each task's prompt as the curriculum gave it to the model."""
+    predictions: dict[str, Sequence[Any]]
+    """The columns of that table."""
 
 
 class Trainer:
@@ -95,18 +89,16 @@ class Trainer:
             yield state.history[-1]
 
     def test(self) -> TestResult:
-        """Score the current weights on the test graphs."""
+        """Score the current weights on the test tasks."""
         with self._timed():
             evaluator = self.evaluator(Split.TEST)
-            read = reader(self.state.scored, self.state.scored_feedback)
-            probabilities = evaluator.probabilities(read)
-            scores, answers = evaluator.answer_scores(probabilities, "test"), probabilities[:, -1]
-            scores |= {f"test/{k}": v for k, v in evaluator.stage_scores(probabilities).items()}
-            lens = evaluator.through_the_lens(probabilities, read)
-            scores |= lens_scores(evaluator.tasks, lens, evaluator.lens_depths)
-            top = answers.argmax(axis=1), answers.max(axis=1)
-            shown = spelled(*evaluator.exam[-1].prompts, self.config.layout.vocabulary)
-            return TestResult(evaluator.tasks, scores, *top, shown)
+            readings = evaluator.readings(
+                read := reader(self.state.scored, self.state.scored_feedback)
+            )
+            scores = evaluator.answer_scores(readings, "test")
+            scores |= {f"test/{k}": v for k, v in evaluator.stage_scores(readings).items()}
+            scores |= evaluator.lens_scores(readings, read)
+            return TestResult(scores, evaluator.predictions(readings))
 
     def evaluator(self, split: Split) -> Evaluator:
         config, rng = self.config, Stream.EVALUATION.rng(self.config.seed, split)
@@ -115,10 +107,8 @@ class Trainer:
 
     def _validation_scores(self, validation: Evaluator) -> dict[str, Score]:
         read = reader(self.state.scored, self.state.scored_feedback)
-        probabilities = validation.probabilities(read)
-        lens = validation.through_the_lens(probabilities, read)
-        summary = lens_summary(lens_scores(validation.tasks, lens, validation.lens_depths))
-        return validation.scores(probabilities) | summary
+        readings = validation.readings(read)
+        return validation.scores(readings) | lens_summary(validation.lens_scores(readings, read))
 
     def _train_epoch(
         self, step: Stepper, schedule: Iterator[float], epoch: int, stage: int
@@ -130,6 +120,7 @@ class Trainer:
         dropout = Stream.DROPOUT.rng(config.seed, epoch, self.ranks.rank)
         seed_generators(int(dropout.integers(1 << 62)))
 
+        is_last = stage == config.layout.last_stage
         decayed_steps, total = state.steps_at_last_stage(), torch.zeros((), device=device)
         arithmetic, steps = 0, count(state.steps)
         for batch, stage_weights in self.data.blocks(epoch, stage):
@@ -140,7 +131,7 @@ class Trainer:
                 factor = next(schedule) * config.optimizer.rate_factor(decayed_steps)
                 total += step(inputs[rows], weights[rows], factor, number := next(steps))
                 state.update_average()
-                decayed_steps += stage == config.layout.last_stage
+                decayed_steps += is_last
                 first_epoch = f"its first epoch: step {number + 1}/{config.epoch_steps}"
                 self.on_step("" if state.history else first_epoch)
 

@@ -11,7 +11,6 @@ import torch
 from lyot_ray import provenance
 from lyot_ray.checkpoints.pace import CheckpointPace
 from lyot_ray.checkpoints.retention import RunCheckpoints, is_milestone
-from lyot_ray.curricula.batch import spell_prompts
 from lyot_ray.records import FLOPS, EpochRecord, Outcome, Score
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
@@ -70,25 +69,13 @@ class Recorder:
         self.writer.end(
             outcome,
             test_acc=test.scores["test/acc"].value,
-            test_n=len(test.tasks),
+            test_n=test.scores["test/acc"].n,
             test_no_candidate=test.scores["test/no_candidate"].value,
             **self._progress(),
         )
 
     def write_scores(self, test: TestResult) -> None:
-        vocabulary, tasks = self.state.config.layout.vocabulary, test.tasks
-        prompts, shown = spell_prompts(tasks, vocabulary), test.shown
-        tokens = {"answer": tasks.target, "distractor": tasks.distractor, "prediction": test.token}
-        columns: dict[str, Any] = {
-            "task": range(len(tasks)),
-            "prompt": prompts,
-            "shown": [
-                None if seen == own else seen for seen, own in zip(shown, prompts, strict=True)
-            ],
-            "probability": test.probability.tolist(),
-            **{name: [vocabulary.spell(t) for t in each.tolist()] for name, each in tokens.items()},
-        }
-        self.folder.write_predictions(self.run_id, columns)
+        self.folder.write_predictions(self.run_id, test.predictions)
         self._write_metrics(test.scores)
 
     def _write_metrics(self, test: dict[str, Score] | None = None) -> None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lyot_ray.config.run_config import RunConfig
+from lyot_ray.curricula.batch import Batch, Reading
 from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.readouts import reader
 from lyot_ray.model.inputs import Inputs
@@ -57,8 +58,9 @@ class Rehearsal:
     def surprise(self, state: RunState) -> float:
         """The scored model's cross-entropy on a few validation tasks, over all their stages."""
         evaluator, read = self._evaluator(ROWS), reader(state.scored, state.scored_feedback)
-        found = np.concatenate([read(batch) for batch in evaluator.exam], axis=1)
-        of_labels = np.take_along_axis(found, evaluator.labels[..., None], 2)
+        found = np.concatenate([each.probabilities for each in evaluator.readings(read)], axis=1)
+        labels = np.concatenate([batch.label for batch in evaluator.exam], axis=1)
+        of_labels = np.take_along_axis(found, labels[..., None], 2)
         return float(-np.log(of_labels.clip(min=1e-30)).mean())  # a large rate can leave zeros
 
     def after_an_epoch(self) -> RunState:
@@ -66,7 +68,7 @@ class Rehearsal:
         state, evaluator = self.state, self._evaluator(ROWS)
         scores = {name: Score(1.0) for name in ("train/loss", "train/lr", FLOPS)}
         read = reader(state.scored, state.scored_feedback)
-        scores |= evaluator.scores(evaluator.probabilities(read))
+        scores |= evaluator.scores(evaluator.readings(read))
         return replace(state, history=[EpochRecord(1, 1, self.config.stage_after([]), scores)])
 
     def _figures(self) -> Iterator[tuple[str, float]]:
@@ -88,17 +90,21 @@ class Rehearsal:
         yield "move of the scored weights", _dot(scored, scored) ** 0.5
         yield "validation loss", self.surprise(state)
         # A model's own top tokens could turn on rounding, so the scores are of made-up ones.
-        evaluator, rng = self._evaluator(8 * ROWS), np.random.default_rng(0)
-        valid = np.concatenate([batch.valid for batch in evaluator.exam], axis=1)
-        guesses = (rng.random(valid.shape) + 0.1 * valid) ** 16
-        scores = evaluator.scores(guesses / guesses.sum(axis=2, keepdims=True))
+        evaluator = self._evaluator(8 * ROWS)
+        scores = evaluator.scores(evaluator.readings(_made_up_reading))
         yield "sum of scores", sum(score.value for score in scores.values())
 
     def _evaluator(self, rows: int) -> Evaluator:
         """Of the deepest tasks, which have a score at every stage."""
         config, tasks, rng = self.config, self.validation, np.random.default_rng(0)
-        deepest = tasks[tasks.depth.argsort(kind="stable")[-rows:]]
+        deepest = tasks[tasks.hops.argsort(kind="stable")[-rows:]]
         return Evaluator(deepest, config.curriculum, config.layout, rng, config.gate_rows)
+
+
+def _made_up_reading(batch: Batch) -> Reading:
+    guesses = (np.random.default_rng(0).random(batch.valid.shape) + 0.1 * batch.valid) ** 16
+    guesses /= guesses.sum(axis=2, keepdims=True)
+    return Reading(guesses, guesses[:, -1:].argmax(axis=2), guesses[:, -1].max(axis=1))
 
 
 def _vector(tensors: Iterable[Any]) -> Tensor:

@@ -16,7 +16,7 @@ from lyot_ray.errors import warn
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.feedback import Feedback
 from lyot_ray.records import EpochRecord, Score
-from lyot_ray.training.step import Objective
+from lyot_ray.training.objective import Objective
 from lyot_ray.training.updater import Updater
 
 
@@ -84,7 +84,7 @@ class RunState:
             self.scored.weights(),
             {} if self.stepped is self.scored else self.stepped.weights(),
             {} if self.config.reset_optimizer == "epoch" else self.updater.tensors(),
-            self.config.settings(),
+            self.config.recorded(),
             self.warmup,
             self.history,
             self.train_seconds,

@@ -14,9 +14,10 @@ from lyot_ray.store.location import Location
 from lyot_ray.training.data import RunData
 from lyot_ray.training.gpu_check import gpu_problem
 from lyot_ray.training.loop import Trainer
+from lyot_ray.training.objective import Objective
 from lyot_ray.training.process import callers_settings_kept, prepare_process
 from lyot_ray.training.state import RunState
-from lyot_ray.training.step import Objective, Stepper
+from lyot_ray.training.step import Stepper
 
 DEVICE = os.getenv("GPU_TEST_DEVICE", "cpu")
 """`make test-gpu` sets `cuda`. `make test` runs them on the CPU, so that they keep working."""

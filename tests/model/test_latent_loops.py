@@ -20,7 +20,7 @@ from lyot_ray.model.kernels import gelu_
 from lyot_ray.model.plain import plain_states
 from lyot_ray.model.tuned import tuned_states
 from lyot_ray.training.data import RunData
-from lyot_ray.training.step import Objective
+from lyot_ray.training.objective import Objective
 
 RAGGED = {
     "task": {"name": "dag", "nodes": 10, "max_edges": 12, "min_depth": 1, "max_depth": 3},

@@ -12,7 +12,7 @@ import lyot_ray
 from lyot_ray.curricula.batch import spell_prompts
 from lyot_ray.errors import LyotWarning
 from lyot_ray.probes import unseen
-from lyot_ray.tasks.graphs import Tasks
+from lyot_ray.tasks.graphs import Graphs
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
 
@@ -40,7 +40,7 @@ def test_the_file_that_it_trained_on_is_scored_on_the_rest(lyot, tasks):
     assert f"on {rest} tasks" in lyot("probe", RUN, "--tasks=tasks.txt").err
     seen = written(tasks[Split.TRAIN.holds(tasks)], "seen.txt")
     assert lyot("eval", RUN, "--tasks", seen).is_refusal("trained on all of seen.txt")
-    written(Tasks.join([tasks, tasks[:1]])[:-2])  # what it trained on is no longer known
+    written(Graphs.join([tasks, tasks[:1]])[:-2])  # what it trained on is no longer known
     assert lyot("eval", RUN, "--tasks=tasks.txt", "--format=json").json()[0]["n"] <= rest
 
 
@@ -50,7 +50,7 @@ def test_drawn_graphs_are_drawn_again_to_find_them(graphs):
     row, data = lyot_ray.train(TINY | settings), RunData(tiny(settings))
     seen, new = next(data.epoch_tasks(row.epochs)), data.sampler.fresh(30, np.random.default_rng(5))
     with pytest.warns(LyotWarning, match="trained on 24 tasks"):
-        scores = lyot_ray.load_model(row).evaluate(written(Tasks.join([seen, new])))
+        scores = lyot_ray.load_model(row).evaluate(written(Graphs.join([seen, new])))
     assert scores.n["all"] == 30
 
 

@@ -10,8 +10,9 @@ from lyot_ray.config.resolve import resolve
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.sweep.planning.capacity import Capacity, Node
 from lyot_ray.training.data import RunData
+from lyot_ray.training.objective import Objective
 from lyot_ray.training.state import RunState
-from lyot_ray.training.step import Objective, Stepper
+from lyot_ray.training.step import Stepper
 
 
 def small_card(*layers):

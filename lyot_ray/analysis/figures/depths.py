@@ -20,14 +20,17 @@ MEANS = "A line is the mean over seeds, in a band from the lowest to the highest
 
 
 def depth_figures(evaluations: Sequence[Evaluation]) -> Iterator[Drawing]:
-    """For each set of graphs that has several depths."""
+    """For each set of tasks that has several depths."""
     sets = dict.fromkeys(each.tasks for each in evaluations if each.depth)
     for number, tasks in enumerate(sets, 1):
         own = [each for each in evaluations if each.depth and each.tasks == tasks]
         suffix, warnings = f"-{number}" * (number > 1), list(warnings_on(own))
         figure = _by_depth(own, "accuracy", lambda each: each.by_seed)
         for axes in figure.axes:
-            accuracy_axis(axes, "")  # the panels share one label
+            # The panels share one label.
+            accuracy_axis(
+                axes, "", (e.chance for e in evaluations if e.tasks == tasks and not e.depth)
+            )
         caption = f"On {tasks}. {MEANS} The dotted line is chance."
         yield Drawing(f"depth{suffix}", "Accuracy by depth", figure, caption, warnings)
         if halted := [each for each in own if each.halt]:

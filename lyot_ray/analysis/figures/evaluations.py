@@ -15,7 +15,6 @@ from lyot_ray.analysis.figures.style import (
     Drawing,
     legend_below,
 )
-from lyot_ray.analysis.levels import CHANCE
 
 MOST_INCHES = 9
 LABEL_LETTERS = 45
@@ -39,13 +38,14 @@ def evaluation_figure(evaluations: Sequence[Evaluation]) -> Drawing:
     axes.set_yticks(range(len(rows)), [fill(text, LABEL_LETTERS) for text in rows])
     for row in range(1, len(rows)):
         axes.axhline(row - 0.5, color="0.85", linewidth=0.6)
-    axes.axvline(CHANCE, color=GREY, linestyle=":", linewidth=0.8, zorder=0)
+    for row, chance in {rows.index(each.subject): each.chance for each in evaluations}.items():
+        axes.vlines(chance, row - 0.5, row + 0.5, GREY, ":", linewidth=0.8, zorder=0)
     axes.set(xlim=(-0.02, 1.02), ylim=(len(rows) - 0.5, -0.5), xlabel="accuracy")
     samples = (Line2D([], [], color=colors[arm], marker=markers[arm], lw=0.8) for arm in arms)
     legend_below(figure, list(zip(samples, arms, strict=True)))
     caption = (
-        "Accuracy of each run's last weights on other graphs. A marker is the mean over seeds, "
+        "Accuracy of each run's last weights on other tasks. A marker is the mean over seeds, "
         "with its 95% interval, and a small dot is a seed. The dotted line is chance."
     )
     warnings = list(warnings_on(evaluations))
-    return Drawing("generalisation", "On other graphs", figure, caption, warnings)
+    return Drawing("generalisation", "On other tasks", figure, caption, warnings)

@@ -21,7 +21,7 @@ from lyot_ray.analysis.figures.style import (
 from lyot_ray.analysis.groups import Group
 from lyot_ray.analysis.labels import seeds_text, span_text
 from lyot_ray.records import CUSTOM, EpochRecord, Score
-from lyot_ray.tasks.graphs import Floats, Ints
+from lyot_ray.tasks.examples import Floats, Ints
 
 LINES = ("-", "--", ":")
 MOST_CUSTOM_FIGURES = 24
@@ -60,7 +60,7 @@ def _on_missing_values(groups: Sequence[Group], metric: str) -> Iterator[str]:
 def mean_curves(groups: Sequence[Group]) -> Drawing | None:
     if not (figure := _overlaid(groups, "eval/acc")):
         return None
-    accuracy_axis(figure.axes[0], "validation accuracy")
+    accuracy_axis(figure.axes[0], "validation accuracy", (g.chance for g in groups))
     caption = (
         f"Accuracy on the full task, {_as_a_mean(groups, 'eval/acc')} The dotted line is chance."
     )

@@ -22,10 +22,11 @@ from lyot_ray.analysis.figures.style import (
     ORANGE,
     UNFINISHED,
     Drawing,
+    accuracy_axis,
     seed_style,
 )
 from lyot_ray.analysis.groups import Group
-from lyot_ray.analysis.levels import CEILING, CHANCE, one_arm_level
+from lyot_ray.analysis.levels import CEILING, one_arm_level
 from lyot_ray.config.staging import Threshold, awaited_score
 from lyot_ray.records import FINISHED, LENS, EpochRecord
 from lyot_ray.store.schema import RunRow
@@ -34,14 +35,14 @@ COLUMNS = 4
 TITLE_LETTERS = 30
 LENS_LINES = {
     "frontier": (GREY, "the whole frontier"),
-    "strongest": (BLUE, "its likeliest node"),
-    "weakest": (ORANGE, "its least likely node"),
+    "strongest": (BLUE, "its likeliest member"),
+    "weakest": (ORANGE, "its least likely"),
 }
 
 
 def learning_curves(groups: Sequence[Group]) -> Drawing:
     def draw(axes: Axes, group: Group) -> None:
-        axes.axhline(CHANCE, color=GREY, linestyle=":", linewidth=0.8)
+        accuracy_axis(axes, "", [group.chance])
         axes.axhline(CEILING, color=GREY, linestyle="--", linewidth=0.8)
         if level := one_arm_level(group):
             axes.axhline(level, color=ORANGE, linestyle=":", linewidth=0.8)
@@ -56,10 +57,11 @@ def learning_curves(groups: Sequence[Group]) -> Drawing:
         *_unfinished_entry(groups),
         _stage_change_entry(),
         Line2D([], [], color=GREY, linestyle=":", label="chance"),
-        Line2D([], [], color=ORANGE, linestyle=":", label="following one branch"),
+        *[Line2D([], [], color=ORANGE, linestyle=":", label="following one branch")]
+        * any(map(one_arm_level, groups)),
         Line2D([], [], color=GREY, linestyle="--", label="ceiling"),
     )
-    caption = "Accuracy on the full task, on the validation graphs. A dot marks a run's end."
+    caption = "Accuracy on the full task, on the validation set. A dot marks a run's end."
     return Drawing("curves", "Each seed's learning curve", figure, caption, _warnings(groups))
 
 
@@ -135,13 +137,14 @@ def stage_maps(groups: Sequence[Group]) -> Drawing:
         entries.append(Line2D([], [], color="0.88", linewidth=6, label="all seeds have ended"))
     legend_above(figure, *entries)
     caption = (
-        "The share of validation graphs whose whole ring the model holds, as a mean over seeds. "
+        "The share of validation tasks on which the model holds all that is right at each stage, "
+        "as a mean over seeds. "
         "A run that has ended keeps its last value."
     )
     return Drawing("stages", "Stages by step", figure, caption, _warnings(groups))
 
 
-def frontier(groups: Sequence[Group]) -> Drawing:
+def frontier(groups: Sequence[Group]) -> Drawing | None:
     def draw(axes: Axes, group: Group) -> None:
         for _, history in group.histories:
             lines = defaultdict(list)
@@ -156,10 +159,14 @@ def frontier(groups: Sequence[Group]) -> Drawing:
         axes.set_ylim(-0.04, 1.04)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
 
+    name = "thought1/frontier"
+    if not (groups := [g for g in groups if any(name in own[-1].scores for _, own in g.histories)]):
+        return None
     figure = panel_grid(groups, draw, "thought", "probability")
     legend_above(figure, *(Line2D([], [], color=c, label=text) for c, text in LENS_LINES.values()))
     caption = (
-        "On the test graphs, at each run's end. A model that holds every branch has its likeliest "
+        "On the test set, at each run's end. The frontier is all that is right at that hop. "
+        "A model that holds every branch has its likeliest "
         "and least likely node close together. One that follows one branch has them far apart."
     )
     return Drawing("frontier", "The frontier in each thought", figure, caption, _warnings(groups))
@@ -182,7 +189,7 @@ def lens_by_step(groups: Sequence[Group]) -> Drawing | None:
     entries = (Line2D([], [], color=color, label=text) for color, text in lines.values())
     legend_above(figure, *entries, *_unfinished_entry(groups))
     caption = (
-        "The logit lens on the validation graphs, as a mean over all thoughts, for each seed. "
+        "The logit lens on the validation set, as a mean over all thoughts, for each seed. "
         "The green line is the share of tasks in which most thoughts follow a single branch."
     )
     return Drawing("lens", "What the thoughts hold, by step", figure, caption, _warnings(groups))

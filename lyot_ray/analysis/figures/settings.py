@@ -82,7 +82,7 @@ def _against(groups: Sequence[Group], key: str) -> Drawing:
         spans = [statistics.interval_across_seeds(each, horizon) for each in seeds]
         _draw(on_steps, x, seeds, spans, look)
         entries += [(Line2D([], [], **look), name)] if name else []
-    accuracy_axis(on_score, "test accuracy")
+    accuracy_axis(on_score, "test accuracy", (group.chance for group in groups))
     on_steps.axhline(horizon, color=GREY, linestyle="--", linewidth=0.8, zorder=0)
     on_steps.set(ylim=(0, 1.08 * max(horizon, 1)), ylabel="steps to solve", xlabel=key)
     on_score.set(xlabel=key)

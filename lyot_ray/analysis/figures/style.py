@@ -1,6 +1,6 @@
 """What all figures share: sizes for a paper, colours that colour-blind readers can tell apart."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 
 from lyot_ray.analysis import notes
 from lyot_ray.analysis.groups import Group, identical_seeds
-from lyot_ray.analysis.levels import CHANCE
 from lyot_ray.records import FINISHED
 from lyot_ray.store.schema import RunRow
 
@@ -72,8 +71,9 @@ def seed_style(run: RunRow) -> dict[str, Any]:
     return ended if run.status in FINISHED else UNFINISHED
 
 
-def accuracy_axis(axes: Axes, label: str) -> None:
-    axes.axhline(CHANCE, color=GREY, linestyle=":", linewidth=0.8, zorder=0)
+def accuracy_axis(axes: Axes, label: str, chances: Iterable[float | None]) -> None:
+    for chance in {round(each, 2) for each in chances if each}:
+        axes.axhline(chance, color=GREY, linestyle=":", linewidth=0.8, zorder=0)
     axes.set(ylim=(-0.04, 1.04), ylabel=label)
 
 

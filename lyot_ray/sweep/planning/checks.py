@@ -3,12 +3,15 @@
 import json
 from dataclasses import dataclass
 
+import numpy as np
+
 from lyot_ray.config.losses import SetLoss
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.staging import Clock, Gated
-from lyot_ray.curricula.bounds import Bounds, stage_bounds
+from lyot_ray.curricula.bounds import stage_bounds
+from lyot_ray.curricula.marks import Bounds
 from lyot_ray.errors import InputError, describe_error
-from lyot_ray.tasks.graphs import Tasks
+from lyot_ray.tasks.examples import Examples, NeedsAGraphError
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
 
@@ -28,7 +31,7 @@ class Checker:
     """Raises for a config that can't run. It draws tasks once for all configs that share them."""
 
     def __init__(self) -> None:
-        self._validation: dict[str, Tasks] = {}
+        self._validation: dict[str, Examples] = {}
         self._bounds: dict[str, StageBounds] = {}
         self._models: set[str] = set()
 
@@ -40,6 +43,9 @@ class Checker:
             self._models.add(key)
         try:
             return _check_gate(config, self._stage_bounds(config))
+        except NeedsAGraphError as error:
+            names = f"the {config.curriculum.name} curriculum can't train on {config.task.name}"
+            raise InputError(f"{names}: {error}") from None
         except Exception as error:
             if isinstance(error, InputError) or not config.own_parts():
                 raise
@@ -49,18 +55,19 @@ class Checker:
         curriculum, layout, rule = config.curriculum, config.layout, config.gate_rows
         parts = [part.settings() for part in (config.task, config.data, curriculum)]
         if (key := json.dumps([*parts, layout.last_stage, rule])) not in self._bounds:
-            tasks = self._tasks(config)
+            config.check_fits(tasks := self._tasks(config))
+            curriculum.exam(tasks[:2], layout, np.random.default_rng(0))
             stages = range(int(layout.final_stages(tasks).max()))
             self._bounds[key] = [stage_bounds(tasks, s, curriculum, layout, rule) for s in stages]
         return self._bounds[key]
 
-    def _tasks(self, config: RunConfig) -> Tasks:
+    def _tasks(self, config: RunConfig) -> Examples:
         key = json.dumps([config.task.settings(), config.data.settings()])
         if key not in self._validation:
             # Drawing every split is what refuses a family too small to fill one.
             data = RunData(config)
             self._validation[key] = data.split(Split.VALIDATION)
-            data.split(Split.TEST)
+            config.check_fits(data.split(Split.TEST))
             if config.train_graphs is not None:
                 data.split(Split.TRAIN)
         return self._validation[key]

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.curricula.batch import prompt_length
 from lyot_ray.limits import usable_memory
 
 MB = 1 << 20
@@ -28,7 +27,11 @@ def local_trials(configs: Iterable[RunConfig], *, forked: bool, on_gpu: bool) ->
 
 def _training_bytes(config: RunConfig, on_gpu: bool) -> int:
     width, layers = config.model.n_embd, config.model.n_layer
-    tokens = 0 if on_gpu else config.batch_size * prompt_length(config.task.size().edges)
+    tokens = (
+        0
+        if on_gpu
+        else config.batch_size * (config.task.extent().prompt + config.task.extent().hops)
+    )
     tokens *= config.layout.slots(config.layout.last_stage) if config.model.looped else 1
     return (
         (config.workers - 1) * WORKER_BYTES

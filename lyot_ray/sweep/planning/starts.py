@@ -45,14 +45,14 @@ def _is_new(run_id: str, folder: SweepFolder) -> bool:
 
 def _starting_checkpoint(config: RunConfig, folder: SweepFolder) -> "Checkpoint":
     from lyot_ray.checkpoints.format import Checkpoint
-    from lyot_ray.checkpoints.trained import other_sizes
+    from lyot_ray.checkpoints.trained import other_sizes, vocabulary_in
 
     parent = _parent(config, folder)
     start = Checkpoint.read(parent.checkpoint())
     theirs = start.config
     if theirs["profile"] != config.profile:
         raise InputError(f"{parent} has the {theirs['profile']} profile, which its fork must keep")
-    if needed := other_sizes(theirs["model"], theirs["data"]["node_ids"], config):
+    if needed := other_sizes(theirs["model"], vocabulary_in(theirs), config):
         raise InputError(f"a fork can't change the model's shape: {parent} has {needed}")
     if theirs["optimizer"]["name"] != config.optimizer.name:
         warn(f"the fork of {parent} has another optimizer, so that starts afresh")

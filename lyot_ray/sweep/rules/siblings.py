@@ -21,7 +21,7 @@ WARMUP_READS = ("model", "init", "warmup", "precision")
 def warmup_key(row: RunRow, config: RunConfig) -> str:
     """Runs with other curricula and losses still have the same warm-up."""
     shared = {k: v for k, v in config.identity().items() if k.split(".")[0] in WARMUP_READS}
-    rows = config.seed, config.id_pool, config.data.node_ids
+    rows = config.seed, config.id_pool, len(config.vocabulary)
     return short_hash([digest(shared), rows, config.hardware.settings(), package_hash(row)])
 
 

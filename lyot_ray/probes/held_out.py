@@ -1,4 +1,4 @@
-"""The graphs that a trained model is scored on: its own, another family's, or a file's."""
+"""The examples that a trained model is scored on: its own, another task's, or a file's."""
 
 import copy
 from collections.abc import Mapping
@@ -16,10 +16,12 @@ from lyot_ray.fingerprint import short_hash
 from lyot_ray.probes.reach import Reach
 from lyot_ray.probes.unseen import unseen
 from lyot_ray.settings import SOURCE, Config
-from lyot_ray.tasks.families import Family, Star
-from lyot_ray.tasks.files import TaskFile, read_tasks
+from lyot_ray.tasks.examples import ABSENT, Examples
+from lyot_ray.tasks.families import Star
+from lyot_ray.tasks.files import TaskFile
 from lyot_ray.tasks.from_files import Files
-from lyot_ray.tasks.splits import Sampler, Split
+from lyot_ray.tasks.splits import Split
+from lyot_ray.tasks.task import Task
 from lyot_ray.training.data import Stream
 
 DATA_KEYS = ("data.test_graphs", "data.id_pool")
@@ -27,12 +29,12 @@ HASH_DIGITS = 6
 
 
 class _Choice(Config):
-    task: Family = Star()
+    task: Task = Star()
     data: DataConfig = DataConfig()
 
 
 @dataclass(frozen=True)
-class Graphs:
+class HeldOut:
     """`name` is the same for all runs on the same kind of graphs. Each seed draws its own."""
 
     name: str
@@ -41,11 +43,9 @@ class Graphs:
 
     @classmethod
     def of_file(cls, model: TrainedModel, file: Path) -> Self:
-        given = read_tasks(file, model.vocabulary.node_ids)
+        given = read_answered(model, file)
         # The tasks, not the bytes: a file saved again with other line ends is the same test.
-        tasks = given.tasks
-        parts = tasks.edges, tasks.root, tasks.target, tasks.distractor, tasks.target_first
-        content = short_hash([part.tolist() for part in (*parts, given.thoughts)])
+        content = short_hash([part.tolist() for part in (*given.tasks.content(), given.thoughts)])
         return cls(f"{file.name}#{content[:HASH_DIGITS]}", unseen(model, given, file), drawn=False)
 
     @classmethod
@@ -54,56 +54,67 @@ class Graphs:
     ) -> Self:
         """The held-out graphs of the model's own config and seed, after those changes to it."""
         choice, node_ids = _changed(model, changes), model.vocabulary.node_ids
-        family, nodes = choice.task, choice.task.size().nodes
+        task, nodes = choice.task, choice.task.fewest_ids()
+        task.sampler_for(model.vocabulary, node_ids)  # raises for another kind of task
         if nodes > node_ids:
             raise InputError(
                 f"the task has {nodes} nodes, and {model.name} has ids for {node_ids}: "
                 "only a model trained with a larger data.node_ids can read it"
             )
-        trained_ids = Reach.of(model, model.family).ids if model.family else choice.data.id_pool
+        trained_ids = Reach.of(model, model.task).ids if model.task else choice.data.id_pool
         asked = choice.data.id_pool if "data.id_pool" in changes else None
         pool = asked or max(nodes, trained_ids or 0)
         if not nodes <= pool <= node_ids:
             raise InputError(f"data.id_pool must be from {nodes} to {node_ids}")
         split = model.held_out
-        if isinstance(family, Files):
-            tasks, part = family.splits(node_ids)[split], split.name.lower()
-            name = f"the {part} split of {Path(getattr(family, part) or family.train).name}"
+        tasks: Examples
+        if isinstance(task, Files):
+            tasks, part = task.splits(node_ids)[split], split.name.lower()
+            name = f"the {part} split of {Path(getattr(task, part) or task.train).name}"
         else:
             rng = Stream.SPLIT.rng(model.settings.get("seed", 0), split)
             count = (
                 choice.data.test_graphs if split is Split.TEST else choice.data.validation_graphs
             )
-            tasks = Sampler(family, node_ids, pool).distinct(split, max(count, at_least), rng)
-            options = ((k, v) for k, v in family.settings().items() if k not in ("name", SOURCE))
-            name = f"{family.name}({', '.join(f'{k}={v}' for k, v in options if v is not None)})"
-            name += f" on {pool} ids" if pool > nodes else ""
+            tasks = task.sampler_for(model.vocabulary, pool).distinct(
+                split, max(count, at_least), rng
+            )
+            options = ((k, v) for k, v in task.settings().items() if k not in ("name", SOURCE))
+            name = f"{task.name}({', '.join(f'{k}={v}' for k, v in options if v is not None)})"
+            name += f" on {pool} ids" if pool > nodes > 0 else ""
             usual = model.settings.get("data", DataConfig().settings())["test_graphs"]
             name += f", {count:,} graphs" if choice.data.test_graphs != usual else ""
-        if source := family.source():
+        if source := task.source():
             name += f"#{short_hash(source)[:HASH_DIGITS]}"
         given = TaskFile(tasks, np.zeros(len(tasks), np.int64), orders_candidates=True)
         # A hash keeps all drawn graphs apart from each other, but not from a file's.
-        has_files = isinstance(family, Files) or "train" in model.settings.get("task", {})
-        if has_files and family != model.family:
+        has_files = isinstance(task, Files) or "train" in model.settings.get("task", {})
+        if has_files and task != model.task:
             given = unseen(model, given)
-        return cls(name, given, drawn=not isinstance(family, Files))
+        return cls(name, given, drawn=not isinstance(task, Files) and len(tasks) >= count)
+
+
+def read_answered(model: TrainedModel, file: Path) -> TaskFile:
+    given = model.read_file(file)
+    for row in np.flatnonzero(given.tasks.answers[:, 0] == ABSENT)[:1]:
+        raise InputError(f"{file}: task {row + 1} has no answer to be scored against")
+    return given
 
 
 def _changed(model: TrainedModel, changes: Mapping[str, Any]) -> _Choice:
     for key in changes:
         if key.partition(".")[0] != "task" and key not in DATA_KEYS:
             raise InputError(
-                f"{key} can't change once a run is trained. What can is the graphs: "
+                f"{key} can't change once a run is trained. What can is what it is asked: "
                 f"task, its options, {' and '.join(DATA_KEYS)}"
             )
     if not any(key.partition(".")[0] == "task" for key in changes):
         model.check_task_files()
     own = {key: model.settings[key] for key in _Choice.model_fields if key in model.settings}
     task = own.pop("task", {"name": Star.name})
-    if recorded := Family.as_recorded(task):
+    if recorded := Task.as_recorded(task):
         own["task"] = recorded
     elif "task" not in changes:
         name = task["name"]
-        raise InputError(f"{model.name} trained on the unknown family {name!r}: pass --space")
+        raise InputError(f"{model.name} trained on the unknown task {name!r}: pass --space")
     return validated(_Choice, layered(_Choice, copy.deepcopy(own), changes))

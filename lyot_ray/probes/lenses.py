@@ -1,0 +1,30 @@
+"""The logit lens on single examples."""
+
+import torch
+
+from lyot_ray.checkpoints.trained import TrainedModel
+from lyot_ray.probes import answers
+from lyot_ray.probes.graph_picture import GraphLens
+from lyot_ray.probes.picture import Lens
+from lyot_ray.tasks.examples import Examples, Floats, Ints
+from lyot_ray.tasks.graphs import Graphs
+
+KINDS: dict[type, type[Lens]] = {Graphs: GraphLens}
+"""The examples that have a picture of their own."""
+
+
+def lens_of(model: TrainedModel, task: Examples, probabilities: Floats) -> Lens:
+    steps, repeats = task.table().get("steps", [[]])[0], model.settings.get("c_thought", 1)
+    meanings = [each for each in model.curriculum.meanings(steps) for _ in range(repeats)]
+    return KINDS.get(type(task), Lens)(task, probabilities, meanings)
+
+
+@torch.no_grad()
+def lens_probabilities(
+    model: TrainedModel, tasks: Examples, thoughts: Ints, patch: answers.Patch | None = None
+) -> list[Floats]:
+    """[thought, token] for each task, and last the answer's first token."""
+    states, _ = answers.states_and_thoughts(model, tasks, thoughts, patch)
+    spreads = model.backbone.head(states).softmax(dim=-1).numpy()
+    spreads[:, -1] = answers.ask(model, tasks, thoughts, patch).probabilities[:, -1]
+    return [spread[[*range(count), -1]] for spread, count in zip(spreads, thoughts, strict=True)]

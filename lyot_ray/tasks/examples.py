@@ -1,0 +1,170 @@
+"""Examples as whole arrays, one a row: all that training and scoring know of any task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lyot_ray.errors import InputError
+from lyot_ray.tasks.vocabulary import ABSENT as ABSENT
+from lyot_ray.tasks.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from lyot_ray.tasks.graphs import Graphs
+
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+Floats = NDArray[np.floating[Any]]
+
+
+class NeedsAGraphError(InputError):
+    pass
+
+
+class Extent(NamedTuple):
+    """The most that any of some examples has. `hops` counts the words of all its steps."""
+
+    steps: int
+    hops: int
+    step_words: int
+    prompt: int
+    answer: int
+
+    def widened(self, other: "Extent | None") -> "Extent":
+        return Extent(*map(max, self, other or self))
+
+
+class Written(NamedTuple):
+    """The words of a row's steps, written out: [row, hop], and `ABSENT` past the last."""
+
+    words: Ints
+    step: Ints
+    valid: Bools  # [row, hop, token]: what could stand there, after the words before it
+
+
+@dataclass(frozen=True)
+class Examples(ABC):
+    """A hop is one word of a step, and hops count from 1. On a graph, each step is one hop."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def vocabulary(self) -> Vocabulary: ...
+        @property
+        def depth(self) -> Ints: ...  # how many steps
+        @property
+        def hops(self) -> Ints: ...
+        @property
+        def answers(self) -> Ints: ...  # [row, token], as the model must write them
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+    def __getitem__(self, rows: slice | Ints | Bools) -> Self:
+        arrays = ((field.name, getattr(self, field.name)) for field in fields(self))
+        return replace(self, **{k: v[rows] for k, v in arrays if isinstance(v, np.ndarray)})
+
+    @abstractmethod
+    def prompts(self) -> tuple[Ints, Ints]:
+        """[row, token], padded on the left, and how many of each row's tokens are padding."""
+
+    @abstractmethod
+    def frontier(self, hops: int) -> Bools:
+        """[row, word]: all that are right at that hop."""
+
+    @abstractmethod
+    def on_the_way(self, hops: int) -> Bools:
+        """[row, word]: those of them that lead to the answer."""
+
+    @abstractmethod
+    def chain(self, length: int, rng: np.random.Generator) -> Written:
+        """One way to the answer, padded to that many hops."""
+
+    @abstractmethod
+    def fingerprints(self) -> NDArray[np.uint64]:
+        """Rows that must fall in the same split have the same one."""
+
+    @abstractmethod
+    def is_stray(self, written: Ints) -> Bools:
+        """Whether what a model wrote is no answer at all, right or wrong."""
+
+    @abstractmethod
+    def table(self) -> dict[str, Sequence[Any]]:
+        """Columns for people, which include `prompt` and `answer` as text."""
+
+    @abstractmethod
+    def donors(self) -> dict[str, tuple[Self, Bools]]:
+        """Examples whose thoughts could replace each row's own, with the rows that have one."""
+
+    @property
+    def graphs(self) -> "Graphs":
+        raise NeedsAGraphError("it needs a graph task, with a target and its twin")
+
+    @property
+    def extent(self) -> Extent:
+        step = self.chain(int(self.hops.max()), np.random.default_rng(0)).step
+        longest = max(
+            (int((step == k).sum(axis=1).max()) for k in range(self.depth.max())), default=0
+        )
+        sizes = self.prompt_lengths, (self.answers != ABSENT).sum(axis=1)
+        return Extent(int(self.depth.max()), step.shape[1], longest, *(int(s.max()) for s in sizes))
+
+    @property
+    def prompt_lengths(self) -> Ints:
+        tokens, padding = self.prompts()
+        return np.asarray(tokens.shape[1] - padding)
+
+    @property
+    def chance(self) -> float:
+        """What the best guess at the answer scores."""
+        return commonest_share(self.answers)
+
+    def guessing(self, allowed: Bools, frontier: Bools) -> tuple[float, float, float]:
+        """What a guess scores on `acc` and on `set_acc`, and the most that going forward can."""
+        drawn = allowed / allowed.sum(axis=1, keepdims=True)
+        return float(drawn.mean(axis=0).max()), float(frontier.mean(axis=0).max()), 1.0
+
+    def is_right(self, written: Ints) -> Bools:
+        width = max(written.shape[1], self.answers.shape[1])
+        return np.asarray((widened(written, width) == widened(self.answers, width)).all(axis=1))
+
+    def content(self) -> tuple[NDArray[Any], ...]:
+        """All that a score on them depends on."""
+        return self.prompts()[0], self.answers, self.depth, self.hops
+
+    def shapes(self) -> Ints:
+        """Rows that have the same one have the same ceilings at every stage."""
+        counts = (self.frontier(hop).sum(axis=1) for hop in range(1, int(self.hops.max()) + 1))
+        return np.stack([self.hops, *counts], axis=1)
+
+    def regions(self, hops: int) -> dict[str, Bools]:
+        """[row, word] for each part of the vocabulary that the lens tells apart at that hop."""
+        return {"frontier": self.frontier(hops)}
+
+    def reordered(self, rng: np.random.Generator) -> Self:
+        """With whatever may be shown in any order shown in a new one."""
+        return self
+
+    def trimmed(self) -> Self:
+        """With no padding that all the prompts have."""
+        return self
+
+
+def widened(rows: NDArray[Any], width: int, filler: Any = ABSENT) -> NDArray[Any]:
+    """Padded or cut to that size in its second axis."""
+    more = [(0, max(width - rows.shape[1], 0) * (axis == 1)) for axis in range(rows.ndim)]
+    return np.pad(rows, more, constant_values=filler)[:, :width]
+
+
+def commonest_share(rows: Ints) -> float:
+    return float(np.unique(rows, axis=0, return_counts=True)[1].max() / len(rows))
+
+
+def pick(allowed: Bools, rng: np.random.Generator) -> Ints:
+    """The index of one allowed entry along the last axis, drawn evenly."""
+    counts = allowed.cumsum(axis=-1, dtype=np.int16)
+    rank = (rng.random(allowed.shape[:-1]) * counts[..., -1]).astype(np.int16)
+    return np.asarray((counts > rank[..., None]).argmax(axis=-1))

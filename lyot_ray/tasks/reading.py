@@ -1,0 +1,94 @@
+"""A trained model's tasks from a file or from prompts, in whichever notation it knows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import islice
+from os.path import expanduser
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lyot_ray.errors import InputError
+from lyot_ray.tasks import files
+from lyot_ray.tasks.examples import ABSENT, Extent
+from lyot_ray.tasks.file_formats import MOST_TASKS, check_count, find_records
+from lyot_ray.tasks.files import TaskFile
+from lyot_ray.tasks.vocabulary import Vocabulary
+from lyot_ray.tasks.words import Example, WordExamples
+
+FIELDS = ("prompt", "steps", "answer")
+ARROW, THOUGHT = "->", "<L>"
+MOST_WORDS = 65_536
+
+
+def read_file(path: Path, vocabulary: Vocabulary, trained: Extent | None) -> TaskFile:
+    """Where a record has no steps, it counts as having as many as the model `trained` on."""
+    if not vocabulary.words:
+        return files.read_tasks(path, vocabulary.node_ids)
+    try:
+        records = list(islice(find_records(Path(expanduser(path)), FIELDS)[1], MOST_TASKS + 1))
+        check_count(len(records))
+        return _in_words(records, vocabulary, trained)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def read_prompts(
+    prompts: Sequence[str], vocabulary: Vocabulary, trained: Extent | None
+) -> TaskFile:
+    if not vocabulary.words:
+        return files.read_prompts(prompts, vocabulary.node_ids)
+    return _in_words(
+        [(f"prompt {n}", each) for n, each in enumerate(prompts, 1)], vocabulary, trained
+    )
+
+
+def _in_words(
+    records: Iterable[tuple[str, Any]], vocabulary: Vocabulary, trained: Extent | None
+) -> TaskFile:
+    parsed, longest = [], 1
+    for place, record in records:
+        try:
+            parsed.append(_parsed(record, vocabulary))
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+        longest = max(longest, len(parsed[-1][0].prompt))
+        if len(parsed) * longest > files.MOST_CELLS:
+            raise InputError(f"its tasks times their words pass the limit of {files.MOST_CELLS:,}")
+    if not parsed:
+        raise InputError("it holds no tasks")
+    examples, thoughts, is_answered = zip(*parsed, strict=True)
+    tasks = WordExamples.of(examples, vocabulary)
+    assert trained is not None
+    known: Any = {
+        "answers": np.where(np.array(is_answered)[:, None], tasks.answers, ABSENT),
+        "depth": np.where(tasks.depth > 0, tasks.depth, trained.steps),
+        "hops": np.where(tasks.depth > 0, tasks.hops, trained.hops),
+    }
+    return TaskFile(replace(tasks, **known), np.array(thoughts), orders_candidates=True)
+
+
+def _parsed(record: Any, vocabulary: Vocabulary) -> tuple[Example, int, bool]:
+    """With the number of `<L>`s that end its prompt, and whether it has an answer."""
+
+    def words(value: Any) -> list[str]:
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        listed = value if isinstance(value, list) else [] if value is None else [value]
+        return " ".join(map(str, listed)).replace("\ufeff", "").split()
+
+    if not isinstance(record, dict):
+        line = words(record)
+        cut = line.index(ARROW) if ARROW in line and ARROW not in vocabulary.words else len(line)
+        record = {"prompt": line[:cut], "answer": line[cut + 1 :]}
+    prompt, answer, thoughts = words(record.get("prompt")), words(record.get("answer")), 0
+    while prompt[-1:] == [THOUGHT] and THOUGHT not in vocabulary.words:
+        thoughts += bool(prompt.pop())
+    if not 0 < len(prompt) <= MOST_WORDS:
+        raise InputError(f"it needs a `prompt` of 1 to {MOST_WORDS:,} words")
+    given = record.get("steps")
+    steps = list(filter(None, map(words, given))) if isinstance(given, list) else []
+    for word in (*prompt, *answer, *(word for step in steps for word in step)):
+        vocabulary.token(word)
+    return Example(prompt, steps, answer or prompt[0]), thoughts, bool(answer)

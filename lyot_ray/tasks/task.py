@@ -1,0 +1,154 @@
+"""A task: a class that lists its words and makes one example at a time."""
+
+import json
+import sys
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lyot_ray.errors import InputError, describe_error
+from lyot_ray.settings import Variant
+from lyot_ray.tasks.examples import Examples, Extent
+from lyot_ray.tasks.splits import Sampler, Split
+from lyot_ray.tasks.vocabulary import Vocabulary
+from lyot_ray.tasks.words import Example, Word, WordExamples, fingerprint
+
+SAMPLE_SIZE, FEWEST_PROMPTS = 4000, 100
+ROUND, NEARLY_NONE = 16_000, 0.02
+"""A split has all the prompts that there are, once a round of draws adds only this share."""
+
+
+class Task(Variant):
+    """What a model learns. Subclass it, set `name`, and write `words` and `example`.
+
+    Annotated attributes are options. The other methods are for kinds of task that draw whole
+    arrays at a time, as graphs do.
+    """
+
+    @abstractmethod
+    def words(self) -> Iterable[Word]:
+        """All that its prompts, steps and answers may hold."""
+
+    @abstractmethod
+    def example(self, rng: np.random.Generator) -> Example:
+        """A new one. Draw at random only with `rng`."""
+
+    def sample(self) -> Examples:
+        """Enough examples to show its sizes, which are the same every time."""
+        return _survey(_Key.of(self)).sample
+
+    def extent(self) -> Extent:
+        return _survey(_Key.of(self)).extent
+
+    def fewest_ids(self) -> int:
+        """The node ids that an example needs, if it has any."""
+        return 0
+
+    def vocabulary_for(self, node_ids: int) -> Vocabulary:
+        return self.sample().vocabulary
+
+    def sampler_for(self, vocabulary: Vocabulary, pool: int) -> Sampler:
+        """In that vocabulary, which may be that of a model of another task."""
+        if not vocabulary.words:
+            raise InputError(f"a model of graphs doesn't know the words of {self.name}")
+        return WordSampler(self, vocabulary)
+
+    def check_use(self, graph_settings: Iterable[str], *, thinks_by_depth: bool) -> None:
+        """Of a config that has changed those settings, or gives mixed depths their own thoughts."""
+        for key in graph_settings:
+            raise ValueError(f"{key} needs a graph task, and {self.name} has words")
+        if thinks_by_depth:
+            raise ValueError(
+                f"curriculum.budget=depth needs a graph task: the prompts of {self.name} don't "
+                "show how many steps each has"
+            )
+
+    def harder_tasks(self, node_ids: int) -> Iterator["Task"]:
+        """Those that `probe` tries unasked."""
+        return iter(())
+
+
+@dataclass(frozen=True)
+class WordSampler(Sampler):
+    task: Task
+    vocabulary: Vocabulary
+
+    def distinct(self, split: Split, count: int, rng: np.random.Generator) -> Examples:
+        """Fewer than `count`, if that is all of the task's prompts that fall in the split."""
+        found: dict[int, Example] = {}
+        while len(found) < count:
+            before = len(found)
+            for mark, example in self._drawn(split, ROUND, rng):
+                found.setdefault(mark, example)
+                if len(found) == count:
+                    break
+            if len(found) - before <= NEARLY_NONE * min(before, ROUND * split.share):
+                break
+        if not found:
+            raise InputError(f"{self.task.name} has too few prompts for a {split.name.lower()} set")
+        return WordExamples.of(found.values(), self.vocabulary)
+
+    def fresh(self, count: int, rng: np.random.Generator) -> Examples:
+        drawn = islice(self._drawn(Split.TRAIN, sys.maxsize, rng), count)
+        return WordExamples.of((example for _, example in drawn), self.vocabulary)
+
+    def _drawn(
+        self, split: Split, draws: int, rng: np.random.Generator
+    ) -> Iterator[tuple[int, Example]]:
+        """Those of so many draws that fall in the split."""
+        for _ in range(draws):
+            example = self.task.example(rng)
+            if split.owns(mark := fingerprint(" ".join(map(str, example.prompt)))):
+                yield mark, example
+
+
+class _Survey(NamedTuple):
+    sample: Examples
+    extent: Extent
+
+
+@dataclass(frozen=True)
+class _Key:
+    """A task's options may be lists, which can't be hashed."""
+
+    settings: str
+    task: Any
+
+    @classmethod
+    def of(cls, task: Task) -> "_Key":
+        return cls(json.dumps(task.settings(), default=repr), task)
+
+    def __hash__(self) -> int:
+        return hash(self.settings)
+
+    def __eq__(self, other: Any) -> bool:
+        return bool(self.settings == other.settings)
+
+
+@lru_cache(maxsize=256)
+def _survey(key: _Key) -> _Survey:
+    def drawn(count: int) -> Examples:
+        rng = np.random.default_rng(0)
+        return WordExamples.of([task.example(rng) for _ in range(count)], vocabulary)
+
+    task = key.task
+    try:
+        vocabulary = Vocabulary.of_words(task.words())
+        sample, again = drawn(SAMPLE_SIZE), drawn(FEWEST_PROMPTS)
+    except Exception as error:
+        raise InputError(f"the task {task.name}: {describe_error(error)}") from None
+    if sample[: len(again)].table() != again.table():
+        raise InputError(
+            f"{type(task).__name__} gave other examples for the same `rng`, so no run could be "
+            "repeated: draw with that `rng`, and not with `random`, np.random or a counter"
+        )
+    if (prompts := len(np.unique(sample.fingerprints()))) < FEWEST_PROMPTS:
+        raise InputError(
+            f"{task.name} has only {prompts} prompts, and it takes {FEWEST_PROMPTS} to split"
+        )
+    return _Survey(sample, sample.extent)
