@@ -58,7 +58,7 @@ class Request:
         if isinstance(tasks, Task):
             return cls(None, {"task": tasks, **changes}, *asked)
         if not isinstance(tasks, str | os.PathLike | None):
-            raise InputError(f"tasks are a task, such as Star(length=4), or a file: not {tasks!r}")
+            raise InputError(f"give a task, such as Star(length=4), or a file: not {tasks!r}")
         if tasks is not None and changes:
             raise InputError("the tasks come from a file or from settings, and not from both")
         return cls(None if tasks is None else Path(tasks), changes, *asked)

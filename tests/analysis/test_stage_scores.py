@@ -18,7 +18,7 @@ def scores_on(split, row):
     state = RunState.initial(tiny({"seed": row.seed}))
     state.restore(Checkpoint.read(Location(row.checkpoint)))
     evaluator = Trainer(state).evaluator(split)
-    return evaluator.scores(evaluator.probabilities(reader(state.scored)))
+    return evaluator.scores(evaluator.readings(reader(state.scored)))
 
 
 def test_each_stage_is_scored_on_test_across_seeds(lyot):

@@ -8,16 +8,16 @@ import pytest
 from helpers import TINY
 
 import lyot_ray
-from lyot_ray import Curriculum, Family, Staging, Star
+from lyot_ray import Curriculum, Task, Staging, Star
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.config.resolve import recorded_config, resolve
-from lyot_ray.curricula.curriculum import Ball, Ring
+from lyot_ray.curricula.labelled import Ball, Ring
 
 
 @pytest.fixture
 def forget_classes(monkeypatch):
     """Call it to be as a process that never loaded the test's own classes."""
-    jobs = Curriculum, Family, Staging
+    jobs = Curriculum, Task, Staging
     before = {job: (dict(job.choices), list(job.replaced_classes)) for job in jobs}
 
     def forget():
@@ -84,12 +84,12 @@ def test_a_checkpoint_is_never_read_with_the_others_class(forget_classes, lyot):
     theirs = lyot_ray.train({**TINY, **own})
     assert type(TrainedModel.load(ours.checkpoint).curriculum) is Ball
     model = TrainedModel.load(theirs.checkpoint)
-    assert (type(model.curriculum), type(model.family)) == (kind, Spokes)
+    assert (type(model.curriculum), type(model.task)) == (kind, Spokes)
     assert lyot("eval", theirs.run_id, "--format", "json").json()[0]["acc"] == theirs.test_acc
 
     forget_classes()
     model = TrainedModel.load(theirs.checkpoint)
-    assert model.family is None
+    assert model.task is None
     with pytest.raises(lyot_ray.InputError, match=r"unknown curriculum 'ball'.*--space"):
         _ = model.curriculum
     assert lyot("eval", theirs.run_id).is_refusal("--space")

@@ -45,7 +45,7 @@ def test_scratch_trains_nothing_before_stage_0_and_no_stage_changes_its_rate():
 def test_scratch_starts_knowing_nothing_of_the_task():
     state = RunState.initial(resolve("scratch"))
     evaluator = Trainer(state).evaluator(Split.VALIDATION)
-    scores = evaluator.scores(evaluator.probabilities(reader(state.stepped)))
+    scores = evaluator.scores(evaluator.readings(reader(state.stepped)))
     for name in (f"stage{stage}/set_acc" for stage in range(5)):
         assert scores[name].value < scores[name].chance + 0.03
     other_task = RunState.initial(resolve("scratch", {"task": "chain", "curriculum": "path"}))

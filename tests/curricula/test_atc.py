@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, tiny
+from helpers import TINY, as_read, tiny
 
 import lyot_ray
 from lyot_ray import Tree
@@ -107,7 +107,7 @@ def test_a_perfect_model_of_the_ball_passes_its_gates():
     batch = config.curriculum.encode(tasks, 4, config.layout, rng)
     assert batch.valid.sum(axis=2).tolist() == [[2, 4, 6, 8, 1]] * 50
     perfect = batch.valid / batch.valid.sum(axis=2, keepdims=True)
-    scores = Evaluator(tasks, config.curriculum, config.layout, rng).scores(perfect)
+    scores = Evaluator(tasks, config.curriculum, config.layout, rng).scores(as_read(perfect))
     for metric in ("set_acc", "coverage"):
         assert scores[f"stage3/{metric}"].value == scores[f"stage3/{metric}"].ceiling == 1
     assert scores["stage3/acc"].ceiling == 1 / 8

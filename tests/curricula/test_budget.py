@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import TINY, tiny
+from helpers import TINY, as_read, tiny
 
 import lyot_ray
 from lyot_ray import Tree
@@ -39,7 +39,7 @@ def scored(settings, probabilities):
     tasks, rng = RunData(config).split(Split.VALIDATION), np.random.default_rng(0)
     evaluator = Evaluator(tasks, config.curriculum, config.layout, rng, config.gate_rows)
     found = probabilities(evaluator)
-    return evaluator.scores(found) | lens_scores(tasks, found, evaluator.lens_depths)
+    return evaluator.scores(as_read(found)) | lens_scores(tasks, found, evaluator.lens_depths)
 
 
 def perfect(evaluator):

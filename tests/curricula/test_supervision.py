@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import tiny
+from helpers import as_read, tiny
 
 from lyot_ray import Clock, Curriculum, Revisit, Threshold, Tree
 from lyot_ray.config.resolve import resolve
@@ -126,7 +126,7 @@ def perfect_search(tasks, one_arm):
 
 def test_chance_and_ceiling_come_from_the_task():
     ring, path = (star2x5_evaluator(name) for name in ("ring", "path"))
-    scores = ring.scores(perfect_search(ring.tasks, one_arm=False))
+    scores = ring.scores(as_read(perfect_search(ring.tasks, one_arm=False)))
     expected = {
         "eval/acc": (1, 0.5, 1),
         "stage2/set_acc": (1, 2 / 22, 1),
@@ -145,7 +145,7 @@ def test_coverage_and_the_lens_see_what_averages_hide():
     evaluator = star2x5_evaluator("ring")
     for one_arm in (False, True):
         probabilities = perfect_search(evaluator.tasks, one_arm)
-        scores = evaluator.scores(probabilities) | lens_scores(
+        scores = evaluator.scores(as_read(probabilities)) | lens_scores(
             evaluator.tasks, probabilities, evaluator.tasks.depth
         )
         assert scores["stage0/set_acc"].value == 1
@@ -158,7 +158,7 @@ def test_naming_neither_candidate_is_counted():
     evaluator = star2x5_evaluator("ring")
     probabilities = np.zeros((1000, 6, 40))
     probabilities[np.arange(1000), 5, evaluator.tasks.root] = 1
-    assert evaluator.scores(probabilities)["eval/no_candidate"].value == 1
+    assert evaluator.scores(as_read(probabilities))["eval/no_candidate"].value == 1
 
 
 TREES = {"task": Tree(), "model.n_positions": 80, "curriculum.budget": "depth"}
@@ -183,7 +183,7 @@ def test_rows_that_already_answer_count_in_the_authors_gate():
         only_answers = np.zeros((50, 5, 40))
         only_answers[..., -1] = 0.1
         only_answers[np.arange(50), -1, evaluator.tasks.target] = 1
-        return evaluator.scores(only_answers)["stage3/coverage"], (
+        return evaluator.scores(as_read(only_answers))["stage3/coverage"], (
             evaluator.tasks.depth <= 3
         ).mean()
 

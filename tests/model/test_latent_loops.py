@@ -177,7 +177,7 @@ def test_atcs_truncation_fixes_all_before_a_rows_last_passes(passes):
         return -gpt2.lm_head(state).log_softmax(dim=0)[batch.label[row, 0]]
 
     expected = sum(alone(row) for row in range(8)) / 8
-    found = Objective(Backbone(gpt2, config.model), config)(
+    found = Objective(Backbone(gpt2, config.model, config.vocabulary), config)(
         Inputs.of(batch), torch.from_numpy(weights)
     )
     torch.testing.assert_close(with_gradients(gpt2, found), with_gradients(gpt2, expected), **EXACT)
@@ -240,7 +240,7 @@ def test_each_readout_is_truncated_to_its_own_last_passes(passes, mixing):
         return config.loss(logits.log_softmax(-1), own.label, own.valid)[0, stage]
 
     expected = sum(weights[row, s] * alone(row, s) for row, s in weights.nonzero().tolist()) / 8
-    found = Objective(Backbone(gpt2, config.model), config)(inputs, weights)
+    found = Objective(Backbone(gpt2, config.model, config.vocabulary), config)(inputs, weights)
     torch.testing.assert_close(with_gradients(gpt2, found), with_gradients(gpt2, expected), **EXACT)
 
 
@@ -250,7 +250,10 @@ def test_a_row_at_stage_0_teaches_all_that_it_would_without_truncation(passes):
     weights = torch.tensor([[1.0, 0, 0]] * len(batch))
     cut, full = (
         with_gradients(
-            gpt2, Objective(Backbone(gpt2, tiny().model), tiny(settings))(Inputs.of(batch), weights)
+            gpt2,
+            Objective(Backbone(gpt2, tiny().model, tiny().vocabulary), tiny(settings))(
+                Inputs.of(batch), weights
+            ),
         )
         for settings in ({"backprop_passes": passes}, {})
     )

@@ -54,7 +54,7 @@ def test_bad_input_is_refused(model):
     for prompt, words in {"0 1": "expected a prompt", PROMPT.replace("5", "50"): "50"}.items():
         with pytest.raises(lyot_ray.InputError, match=words):
             model.answer(prompt)
-    with pytest.raises(lyot_ray.InputError, match="a family"):
+    with pytest.raises(lyot_ray.InputError, match="such as Star"):
         model.evaluate(lyot_ray.Star)
     text = lyot_ray.load_model(lyot_ray.train({**TINY, "curriculum": "text", "staging": "none"}))
     with pytest.raises(lyot_ray.InputError, match="no thoughts"):

@@ -6,7 +6,6 @@ import torch
 from helpers import ROOT, TINY
 
 import lyot_ray
-from lyot_ray.probes.patching import branches, exchanged
 from lyot_ray.tasks.graphs import distances
 
 SOLVED = "star2x5-scratch/s2x5r-uniform-cover60/0"
@@ -82,8 +81,8 @@ def test_only_the_targets_branch_flips_the_answer(lyot):
 @pytest.mark.parametrize("family", [lyot_ray.Star(arms=3, length=3), lyot_ray.TwinDag()], ids=str)
 def test_a_donor_reaches_the_distractor_only_by_the_targets_branch(family):
     tasks = family.draw(200, rng := np.random.default_rng(0), 31).renamed(rng, 31).reordered(rng)
-    for branch, children in branches(tasks).items():
-        reached = distances(exchanged(tasks, children).edges, tasks.root, 31) >= 0
+    for branch, (donors, _) in tasks.donors().items():
+        reached = distances(donors.edges, tasks.root, 31) >= 0
         found = np.take_along_axis(reached, np.stack([tasks.target, tasks.distractor], 1), 1)
         assert (found == [branch == "other", branch == "target"]).all()
 

@@ -13,7 +13,7 @@ from helpers import TINY
 import lyot_ray
 from lyot_ray.errors import LyotWarning
 from lyot_ray.probes import halting
-from lyot_ray.probes.graphs import Graphs
+from lyot_ray.probes.held_out import HeldOut
 
 TREES = {**TINY, "task": lyot_ray.Tree(nodes=14, min_depth=1, max_depth=2), "warmup.length": 50}
 DEEPER = "--set=task.max_depth=4"
@@ -60,7 +60,7 @@ def test_each_number_of_thoughts_is_scored_stored_and_drawn(lyot):
 
 def test_a_task_halts_at_its_first_sure_candidate_and_takes_that_answer(monkeypatch):
     model = lyot_ray.load_model("s/latch/0")._trained
-    tasks = Graphs.of_settings(model, {}).given.tasks[:4]
+    tasks = HeldOut.of_settings(model, {}).given.tasks[:4]
     target, distractor, root = tasks.target, tasks.distractor, tasks.root
     named = np.array(
         [[root[0], target[0], distractor[0], root[0]], [distractor[1], *[target[1]] * 3]]

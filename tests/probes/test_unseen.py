@@ -9,7 +9,6 @@ import torch
 from helpers import TINY, tiny
 
 import lyot_ray
-from lyot_ray.curricula.batch import spell_prompts
 from lyot_ray.errors import LyotWarning
 from lyot_ray.probes import unseen
 from lyot_ray.tasks.graphs import Graphs
@@ -21,7 +20,7 @@ TREES = lyot_ray.Tree(nodes=12, min_depth=1, max_depth=3)
 
 
 def written(tasks, name="tasks.txt"):
-    Path(name).write_text("\n".join(spell_prompts(tasks, tiny().layout.vocabulary)))
+    Path(name).write_text("\n".join(tasks.table()["prompt"]))
     return name
 
 

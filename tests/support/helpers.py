@@ -11,6 +11,7 @@ import torch
 
 import lyot_ray
 from lyot_ray.config.resolve import resolve
+from lyot_ray.curricula.batch import Reading
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.sweep.planning.rows import new_row
@@ -110,6 +111,12 @@ def losses(sweep, run_id):
 def assert_same_tensors(checkpoint, other, **tolerance):
     ours, theirs = (safetensors.torch.load_file(path) for path in (checkpoint, other))
     torch.testing.assert_close(ours, theirs, **(tolerance or {"rtol": 0, "atol": 0}))
+
+
+def as_read(probabilities):
+    """An evaluator's readings of a model that gives these, [task, stage, token]."""
+    last = probabilities[:, -1]
+    return [Reading(probabilities, last.argmax(axis=1)[:, None], last.max(axis=1))]
 
 
 def code_blocks(page, language):

@@ -12,7 +12,6 @@ import pytest
 from helpers import ROOT, TINY, tiny
 
 import lyot_ray
-from lyot_ray.curricula.batch import spell_prompts
 from lyot_ray.tasks import file_formats, files
 from lyot_ray.tasks.files import read_tasks
 from lyot_ray.tasks.splits import Split
@@ -159,7 +158,7 @@ def test_predict_refuses_a_prompt_beyond_the_positions(lyot, barely_trained):
 def test_training_on_files_is_identified_by_their_content():
     config, rng = tiny(), np.random.default_rng(0)
     tasks = config.task.draw(400, rng, 31).renamed(rng, 10)
-    prompts = spell_prompts(tasks, config.layout.vocabulary)
+    prompts = tasks.table()["prompt"]
 
     def settings(name, prompts):
         return {**TINY, "task": lyot_ray.Files(train=str(written("\n".join(prompts), name)))}

@@ -13,12 +13,12 @@ from scipy import stats
 
 from lyot_ray import Chain, Dag, Flower, InputError, Star, Tree, TwinDag, UniformTree
 from lyot_ray.config.resolve import resolve
-from lyot_ray.curricula.batch import spell_prompts
-from lyot_ray.curricula.curriculum import Path, Ring
+from lyot_ray.curricula.labelled import Path, Ring
 from lyot_ray.tasks.audit import audit
 from lyot_ray.tasks.files import TaskFile
+from lyot_ray.tasks.graph_sampler import GraphSampler
 from lyot_ray.tasks.shortcuts import shortcut_wins
-from lyot_ray.tasks.splits import Sampler, Split
+from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
 
 twin_families = st.one_of(
@@ -86,7 +86,7 @@ def test_splits_share_no_graph_even_where_draws_collide(shuffle_nodes):
 
 def test_a_family_too_small_for_its_splits_is_refused():
     with pytest.raises(InputError, match="too small"):
-        Sampler(Chain(length=2), 31, 6).distinct(Split.TEST, 1000, np.random.default_rng(0))
+        GraphSampler(Chain(length=2), 31, 6).distinct(Split.TEST, 1000, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_a_family_too_small_for_its_splits_is_refused():
 )
 @pytest.mark.parametrize("split", [Split.TEST, Split.TRAIN])
 def test_no_id_position_or_degree_predicts_the_answer(family, split):
-    tasks = Sampler(family, 31, max(22, family.size().nodes)).distinct(
+    tasks = GraphSampler(family, 31, max(22, family.size().nodes)).distinct(
         split, 3000, np.random.default_rng(0)
     )
     for share in audit({"tasks": [TaskFile(tasks, 0 * tasks.depth, True)]})["shortcuts"].values():
@@ -136,7 +136,7 @@ def test_a_twinned_dag_has_paths_that_meet():
 def test_star2x5_is_spelled_as_on_the_card():
     config = resolve("card")
     tasks = RunData(config).sampler.fresh(1, np.random.default_rng(0))
-    (prompt,) = spell_prompts(tasks, config.layout.vocabulary)
+    (prompt,) = tasks.table()["prompt"]
     edges = " | ".join(f"{u} {v}" for u, v in tasks.edges[0])
     first, second = tasks.candidates[0]
     assert prompt == f"<eos> {edges} [Q] {first} {second} [R] {tasks.root[0]}"
@@ -154,7 +154,7 @@ def test_training_can_draw_ids_from_the_whole_vocabulary():
 def test_a_flowers_target_is_its_last_hub_and_not_its_deepest_node():
     flower = Flower()
     assert flower.size() == (102, 110, 15)
-    tasks = Sampler(flower, 102, 102).fresh(4, np.random.default_rng(0))
+    tasks = GraphSampler(flower, 102, 102).fresh(4, np.random.default_rng(0))
     for task in (tasks[i : i + 1] for i in range(4)):
         # Each petal has three nodes at one hop, three at two, three at three and one at four.
         rings = np.bincount(task.distance[task.distance > 0]).tolist()

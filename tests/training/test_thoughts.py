@@ -74,8 +74,8 @@ def test_teacher_forcing_is_for_training_alone():
         state.objective()(Inputs.of(batch), torch.from_numpy(weights)) for state in states
     )
     assert own != forced
-    own, forced = (Trainer(state).test().probability for state in states)
-    assert (own == forced).all()
+    own, forced = (Trainer(state).test().predictions["probability"] for state in states)
+    assert own == forced
 
 
 @pytest.mark.parametrize(

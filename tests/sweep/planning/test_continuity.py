@@ -16,7 +16,6 @@ import lyot_ray
 from lyot_ray import InputError, Metric, provenance
 from lyot_ray.config.losses import CrossEntropy
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.curricula.batch import spell_prompts
 from lyot_ray.store.reading import read_runs
 from lyot_ray.sweep.planning.space import load_space
 from lyot_ray.sweep.rules.observer import RunObserver
@@ -153,7 +152,7 @@ def test_a_class_that_fills_its_own_log_is_still_the_same():
 def test_a_task_file_is_the_same_however_it_is_saved():
     config, rng = tiny(), np.random.default_rng(0)
     tasks = config.task.draw(200, rng, 31).renamed(rng, 10)
-    lines = spell_prompts(tasks, config.layout.vocabulary)
+    lines = tasks.table()["prompt"]
     Path("tasks.txt").write_text("\n".join(lines))
     row = train(files := {"task": lyot_ray.Files(train="tasks.txt")})
     Path("tasks.txt").write_bytes("\r\n".join(lines).encode("utf-16"))
