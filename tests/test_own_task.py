@@ -103,7 +103,7 @@ def test_a_longer_task_gets_a_thought_for_each_step():
 SAVED = {
     "lines.txt": b"{ 1 2 -> { 1\n\n3  4 -> 3\n",
     "windows.txt": "{ 1 2 -> { 1\r\n3\t4 -> 3".encode("utf-16"),
-    "excel.csv": "Prompt;Answer\r\n{ 1 2;{ 1\r\n3 4;3\r\n".encode("utf-8-sig"),
+    "excel.csv": "Prompt;Answer\r\n{ 1 2;{ 1\r\n3 4;3.0\r\n".encode("utf-8-sig"),
     "lines.jsonl": b'{"prompt": "{ 1 2", "answer": "{ 1"}\n{"prompt": [3, 4], "answer": 3.0}\n',
 }
 

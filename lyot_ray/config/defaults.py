@@ -1,6 +1,5 @@
 """The defaults that depend on the rest of a config. It records what they come to."""
 
-import json
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -36,7 +35,7 @@ _varieties: dict[str, Variety] = {}
 
 
 def variety(task: Task) -> Variety:
-    if (key := json.dumps(task.settings(), default=repr)) not in _varieties:
+    if (key := task.as_key()) not in _varieties:
         try:
             tasks = task.sample()
         except Exception as error:

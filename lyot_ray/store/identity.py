@@ -9,7 +9,7 @@ from typing import Any
 
 from lyot_ray.fingerprint import short_hash
 from lyot_ray.settings import dotted
-from lyot_ray.store.schema import RunRow
+from lyot_ray.store.schema import THEN, RunRow
 
 NOT_IDENTITY = frozenset({"max_epochs", "stall", "logging", "metrics", "hardware", "workers"})
 """Config keys for how long and where a run trains and what it logs, and not what it computes."""
@@ -93,7 +93,8 @@ def sibling_key(row: RunRow) -> str:
 
 
 def package_hash(row: RunRow) -> str:
-    return re.sub(r" \(git .*?\)", "", row.code_version or "")
+    versions = re.sub(r" \(git .*?\)", "", row.code_version or "").split(THEN)
+    return THEN.join(dict.fromkeys(versions))
 
 
 def with_one_id_a_config(rows: Sequence[RunRow]) -> list[RunRow]:

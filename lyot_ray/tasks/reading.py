@@ -73,10 +73,12 @@ def _parsed(record: Any, vocabulary: Vocabulary) -> tuple[Example, int, bool]:
     """With the number of `<L>`s that end its prompt, and whether it has an answer."""
 
     def words(value: Any) -> list[str]:
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
         listed = value if isinstance(value, list) else [] if value is None else [value]
-        return " ".join(map(str, listed)).replace("\ufeff", "").split()
+        found = " ".join(map(str, listed)).replace("\ufeff", "").split()
+        # A table that has a gap in a column of integers writes the others as 9.0.
+        return [each if each in known else each.removesuffix(".0") for each in found]
+
+    known = vocabulary.tokens
 
     if not isinstance(record, dict):
         line = words(record)

@@ -5,9 +5,7 @@ import sys
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import islice
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +19,8 @@ from lyot_ray.tasks.words import Example, Word, WordExamples, fingerprint
 SAMPLE_SIZE, FEWEST_PROMPTS = 4000, 100
 ROUND, NEARLY_NONE = 16_000, 0.02
 """A split has all the prompts that there are, once a round of draws adds only this share."""
+
+_surveys: dict[str, tuple[Examples, Extent]] = {}
 
 
 class Task(Variant):
@@ -40,10 +40,14 @@ class Task(Variant):
 
     def sample(self) -> Examples:
         """Enough examples to show its sizes, which are the same every time."""
-        return _survey(_Key.of(self)).sample
+        return _survey(self)[0]
 
     def extent(self) -> Extent:
-        return _survey(_Key.of(self)).extent
+        return _survey(self)[1]
+
+    def as_key(self) -> str:
+        """Its options may be lists, which can't be hashed."""
+        return json.dumps(self.settings(), default=repr)
 
     def fewest_ids(self) -> int:
         """The node ids that an example needs, if it has any."""
@@ -107,36 +111,17 @@ class WordSampler(Sampler):
                 yield mark, example
 
 
-class _Survey(NamedTuple):
-    sample: Examples
-    extent: Extent
+def _survey(task: Task) -> tuple[Examples, Extent]:
+    if (key := task.as_key()) not in _surveys:
+        _surveys[key] = (sample := _checked_sample(task)), sample.extent
+    return _surveys[key]
 
 
-@dataclass(frozen=True)
-class _Key:
-    """A task's options may be lists, which can't be hashed."""
-
-    settings: str
-    task: Any
-
-    @classmethod
-    def of(cls, task: Task) -> "_Key":
-        return cls(json.dumps(task.settings(), default=repr), task)
-
-    def __hash__(self) -> int:
-        return hash(self.settings)
-
-    def __eq__(self, other: Any) -> bool:
-        return bool(self.settings == other.settings)
-
-
-@lru_cache(maxsize=256)
-def _survey(key: _Key) -> _Survey:
+def _checked_sample(task: Task) -> Examples:
     def drawn(count: int) -> Examples:
         rng = np.random.default_rng(0)
         return WordExamples.of([task.example(rng) for _ in range(count)], vocabulary)
 
-    task = key.task
     try:
         vocabulary = Vocabulary.of_words(task.words())
         sample, again = drawn(SAMPLE_SIZE), drawn(FEWEST_PROMPTS)
@@ -151,4 +136,4 @@ def _survey(key: _Key) -> _Survey:
         raise InputError(
             f"{task.name} has only {prompts} prompts, and it takes {FEWEST_PROMPTS} to split"
         )
-    return _Survey(sample, sample.extent)
+    return sample

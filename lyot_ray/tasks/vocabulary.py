@@ -50,7 +50,7 @@ class Vocabulary:
         return self.node_ids + SYMBOLS.index(symbol)
 
     def token(self, word: Any) -> int:
-        if (token := self._tokens.get(str(word))) is None:
+        if (token := self.tokens.get(str(word))) is None:
             raise InputError(f"{str(word)[:40]!r} isn't among the task's words()")
         return token
 
@@ -71,5 +71,5 @@ class Vocabulary:
         return [*(self.words or map(str, range(self.node_ids))), *symbols]
 
     @cached_property
-    def _tokens(self) -> dict[str, int]:
+    def tokens(self) -> dict[str, int]:
         return {word: token for token, word in enumerate(self._spellings[: self.node_ids])}

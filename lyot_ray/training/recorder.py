@@ -38,7 +38,7 @@ class Recorder:
             row,
             parameters=sum(parameter.numel() for parameter in state.updater.parameters),
             guard=before.guard or row.guard,
-            code_version=_with(before.code_version, provenance.code_version()),
+            code_version=_with(before.code_version, row.code_version or ""),
             library_versions=json.dumps(libraries),
             hardware=_with(before.hardware, _hardware(state)),
         )

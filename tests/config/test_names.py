@@ -8,7 +8,7 @@ import pytest
 from helpers import TINY
 
 import lyot_ray
-from lyot_ray import Curriculum, Task, Staging, Star
+from lyot_ray import Curriculum, Staging, Star, Task
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.config.resolve import recorded_config, resolve
 from lyot_ray.curricula.labelled import Ball, Ring

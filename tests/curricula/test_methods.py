@@ -174,7 +174,7 @@ def test_rows_of_one_batch_may_be_at_different_stages():
 
 @every_task
 @pytest.mark.parametrize("curriculum", ["ring", "text", "replace", "remove", "codi"])
-@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+@pytest.mark.parametrize("architecture", ["gpt2", pytest.param("llama", marks=pytest.mark.slow)])
 def test_decoding_with_a_cache_writes_what_decoding_without_one_does(
     task, curriculum, architecture
 ):

@@ -67,6 +67,19 @@ def test_twice_in_one_process_with_a_value_changed_between():
     assert second[1][0] == pytest.approx(3 * first[1][0], rel=0.01)
 
 
+@pytest.mark.slow
+def test_a_line_that_a_worker_or_the_driver_prints_is_no_error():
+    class Noisy(lyot_ray.Loss):
+        name = "noisy"
+
+        def __call__(self, log_probs, label, valid):
+            print("error: only a user's line", file=sys.stderr)
+            return -log_probs.gather(-1, label[..., None])[..., 0]
+
+    table = lyot_ray.run_sweep(lyot_ray.SearchSpace(base={**TINY, "loss": Noisy()}))
+    assert table.endings.tolist() == [{"exhausted": 1}]
+
+
 def test_classes_reach_the_child_however_they_are_named_and_may_print_anything(capfd):
     class Loud(lyot_ray.Staging):
         name = "chosen-by-name"

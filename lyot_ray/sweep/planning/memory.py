@@ -27,11 +27,7 @@ def local_trials(configs: Iterable[RunConfig], *, forked: bool, on_gpu: bool) ->
 
 def _training_bytes(config: RunConfig, on_gpu: bool) -> int:
     width, layers = config.model.n_embd, config.model.n_layer
-    tokens = (
-        0
-        if on_gpu
-        else config.batch_size * (config.task.extent().prompt + config.task.extent().hops)
-    )
+    tokens = 0 if on_gpu else config.batch_size * config.task.extent().prompt
     tokens *= config.layout.slots(config.layout.last_stage) if config.model.looped else 1
     return (
         (config.workers - 1) * WORKER_BYTES

@@ -86,6 +86,7 @@ def test_results_go_to_stdout_and_ray_stays_quiet(sweep):
 def test_ray_trains_exactly_what_the_plain_loop_does(sweep):
     ours, alone = sweep.runs.loc["plain"], train_on_laptop(TINY)
     assert (ours.run_id, ours.test_acc) == (alone.run_id, alone.test_acc)
+    assert ours.code_version == alone.code_version
     assert_same_tensors(ours.checkpoint, alone.checkpoint)
 
 

@@ -67,7 +67,8 @@ print(table.set_index("arm")[["solved", "endings"]].to_json(orient="index"))
 """
 
 
-@pytest.mark.parametrize("is_killed_first", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("is_killed_first", [False, True])
 def test_run_sweep_with_time_to_spare_leaves_a_stalled_run(tune, tmp_path, is_killed_first):
     held, flat = "{'staging': Pausing()}", {**STALLING, "loss": "set"}
     write_space(tmp_path, f"name='space', base=TINY, arms={{'held': {held}, 'flat': {flat}}}")
