@@ -13,7 +13,7 @@ from helpers import TINY, losses, tiny
 from value_cases import HEADER, loss_code
 
 import lyot_ray
-from lyot_ray import InputError, Metric, provenance
+from lyot_ray import InputError, Metric
 from lyot_ray.config.losses import CrossEntropy
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.store.reading import read_runs
@@ -106,7 +106,7 @@ def test_a_worker_refuses_code_that_changed_during_its_sweep(folder):
 
 def test_a_change_in_the_package_is_refused_and_every_version_is_kept(monkeypatch):
     first = train()
-    monkeypatch.setattr(provenance, "code_version", lambda: "0.2.0+next")
+    monkeypatch.setattr("lyot_ray.sweep.planning.rows.code_version", lambda: "0.2.0+next")
     assert train({"max_epochs": 3}).code_version == f"{first.code_version}, then 0.2.0+next"
     scale_ce(monkeypatch, -1)
     for more in ({"max_epochs": 4}, {"seed": 1}):

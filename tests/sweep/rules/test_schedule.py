@@ -205,7 +205,8 @@ class Sweeps(RuleBasedStateMachine):
     @invariant()
     def no_run_is_lost(self):
         world, runs = self.world, self.world.schedule.runs.values()
-        assert world.schedule.turns.keys() == world.workers.keys()
+        asked = {key: run.request for key, run in world.schedule.turns.items()}
+        assert asked == {key: worker.request for key, worker in world.workers.items()}
         assert {run.id for run in runs if run.state is State.ENDED} == world.ended
         followed = [key for worker in world.workers.values() for key in worker.followers]
         assert sorted(followed) == sorted(run.id for run in runs if run.state is State.FOLLOWING)
