@@ -21,6 +21,8 @@ from lyot_ray.store.identity import flat_settings, run_key
 from lyot_ray.store.location import Location
 from lyot_ray.store.reading import read_history
 from lyot_ray.store.schema import RunRow
+from lyot_ray.tasks.families import Family
+from lyot_ray.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,8 @@ class Group:
     def chance(self) -> float | None:
         """What the best guess scores, as the first of its runs that has trained records it."""
         traces = (self.traces[run.run_id] for run in self.runs if run.run_id in self.traces)
-        return next((trace.chance for trace in traces), None)
+        is_graph = issubclass(Task.choices.get(self.settings.get("task", ""), Task), Family)
+        return next((trace.chance for trace in traces if trace.chance), 0.5 if is_graph else None)
 
     @property
     def endings(self) -> Counter[str]:

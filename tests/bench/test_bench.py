@@ -25,7 +25,7 @@ def test_it_runs_without_ray_or_wandb():
     result = subprocess.run([sys.executable, "-c", code, "bench", *options], capture_output=True)
     assert result.returncode == 0, result.stderr
     figures = json.loads(result.stdout)
-    parts = {"card", "dropout", "laptop", "backbones", "scoring", "scaling"}
+    parts = {"card", "dropout", "laptop", "tasks", "backbones", "scoring", "scaling"}
     assert {f["part"] for f in figures} == parts
     assert all(figure["value"] > 0 for figure in figures)
     assert all(f["low"] <= f["value"] <= f["high"] for f in figures if "speed-up" in f["what"])

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 def fill(leaving=0):
     with pytest.raises(OSError, match="No space"):
-        Path("results/filler").write_bytes(bytes(8 << 20))
+        Path("results/filler").write_bytes(bytes(9 << 20))
     with open("results/filler", "r+b") as filler:
         filler.truncate(Path("results/filler").stat().st_size - leaving)
 
