@@ -1,6 +1,7 @@
 """A real S3 server on loopback, behind a relay that a test can cut."""
 
 import os
+import re
 import shutil
 import socket
 import socketserver
@@ -9,6 +10,7 @@ import sys
 import threading
 import uuid
 from contextlib import suppress
+from urllib.parse import unquote
 
 import boto3
 import botocore.config
@@ -17,6 +19,7 @@ import pytest
 from drivers import wait_until
 
 KEYS = {"AWS_ACCESS_KEY_ID": "testing", "AWS_SECRET_ACCESS_KEY": "testing"}
+FORBIDDEN = b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
 PORTS = iter(range(20_000 + os.getpid() % 5_000, 30_000))
@@ -44,6 +47,8 @@ class Relay(socketserver.ThreadingTCPServer):
 
     daemon_threads, is_down, dropped, request_queue_size = True, False, 0, 128
 
+    only_prefix = None
+
     def __init__(self, port, host="127.0.0.1"):
         super().__init__((host, 0), socketserver.BaseRequestHandler)
         self.port, self.url = port, f"http://{host}:{self.server_address[1]}"
@@ -61,8 +66,18 @@ class Relay(socketserver.ThreadingTCPServer):
                 if self.is_down:
                     self.dropped += 1
                     break
+                if self._is_forbidden(data):
+                    source.sendall(FORBIDDEN)
+                    break
                 sink.sendall(data)
             sink.shutdown(socket.SHUT_RDWR)
+
+    def _is_forbidden(self, data):
+        """As a policy would that allows only keys, and listings, under `only_prefix`."""
+        if not (self.only_prefix and (request := re.match(rb"[A-Z]+ (/\S*) HTTP/", data))):
+            return False
+        target, prefix = unquote(request[1].decode()), self.only_prefix
+        return not any(each in target for each in (f"/{prefix}", f"prefix={prefix}", "?delete"))
 
 
 @pytest.fixture(scope="module")
