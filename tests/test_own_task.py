@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from drivers import write_space
-from helpers import ROOT, assert_same_tensors, runs_by_arm
+from helpers import ROOT, assert_same_tensors, losses, runs_by_arm
 from transformers import AutoTokenizer
 from word_tasks import SMALL, Ragged
 
@@ -170,4 +170,5 @@ def test_it_trains_on_two_workers_with_a_metric(tune, tmp_path):
     assert len(lyot_ray.load("metrics").query("metric == 'custom/norm'")) == 6
     for method in ("ring", "replace"):
         alone = lyot_ray.train({**SMALL, "task": Ragged(), "curriculum": method})
-        assert_same_tensors(rows.checkpoint[method], alone.checkpoint, rtol=0, atol=1e-4)
+        expected = pytest.approx(losses(Path("results/python"), alone.run_id), rel=1e-5)
+        assert losses(Path("results/space"), rows.run_id[method]) == expected

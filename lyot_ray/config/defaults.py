@@ -57,11 +57,9 @@ def fitting_defaults(config: "RunConfig") -> dict[str, Any]:
         )
     if type(config.thought) is Hidden and (thought := curriculum.own_thought()):
         found["thought"] = thought
-    if (
-        isinstance(staging, NoStaging)
-        and has_stages
-        and "uniform_prob" not in config.model_fields_set
-    ):
+    # With no thoughts to count, a row can't tell its stage, and mixed stages would contradict.
+    mixes_badly = isinstance(staging, NoStaging) or layout.cue.thought is None
+    if mixes_badly and has_stages and "uniform_prob" not in config.model_fields_set:
         found["uniform_prob"] = 0.0
     if isinstance(staging, Gated) and staging.threshold is None and is_ours(type(curriculum)):
         threshold = _one_threshold(variety(config.task), curriculum, layout, staging.metric)

@@ -172,6 +172,11 @@ def test_rows_of_one_batch_may_be_at_different_stages():
     assert weights.reshape(100, -1).sum(axis=1) == pytest.approx(32)
 
 
+def test_rows_that_cant_show_their_stage_arent_mixed_by_default():
+    given = [{"curriculum": "remove"}, {"curriculum": "remove", "uniform_prob": 0.2}, {}]
+    assert [resolve("scratch", each).uniform_prob for each in given] == [0, 0.2, 0.5]
+
+
 @every_task
 @pytest.mark.parametrize("curriculum", ["ring", "text", "replace", "remove", "codi"])
 @pytest.mark.parametrize("architecture", ["gpt2", pytest.param("llama", marks=pytest.mark.slow)])
