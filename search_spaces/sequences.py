@@ -22,7 +22,7 @@ TUNED = {
     "pause-tokens": {"optimizer.matrix_lr": 2e-3, "staging": GATE},
     "text": {"optimizer.matrix_lr": 8e-3},
     "replace": {"optimizer.matrix_lr": 4e-3, "staging": GATE},
-    "remove": {"optimizer.matrix_lr": 4e-3, "staging": CLOCK},
+    "remove": {"optimizer.matrix_lr": 8e-3, "staging": GATE},
     "codi": {"optimizer.matrix_lr": 2e-3},
 }
 
