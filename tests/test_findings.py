@@ -159,3 +159,13 @@ def test_the_prosqa_model_is_its_spaces_and_needs_no_hint_of_the_depth():
     assert (stored.answer == model.answer(stored.prompt)).mean() > 0.99
     on_the_file = lyot_ray.load("evaluations").query("depth.isna() and thoughts.isna()")
     assert f"| {on_the_file.acc.item():.3f}" in (ROOT / "docs/depth.md").read_text()
+
+
+def test_the_table_of_sums_is_that_of_its_stores():
+    tables = (lyot_ray.compare(name, results=RESULTS) for name in ("sequences-4", "sequences"))
+    page, by_arm = (ROOT / "docs/methods.md").read_text(), {}
+    for row in (row for table in tables for row in table.itertuples()):
+        steps = ">3,000" if pd.isna(row.steps_to_solve) else f"{row.steps_to_solve:,.0f}"
+        by_arm.setdefault(row.arm, []).append(f"{row.solved}/5 | {row.test_acc:.3f} | {steps}")
+    assert len(by_arm) == 7
+    assert all(f"| `{arm}` | {' | '.join(cells)} |" in page for arm, cells in by_arm.items())
