@@ -166,6 +166,8 @@ def test_the_table_of_sums_is_that_of_its_stores():
     page, by_arm = (ROOT / "docs/methods.md").read_text(), {}
     for row in (row for table in tables for row in table.itertuples()):
         steps = ">3,000" if pd.isna(row.steps_to_solve) else f"{row.steps_to_solve:,.0f}"
-        by_arm.setdefault(row.arm, []).append(f"{row.solved}/5 | {row.test_acc:.3f} | {steps}")
+        by_arm.setdefault(row.arm, []).append(
+            f"{5 * row.solved:.0f}/5 | {row.test_acc:.3f} | {steps}"
+        )
     assert len(by_arm) == 7
     assert all(f"| `{arm}` | {' | '.join(cells)} |" in page for arm, cells in by_arm.items())

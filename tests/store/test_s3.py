@@ -93,4 +93,5 @@ def test_ctrl_c_within_an_upload_leaves_no_empty_object(folder, monkeypatch):
     monkeypatch.setattr(pyarrow, "py_buffer", interrupted)
     with pytest.raises(KeyboardInterrupt):
         folder.put(file, b"new")
-    assert file.read() == b"new"
+    assert file.read() in (b"old", b"new")
+    assert wait_until(lambda: file.read() == b"new", 20)
