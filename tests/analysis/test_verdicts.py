@@ -56,7 +56,9 @@ def test_the_p_is_scipys_and_the_interval_holds_what_it_doesnt_reject(pairs, pai
         assert is_kept == (low <= shift <= high)
 
 
-@pytest.mark.parametrize("scores", SCORES)
+@pytest.mark.parametrize(
+    "scores", [pytest.param(k, marks=[pytest.mark.slow] * (k != "normal")) for k in SCORES]
+)
 def test_equal_arms_rarely_get_a_verdict_however_often_one_looks(scores):
     rate, _ = simulate(look_levels(1, paired=False), SCORES[scores], 600)
     assert 0 < rate <= 0.05 + np.sqrt(0.05 * 0.95 / 600)

@@ -92,7 +92,13 @@ class Oracle:
         torch.testing.assert_close([found, *ours], [expected, *theirs], rtol=1e-6, atol=1e-6)
 
 
-every_task = pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
+every_task = pytest.mark.parametrize(
+    "task",
+    [
+        pytest.param(t, id=k, marks=[pytest.mark.slow] * (k == "multiplication"))
+        for k, t in TASKS.items()
+    ],
+)
 
 
 @every_task

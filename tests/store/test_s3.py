@@ -83,6 +83,7 @@ def test_a_sweep_rides_out_an_outage(s3, folder, tune, lyot, tmp_path):
     assert folder.root.sizes() == {}
 
 
+@pytest.mark.slow
 def test_ctrl_c_within_an_upload_leaves_no_empty_object(folder, monkeypatch):
     def interrupted(content, as_usual=pyarrow.py_buffer):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
