@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from lyot_ray.curricula.batch import MARKER, NO_CUE, Batch, Cue, Reader, Reading, Room
+from lyot_ray.curricula.batch import MARKER, NO_CUE, ONE_TOKEN, Batch, Cue, Reader, Reading, Room
 from lyot_ray.curricula.curriculum import Curriculum
 from lyot_ray.curricula.marks import METRICS, Bounds
 from lyot_ray.curricula.stages import Layout, StageMix
@@ -123,7 +123,7 @@ class Writing(Curriculum):
     ) -> Floats:
         thoughts = np.arange(0, (self._asked(layout).thoughts or 0) + 1, layout.c_thought)
         slots = np.tile(len(layout.cue.before) + thoughts, (len(exam[-1]), 1))
-        return read(replace(exam[-1], readout=slots, room=Room())).probabilities
+        return read(replace(exam[-1], readout=slots, room=ONE_TOKEN)).probabilities
 
     def lens_depths(self, tasks: Examples, layout: Layout) -> Ints:
         """A thought stands for a whole step, which is a hop only if it is one word."""

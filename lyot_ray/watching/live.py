@@ -115,7 +115,7 @@ def table(progress: Progress, columns: int, lines: int) -> Group:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     room = max(columns - sum(widths) - len(widths) - 1, SHORTEST_NAME)
     names = [_name(turn, room) for turn in turns]
-    room = max(3, 0, *(name.cell_len for name in names))
+    room = max([len("run"), *(name.cell_len for name in names)])
 
     def line(name: Text, rest: str | tuple[str, ...], style: str = "") -> Text:
         if not isinstance(rest, str):

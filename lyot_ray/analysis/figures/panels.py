@@ -48,7 +48,6 @@ def learning_curves(groups: Sequence[Group]) -> Drawing:
             axes.axhline(level, color=ORANGE, linestyle=":", linewidth=0.8)
         for run, history in group.all_histories:
             _plot_by_stage(axes, run, history, [r.scores["eval/acc"].value for r in history])
-        axes.set_ylim(-0.04, 1.04)
 
     figure = panel_grid(groups, draw, "step", "validation accuracy", share_x=True)
     legend_above(
