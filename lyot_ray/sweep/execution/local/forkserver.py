@@ -33,7 +33,7 @@ PR_SET_PDEATHSIG = 1
 def serve(listener: socket.socket) -> dict[str, Any]:
     """Never returns in the server. In each fork, it returns what that fork should run."""
     _die_with_parent()
-    gc.disable()  # it would find nothing, in a fifth of the imports' time
+    gc.disable()  # it would only slow the imports
     for module in PRELOADED:
         importlib.import_module(module)
     gc.freeze()  # or the collector would touch, and so copy, every shared page
