@@ -1,4 +1,4 @@
-"""The same training step three ways, on the same weights and the same batch."""
+"""The same training step in several ways, on the same weights and the same batch."""
 
 from dataclasses import dataclass
 
@@ -13,8 +13,8 @@ from lyot_ray.training.process import prepare_process
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Stepper
 
-TUNED, BASELINE, FUSED = "tuned", "baseline", "fused"
-"""`fused` is the baseline with torch's one-kernel GELU in place of GPT-2's stock `gelu_new`."""
+TUNED, EAGER, BASELINE, FUSED = "tuned", "eager", "baseline", "fused"
+"""`eager` is `tuned` with no graph. `fused` is the baseline with torch's one-kernel GELU."""
 
 
 def initial_state(name: str, config: RunConfig, device: str) -> RunState:
@@ -39,16 +39,11 @@ class Step:
         one_batch = config.model_copy(update={"steps_per_epoch": 1})
         batch, shares = next(RunData(one_batch).blocks(1, config.layout.last_stage))
         inputs, weights = Inputs.of(batch, device), torch.from_numpy(shares).to(device)
-        objective = Objective(state.stepped, config, state.feedback, plain=name != TUNED)
-        stepper = Stepper(
-            objective, state.updater, compile=config.hardware.compile and name == TUNED
+        objective = Objective(
+            state.stepped, config, state.feedback, plain=name in (BASELINE, FUSED)
         )
-
-        def run() -> None:
-            stepper(inputs, weights)
-            state.update_average()
-
-        return cls(state, run)
+        stepper = (Stepper.fastest if name == TUNED else Stepper)(objective, state)
+        return cls(state, lambda: stepper(inputs, weights))
 
     def peak_bytes(self) -> int:
         """With the weights and the optimizer's state. It also serves as a first, untimed step."""

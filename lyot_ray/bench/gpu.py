@@ -126,12 +126,12 @@ def run_part(
 def time_a_step(device: str, settings: dict[str, Any]) -> dict[str, float]:
     """The card's step at its last stage, beside transformers' own in the same precision."""
     from lyot_ray.bench import measure
-    from lyot_ray.bench.contenders import BASELINE, TUNED, Step
+    from lyot_ray.bench.contenders import BASELINE, EAGER, TUNED, Step
     from lyot_ray.config.resolve import resolve
 
     warnings.filterwarnings("error", "compiling failed")  # or we would time the eager step
     config = resolve("card", ON_A_CPU if device == "cpu" else {}, settings)
-    steps = {name: Step.of(name, config, device).run for name in (TUNED, BASELINE)}
+    steps = {name: Step.of(name, config, device).run for name in (TUNED, EAGER, BASELINE)}
     first_step = measure.seconds(steps[TUNED])
     measure.interleaved(steps, repeats=3)  # CUDA graphs are recorded over the first few
     times = measure.interleaved(steps, repeats=5, turns=10)
@@ -139,6 +139,7 @@ def time_a_step(device: str, settings: dict[str, Any]) -> dict[str, float]:
     return _rounded(
         first_step_seconds=first_step,
         step_ms=1000 * times[TUNED].median,
+        eager_ms=1000 * times[EAGER].median,
         baseline_ms=1000 * times[BASELINE].median,
         speedup=speedup.median,
         speedup_low=min(speedup.values),

@@ -71,9 +71,7 @@ class Trainer:
         with self._timed():
             validation = self.evaluator(Split.VALIDATION)
             objective = self.ranks.data_parallel(state.objective(), state.has_thought_weights)
-            # Each new step would be a new graph.
-            compiles = config.hardware.compile and not config.loss.asks_for("step")
-            step = Stepper(objective, state.updater, compiles)
+            step = Stepper.fastest(objective, state)
             schedule = lr_factors(config.lr_schedule, state.steps)
         while True:
             with self._timed():
@@ -130,7 +128,6 @@ class Trainer:
                 rows = self.ranks.share(start, config.batch_size)
                 factor = next(schedule) * config.optimizer.rate_factor(decayed_steps)
                 total += step(inputs[rows], weights[rows], factor, number := next(steps))
-                state.update_average()
                 decayed_steps += is_last
                 first_epoch = f"its first epoch: step {number + 1}/{config.epoch_steps}"
                 self.on_step("" if state.history else first_epoch)

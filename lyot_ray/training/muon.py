@@ -46,5 +46,8 @@ class Float32Muon(torch.optim.Optimizer):
         for shape, pairs in by_shape.items():
             updates = orthogonalized(torch.stack([direction for _, direction in pairs]))
             size = group["lr"] * ADAMW_UPDATE_RMS * shape[0] ** 0.5
+            if isinstance(size, Tensor):  # `alpha` would fetch it from the GPU
+                updates, size = updates * size, 1
+            kept = 1 - group["lr"] * group["weight_decay"]
             for (weight, _), update in zip(pairs, updates, strict=True):
-                weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=size)
+                weight.mul_(kept).sub_(update, alpha=size)

@@ -82,7 +82,8 @@ class Rehearsal:
             before, gradient = _vector(used), _vector(each.grad for each in used)
             yield f"gradient at the {which} stage", _dot(gradient, gradient) ** 0.5
             factor = next(lr_factors(config.lr_schedule, step)) * config.optimizer.rate_factor(step)
-            state.updater.apply(factor)
+            state.updater.set_rates(factor)
+            state.updater.apply()
             state.update_average()
             # Along the gradient, as Muon's updates have one size whichever way they point.
             yield f"update at the {which} stage", _dot(gradient, before.sub_(_vector(used)))
@@ -120,7 +121,7 @@ def step_seconds(config: RunConfig, device: str = "cpu") -> float:
     one_step = config.model_copy(update={"steps_per_epoch": 1})
     with process_prepared(config):
         state = RunState.initial(one_step, device)
-        step = Stepper(state.objective(), state.updater)
+        step = Stepper(state.objective(), state)
         batch, stage_weights = next(RunData(one_step).blocks(1, config.layout.last_stage))
         inputs, weights = Inputs.of(batch, device), torch.from_numpy(stage_weights).to(device)
 

@@ -1,33 +1,52 @@
-"""One optimizer step on one batch, with no host sync."""
+"""One step on one batch, with no host sync: the gradients, the update and the running average."""
 
 from collections.abc import Callable
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from lyot_ray.errors import describe_error, warn
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.training.updater import Updater
-
-MOST_GRAPHS = 64
+from lyot_ray.training.capture import MOST_GRAPHS, Captured, can_capture
+from lyot_ray.training.state import RunState
 
 
 class Stepper:
-    """With `compile`, each stage's shapes get a graph of their own: on a GPU, a CUDA graph."""
+    """`compile` fuses the kernels of each stage's shapes, and `capture` replays them."""
 
-    def __init__(self, objective: nn.Module, updater: Updater, compile: bool = False) -> None:
-        self.eager, self.updater = objective, updater
+    def __init__(
+        self, objective: nn.Module, state: RunState, *, compile: bool = False, capture: bool = False
+    ) -> None:
+        self.eager, self.state = objective, state
         self.compiled: Callable[[Inputs, Tensor], Tensor] | None = None
         if compile:
-            mode = "reduce-overhead" if updater.parameters[0].is_cuda else None
-            compiled = torch.compile(objective, mode=mode, dynamic=False)
+            compiled = torch.compile(objective, dynamic=False)
             self.compiled = torch._dynamo.config.patch(recompile_limit=MOST_GRAPHS)(compiled)
+        self.captured = Captured(self._step) if capture else None
+
+    @classmethod
+    def fastest(cls, objective: nn.Module, state: RunState) -> Self:
+        config = state.config
+        # Either would make each new step, or each new count of rows, a new graph.
+        varies = config.loss.asks_for("step") or bool(config.backprop_passes)
+        capture = state.stepped.device.type == "cuda" and can_capture(config)
+        return cls(
+            objective, state, compile=config.hardware.compile and not varies, capture=capture
+        )
 
     def __call__(
         self, inputs: Inputs, weights: Tensor, rate_factor: float = 1.0, step: int = 0
     ) -> Tensor:
+        self.state.updater.set_rates(rate_factor)
+        if self.captured:
+            return self.captured(inputs, weights)
+        return self._step(inputs, weights, step)
+
+    def _step(self, inputs: Inputs, weights: Tensor, step: int = 0) -> Tensor:
         loss = self._backpropagate(inputs, weights, step)
-        self.updater.apply(rate_factor)
+        self.state.updater.apply()
+        self.state.update_average()
         return loss.detach()
 
     def _backpropagate(self, inputs: Inputs, weights: Tensor, step: int) -> Tensor:
@@ -35,11 +54,11 @@ class Stepper:
             try:
                 loss = self.compiled(inputs, weights)
                 loss.backward()
-                return loss.clone()  # a CUDA graph writes its next result over this one
+                return loss
             except torch._dynamo.exc.TorchDynamoException as error:
                 warn(f"compiling failed, so steps run eagerly: {describe_error(error)}")
                 self.compiled = None
-                self.updater.clear_gradients()
+                self.state.updater.clear_gradients()
         loss = self.eager(inputs, weights, step)
         loss.backward()
         return loss

@@ -12,7 +12,7 @@ from lyot_ray.training.muon import Float32Muon
 
 class _AdamW(torch.optim.AdamW):
     def _accelerator_graph_capture_health_check(self) -> None:
-        """torch's own starts CUDA wherever there is a GPU, even for weights on the CPU."""
+        """torch's own starts CUDA even for weights on the CPU. A fused step can be captured."""
 
 
 def build_optimizers(
@@ -40,13 +40,20 @@ class Updater:
         self._groups = [
             (group, group["lr"]) for each in self.optimizers for group in each.param_groups
         ]
+        for group, rate in self._groups if backbone.device.type == "cuda" else ():
+            group["lr"] = torch.tensor(rate, device=backbone.device)  # a CUDA graph reads it there
 
-    def apply(self, rate_factor: float = 1.0) -> None:
+    def set_rates(self, factor: float) -> None:
+        for group, rate in self._groups:
+            if isinstance(group["lr"], Tensor):
+                group["lr"].fill_(rate * factor)
+            else:
+                group["lr"] = rate * factor
+
+    def apply(self) -> None:
         """Step on the gradients that are there, and clear them."""
         if self.clip is not None:
             nn.utils.clip_grad_norm_(self.parameters, self.clip, foreach=True)
-        for group, rate in self._groups:
-            group["lr"] = rate * rate_factor
         for optimizer in self.optimizers:
             optimizer.step()
         self.clear_gradients()
@@ -56,8 +63,9 @@ class Updater:
             parameter.grad = None
 
     def reset(self) -> None:
-        for optimizer in self.optimizers:
-            optimizer.state.clear()
+        """In place, where a CUDA graph finds it. Both optimizers start from zeros."""
+        for tensor in self.tensors().values():
+            tensor.zero_()
 
     def tensors(self) -> dict[str, Tensor]:
         """The optimizers' state, keyed `optimizer.parameter.name`."""

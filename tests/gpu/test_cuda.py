@@ -84,7 +84,7 @@ def test_a_step_never_waits_for_the_host():
     config = resolve("card", SMALL, {"model.dropout": 0.1})
     state, (batch, weights) = RunState.initial(config, "cuda"), next(RunData(config).blocks(1, 2))
     given = Inputs.of(batch, "cuda"), torch.from_numpy(weights).cuda()
-    step = Stepper(Objective(state.stepped, config), state.updater)
+    step = Stepper(Objective(state.stepped, config), state)
     step(*given)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -92,6 +92,29 @@ def test_a_step_never_waits_for_the_host():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()
+
+
+@only_cuda
+@pytest.mark.parametrize(
+    ("profile", "method"),
+    [
+        ("card", {"model.dropout": 0.1, "model.n_embd": 768}),
+        ("card", {"curriculum": "codi", "staging": "none", "precision": "bf16"}),
+        ("card", {"task": "tree", "thought": "projected"}),
+        ("scratch", {"lr_schedule.start": 2, "lr_schedule.steps": 12}),
+    ],
+    ids=str,
+)
+def test_a_replayed_step_is_the_eager_one(profile, method, monkeypatch):
+    config, replays = resolve(profile, SMALL, {"steps_per_epoch": 6}, method), []
+    replay = torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda self: replays.append(replay(self)))
+    found = first_losses(replayed := RunState.initial(config, "cuda"), 4)
+    assert len(replays) >= 12
+    monkeypatch.setattr("lyot_ray.training.step.can_capture", lambda _: False)
+    expected = first_losses(eager := RunState.initial(config, "cuda"), 4)
+    assert found == pytest.approx(expected, rel=1e-3)
+    torch.testing.assert_close(replayed.scored.weights(), eager.scored.weights(), atol=1e-3, rtol=0)
 
 
 @only_cuda

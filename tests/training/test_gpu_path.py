@@ -6,9 +6,11 @@ from helpers import TINY, tiny
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from lyot_ray.config.losses import CrossEntropy
 from lyot_ray.config.resolve import resolve
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.sweep.planning.capacity import Capacity, Node
+from lyot_ray.training.capture import can_capture
 from lyot_ray.training.data import RunData
 from lyot_ray.training.objective import Objective
 from lyot_ray.training.state import RunState
@@ -69,7 +71,7 @@ def test_a_failed_compile_falls_back_to_eager_steps():
 
     torch.compiler.reset()
     state, objective, given = step_parts(small_card({"model.dropout": 0}), stage=0)
-    step, expected = Stepper(objective, state.updater), objective(*given).item()
+    step, expected = Stepper(objective, state), objective(*given).item()
     step.compiled = torch.compile(objective, backend=no_compiler)
     with pytest.warns(UserWarning, match="eagerly"):
         assert step(*given).item() == pytest.approx(expected)
@@ -91,3 +93,22 @@ def test_trials_can_share_a_gpu():
     machine = Capacity([Node(cpus=16, gpus=2)])
     assert machine.runs_at_once(resolve("card")) == 2
     assert machine.runs_at_once(resolve("card", {"hardware.gpu_share": 0.25})) == 8
+
+
+def test_only_a_step_that_is_all_ours_and_of_fixed_shape_is_captured():
+    class Mine(CrossEntropy):
+        name = "mine-uncaptured"
+
+    assert can_capture(small_card())
+    for change in (
+        {"loss": Mine()},
+        {"backprop_passes": 1},
+        {"workers": 2},
+        {"model.looped": True},
+    ):
+        assert not can_capture(small_card(change))
+
+
+def test_compiling_is_left_out_where_shapes_change_from_step_to_step():
+    state, objective, _ = step_parts(small_card({"hardware.compile": True, "backprop_passes": 1}))
+    assert Stepper.fastest(objective, state).compiled is None
