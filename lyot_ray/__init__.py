@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from lyot_ray.tasks.sequences import Permutations as Permutations
     from lyot_ray.tasks.sequences import SignedSums as SignedSums
     from lyot_ray.tasks.task import Task as Task
+    from lyot_ray.tasks.texts import Texts as Texts
     from lyot_ray.tasks.words import Example as Example
 
 _EXPORTS = {
@@ -61,6 +62,7 @@ _EXPORTS = {
     "curricula.writing": ["Row", "Writing"],
     "tasks.sequences": ["DigitSum", "Multiplication", "Parity", "Permutations", "SignedSums"],
     "tasks.task": ["Task"],
+    "tasks.texts": ["Texts"],
     "tasks.words": ["Example"],
     "errors": ["InputError"],
     "sweep.planning.space": ["SearchSpace"],

@@ -23,6 +23,8 @@ FINISHED = (Status.SOLVED, Status.EXHAUSTED, *STOPPED)
 CUSTOM, LENS = "custom/", "lens/"
 """How the names begin of the scores that only watch a run: nothing in its training reads them."""
 
+INIT_EPOCH = "init/epoch"
+"""In a first epoch's scores: the epoch of `init.arm`'s run whose weights it began from."""
 FLOPS = "train/flops"
 FORWARD_CEILING = "forward_ceiling/"
 """Stands before a metric's name, where a forward search can't reach that metric's ceiling."""

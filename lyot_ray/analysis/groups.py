@@ -87,7 +87,7 @@ class Group:
         has_no_others = any(
             0 < (r.test_n or 0) < self.settings.get("data.test_graphs", 0) for r in self.runs
         )
-        return each if self.settings.get("task") == "files" or has_no_others else each * seeds
+        return each if "task.train" in self.settings or has_no_others else each * seeds
 
     @cached_property
     def chance(self) -> float | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from statistics import median
 from typing import Self
 
@@ -15,17 +16,20 @@ from lyot_ray.bench import measure
 from lyot_ray.bench.contenders import BASELINE, FUSED, TUNED, Step, initial_state
 from lyot_ray.bench.large_store import SWEEP, time_commands
 from lyot_ray.bench.schedule import seconds_an_event
+from lyot_ray.bench.text import WHOLE, TextRace
 from lyot_ray.bench.timed_run import train_for
 from lyot_ray.bench.verdicts import SCORES, simulate
 from lyot_ray.config.profiles import Settings
 from lyot_ray.config.resolve import resolve
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.evaluation.readouts import ROWS_AT_ONCE, reader, scoring
+from lyot_ray.evaluation.readouts import reader, scoring
 from lyot_ray.limits import usable_cores
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.records import Status
+from lyot_ray.tasks.reading import read_file
 from lyot_ray.tasks.splits import Split
+from lyot_ray.tasks.texts import Texts
 from lyot_ray.training.arithmetic import flops
 from lyot_ray.training.data import RunData
 from lyot_ray.training.endings import own_ending
@@ -68,9 +72,10 @@ class Bench:
     repeats: int
     device: str
     overrides: Settings
+    texts: Path | None = None
 
     def config(self, profile: str, *layers: Settings) -> RunConfig:
-        threads = usable_cores() if profile == "card" else 1
+        threads = usable_cores() if profile in ("card", "pretrained") else 1
         return resolve(profile, {"hardware.threads": threads}, *layers, self.overrides)
 
     def card(self) -> Iterator[Figure]:
@@ -122,9 +127,8 @@ class Bench:
         def a_pass_a_stage(backbone: Backbone) -> None:
             with scoring(backbone):
                 for inputs in per_stage:
-                    parts = (
-                        inputs[i : i + ROWS_AT_ONCE] for i in range(0, len(inputs), ROWS_AT_ONCE)
-                    )
+                    rows = backbone.rows_at_once
+                    parts = (inputs[i : i + rows] for i in range(0, len(inputs), rows))
                     last = torch.cat([backbone.plain_states(part)[:, -1] for part in parts])
                     backbone.head(last).softmax(dim=-1).cpu()
 
@@ -134,6 +138,35 @@ class Bench:
         works[TUNED] = lambda: evaluator.scores(evaluator.readings(reader(states[TUNED].stepped)))
         works[TUNED]()
         yield from _race(measure.interleaved(works, self.repeats), 10)
+
+    def text(self) -> Iterator[Figure]:
+        small = {"model": {"pretrained": "distilbert/distilgpt2", "max_new_tokens": 64}}
+        config = self.config(
+            "pretrained", small, {"task": Texts(train=str(self.texts)), "batch_size": 8}
+        )
+        lines = read_file(Path(str(self.texts)), config.vocabulary, None).tasks
+        race = TextRace(config, lines, self.device)
+        (scorings := race.scorings())[TUNED]()
+        scored = measure.interleaved(scorings, self.repeats)
+        race.stock.train(config.model.dropout != 0)
+        steps = race.steps()
+        peaks = {name: measure.peak_bytes(run) + race.weight_bytes for name, run in steps.items()}
+        times = measure.interleaved(steps, self.repeats)
+        for name in steps:
+            yield Figure.of(f"time, {name}", times[name], "s")
+            yield Figure(f"peak memory, {name}", peaks[name] / 1e6, "MB")
+        for name, target in {TUNED: "<= 0.5", WHOLE: None}.items():
+            yield Figure.of(
+                f"time, {name} / {BASELINE}", times[name].over(times[BASELINE]), "x", target
+            )
+        yield Figure(
+            "memory, tuned / baseline", peaks[TUNED] / peaks[BASELINE], "x", None, "<= 0.7"
+        )
+        for name in scored:
+            yield Figure.of(f"scoring, {name}", scored[name], "s")
+        yield Figure.of(
+            "scoring, tuned / baseline", scored[TUNED].over(scored[BASELINE]), "x", "<= 1"
+        )
 
     def scaling(self) -> Iterator[Figure]:
         roomy = {"data.node_ids": 202, "model.n_positions": 1024}
@@ -283,6 +316,7 @@ PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
         *(Bench.card, Bench.dropout, Bench.laptop, Bench.tasks, Bench.backbones, Bench.scoring),
         *(
             Bench.scaling,
+            Bench.text,
             Bench.learning,
             Bench.checkpoints,
             Bench.store,
@@ -291,4 +325,4 @@ PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
         ),
     )
 }
-SLOW_PARTS = ("learning", "checkpoints", "store", "schedule", "verdicts")
+SLOW_PARTS = ("text", "learning", "checkpoints", "store", "schedule", "verdicts")

@@ -1,4 +1,4 @@
-"""Weights in other people's formats: the model card's `.pt`, and the bare state within it."""
+"""Weights in other people's formats: the model card's `.pt`, and the bare state that Meta saves."""
 
 import pickle
 import re
@@ -12,13 +12,27 @@ import torch
 from torch import Tensor
 from transformers import GPT2LMHeadModel
 
-from lyot_ray.errors import InputError
+from lyot_ray.errors import InputError, refuse_lfs_pointer
 
 PREFIX = "base_causallm."
 BODY_KEY = re.compile(
     r"(?:module\.|_orig_mod\.|base_causallm\.|transformer\.)*((?:wte|wpe|h|ln_f)\..*)"
 )
+WRAPPERS = re.compile(r"^(module\.|_orig_mod\.|base_causallm\.)*")
 OLD_MASK_BUFFERS = (".attn.bias", ".attn.masked_bias")
+
+
+def is_torch_file(path: Path) -> bool:
+    """As against a safetensors file, whose header follows its size."""
+    with path.open("rb") as file:
+        refuse_lfs_pointer(path, start := file.read(64))
+    return start[8:9] != b"{"
+
+
+def metas_weights(path: Path) -> dict[str, Tensor]:
+    """Under transformers' names, whichever of Coconut, DDP and the compiler wrapped the model."""
+    state = read_torch_file(path).items()
+    return {WRAPPERS.sub("", str(k)): v for k, v in state if isinstance(v, Tensor)}
 
 
 def read_torch_file(path: Path) -> dict[str, Any]:

@@ -10,16 +10,18 @@ from tempfile import TemporaryDirectory
 
 import torch
 from safetensors import SafetensorError
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from lyot_ray.checkpoints.card_format import card_state
 from lyot_ray.checkpoints.format import METADATA_KEY
+from lyot_ray.checkpoints.readme import readme
 from lyot_ray.checkpoints.trained import STAGE_COUNT, TrainedModel
 from lyot_ray.config.thoughts import Hidden
 from lyot_ray.errors import InputError
 from lyot_ray.settings import names_a_users_class, without_places
 from lyot_ray.store.location import Location
+from lyot_ray.tasks.tokens import Tokens
 from lyot_ray.tasks.vocabulary import Vocabulary
 
 
@@ -49,6 +51,7 @@ def export_model(model: TrainedModel, out: Path) -> None:
         with _whole_folder(out) as draft:
             causal_lm.save_pretrained(draft)
             _tokenizer(model.vocabulary).save_pretrained(draft)
+            (draft / "README.md").write_text(readme(model), "utf-8")
         return
     content = {
         "model": card_state(causal_lm),
@@ -77,7 +80,15 @@ def _whole_folder(out: Path) -> Iterator[Path]:
 
 
 def _tokenizer(vocabulary: Vocabulary) -> PreTrainedTokenizerFast:
-    """It reads a prompt whose tokens have spaces between them."""
-    words = Tokenizer(models.WordLevel({vocabulary.spell(t): t for t in range(len(vocabulary))}))
-    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    return PreTrainedTokenizerFast(tokenizer_object=words, bos_token="<eos>", eos_token="<eos>")
+    """It pads on the left, as `generate` needs. Words have spaces between them."""
+    if isinstance(vocabulary, Tokens):
+        words = vocabulary.tokenizer
+    else:
+        spelled = {vocabulary.spell(token): token for token in range(len(vocabulary))}
+        words = Tokenizer(models.WordLevel(spelled))
+        words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+        if "<L>" not in spelled:
+            thought = vocabulary.spell(vocabulary["<|latent|>"])
+            words.normalizer = normalizers.Replace(Regex(r"(?<!\S)<L>(?!\S)"), thought)
+    ends = dict.fromkeys(["eos_token", "pad_token"], words.id_to_token(vocabulary["<eos>"]))
+    return PreTrainedTokenizerFast(tokenizer_object=words, padding_side="left", **ends)

@@ -15,7 +15,7 @@ from lyot_ray.records import EpochRecord, Score
 from lyot_ray.store.location import Location
 from lyot_ray.store.upgrade import upgraded_config
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 METADATA_KEY = "lyot_ray"
 SIZE_BYTES = 8
 """A safetensors file starts with the size of its JSON header."""
@@ -43,6 +43,8 @@ class Checkpoint:
     """Those that the run took from a sibling, and didn't train itself."""
     thought: dict[str, Tensor] = field(default_factory=dict)
     stepped_thought: dict[str, Tensor] = field(default_factory=dict)
+    partway: dict[str, Any] | None = None
+    """If it is from within an epoch: the `steps` of that so far, their `loss`, and a `guard`."""
 
     @property
     def steps(self) -> int:
@@ -63,6 +65,7 @@ class Checkpoint:
             "history": [vars(record) for record in self.history],
             "train_seconds": self.train_seconds,
             "inherited_steps": self.inherited_steps,
+            "partway": self.partway,
         }
         return safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(facts, default=vars)})
 
@@ -82,6 +85,7 @@ class Checkpoint:
             facts.get("inherited_steps", 0),
             _part(tensors, "thought."),
             _part(tensors, "stepped_thought."),
+            facts.get("partway"),
         )
 
 

@@ -33,6 +33,7 @@ def kept_epochs(epochs: Collection[int], history: Sequence[EpochRecord]) -> list
 class RunCheckpoints:
     def __init__(self, folder: SweepFolder, run_id: str) -> None:
         self.folder, self.location = folder, folder.checkpoints(run_id)
+        self.partway = self.location / "partway.safetensors"
         self.newest: Location | None = None
         self.best: Location | None = None
         self._milestones: dict[int, bool] = {}
@@ -49,7 +50,15 @@ class RunCheckpoints:
     def write(self, checkpoint: Checkpoint) -> None:
         file = self.location / f"epoch-{len(checkpoint.history):04d}.safetensors"
         self.folder.put(file, checkpoint.to_bytes())
+        self.partway.delete()
         self._note(len(checkpoint.history), checkpoint.config)
+
+    def load_partway(self, history: Sequence[EpochRecord]) -> Checkpoint | None:
+        """What was saved within the epoch that follows those, if anything was."""
+        with suppress(FileNotFoundError, DamagedCheckpointError):
+            if len((found := Checkpoint.read(self.partway)).history) == len(history):
+                return found
+        return None
 
     def adopt(self, theirs: Checkpoint, config: RunConfig, own: Checkpoint | None = None) -> None:
         """Write another run's checkpoint as this one's. `own` is its newest so far."""

@@ -1,7 +1,6 @@
 """A trained model from any checkpoint, ours or not."""
 
 import json
-import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,34 +11,33 @@ import numpy as np
 import safetensors
 from pydantic import Field, ValidationError
 from torch import Tensor
-from transformers import AutoModelForCausalLM, GPT2Config
 
-from lyot_ray.checkpoints.card_format import body_weights, read_torch_file
+from lyot_ray.checkpoints.card_format import body_weights, is_torch_file, read_torch_file
+from lyot_ray.checkpoints.folders import exported_weights, recorded_shape, settings_beside
 from lyot_ray.checkpoints.format import METADATA_KEY, Checkpoint
 from lyot_ray.config.resolve import explain, layered, validated
-from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.thoughts import Hidden, Thought
 from lyot_ray.curricula.curriculum import Curriculum
 from lyot_ray.curricula.labelled import Ring
 from lyot_ray.curricula.stages import Layout
-from lyot_ray.errors import InputError, refuse_lfs_pointer
-from lyot_ray.fingerprint import file_fingerprint
-from lyot_ray.model.architectures import transformers_config
+from lyot_ray.errors import InputError
 from lyot_ray.model.backbone import Backbone
-from lyot_ray.model.config import GPT2, ModelConfig
+from lyot_ray.model.config import GPT2, ModelConfig, description_key
 from lyot_ray.model.feedback import Feedback
 from lyot_ray.records import LAST_STAGE
 from lyot_ray.settings import CLASS, SOURCE, Config
-from lyot_ray.store.fetch import CONFIG_NAME, WEIGHTS_NAME, local_file
+from lyot_ray.stock import HELD
+from lyot_ray.store.fetch import local_file
 from lyot_ray.store.location import Location
 from lyot_ray.store.upgrade import has_source, upgraded_config
 from lyot_ray.tasks.examples import Examples, Extent, Ints
 from lyot_ray.tasks.families import Family, Star
 from lyot_ray.tasks.files import TaskFile
-from lyot_ray.tasks.from_files import Files
+from lyot_ray.tasks.from_files import Files, FromFiles
 from lyot_ray.tasks.reading import read_file
 from lyot_ray.tasks.splits import Split
 from lyot_ray.tasks.task import Task
+from lyot_ray.tasks.texts import Texts
 from lyot_ray.tasks.vocabulary import SYMBOLS, Vocabulary
 
 CARD_HEADS, CARD_SHAPE = 8, (40, 768, 1024, 2)
@@ -47,10 +45,6 @@ CARD_HEADS, CARD_SHAPE = 8, (40, 768, 1024, 2)
 STAGE_COUNT = "stage_count"
 """An export's settings have this, as it holds no history."""
 MOST_NODE_IDS = 4096
-ARCHITECTURE_KEYS = (
-    *("activation_function", "layer_norm_epsilon"),
-    *("scale_attn_weights", "scale_attn_by_inverse_layer_idx"),
-)
 
 
 @dataclass(frozen=True)
@@ -73,10 +67,7 @@ class TrainedModel:
     @classmethod
     def load(cls, source: str, heads: int | None = None) -> Self:
         path = local_file(source)
-        with path.open("rb") as file:
-            refuse_lfs_pointer(path, start := file.read(64))
-        is_safetensors = start[8:9] == b"{"
-        found = cls._from_safetensors(path) if is_safetensors else cls._from_torch(path)
+        found = cls._from_torch(path) if is_torch_file(path) else cls._from_safetensors(path)
         found = replace(found, settings=upgraded_config(found.settings))
         recorded = found.settings.get("model", {}).get("n_head")
         if heads and recorded and heads != recorded:
@@ -88,7 +79,7 @@ class TrainedModel:
         try:
             with safetensors.safe_open(path, "pt") as file:
                 if METADATA_KEY not in (file.metadata() or {}):
-                    found, keys = cls("", {}, settings=_settings_beside(path)), file.keys()
+                    found, keys = cls("", {}, settings=settings_beside(path)), file.keys()
                     if shape := found._recorded_shape:
                         return replace(
                             found, weights=exported_weights(path, shape, found.vocabulary)
@@ -101,8 +92,8 @@ class TrainedModel:
 
     @classmethod
     def of_checkpoint(cls, ours: Checkpoint) -> Self:
-        heads = ours.config["model"]["n_head"]
-        found = cls("", ours.weights, heads, ours.config, thought_weights=ours.thought)
+        heads, settings = ours.config["model"]["n_head"], with_its_model_stocked(ours.config)
+        found = cls("", ours.weights, heads, settings, thought_weights=ours.thought)
         for last in ours.history[-1:]:
             metrics = {name: score.value for name, score in last.scores.items()}
             found = replace(found, epoch=last.epoch, stage=last.stage, metrics=metrics)
@@ -120,7 +111,7 @@ class TrainedModel:
 
     @cached_property
     def _recorded_shape(self) -> ModelConfig | None:
-        return _shape_in(self.settings)
+        return recorded_shape(self.settings)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -129,7 +120,8 @@ class TrainedModel:
         tokens = len(self.weights["wte.weight"])
         if not 0 < tokens - len(SYMBOLS) <= MOST_NODE_IDS:
             raise InputError(
-                f"{self.name} has {tokens:,} tokens, which aren't node ids and symbols"
+                f"{self.name} has {tokens:,} tokens, which aren't node ids and symbols: "
+                "a model of text starts a run, as model.pretrained or init.checkpoint"
             )
         return Vocabulary(tokens - len(SYMBOLS))
 
@@ -201,12 +193,15 @@ class TrainedModel:
                 f"{self.name} has the unknown curriculum {settings['name']!r}: "
                 "pass the search space that defines it, as --space or `space=`"
             )
-        return Curriculum.model_validate(recorded)
+        curriculum = Curriculum.model_validate(recorded)
+        return curriculum.for_text() if self.shape.pretrained else curriculum
 
     def positions_needed(self, tasks: Examples, thoughts: Ints) -> Ints:
         if self.shape.looped:
             return tasks.prompt_lengths
         room = self.curriculum.room(layout := self.layout(tasks.extent))
+        if self.shape.pretrained:  # it needs room to write the right text, where that is known
+            return np.asarray(tasks.lengths + layout.cue.length(thoughts))
         steps = 0 if room.steps is None else np.minimum(tasks.hops, room.steps) + 1
         return tasks.prompt_lengths + layout.cue.length(thoughts) + steps + room.answer - 1
 
@@ -238,18 +233,20 @@ class TrainedModel:
         """The one that trained it, if that is recorded and can be rebuilt here."""
         try:
             self.check_task_files()
-            return Task.model_validate(Task.as_recorded(self.settings["task"]))
+            task = Task.model_validate(Task.as_recorded(self.settings["task"]))
+            return task.spelled_in(self.shape.tokens) if self.shape.pretrained else task
         except (KeyError, ValueError):
             return None
 
     def check_task_files(self) -> None:
         """Raises if it trained on files that are gone or have changed."""
         task = self.settings.get("task", {})
-        if not (recorded := Task.as_recorded(task)) or not issubclass(recorded[CLASS], Files):
+        if not (recorded := Task.as_recorded(task)) or not issubclass(recorded[CLASS], FromFiles):
             return
-        paths = [task[option] for option in Files.paths if task[option]]
+        paths = [task[option] for option in FromFiles.paths if task[option]]
         gone, hashes = [path for path in paths if not Path(path).is_file()], task[SOURCE]
-        if gone or not has_source(Files(**{k: task[k] for k in Files.paths}), hashes.split("+")[0]):
+        kind = Files if issubclass(recorded[CLASS], Files) else Texts
+        if gone or not has_source(kind(**{k: task[k] for k in kind.paths}), hashes.split("+")[0]):
             raise InputError(
                 f"{' or '.join(gone or paths)} has {'gone' if gone else 'changed'} since the run "
                 "trained on it: restore it, or name the tasks to score with --tasks"
@@ -299,80 +296,17 @@ class _Method(Config):
     max_latent_stage: int | None = Field(None, ge=0)
 
 
-def feedback_of(thought: Thought, backbone: Backbone, seed: int) -> Feedback | None:
-    if type(thought) is Hidden:
-        return None
-    return Feedback.built(thought.build, backbone.causal_lm, seed)
-
-
-def exported_weights(file: Path, shape: ModelConfig, vocabulary: Vocabulary) -> dict[str, Tensor]:
-    """transformers may rename weights as it saves them, so it reads them back, under our config."""
-    config, options = transformers_config(shape, vocabulary), {"trust_remote_code": False}
-    model, report = AutoModelForCausalLM.from_pretrained(
-        file.parent, config=config, use_safetensors=True, output_loading_info=True, **options
-    )
-    if lacking := sorted(report["missing_keys"]):
-        raise InputError(f"{file} isn't a whole {shape.architecture}: it lacks {lacking[0]}")
-    return Backbone(model.float(), shape, vocabulary).weights()
-
-
-def _shape_in(settings: Mapping[str, Any]) -> ModelConfig | None:
-    """None for a plain GPT-2, whose weights show their own shape."""
-    model = settings.get("model", {})
-    is_other = model.get("architecture", GPT2) != GPT2 or model.get("options")
-    return validated(ModelConfig, model) if is_other or model.get("looped") else None
-
-
-def _settings_beside(weights: Path) -> dict[str, Any]:
-    """What a transformers folder's config says. Our export adds the settings of the run."""
-    file = weights.with_name(CONFIG_NAME)
-    if weights.name != WEIGHTS_NAME or not file.is_file():
-        return {}
-    try:
-        config = json.loads(file.read_bytes())
-        settings = json.loads(config.get(METADATA_KEY, "{}"))
-        if _shape_in(settings):
-            return dict(settings)
-        model = {**settings.get("model", {}), "n_head": int(config["n_head"])}
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise InputError(f"{file} is damaged, or isn't a GPT-2 config with n_head") from None
-    for key in ARCHITECTURE_KEYS:
-        if config.get(key, usual := getattr(GPT2Config(), key)) != usual:
-            raise InputError(f"{file} has {key}={config[key]!r}, and only {usual!r} can run here")
-    return {**settings, "model": model}
-
-
 def vocabulary_in(settings: Mapping[str, Any]) -> Vocabulary:
+    if settings.get("model", {}).get("pretrained"):
+        return ModelConfig.model_validate(settings["model"]).tokens
     if "words" in settings:
         return Vocabulary.of_words(settings["words"])
     return Vocabulary(settings["data"]["node_ids"])
 
 
-def other_sizes(model: Mapping[str, Any], vocabulary: Vocabulary, config: RunConfig) -> str:
-    """The settings of a checkpoint's shape that the config doesn't have, or else nothing."""
-    if vocabulary.words != config.vocabulary.words:
-        words = textwrap.shorten(" ".join(vocabulary.words), 60) or "node ids"
-        return f"a task of other words: {words}"
-    shape = ModelConfig.model_validate(model)
-    sizes = {
-        f"model.{key}": (getattr(shape, key), getattr(config.model, key))
-        for key in ("architecture", "options", "n_layer", "n_head", "n_embd", "n_positions")
-    } | {"data.node_ids": (vocabulary.node_ids, config.vocabulary.node_ids)}
-    return " and ".join(
-        f"{key}={theirs}" for key, (theirs, ours) in sizes.items() if theirs != ours
-    )
-
-
-def starting_point(config: RunConfig) -> TrainedModel:
-    """What `config.init` names, if it fits the config's model."""
-    assert config.init is not None
-    file = Path(config.init.checkpoint)
-    if not file.is_file() or file_fingerprint(file) != config.init.source():
-        raise InputError(
-            f"{file}, which this config's runs start from, has changed or gone: restore it, "
-            "or name other weights for new runs, as with RUN@EPOCH"
-        )
-    found = TrainedModel.load(str(file), config.model.n_head)
-    if needed := other_sizes(found.shape.settings(), found.vocabulary, config):
-        raise InputError(f"to start from {config.init.checkpoint}, set {needed}")
-    return replace(found, weights=found.backbone.weights())
+def with_its_model_stocked(recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint's config, less what builds its pretrained model, which needs no network now."""
+    settings = dict(recorded)
+    if description := settings.pop("pretrained", None):
+        HELD.setdefault(description_key(settings["model"][SOURCE]), description.encode())
+    return settings

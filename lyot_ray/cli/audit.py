@@ -63,6 +63,7 @@ def _space_splits(name: str, arm: str | None) -> dict[str, list["TaskFile"]]:
 
     space = load_space(find_space(name))
     choices = Choices([arm or next(iter(space.arms))])
-    data = RunData(Planner(space, choices, "card", "audit").plan()[0].config)
+    profile = "pretrained" if space.profiles[0] == "pretrained" else "card"
+    data = RunData(Planner(space, choices, profile, "audit").plan()[0].config)
     splits = {split.name.lower(): data.split(split) for split in Split}
     return {name: [TaskFile(tasks, 0 * tasks.depth, True)] for name, tasks in splits.items()}

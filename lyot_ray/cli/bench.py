@@ -1,6 +1,7 @@
 """`lyot bench`."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,7 +13,7 @@ from lyot_ray.errors import InputError, unknown
 
 PART_HELP = (
     "card, dropout, laptop, tasks, backbones, scoring and scaling by default; "
-    "also learning, checkpoints, store, schedule, verdicts, or all."
+    "also text, learning, checkpoints, store, schedule, verdicts, or all."
 )
 
 
@@ -20,6 +21,9 @@ def bench(
     part: Annotated[list[str] | None, typer.Option(metavar="NAME", help=PART_HELP)] = None,
     repeats: Annotated[int, typer.Option(min=1, help="Timed rounds.")] = 3,
     cuda: Annotated[bool, typer.Option("--cuda", help="Run the steps on the GPU.")] = False,
+    texts: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The lines for the part `text`.")
+    ] = None,
     overrides: Overrides = None,
     form: Form = Format.TABLE,
 ) -> None:
@@ -31,12 +35,15 @@ def bench(
     from lyot_ray.provenance import processor
 
     names = list(PARTS) if part == ["all"] else part or [n for n in PARTS if n not in SLOW_PARTS]
+    names = [name for name in names if name != "text" or texts or part != ["all"]]
+    if ("text" in names) != bool(texts):
+        raise InputError("--part text and --texts FILE go together, as with GSM8k's valid.txt")
     for name in names:
         if name not in PARTS:
             raise unknown("part", name, PARTS)
     if cuda and not torch.cuda.is_available():
         raise InputError("--cuda needs a GPU, and torch finds none")
-    runner = Bench(repeats, "cuda" if cuda else "cpu", parse_overrides(overrides))
+    runner = Bench(repeats, "cuda" if cuda else "cpu", parse_overrides(overrides), texts)
     records = []
     for name in names:
         say(f"Measuring {name}...")
@@ -51,6 +58,11 @@ def bench(
         "fused: the same, with torch's one-kernel GELU in place of GPT-2's stock one.",
         "A timed value is the median of the rounds. A ratio is taken within each round.",
     ]
+    if texts:
+        notes = [
+            "text's baseline: transformers' own `labels=` and `generate`, with no thoughts.",
+            *notes[2 * (names == ["text"]) :],
+        ]
     columns = ("part", "what", "value", "unit", "range", "target")
     show(
         Table.of(records),

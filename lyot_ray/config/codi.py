@@ -38,5 +38,5 @@ class Codi(Writing):
         student, teacher = (model(rows, layers=True) for rows in batch)
         goal = teacher.before_answer.detach()  # [layer, row, width]
         distance = smooth_l1_loss(student.before_answer, goal, reduction="none").mean(dim=(1, 2))
-        distilled = (distance / goal.std(dim=(1, 2))).mean()
+        distilled = (distance / teacher.deviation).mean()
         return student.loss + teacher.loss + self.distillation * distilled

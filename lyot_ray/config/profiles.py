@@ -1,4 +1,4 @@
-"""The three recipes, as what each changes in the model card's config."""
+"""The recipes, as what each changes in the model card's config."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -54,9 +54,23 @@ PROFILES: dict[str, Settings] = {
         "steps_per_epoch": 100,
         "max_epochs": 40,
     },
+    "pretrained": {
+        "model": {"pretrained": "openai-community/gpt2", "max_new_tokens": 128, "dropout": None},
+        "curriculum": "replace",
+        "staging": "clock",
+        "uniform_prob": 0.0,
+        "max_epochs": 25,
+        "stall": None,
+        "logging.checkpoint_every": 1,
+    },
 }
-CLOCK_EPOCHS = {"laptop": 2}
+CLOCK_EPOCHS = {"laptop": 2, "pretrained": 3}
 """The epochs that a clock gives each stage, in a profile where that isn't the card's pace."""
 DEFAULT_PROFILES = ("card", "scratch")
 GPU_PROFILE = "card"
 """The one profile that needs a GPU."""
+METAS_STAGES: dict[str, Settings] = {
+    **dict.fromkeys(["replace", "pause"], {"c_thought": 2, "max_latent_stage": 3}),  # noqa: RUF024
+    "remove": {"max_latent_stage": 3},
+}
+"""What the `pretrained` profile adds for the curricula that have stages."""

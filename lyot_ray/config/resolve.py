@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol, TypeVar, get_args, get_origin
 from pydantic import ValidationError
 
 from lyot_ray.config.defaults import FITTED
-from lyot_ray.config.profiles import CLOCK_EPOCHS, PROFILES, Settings
+from lyot_ray.config.profiles import CLOCK_EPOCHS, METAS_STAGES, PROFILES, Settings
 from lyot_ray.config.run_config import Fork, RunConfig
 from lyot_ray.config.staging import Clock, Staging
 from lyot_ray.errors import InputError, unknown
@@ -64,13 +64,6 @@ def resolve(profile: str, *layers: Settings, store: Store | None = None) -> RunC
         tree["fork"] = store.fork(tree["fork"])
     if tree["profile"] != profile:
         raise InputError("the profile isn't a setting: choose it with --profile")
-    staging = tree.get("staging")
-    if (
-        isinstance(staging, dict)
-        and _class_of(Staging, staging) is Clock
-        and profile in CLOCK_EPOCHS
-    ):
-        staging.setdefault("epochs_per_stage", CLOCK_EPOCHS[profile])
     config = validated(RunConfig, tree)
     for key, part in config:
         asked = tree[key].get(SOURCE) if isinstance(tree.get(key), dict) else None
@@ -109,12 +102,21 @@ def readable(profile: str, *layers: Settings) -> dict[str, Any]:
 
 
 def _over_profile(profile: str, layers: Sequence[Settings]) -> dict[str, Any]:
-    """For another architecture, the profile leaves out what only GPT-2 has."""
-    tree = layered(RunConfig, {"profile": profile}, PROFILES[profile], *layers)
-    if (tree.get("model") or {}).get("architecture", GPT2) == GPT2:
-        return tree
-    left_out = {f"model.{name}": None for name in ONLY_GPT2}
-    return layered(RunConfig, {"profile": profile}, PROFILES[profile], left_out, *layers)
+    """The profile gives only what suits the model, the curriculum and the rule that were chosen."""
+    own = dict(PROFILES[profile])
+    tree = layered(RunConfig, {"profile": profile}, own, *layers)
+    model, fitting = tree.get("model") or {}, dict[str, Any]()
+    if model.get("pretrained") and "model.pretrained" not in dict(dotted(own)):
+        own = {key: value for key, value in own.items() if not key.startswith(("model", "warmup"))}
+    elif model.get("architecture", GPT2) != GPT2:
+        fitting = {f"model.{name}": None for name in ONLY_GPT2}
+    if profile == "pretrained":
+        fitting |= METAS_STAGES.get((tree["curriculum"] or {}).get("name", ""), {})
+    tree = layered(RunConfig, {"profile": profile}, own, fitting, *layers)
+    staging = tree.get("staging")
+    if staging and profile in CLOCK_EPOCHS and _class_of(Staging, staging) is Clock:
+        staging.setdefault("epochs_per_stage", CLOCK_EPOCHS[profile])
+    return tree
 
 
 def _class_of(job: type[Variant], tree: Mapping[str, Any]) -> type[Variant]:

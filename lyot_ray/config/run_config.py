@@ -3,17 +3,25 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, ClassVar, Literal, NoReturn, Self
+from typing import Any, Literal, NoReturn, Self
 
-from pydantic import Field, ModelWrapValidatorHandler, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from lyot_ray.config import codi  # noqa: F401
 from lyot_ray.config.defaults import fitting_defaults, variety
 from lyot_ray.config.losses import CrossEntropy, Loss
 from lyot_ray.config.lr_schedules import LRSchedule
 from lyot_ray.config.metrics import Metric
-from lyot_ray.config.optimizers import AdamW, Muon, Optimizer
+from lyot_ray.config.optimizers import AdamW, Optimizer
+from lyot_ray.config.parts import (
+    MOST_ROWS,
+    DataConfig,
+    Fork,
+    HardwareConfig,
+    InitialWeights,
+    LoggingConfig,
+    WarmupConfig,
+)
 from lyot_ray.config.staging import Gated, Revisit, Staging
 from lyot_ray.config.thoughts import Hidden, Mixture, Thought
 from lyot_ray.config.trend import StallConfig
@@ -25,98 +33,22 @@ from lyot_ray.curricula.curriculum import Curriculum
 from lyot_ray.curricula.labelled import Ring
 from lyot_ray.curricula.stages import Layout
 from lyot_ray.errors import InputError
-from lyot_ray.fingerprint import file_fingerprint
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.records import EpochRecord
-from lyot_ray.settings import SOURCE, Config, is_ours
-from lyot_ray.store.fetch import local_file
+from lyot_ray.settings import Config, is_ours
 from lyot_ray.store.identity import digest, identity, new_run_id
-from lyot_ray.tasks import random_graphs, sequences  # noqa: F401
+from lyot_ray.tasks import random_graphs, sequences, texts  # noqa: F401
 from lyot_ray.tasks.examples import Examples, Extent
 from lyot_ray.tasks.families import Star
-from lyot_ray.tasks.from_files import Files
+from lyot_ray.tasks.from_files import FromFiles
 from lyot_ray.tasks.splits import Split
 from lyot_ray.tasks.task import Task
 from lyot_ray.tasks.vocabulary import Vocabulary
 from lyot_ray.tasks.words import shown
 
-MOST_ROWS = 65_536
+TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 8192}
 MOST_EPOCH_ROWS = 1 << 30
 """Their order is drawn at once, at eight bytes each."""
-
-
-class DataConfig(Config):
-    node_ids: int = Field(31, ge=4, le=4096)
-    id_pool: int | None = Field(None, ge=4)
-    train_graphs: int | None = Field(10_000, ge=1, le=1_000_000)
-    validation_graphs: int = Field(1000, ge=10, le=100_000)
-    test_graphs: int = Field(1000, ge=10, le=100_000)
-
-
-class InitialWeights(Config):
-    """Start from a checkpoint's weights. Any source that `lyot predict` takes will do."""
-
-    paths: ClassVar[tuple[str, ...]] = ("checkpoint",)
-    checkpoint: str
-    named: str | None = None
-    """What the user called it, by which a run that has begun knows it again."""
-    _source: str = ""
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _with_its_hash(cls, given: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
-        """Stored settings have that already, and may outlive the file."""
-        if not isinstance(given, dict) or not isinstance(given.get("checkpoint"), str | Path):
-            return build(given)
-        if SOURCE not in given:
-            file = local_file(str(given["checkpoint"]))
-            given = given | {"checkpoint": str(file), SOURCE: file_fingerprint(file)}
-        built = build(given)
-        built._source = given[SOURCE]
-        return built
-
-    def source(self) -> str:
-        return self._source
-
-
-class Fork(Config):
-    """Go on from the whole state of another run. A space writes it as `RUN@EPOCH`."""
-
-    run: str
-    epoch: int = Field(ge=1)
-    sweep: str | None = None
-    """Where to look for it first. Its id says what it computed, wherever it is."""
-    named: str | None = None
-
-
-class WarmupConfig(Config):
-    """Learning to copy before any graph is seen."""
-
-    length: int = Field(72, ge=8)
-    batch_size: int = Field(16, ge=1, le=MOST_ROWS)
-    optimizer: Optimizer = Muon(lr=1e-3, matrix_lr=4e-3, weight_decay=0)
-    accuracy: float = Field(0.9, gt=0, le=1)
-    max_steps: int = Field(1500, ge=1)
-
-
-class HardwareConfig(Config):
-    """What each worker takes, and how it runs a step."""
-
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    threads: int | None = Field(None, ge=1, le=4096)
-    """None is one, or for a wide model its share of the machine's cores."""
-    gpu_share: float = Field(1.0, gt=0, le=1)
-    """The least of a GPU that a run gets. Runs share one only when they outnumber the GPUs."""
-    compile: bool = False
-
-
-class LoggingConfig(Config):
-    wandb: Literal["auto", "offline", "off"] = "auto"
-    wandb_project: str = Field("lyot-ray", min_length=1)
-    checkpoint_every: int | None = Field(None, ge=1)
-    """In epochs. None is as often as fits in a twentieth of the run's time."""
-    keep_every: int | None = Field(None, ge=1)
-    """Every so many epochs, a checkpoint is saved and stays until `lyot rm` deletes it."""
 
 
 class RunConfig(Config):
@@ -177,6 +109,15 @@ class RunConfig(Config):
         return ("epoch" if value else "never") if isinstance(value, bool) else value
 
     @model_validator(mode="after")
+    def _as_text_for_a_pretrained_model(self) -> Self:
+        if self.model.pretrained:
+            if self.warmup:
+                raise ValueError("a pretrained model takes no warm-up: set warmup=None")
+            task = self.task.spelled_in(self.model.tokens)
+            vars(self).update(task=task, curriculum=self.curriculum.for_text())
+        return self
+
+    @model_validator(mode="after")
     def _parts_fit_together(self) -> Self:
         nodes, positions, layout = self.task.fewest_ids(), self.model.n_positions, self.layout
         if nodes > self.data.node_ids:
@@ -209,7 +150,7 @@ class RunConfig(Config):
             )
         if self.batch_size % self.workers:
             raise ValueError(f"workers={self.workers} doesn't divide batch_size={self.batch_size}")
-        if self.train_graphs is not None and self.epoch_steps * self.batch_size > MOST_EPOCH_ROWS:
+        if self.train_graphs is not None and self.epoch_rows > MOST_EPOCH_ROWS:
             raise ValueError(f"an epoch of a fixed set has at most {MOST_EPOCH_ROWS:,} rows")
         if self.steps_per_epoch is None and self.train_graphs is None:
             raise ValueError("fresh graphs (data.train_graphs=None) need steps_per_epoch")
@@ -256,9 +197,12 @@ class RunConfig(Config):
 
     def check_fits(self, tasks: Examples, extent: Extent | None = None) -> None:
         needed, positions = self._positions_for(extent or tasks.extent), self.model.n_positions
+        if needed > positions and self.model.pretrained:  # whose rows take no place for padding
+            cue = self.curriculum.cue.length(self.curriculum.most_thoughts(self.layout))
+            needed = int(tasks.lengths.max() + cue)
         if needed > positions:
-            sizes = tasks.prompt_lengths + tasks.hops + (tasks.answers >= 0).sum(axis=1)
-            longest = {k: v[0] for k, v in tasks[sizes.argmax(keepdims=True)].table().items()}
+            row = tasks[tasks.lengths.argmax(axis=0, keepdims=True)]
+            longest = {name: column[0] for name, column in row.table().items()}
             raise InputError(
                 f"a row with its thoughts takes {needed} positions, more than "
                 f"model.n_positions={positions}, as in {shown(longest)}"
@@ -286,14 +230,29 @@ class RunConfig(Config):
     @property
     def train_graphs(self) -> int | None:
         """The size of the training set, or None where every step draws fresh graphs."""
-        if isinstance(self.task, Files):
-            return len(self.task.splits(self.data.node_ids)[Split.TRAIN])
+        if isinstance(self.task, FromFiles):
+            return len(self.task.splits(self.vocabulary)[Split.TRAIN])
         return self.data.train_graphs
 
     @property
+    def epoch_rows(self) -> int:
+        """Those of `steps_per_epoch`, or else of one pass over the training set."""
+        if self.steps_per_epoch:
+            return self.steps_per_epoch * self.batch_size
+        return self.task.rows_in_a_pass(self.train_graphs or 0, self.batch_size)
+
+    @property
     def epoch_steps(self) -> int:
-        """`steps_per_epoch`, or else the whole batches in one pass over the training graphs."""
-        return self.steps_per_epoch or max(1, (self.train_graphs or 0) // self.batch_size)
+        return -(-self.epoch_rows // self.batch_size)
+
+    def tokens_at_once(self, device: str) -> int | None:
+        usual = TOKENS_AT_ONCE[device] if self.model.pretrained else None
+        return self.hardware.tokens_at_once or usual
+
+    @property
+    def has_fixed_shapes(self) -> bool:
+        """Whether all the steps of a stage run on tensors of the same shapes."""
+        return not (self.backprop_passes or self.tokens_at_once("cpu"))
 
     @property
     def truncates_each_readout(self) -> bool:
@@ -339,6 +298,9 @@ class RunConfig(Config):
 
     def recorded(self) -> dict[str, Any]:
         """For a checkpoint: with what it takes to read prompts where the task's class is absent."""
+        if self.model.pretrained:
+            description = json.dumps(self.model.description)
+            return self.settings() | {"pretrained": description, "extent": [*self.task.extent()]}
         words = list(self.vocabulary.words)
         return self.settings() | (
             {"words": words, "extent": [*self.task.extent()]} if words else {}

@@ -44,9 +44,13 @@ class Clock(Staging):
 
     name: ClassVar[str] = "clock"
     epochs_per_stage: int = Field(5, ge=1)
+    start: int = Field(0, ge=0)
+
+    def first_stage(self, last_stage: int) -> int:
+        return min(self.start, last_stage)
 
     def next_stage(self, history: Sequence[EpochRecord], last_stage: int) -> int:
-        return min(len(history) // self.epochs_per_stage, last_stage)
+        return min(self.start + len(history) // self.epochs_per_stage, last_stage)
 
 
 class Gated(Staging):

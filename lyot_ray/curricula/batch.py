@@ -1,6 +1,6 @@
 """Examples as tokens, with the places where a model is read and what is right there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -41,7 +41,7 @@ class Batch:
     is_thought: Bools  # [row, slot]: the input is the hidden state of the slot before
     readout: Ints  # [row, stage]: the slot whose output answers the stage
     label: Ints  # [row, stage]: one valid token, drawn evenly
-    valid: Bools  # [row, stage, token]
+    valid: Bools  # [row, stage, token], with no tokens in a pretrained model's vocabulary
     room: Room = ONE_TOKEN
     further: tuple[tuple["Batch", Floats], ...] = ()
     """The same examples in other rows that train beside these, with their readouts' weights."""
@@ -63,11 +63,30 @@ class Reading(NamedTuple):
     """What a model makes of a batch."""
 
     probabilities: Floats
-    """[row, readout, token]. In place of the last readout, it has the answer's first token."""
+    """[row, readout, token]. In place of the last readout, it has the answer's first token.
+
+    A pretrained model has too many tokens to list: it gives none, or on request only that last.
+    """
     answer: Ints
     """[row, token], up to any end token."""
     confidence: Floats
     """The probability of that whole answer."""
+    top: Ints
+    """[row, readout]: the likeliest token."""
+    of_label: Floats
+    """[row, readout]: the label's probability."""
+
+    @classmethod
+    def of(cls, spreads: Floats, label: Ints, answer: Ints, confidence: Floats) -> Self:
+        of_label = np.take_along_axis(spreads, label[..., None], axis=2)[..., 0]
+        return cls(spreads, answer, confidence, spreads.argmax(axis=2), of_label)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def rows(self, chosen: Ints | Bools) -> Self:
+        return type(self)(*(each[chosen] for each in self))  # type: ignore[arg-type]
 
 
 Reader = Callable[[Batch], Reading]

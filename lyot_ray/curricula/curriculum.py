@@ -64,6 +64,13 @@ class Curriculum(Variant):
     def check_layout(self, layout: Layout) -> None:
         """Raises for settings that it would otherwise have to ignore."""
 
+    def for_text(self) -> "Curriculum":
+        """What it is for a pretrained model, whose steps have many tokens each."""
+        raise InputError(
+            f"the {self.name} curriculum labels each thought with one word, which a step of text "
+            "isn't: a pretrained model takes replace, remove, pause, text, codi or a Writing"
+        )
+
     def ignores_depth(self) -> bool:
         """Whether a trained model has one number of thoughts for all tasks, even deeper ones."""
         return self._gives_most()
@@ -134,7 +141,11 @@ class Curriculum(Variant):
 
     def loss(self, model: Callable[..., Any], batch: Sequence[Any]) -> Any:
         """One number. `batch` has each kind of row, and `model(rows)` runs the model on one."""
-        return model(batch[0]).loss
+        return sum(model(rows).loss for rows in batch)
+
+    def may_tie_rows(self) -> bool:
+        """Whether its loss needs all of a batch at once, and can't be summed part by part."""
+        return type(self).loss is not Curriculum.loss
 
     # How it is asked and marked.
 
@@ -153,8 +164,7 @@ class Curriculum(Variant):
     def _plain_question(self, tasks: Examples, thoughts: Ints, layout: Layout) -> Batch:
         readout, label = layout.cue.length(thoughts)[:, None], tasks.answers[:, :1]
         tokens = layout.cue.tokens(tasks, thoughts, readout.max() + 1)
-        valid = label[..., None] == np.arange(len(layout.vocabulary))
-        return Batch(*tokens, readout, label, valid, self.room(layout))
+        return Batch(*tokens, readout, label, layout.vocabulary.one_hot(label), self.room(layout))
 
     def exam(self, tasks: Examples, layout: Layout, rng: np.random.Generator) -> list[Batch]:
         """Batches whose readouts, side by side, are all the stages. The last ends in a question."""

@@ -4,7 +4,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from lyot_ray.curricula.batch import PAUSE, Cue
 from lyot_ray.curricula.curriculum import Budget, Curriculum
 from lyot_ray.tasks.examples import Bools, Examples
 
@@ -16,13 +15,6 @@ class Ring(Curriculum):
 
     def valid_nodes(self, tasks: Examples, hops: int) -> Bools:
         return tasks.frontier(hops)
-
-
-class Pause(Ring):
-    """`ring` with pause tokens: as many positions to compute in, but nothing is fed back."""
-
-    name: ClassVar[str] = "pause"
-    cue: ClassVar[Cue] = Cue(thought=PAUSE)
 
 
 class Path(Curriculum):

@@ -1,13 +1,13 @@
-"""A chain of thought in tokens, and the two curricula that take it away step by step."""
+"""A chain of thought in tokens, and the curricula with thoughts, pauses or nothing in its place."""
 
 from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
-from lyot_ray.curricula.batch import NO_CUE, Batch, Cue, Room
+from lyot_ray.curricula.batch import NO_CUE, PAUSE, Batch, Cue, Room
 from lyot_ray.curricula.curriculum import Budget
-from lyot_ray.curricula.labelled import Path
+from lyot_ray.curricula.labelled import Path, Ring
 from lyot_ray.curricula.marks import Bounds
 from lyot_ray.curricula.stages import Layout, StageMix
 from lyot_ray.curricula.writing import Row, Writing, written_rows
@@ -38,6 +38,16 @@ class Remove(Replace):
         return [Row(steps=row.steps) for row in super().rows(stage, layout)]
 
 
+class Pause(Ring):
+    """`ring` with pause tokens: as many positions to compute in, but nothing is fed back."""
+
+    name: ClassVar[str] = "pause"
+    cue: ClassVar[Cue] = Cue(thought=PAUSE)
+
+    def for_text(self) -> Writing:
+        return _PausesOnText()
+
+
 class Text(Path):
     """All the steps, `[A]` and the answer. It all trains at once, and a stage only scores a hop."""
 
@@ -50,6 +60,9 @@ class Text(Path):
             raise ValueError("a text chain of thought takes neither c_thought nor max_latent_stage")
         if layout.hides_depth:
             raise ValueError("a text chain of thought ends when it likes, so it takes no budget")
+
+    def for_text(self) -> Writing:
+        return _StepsOnText()
 
     def longest_tail(self, layout: Layout, top_stage: int) -> int:
         return 1 + layout.extent.hops + layout.extent.answer
@@ -80,3 +93,18 @@ class Text(Path):
     ) -> tuple[Batch, Bools]:
         all_alike = np.zeros(len(tasks), np.int64)
         return written_rows(tasks, [Row()], all_alike, NO_CUE, rng, layout.last_stage + 2)
+
+
+# A built-in's name stays with the first class that has it, so only `for_text` reaches these two.
+
+
+class _PausesOnText(Replace):
+    name: ClassVar[str] = "pause"
+    cue: ClassVar[Cue] = replace(Replace.cue, thought=PAUSE)
+
+
+class _StepsOnText(Writing):
+    name: ClassVar[str] = "text"
+
+    def rows(self, stage: int, layout: Layout) -> list[Row]:
+        return [Row()]

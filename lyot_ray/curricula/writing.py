@@ -1,9 +1,9 @@
 """Methods whose rows are the prompt, then any thoughts, then text: steps, `[A]` and the answer."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -42,8 +42,8 @@ class Writing(Curriculum):
         """Given the most steps that an example has. With 0, the method has no stages."""
         return 0
 
-    def loss(self, model: Callable[..., Any], batch: Sequence[Any]) -> Any:
-        return sum(model(rows).loss for rows in batch)
+    def for_text(self) -> Curriculum:
+        return self
 
     def valid_nodes(self, tasks: Examples, hops: int) -> Bools:
         return tasks.on_the_way(hops)
@@ -109,9 +109,9 @@ class Writing(Curriculum):
         self, tasks: Examples, stage: int, exam: Sequence[Batch], readings: Sequence[Reading]
     ) -> Bools:
         """Greedy decoding writes the whole text right if each token is, after the right ones."""
-        top = readings[stage].probabilities.argmax(axis=2)[..., None]
-        is_right = np.take_along_axis(exam[stage].valid, top, axis=2).all(axis=(1, 2))
-        return np.tile(is_right, (len(METRICS), 1))
+        top, text = readings[stage].top, exam[stage]
+        is_valid = (text.valid & tasks.vocabulary.one_hot(top)).any(axis=2)
+        return np.tile((is_valid | (top == text.label)).all(axis=1), (len(METRICS), 1))
 
     def bounds(self, tasks: Examples, stage: int, layout: Layout) -> dict[str, Bounds]:
         *_, forward = tasks.guessing(self.stage_nodes(tasks, stage + 1), tasks.frontier(stage + 1))
@@ -177,7 +177,7 @@ def written_rows(
     first, end = spans[chosen, tasks.depth].T[..., None]
     steps = np.where((chain.step >= first) & (chain.step < end), chain.words, ABSENT)
     text = np.concatenate([steps, np.full((count, 1), vocabulary[MARKER]), tasks.answers], axis=1)
-    valid = text[..., None] == np.arange(len(vocabulary))
+    valid = vocabulary.one_hot(text)
     valid[:, : steps.shape[1]] |= chain.valid
 
     lengths = (text != ABSENT).sum(axis=1, keepdims=True)

@@ -112,6 +112,6 @@ class Evaluator:
         answer = readings[-1 if self.layout.marks_answer else stage].answer
         marks = np.tile(tasks.is_right(answer), (len(METRICS), 1))
         exam = [batch[goes_on] for batch in self.exam]
-        theirs = [Reading(p[goes_on], a[goes_on], c[goes_on]) for p, a, c in readings]
+        theirs = [each.rows(goes_on) for each in readings]
         marks[:, goes_on] = self.curriculum.marks(tasks[goes_on], stage, exam, theirs)
         return marks

@@ -9,12 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from lyot_ray.curricula.batch import MARKER, Batch, Reader, Reading
+from lyot_ray.evaluation.decoding import text_reading
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.tasks.examples import ABSENT, Floats, widened
-
-ROWS_AT_ONCE = 256
 
 
 @contextmanager
@@ -31,13 +30,20 @@ def scoring(*modules: nn.Module | None) -> Iterator[None]:
             module.train(was_training)
 
 
-def reader(backbone: Backbone, feedback: FeedsBack | None = None) -> Reader:
+def reader(
+    backbone: Backbone, feedback: FeedsBack | None = None, *, with_spread: bool = False
+) -> Reader:
+    """`with_spread` is for the lens, which wants a pretrained model's probabilities too."""
+
     def read(batch: Batch) -> Reading:
-        parts = (
-            batch[start : start + ROWS_AT_ONCE] for start in range(0, len(batch), ROWS_AT_ONCE)
-        )
+        starts = range(0, len(batch), rows := backbone.rows_at_once)
         with scoring(backbone, feedback if isinstance(feedback, nn.Module) else None):
-            found = np.concatenate([_probabilities(backbone, feedback, part) for part in parts])
+            return Reading.joined([read_part(batch[start : start + rows]) for start in starts])
+
+    def read_part(batch: Batch) -> Reading:
+        if backbone.shape.pretrained:
+            return text_reading(backbone, feedback, batch, with_spread=with_spread)
+        found = _probabilities(backbone, feedback, batch)
         stages, written = np.split(found, [batch.readout.shape[1] - 1], axis=1)
         if (most_steps := batch.room.steps) is not None:
             is_marker = written.argmax(axis=2) == backbone.vocabulary[MARKER]
@@ -48,7 +54,7 @@ def reader(backbone: Backbone, feedback: FeedsBack | None = None) -> Reader:
         is_past = is_end.cumsum(axis=1) > is_end
         confidence = np.where(is_past, 1, written.max(axis=2)).prod(axis=1)
         stages = np.concatenate([stages, written[:, :1]], axis=1)
-        return Reading(stages, np.where(is_past, ABSENT, answer), confidence)
+        return Reading.of(stages, batch.label, np.where(is_past, ABSENT, answer), confidence)
 
     return read
 

@@ -1,5 +1,9 @@
 """Any of transformers' causal models, built from its config with our sizes. No remote code runs."""
 
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -11,6 +15,7 @@ from transformers import (
     PreTrainedModel,
 )
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from transformers.utils import logging
 
 from lyot_ray.errors import InputError, unknown
 from lyot_ray.model.config import ModelConfig
@@ -18,9 +23,34 @@ from lyot_ray.tasks.vocabulary import Vocabulary
 
 MOST_TIMES_A_GPT2 = 100
 """Beyond this many times the weights, it still has some size of the published model."""
+DROPOUT = re.compile(r"(?<!summary_first_)(dropout|pdrop)(_prob|_rate)?$")
+"""The names of a config's rates, but for that of a head which no causal model has."""
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            logging.disable_progress_bar()
+            yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if has_bars:
+            logging.enable_progress_bar()
 
 
 def transformers_config(shape: ModelConfig, vocabulary: Vocabulary) -> PreTrainedConfig:
+    return _config_and_options(shape, vocabulary)[0]
+
+
+def options_of(shape: ModelConfig) -> set[str]:
+    """The keys that `model.options` may have."""
+    return _config_and_options(shape, Vocabulary())[1]
+
+
+def _config_and_options(shape: ModelConfig, vocabulary: Vocabulary) -> tuple[Any, set[str]]:
     if shape.architecture not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
         raise unknown("architecture", shape.architecture, MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
     kind, width, eos = CONFIG_MAPPING[shape.architecture], shape.n_embd, vocabulary["<eos>"]
@@ -33,8 +63,7 @@ def transformers_config(shape: ModelConfig, vocabulary: Vocabulary) -> PreTraine
     sizes = {"vocab_size": len(vocabulary), "hidden_size": width}
     sizes |= {"num_hidden_layers": shape.n_layer, "num_attention_heads": shape.n_head}
     spreads = own_names(dict.fromkeys(["initializer_range", "init_std"], shape.init_std))
-    dropouts = {name: shape.dropout for name in known if name.endswith(("dropout", "pdrop"))}
-    dropouts.pop("summary_first_dropout", None)  # of a head that no causal model has
+    dropouts = dict.fromkeys(filter(DROPOUT.search, known), shape.dropout)
     lacking = [name for name in sizes if not own_names({name: 0})]
     lacking += [] if spreads else ["initializer_range"]
     lacking += ["dropout"] if shape.dropout and not dropouts else []
@@ -55,8 +84,7 @@ def transformers_config(shape: ModelConfig, vocabulary: Vocabulary) -> PreTraine
         if name not in allowed:
             raise unknown(f"option of {shape.architecture}", name, allowed - set(ours))
     defaults = own_names(usual | tokens) | {"tie_word_embeddings": True}
-    config: PreTrainedConfig = kind(**defaults | ours | (shape.options or {}))
-    return config
+    return kind(**defaults | ours | (shape.options or {})), allowed - set(ours)
 
 
 def build_other(shape: ModelConfig, vocabulary: Vocabulary, seed: int = 0) -> PreTrainedModel:
@@ -76,7 +104,11 @@ def build_other(shape: ModelConfig, vocabulary: Vocabulary, seed: int = 0) -> Pr
         torch.default_generator.manual_seed(seed)
         model = built()
         if shape.token_std:
-            nn.init.normal_(model.get_input_embeddings().weight, std=shape.token_std)
+            weight = nn.init.normal_(
+                (embed := model.get_input_embeddings()).weight, std=shape.token_std
+            )
+            with torch.no_grad():  # some scale an embedding as they look it up
+                weight /= embed(torch.arange(len(weight))).norm() / weight.norm()
     if shape.final_gain != 1:
         _scale_the_last_norm(model, shape.final_gain)
     built_model: PreTrainedModel = model

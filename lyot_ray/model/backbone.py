@@ -12,7 +12,9 @@ from lyot_ray.model.config import GPT2, ModelConfig
 from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.gpt2 import build_gpt2
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.model.plain import looped_states, plain_states
+from lyot_ray.model.packed import Packed
+from lyot_ray.model.plain import latent_states, looped_states, plain_states
+from lyot_ray.model.pretrained import build_pretrained
 from lyot_ray.model.tuned import tuned_states
 from lyot_ray.tasks.vocabulary import Vocabulary
 
@@ -31,6 +33,8 @@ class Backbone(nn.Module):
     @classmethod
     def build(cls, shape: ModelConfig, vocabulary: Vocabulary, seed: int = 0) -> "Backbone":
         """On the CPU, with random weights that depend on its shape and the seed alone."""
+        if shape.pretrained:
+            return cls(build_pretrained(shape, seed), shape, vocabulary)
         build = build_gpt2 if shape.architecture == GPT2 else build_other
         return cls(build(shape, vocabulary, seed), shape, vocabulary)
 
@@ -57,6 +61,11 @@ class Backbone(nn.Module):
     def dtype(self) -> torch.dtype:
         return next(self.parameters()).dtype
 
+    @property
+    def rows_at_once(self) -> int:
+        """When it is scored."""
+        return 64 if self.shape.pretrained else 256
+
     def matrices(self) -> list[nn.Parameter]:
         """Those that Muon steps: all but the embeddings' and the head's."""
         layers = (each for each in self.body.modules() if not isinstance(each, nn.Embedding))
@@ -69,6 +78,9 @@ class Backbone(nn.Module):
 
         Inputs that want `every_layer` get the blocks' outputs side by side, ending in that state.
         """
+        if self.shape.pretrained:
+            loop = Packed(self.causal_lm, inputs)
+            return latent_states(self.embeddings, loop, inputs, backprop_passes, feedback)
         if self.takes_tuned_loop:
             return tuned_states(self.causal_lm, inputs, backprop_passes, feedback)
         return self.plain_states(inputs, backprop_passes, feedback)

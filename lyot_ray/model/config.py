@@ -1,18 +1,29 @@
 """The model's shape, under transformers' names. Importing this loads no torch."""
 
-from typing import Literal, Self
+import json
+from functools import cache
+from os.path import abspath, expanduser, isdir
+from pathlib import Path
+from typing import Any, Literal, Self
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import Field, JsonValue, ModelWrapValidatorHandler, field_validator, model_validator
 
-from lyot_ray.settings import Config
+from lyot_ray.settings import SOURCE, Config
+from lyot_ray.stock import HELD, held
+from lyot_ray.tasks.tokens import Tokens
 
 GPT2 = "gpt2"
 ONLY_GPT2 = ("position_std", "position_init", "mimetic_gain")
+FOR_PRETRAINED = {"pretrained", "max_new_tokens", "dropout"}
 WIDE_FROM = 256
 """A narrower model gains little from a second thread."""
 
 
 class ModelConfig(Config):
+    pretrained: str | None = Field(None, min_length=1)
+    """A name on the Hub, or a folder. Its shape is its own, and `source` is its weights' hash."""
+    max_new_tokens: int | None = Field(None, ge=1)
+    """The most that a pretrained model may write. None is the task's longest text."""
     architecture: str = GPT2
     """A `model_type` of transformers. `options` are other values of its config."""
     options: dict[str, JsonValue] | None = None
@@ -22,7 +33,8 @@ class ModelConfig(Config):
     n_head: int = Field(8, ge=1)
     n_embd: int = Field(768, ge=2, le=16_384)
     n_positions: int = Field(1024, ge=1, le=65_536)
-    dropout: float = Field(0.1, ge=0, lt=1)
+    dropout: float | None = Field(0.1, ge=0, lt=1)
+    """None is a pretrained model's own."""
     init_std: float = Field(0.02, gt=0)
     """GPT-2 divides this by the root of twice the layers for the residual projections."""
     token_std: float | None = Field(None, gt=0)
@@ -34,6 +46,33 @@ class ModelConfig(Config):
     """Position embeddings are trained either way. They start as noise, or as sinusoids."""
     mimetic_gain: float | None = Field(None, gt=0)
     """Attention starts orthogonal, with value times output at minus this times the identity."""
+
+    _source: str | None = None
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _as_pretrained(cls, given: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
+        """Stored settings say it all already, and may outlive the model's files."""
+        if not isinstance(given, dict) or not (name := given.get("pretrained")):
+            return build(given)
+        if SOURCE not in given and isinstance(name, str | Path):
+            from lyot_ray.model.pretrained import described
+
+            name = abspath(expanduser(name)) if isdir(expanduser(name)) else str(name)
+            own = described(name)
+            for key in given.keys() & cls.model_fields.keys() - FOR_PRETRAINED:
+                if given[key] != own.get(key, cls.model_fields[key].default):
+                    raise ValueError(f"a pretrained model has its own {key}, which can't be set")
+            given = {"dropout": None} | given | own | {"pretrained": name}
+        built = build(given)
+        built._source = given.get(SOURCE)
+        return built
+
+    @model_validator(mode="after")
+    def _only_pretrained_has_them(self) -> Self:
+        if not self.pretrained and (self.dropout is None or self.max_new_tokens):
+            raise ValueError("only a pretrained model has max_new_tokens, or its own dropout")
+        return self
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -55,8 +94,51 @@ class ModelConfig(Config):
 
     @property
     def is_stock_gpt2(self) -> bool:
-        return self.architecture == GPT2 and not self.options
+        return self.architecture == GPT2 and not self.options and not self.pretrained
 
     @property
     def has_tuned_loop(self) -> bool:
         return self.is_stock_gpt2 and not self.looped
+
+    def source(self) -> str | None:
+        return self._source
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """A pretrained model's `config`, `tokenizer`, `end` token and number of `weights`."""
+        return self._parsed()[0]
+
+    @property
+    def tokens(self) -> Tokens:
+        return self._parsed()[1]
+
+    @property
+    def weights_key(self) -> str:
+        return f"{description_key(str(self._source))}-weights"
+
+    @property
+    def weights(self) -> int:
+        """About how many it has."""
+        blocks = 12 * self.n_layer * self.n_embd**2
+        return int(self.description["weights"]) if self.pretrained else blocks
+
+    def miniature(self) -> Self:
+        """A pretrained model's layers and tokens at a small width, to try code on."""
+        return self.model_copy(update={"n_embd": 4 * self.n_head} if self.pretrained else {})
+
+    def _parsed(self) -> tuple[dict[str, Any], Tokens]:
+        if (key := description_key(str(self._source))) not in HELD:
+            from lyot_ray.model.pretrained import loaded_again
+
+            held(key, lambda: loaded_again(self)[0])
+        return _parsed(key)
+
+
+def description_key(source: str) -> str:
+    return f"model-{source.partition(':')[2]}"
+
+
+@cache
+def _parsed(key: str) -> tuple[dict[str, Any], Tokens]:
+    description = json.loads(HELD[key])
+    return description, Tokens.of(description["tokenizer"], description["end"])

@@ -1,37 +1,66 @@
 """Whether an architecture computes through our loops what its own forward does."""
 
-import warnings
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
-from transformers.utils import logging
 
 from lyot_ray.curricula.batch import Batch
 from lyot_ray.errors import InputError
+from lyot_ray.model.architectures import quietly
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.tasks.vocabulary import Vocabulary
 
-PADDING, CONTEXT = 2, 6
+PADDING, CONTEXT, LONGEST_ROW = 2, 6, 1024
+LOGIT_GAIN = 100.0
 
 
 def check_architecture(shape: ModelConfig, vocabulary: Vocabulary) -> None:
     """Raises with the reason. Many ignore what they can't take, so each answer is compared."""
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
+    setting = "pretrained" if shape.pretrained else "architecture"
     try:
-        with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
+        with quietly(), torch.random.fork_rng(devices=[]):
             # What no setting can mend is named first.
-            _try(Backbone.build(shape.model_copy(update={"final_gain": 1}), vocabulary).eval())
-            Backbone.build(shape, vocabulary)
+            plain = shape.miniature().model_copy(update={"final_gain": 1, "dropout": 0.0})
+            _try(_with_large_logits(plain, vocabulary))
+            Backbone.build(shape.miniature(), vocabulary)
+            _try_options(plain, vocabulary)
     except Exception as error:
         cause = " ".join(str(error).split())[:300]
         if not isinstance(error, InputError):
             cause = f"it fails at these sizes, which model.options may mend ({cause})"
-        raise InputError(f"model.architecture={shape.architecture} can't run: {cause}") from None
-    finally:
-        logging.set_verbosity(verbosity)
+        raise InputError(f"model.{setting}={getattr(shape, setting)} can't run: {cause}") from None
+
+
+def _with_large_logits(shape: ModelConfig, vocabulary: Vocabulary) -> Backbone:
+    """As a trained model has, so that a cap on them shows."""
+    backbone = Backbone.build(shape, vocabulary).eval()
+    backbone.head.register_forward_hook(lambda _, __, logits: logits * LOGIT_GAIN)
+    return backbone
+
+
+def _try_options(shape: ModelConfig, vocabulary: Vocabulary) -> None:
+    """Each must change what the model computes, unless it only repeats a default."""
+    tokens = torch.arange(min(shape.n_positions, LONGEST_ROW))[None] % len(vocabulary)
+
+    def behaviour(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any]]:
+        backbone = _with_large_logits(shape.model_copy(update={"options": options}), vocabulary)
+        torch.default_generator.manual_seed(0)
+        output = backbone.train().causal_lm(tokens, use_cache=False).logits
+        return backbone.causal_lm.config.to_dict(), output.tolist()
+
+    options = shape.options or {}
+    logits = behaviour(options)[1] if options else []
+    for name in options:
+        try:
+            config, without = behaviour({k: v for k, v in options.items() if k != name})
+        except Exception:  # so it has an effect
+            continue
+        if without == logits and config.get(name) != options[name]:
+            raise InputError(f"model.options.{name} has no effect beside its other settings")
 
 
 def _try(backbone: Backbone) -> None:
@@ -52,6 +81,10 @@ def _try(backbone: Backbone) -> None:
     check(found, states, "it doesn't take embeddings as it takes tokens")
     early = backbone.body(input_ids=tokens[:, :-1], use_cache=False).last_hidden_state
     check(early, states[:, :-1], "a token sees those after it")
+
+    again = backbone.train().body(input_ids=tokens, use_cache=False).last_hidden_state
+    check(again, states, "it drops values at random whatever model.dropout says; see its options")
+    backbone.eval()
 
     is_looped = backbone.shape.looped
     given = embedded[:, : CONTEXT + 1]
@@ -74,5 +107,5 @@ def _one_thought(tokens: list[int], padding: int) -> Inputs:
     unused = np.zeros((1, 1), np.int64)
     is_thought = np.array([[False, True]])
     return Inputs.of(
-        Batch(context, np.array([padding]), tail, is_thought, unused, unused, unused > 0)
+        Batch(context, np.array([padding]), tail, is_thought, unused + 1, unused, unused > 0)
     )

@@ -46,6 +46,20 @@ class Inputs:
         further = tuple((inputs[rows], weights[rows]) for inputs, weights in self.further)
         return replace(self, further=further, **{k: getattr(self, k)[rows] for k in ARRAYS})
 
+    def parts(self, most_tokens: int | None) -> list[slice]:
+        """Runs of rows, of about one size, that have about so many real tokens or fewer."""
+        if most_tokens is None:
+            return [slice(None)]
+        kinds = self, *(rows for rows, _ in self.further)
+        tokens = sum(each.lengths() for each in kinds).cumsum(0).tolist()  # type: ignore[union-attr]
+        count = -(-tokens[-1] // most_tokens)
+        ends = np.searchsorted(tokens, np.arange(count + 1) * tokens[-1] / count, "right")
+        return [slice(*each) for each in pairwise(np.unique(ends).tolist())]
+
+    def lengths(self) -> Tensor:
+        """Each row's real tokens."""
+        return self.context.shape[1] - self.padding + self.readout.amax(dim=1) + 1
+
     def first_passes(self, count: int, stop: int) -> Self:
         """At most `count`, of which the last ends at slot `stop`, as do any readouts beyond it."""
         *earlier, (start, _) = (slots for slots in self.passes[:count] if slots[0] < stop)

@@ -1,5 +1,6 @@
 """The loops that go through transformers' own forward, so that any architecture can run them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -20,23 +21,37 @@ def plain_states(
 
     With `backprop_passes`, only that many passes keep a graph, and the prompt is in the first.
     """
-    embed, context_length = model.get_input_embeddings(), inputs.context.shape[1]
-    positions, cache = inputs.positions(), DynamicCache(config=model.config)
+    positions, cache, seen = inputs.positions(), DynamicCache(config=model.config), 0
+
+    def forward(embedded: Tensor) -> Tensor:
+        nonlocal seen
+        seen += embedded.shape[1]
+        return _forward(model, embedded, positions[:, :seen], inputs, cache=cache, use_cache=True)
+
+    return latent_states(model.get_input_embeddings(), forward, inputs, backprop_passes, feedback)
+
+
+def latent_states(
+    embed: Callable[[Tensor], Tensor],
+    forward: Callable[[Tensor], Tensor],
+    inputs: Inputs,
+    backprop_passes: int | None,
+    feedback: FeedsBack | None,
+) -> Tensor:
+    """The same, with a `forward` that takes a pass's new slots, and remembers the earlier ones."""
+    sizes = [stop - start for start, stop in inputs.passes]
+    sizes[0] += inputs.context.shape[1]
+    by_pass = embed(torch.cat([inputs.context, inputs.tail], dim=1)).split(sizes, dim=1)
     first_tracked = len(inputs.passes) - (backprop_passes or len(inputs.passes))
     states: list[Tensor] = []
-    for start, stop in inputs.passes:
+    for (start, stop), embedded in zip(inputs.passes, by_pass, strict=True):
         with torch.set_grad_enabled(torch.is_grad_enabled() and len(states) >= first_tracked):
-            embedded = embed(inputs.tail[:, start:stop])
-            if start == 0:
-                embedded = torch.cat([embed(inputs.context), embedded], dim=1)
-            else:
+            if states:
                 hidden = states[-1][:, -1, -embedded.shape[2] :]
                 thought = hidden if feedback is None else feedback(hidden, inputs, start - 1)
                 is_thought = inputs.is_thought[:, start:stop, None]
                 embedded = torch.where(is_thought, thought[:, None], embedded)
-            seen = positions[:, : context_length + stop]
-            output = _forward(model, embedded, seen, inputs, cache=cache, use_cache=True)
-            states.append(output[:, start - stop :])
+            states.append(forward(embedded)[:, start - stop :])
     return torch.cat(states, dim=1)
 
 

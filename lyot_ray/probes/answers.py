@@ -11,7 +11,7 @@ from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.config.thoughts import Hidden
 from lyot_ray.curricula.batch import Batch, Reading
 from lyot_ray.errors import InputError, warn
-from lyot_ray.evaluation.readouts import ROWS_AT_ONCE, reader
+from lyot_ray.evaluation.readouts import reader
 from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.tasks.examples import Examples, Ints
@@ -48,14 +48,14 @@ def check_fits(model: TrainedModel, tasks: Examples, thoughts: Ints) -> None:
 
 
 def ask(
-    model: TrainedModel, tasks: Examples, thoughts: Ints, patch: Patch | None = None
+    model: TrainedModel, tasks: Examples, thoughts: Ints, patch: Patch | None = None, **how: bool
 ) -> Reading:
-    """A text model writes its own steps, and `thoughts` doesn't bind it."""
+    """A text model writes its own steps, and `thoughts` doesn't bind it. `how` is `reader`'s."""
     check_fits(model, tasks, thoughts)
     batches = _alike(model, tasks, thoughts)
-    parts = (reader(model.backbone, _feedback(model, patch, rows))(each) for rows, each in batches)
+    parts = [reader(model.backbone, _feedback(model, patch, r), **how)(each) for r, each in batches]
     order = np.concatenate([rows for rows, _ in batches]).argsort()
-    return Reading(*(np.concatenate(each)[order] for each in zip(*parts, strict=True)))
+    return Reading.joined(parts).rows(order)
 
 
 def chosen_thoughts(model: TrainedModel, given: TaskFile, thoughts: int | None = None) -> Ints:
@@ -156,7 +156,7 @@ def _alike(model: TrainedModel, tasks: Examples, thoughts: Ints) -> list[tuple[I
     batches, layout = [], model.layout(tasks.extent)
     for count in np.unique(thoughts):
         alike = np.flatnonzero(thoughts == count)
-        for rows in np.array_split(alike, -(-len(alike) // ROWS_AT_ONCE)):
+        for rows in np.array_split(alike, -(-len(alike) // model.backbone.rows_at_once)):
             question = model.curriculum.question(tasks[rows].trimmed(), thoughts[rows], layout)
             batches.append((rows, question))
     return batches

@@ -7,7 +7,6 @@ import torch
 
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError
-from lyot_ray.evaluation.readouts import ROWS_AT_ONCE
 from lyot_ray.probes.answers import states_and_thoughts
 from lyot_ray.tasks.examples import Examples, Ints, NeedsAGraphError
 
@@ -42,8 +41,8 @@ def halted_answers(
     No thought depends on a later one, so running them all gives what stopping would.
     """
     parts = []
-    for start in range(0, len(tasks), ROWS_AT_ONCE):
-        some = tasks[start : start + ROWS_AT_ONCE]
+    for start in range(0, len(tasks), rows := model.backbone.rows_at_once):
+        some = tasks[start : start + rows]
         states, _ = states_and_thoughts(model, some, np.full(len(some), most))
         parts.append(model.backbone.head(states).softmax(dim=-1).max(dim=-1))
     probability, token = (torch.cat(each).numpy() for each in zip(*parts, strict=True))

@@ -19,7 +19,7 @@ from lyot_ray.settings import SOURCE, Config
 from lyot_ray.tasks.examples import ABSENT, Examples
 from lyot_ray.tasks.families import Star
 from lyot_ray.tasks.files import TaskFile
-from lyot_ray.tasks.from_files import Files
+from lyot_ray.tasks.from_files import FromFiles
 from lyot_ray.tasks.splits import Split
 from lyot_ray.tasks.task import Task
 from lyot_ray.training.data import Stream
@@ -68,8 +68,8 @@ class HeldOut:
             raise InputError(f"data.id_pool must be from {nodes} to {node_ids}")
         split = model.held_out
         tasks: Examples
-        if isinstance(task, Files):
-            tasks, part = task.splits(node_ids)[split], split.name.lower()
+        if isinstance(task, FromFiles):
+            tasks, part = task.splits(model.vocabulary)[split], split.name.lower()
             name = f"the {part} split of {Path(getattr(task, part) or task.train).name}"
         else:
             rng = Stream.SPLIT.rng(model.settings.get("seed", 0), split)
@@ -88,10 +88,10 @@ class HeldOut:
             name += f"#{short_hash(source)[:HASH_DIGITS]}"
         given = TaskFile(tasks, np.zeros(len(tasks), np.int64), orders_candidates=True)
         # A hash keeps all drawn graphs apart from each other, but not from a file's.
-        has_files = isinstance(task, Files) or "train" in model.settings.get("task", {})
+        has_files = isinstance(task, FromFiles) or "train" in model.settings.get("task", {})
         if has_files and task != model.task:
             given = unseen(model, given)
-        return cls(name, given, drawn=not isinstance(task, Files) and len(tasks) >= count)
+        return cls(name, given, drawn=not isinstance(task, FromFiles) and len(tasks) >= count)
 
 
 def read_answered(model: TrainedModel, file: Path) -> TaskFile:

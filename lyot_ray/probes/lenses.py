@@ -26,5 +26,7 @@ def lens_probabilities(
     """[thought, token] for each task, and last the answer's first token."""
     states, _ = answers.states_and_thoughts(model, tasks, thoughts, patch)
     spreads = model.backbone.head(states).softmax(dim=-1).numpy()
-    spreads[:, -1] = answers.ask(model, tasks, thoughts, patch).probabilities[:, -1]
+    spreads[:, -1] = answers.ask(model, tasks, thoughts, patch, with_spread=True).probabilities[
+        :, -1
+    ]
     return [spread[[*range(count), -1]] for spread, count in zip(spreads, thoughts, strict=True)]

@@ -25,7 +25,7 @@ from lyot_ray.records import Score
 from lyot_ray.tasks.examples import Examples, Ints
 from lyot_ray.tasks.families import Star
 from lyot_ray.tasks.files import TaskFile
-from lyot_ray.tasks.from_files import Files
+from lyot_ray.tasks.from_files import FromFiles
 from lyot_ray.tasks.shortcuts import best_shortcut
 from lyot_ray.tasks.task import Task
 
@@ -45,7 +45,8 @@ def held_out_tasks(model: TrainedModel, task: Task, count: int) -> Examples:
 
 def with_steps(model: TrainedModel, file: Path) -> TaskFile:
     given = read_answered(model, file)
-    if model.usual_layout.last_stage and [] in given.tasks.table().get("steps", ()):
+    is_marked_by_steps = model.usual_layout.last_stage and not model.shape.pretrained
+    if is_marked_by_steps and [] in given.tasks.table().get("steps", ()):
         raise InputError(f"{file}: each task needs its `steps`, by which the stages are scored")
     return given
 
@@ -63,7 +64,7 @@ class Probe:
         cls, model: TrainedModel, file: Path | None, graphs: int, notify: Callable[[str], None]
     ) -> Self:
         """On a file's tasks, or else on test graphs of the task that trained the model."""
-        task, node_ids = model.task, model.vocabulary.node_ids
+        task = model.task
         if file is None:
             model.check_task_files()
         if task is None:
@@ -76,8 +77,8 @@ class Probe:
             task = Star()
         if file is not None:
             return cls(model, unseen(model, with_steps(model, file), file).tasks, task)
-        if isinstance(task, Files):
-            return cls(model, task.splits(node_ids)[model.held_out], task)
+        if isinstance(task, FromFiles):
+            return cls(model, task.splits(model.vocabulary)[model.held_out], task)
         return cls(model, held_out_tasks(model, task, graphs), task)
 
     def views(self, graphs: int, notify: Callable[[str], None]) -> dict[str, list[Record]]:
@@ -114,16 +115,14 @@ class Probe:
     def picture(self, row: int) -> Lens:
         """A model that has no thoughts shows each hop that it writes."""
         model, one = self.model, self.tasks[row : row + 1]
-        if model.why_no_thoughts():
-            hops = self.evaluator.through_the_lens(self.readings, reader(model.backbone))[row]
-            shown = [
-                *hops[: self.evaluator.lens_depths[row]],
-                self.readings[-1].probabilities[row, -1],
-            ]
-            return lens_of(model, one, np.array(shown))
-        return lens_of(
-            model, one, *lens_probabilities(model, one, answers.usual_thoughts(model, one))
-        )
+        thoughts = answers.usual_thoughts(model, one)
+        if not model.why_no_thoughts():
+            return lens_of(model, one, *lens_probabilities(model, one, thoughts))
+        shown = answers.ask(model, one, thoughts, with_spread=True).probabilities[0, -1:]
+        if depth := self.evaluator.lens_depths[row]:
+            hops = self.evaluator.through_the_lens(self.readings, reader(model.backbone))
+            shown = np.concatenate([hops[row, :depth], shown])
+        return lens_of(model, one, shown)
 
     def stages(self) -> list[Record]:
         scores = self.evaluator.scores(self.readings)

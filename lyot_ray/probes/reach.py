@@ -28,6 +28,7 @@ class Reach:
         warmup = (settings.get("warmup") or {}).get("length", 0)
         ids = settings.get("data", {}).get("id_pool") or task.fewest_ids()
         positions = max(layout.extent.prompt - 1 + slots, warmup)
+        positions = model.shape.n_positions if model.shape.pretrained else positions
         return cls(ids or layout.vocabulary.node_ids, positions, variety(task).depths, model)
 
     def exceeded_by(self, tasks: Examples, thoughts: Ints) -> dict[str, int]:

@@ -106,6 +106,8 @@ def _warn_of_dependants(plan: Sequence[Deletion], only_checkpoints: bool) -> Non
 def _starts_from(config: Mapping[str, Any], run: StoredRun) -> bool:
     if fork := config["fork"]:
         return bool(fork["run"] == run.row.run_id and run.epoch in (None, fork["epoch"]))
+    if config["init"]["arm"]:
+        return bool((config["init"][SOURCE], config["seed"]) == (run.row.config_id, run.row.seed))
     # By its content, as the sweep may have moved, and one on S3 is read from a copy.
     file = run.folder.checkpoints(run.row.run_id) / Path(config["init"]["checkpoint"]).name
     is_going = file.exists() and (not run.epoch or file == run.checkpoint())

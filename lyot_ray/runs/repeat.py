@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lyot_ray.config.defaults import FITTED
-from lyot_ray.config.resolve import resolve
+from lyot_ray.config.resolve import unchecked
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.trend import StallConfig, first_stall
-from lyot_ray.records import STOPPED, EpochRecord, Status
+from lyot_ray.records import INIT_EPOCH, STOPPED, EpochRecord, Status
 from lyot_ray.settings import names_a_users_class
 from lyot_ray.store.curves import Curves
 from lyot_ray.store.identity import flat_settings
@@ -29,6 +29,10 @@ def repeat_command(row: RunRow, history: Sequence[EpochRecord] = ()) -> str:
     if rule and first_stall(earlier, StallConfig(**rule), row.forked_at, is_gated=bool(row.gate)):
         settings = {k: v for k, v in settings.items() if not k.startswith("stall.")}
         settings["stall"] = None
+    if arm := settings.get("init.arm"):  # the new sweep has no such arm
+        epoch = "".join(f"@{record.scores[INIT_EPOCH].value:.0f}" for record in history[:1])
+        settings = {k: v for k, v in settings.items() if not k.startswith("init.")}
+        settings["init.checkpoint"] = f"{row.sweep}/{arm}/{row.seed}{epoch}"
     words = ["lyot", "tune", "single", f"--name=repeat-{row.run_id}"]
     words += [f"--profile={row.profile}", f"--seed={row.seed}"]
     if config["metrics"] or any(map(names_a_users_class, config.values())):
@@ -40,7 +44,8 @@ def repeat_command(row: RunRow, history: Sequence[EpochRecord] = ()) -> str:
 
 def settings_of(row: RunRow) -> dict[str, Any]:
     """What the run's config changes in its profile, less the seed."""
-    return dict(_changes(json.loads(row.config), resolve(row.profile).settings()))
+    usual = json.loads(json.dumps(unchecked(row.profile)))
+    return dict(_changes(json.loads(row.config), usual))
 
 
 def _changes(config: Mapping[str, Any], usual: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

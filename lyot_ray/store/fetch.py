@@ -11,7 +11,8 @@ from lyot_ray.store.folder import by_epoch
 from lyot_ray.store.location import Location
 
 WEIGHTS_NAME, CONFIG_NAME = "model.safetensors", "config.json"
-"""The two files of a transformers folder."""
+BESIDE_WEIGHTS = (CONFIG_NAME, "tokenizer.json", "tokenizer_config.json")
+"""The other files of a transformers folder."""
 
 
 def local_file(source: str) -> Path:
@@ -33,9 +34,9 @@ def local_file(source: str) -> Path:
 
 
 def _from_s3(location: Location) -> Path:
-    config = replace(location, path=location.path.rpartition("/")[0]) / CONFIG_NAME
-    wanted = [location, config] if location.name == WEIGHTS_NAME and config.exists() else [location]
-    contents = {file.name: file.read() for file in wanted}
+    folder = replace(location, path=location.path.rpartition("/")[0])
+    beside = (folder / name for name in BESIDE_WEIGHTS if location.name == WEIGHTS_NAME)
+    contents = {file.name: file.read() for file in (location, *filter(Location.exists, beside))}
     digest = hashlib.sha256(b"".join(contents.values())).hexdigest()[:16]
     copies = Location(tempfile.gettempdir()) / f"lyot-copy-{digest}" / location.path.split("/")[-2]
     for name, content in contents.items():
@@ -65,7 +66,7 @@ def _from_hub(source: str) -> Path:
     file = PurePosixPath(uri.path_in_repo)
     if not file.name or source.endswith("/"):
         file /= WEIGHTS_NAME
-    if file.name == WEIGHTS_NAME:
+    for name in BESIDE_WEIGHTS if file.name == WEIGHTS_NAME else ():
         with suppress(InputError):
-            download(file.with_name(CONFIG_NAME))
+            download(file.with_name(name))
     return download(file)

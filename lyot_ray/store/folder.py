@@ -54,6 +54,10 @@ class SweepFolder:
     def queue(self) -> Location:
         return self.root / QUEUE_PATH
 
+    @property
+    def stock(self) -> Location:
+        return self.root / "shared" / "stock"
+
     def error_log(self, run_id: str) -> Location:
         return self.root / "errors" / f"{run_id}.txt"
 

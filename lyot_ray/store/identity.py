@@ -19,7 +19,7 @@ PACING = frozenset({"staging", "solved_at"})
 
 TASK_FILES = ("task.train", "task.validation", "task.test")
 
-PLACES = (*TASK_FILES, "init.checkpoint")
+PLACES = (*TASK_FILES, "init.checkpoint", "init.arm", "model.pretrained")
 
 ONE_SHAPE = ("star", "chain", "flower")
 """The built-in families whose tasks differ only in their ids."""
@@ -45,7 +45,7 @@ def idle_keys(flat: Mapping[str, Any]) -> set[str]:
     idle = {
         **dict.fromkeys([*TASK_FILES, *sizes], has_files),
         **dict.fromkeys(["warmup.optimizer.decay_steps", "warmup.optimizer.decay_to"], True),
-        "init.checkpoint": True,
+        **dict.fromkeys(["init.checkpoint", "init.arm", "model.pretrained"], True),
         "gate_rows": has_one_shape,
         "uniform_range": has_one_shape or hides_depth,
         "shuffle_nodes": flat.get("data.train_graphs", 0) is None and not has_files,

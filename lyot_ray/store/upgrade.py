@@ -1,5 +1,6 @@
 """The one place that knows what earlier releases stored. All other code sees today's forms."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, fields
 from pathlib import Path
@@ -30,18 +31,22 @@ ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "run": {"thought": {"name": "hidden"}, "uniform_range": "run", "gate_rows": "deeper"}
     | {"lr_schedule": None, "fork": None, "metrics": None},
     "model": {"architecture": "gpt2", "options": None, "looped": False}
-    | {"position_init": None, "mimetic_gain": None},
+    | {"position_init": None, "mimetic_gain": None, "pretrained": None, "max_new_tokens": None},
+    "hardware": {"tokens_at_once": None},
     "logging": {"keep_every": None},
-    "init": {"named": None},
+    "init": {"named": None, "arm": None},
     "fork": {"named": None},
+    "staging=clock": {"start": 0},
     "staging=threshold": {"patience_from": "run"},
     "task=dag": {"depth_shares": None},
 }
 """What a run that lacks a setting was trained under. These never follow today's defaults."""
 
-TRUNCATION = "truncation"
-"""A stored config has this key if its release may have applied `backprop_passes` otherwise."""
-DROPPED_READOUTS, BLANK_STATES = "dropped readouts", "blank states"
+OTHERWISE = "otherwise"
+"""A stored config has this key if its release may have applied one of its settings otherwise."""
+DROPPED_READOUTS, BLANK_STATES, MISBUILT = "dropped readouts", "blank states", "misbuilt"
+SCALED_EMBEDDINGS = r".*gemma.*|biogpt|xglm|minicpm3|trocr|(m|pl)?bart|blenderbot|bigbird_pegasus"
+"""Up to format 3, these scaled `token_std` once more, and BioGPT kept its own dropout."""
 
 
 def upgraded_table(found: pa.Table, table: str) -> pa.Table:
@@ -60,9 +65,13 @@ def upgraded_config(stored: Mapping[str, Any]) -> dict[str, Any]:
     if "metrics" not in stored:  # formats 1 and 2
         config["curriculum"] = _filled(config["curriculum"], {"budget": "depth"})
         if config["backprop_passes"] and "thought" not in stored:
-            config[TRUNCATION] = DROPPED_READOUTS
+            config[OTHERWISE] = DROPPED_READOUTS
         elif config["backprop_passes"] and SOURCE in config["loss"] and _skips_stages(config):
-            config[TRUNCATION] = BLANK_STATES
+            config[OTHERWISE] = BLANK_STATES
+    model = config["model"]
+    is_scaled = model["token_std"] and re.fullmatch(SCALED_EMBEDDINGS, model["architecture"])
+    if "pretrained" not in stored["model"] and (is_scaled or model["architecture"] == "biogpt"):
+        config[OTHERWISE] = MISBUILT
     return _filled(config, ADDED_SETTINGS["run"])
 
 
@@ -120,6 +129,6 @@ def has_source(part: Any, recorded: str | None) -> bool | None:
 
 def was_computed_otherwise(stored: Mapping[str, Any], config: "RunConfig") -> bool:
     """Whether a run with those settings had other losses than they give today."""
-    if TRUNCATION not in stored or not config.truncates_each_readout:
-        return False
-    return stored[TRUNCATION] == DROPPED_READOUTS or config.loss.asks_for("hidden")
+    if OTHERWISE not in stored or not config.truncates_each_readout:
+        return stored.get(OTHERWISE) == MISBUILT
+    return stored[OTHERWISE] != BLANK_STATES or config.loss.asks_for("hidden")

@@ -21,7 +21,7 @@ from lyot_ray.sweep.planning.profile_choice import check_one_profile, profile_in
 from lyot_ray.sweep.planning.rows import new_row
 from lyot_ray.sweep.planning.sampling import separate
 from lyot_ray.sweep.planning.slots import Slots
-from lyot_ray.sweep.planning.starts import check_start
+from lyot_ray.sweep.planning.starts import check_awaited, check_start
 from lyot_ray.sweep.rules.observer import RunObserver
 from lyot_ray.training.process import callers_settings_kept
 from lyot_ray.training.run import execute
@@ -63,7 +63,7 @@ def _train(run: PlannedRun, store: StoredRuns) -> None:
         raise InputError(run.gate.skip or "more than one worker takes Ray: use `lyot tune`")
     if run.gate.warning:
         warn(run.gate.warning)
-    asked = Slots(Capacity.of_this_machine(), [config], is_local=True).resources(config)
+    asked = Slots(capacity := Capacity.of_this_machine(), [config], is_local=True).resources(config)
     config, device = config.with_threads(int(asked["CPU"])), "cuda" if "GPU" in asked else "cpu"
 
     def is_due() -> bool:
@@ -71,6 +71,8 @@ def _train(run: PlannedRun, store: StoredRuns) -> None:
 
     check_one_profile(store.rows, config.profile, folder.name)
     due = [run] if is_due() else []
+    capacity.runs_at_once(config)
+    check_awaited(due, store.rows, folder)
     check_own_classes(due)
     adoptions = check_continuity([run], store, {each.row.config_id for each in due})
     with claim(folder, notify=print):

@@ -13,6 +13,7 @@ from lyot_ray.config.profiles import GPU_PROFILE
 from lyot_ray.errors import InputError, warn
 from lyot_ray.fingerprint import each_class_hashed_once
 from lyot_ray.records import FINISHED, Outcome, Status
+from lyot_ray.stock import stock_in
 from lyot_ray.store.claim import claim
 from lyot_ray.store.queue import enqueue, trim_queue
 from lyot_ray.store.reading import read_runs
@@ -30,6 +31,7 @@ from lyot_ray.sweep.planning.own_classes import check_own_classes, sent_classes
 from lyot_ray.sweep.planning.plan import PlannedRun, Planner
 from lyot_ray.sweep.planning.profile_choice import check_one_profile, profile_in_use, suited_profile
 from lyot_ray.sweep.planning.slots import Slots
+from lyot_ray.sweep.planning.starts import check_awaited
 from lyot_ray.sweep.planning.stored_space import StoredPlanner, StoredSpace
 from lyot_ray.sweep.request import Request, Result
 from lyot_ray.sweep.rules.schedule import START_SECONDS
@@ -88,7 +90,7 @@ class Sweep:
         return estimate.seconds(runs, slots.at_once)
 
     def run(self) -> Result:
-        with closing(self.runtime), each_class_hashed_once():
+        with closing(self.runtime), each_class_hashed_once(), stock_in(self.folder.stock):
             (plan := self._plan()).check_not_all_skipped()
             training = plan.runs if self._rounds else plan.due + plan.unproposed
             # Before they are tried, which may change their state.
@@ -212,6 +214,7 @@ class Sweep:
         due, self._scheduler = plan.due + plan.unproposed[:1], self._checked_scheduler(plan)
         for run in () if self._is_dry and self.runtime.address else due:
             self._capacity.runs_at_once(run.config)
+        check_awaited(due, plan.stored.values(), self.folder)
         check_own_classes(due)
         return check_continuity(plan.runs, plan.store, {run.row.config_id for run in due})
 

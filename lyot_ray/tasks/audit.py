@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
+from lyot_ray.tasks.examples import NeedsAGraphError
 from lyot_ray.tasks.files import TaskFile
 from lyot_ray.tasks.shortcuts import shortcut_wins
 
@@ -19,7 +21,8 @@ def audit(splits: Mapping[str, Iterable[TaskFile]]) -> dict[str, Any]:
         for part in parts:
             each_depth.append(part.tasks.depth)
             fingerprints.append(part.tasks.fingerprints())
-            wins.update({rule: won.sum() for rule, won in shortcut_wins(part.tasks.graphs).items()})
+            with suppress(NeedsAGraphError):
+                wins.update({k: won.sum() for k, won in shortcut_wins(part.tasks.graphs).items()})
             orders_candidates &= part.orders_candidates
         graphs[name] = np.concatenate(fingerprints)
     depths = np.concatenate(each_depth)

@@ -118,6 +118,11 @@ class Examples(ABC):
         return np.asarray(tokens.shape[1] - padding)
 
     @property
+    def lengths(self) -> Ints:
+        """With all the steps and the answer."""
+        return np.asarray(self.prompt_lengths + self.hops + (self.answers != ABSENT).sum(axis=1))
+
+    @property
     def chance(self) -> float:
         """What the best guess at the answer scores."""
         return commonest_share(self.answers)

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from itertools import count as numbers
 from itertools import islice, pairwise
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 from pydantic import Field
@@ -85,6 +85,12 @@ class Family(Task):
 
     def extent(self) -> Extent:
         return Extent((size := self.size()).depth, size.depth, 1, prompt_length(size.edges), 1)
+
+    def spelled_in(self, tokens: Vocabulary) -> NoReturn:
+        raise InputError(
+            f"a pretrained model reads text, and the task {self.name} has graphs: "
+            "set task=texts and task.train=FILE, or choose a task of words"
+        )
 
     def fewest_ids(self) -> int:
         return self.size().nodes

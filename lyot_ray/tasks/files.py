@@ -12,7 +12,7 @@ import numpy as np
 
 from lyot_ray.errors import InputError
 from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Ints
-from lyot_ray.tasks.file_formats import FIELDS, check_count, find_records
+from lyot_ray.tasks.file_formats import FIELDS, find_records
 from lyot_ray.tasks.graphs import Graphs, distances
 
 PART = 1000
@@ -66,7 +66,6 @@ def read_parts(path: Path, node_ids: int) -> Iterator[TaskFile]:
         count, widest = 0, node_ids
         while records := [_parsed(*each, are_prompts, node_ids) for each in islice(found, PART)]:
             count, widest = count + len(records), max(widest, *(len(r.edges) for r in records))
-            check_count(count)
             if count * widest > MOST_CELLS:
                 raise InputError(
                     f"its tasks times their edges or ids pass the limit of {MOST_CELLS:,}"

@@ -1,5 +1,6 @@
-"""A family whose tasks come from the user's files."""
+"""Tasks that come from the user's files, and the family of graphs that does."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
@@ -15,22 +16,28 @@ from lyot_ray.fingerprint import file_fingerprint, short_hash
 from lyot_ray.tasks.examples import Bools, Examples, Ints
 from lyot_ray.tasks.families import Family, Size
 from lyot_ray.tasks.files import read_tasks
-from lyot_ray.tasks.graph_sampler import GraphSampler
 from lyot_ray.tasks.graphs import Graphs
-from lyot_ray.tasks.splits import Split
+from lyot_ray.tasks.splits import Sampler, Split
+from lyot_ray.tasks.task import Task
 from lyot_ray.tasks.vocabulary import Vocabulary
 
 MOST_NODE_IDS = 250
 
 
-class Files(Family):
-    """Without a `validation` or a `test` file, that split is cut from `train` by graph hash."""
+class FromFiles(Task):
+    """Without a `validation` or a `test` file, that split is cut from `train` by hash."""
 
-    name: ClassVar[str] = "files"
     paths: ClassVar[tuple[str, ...]] = ("train", "validation", "test")
     train: str
     validation: str | None = None
     test: str | None = None
+
+    @abstractmethod
+    def digest(self, path: str) -> str:
+        """Of a file's tasks, and not of its bytes, so that it holds however the file is saved."""
+
+    @abstractmethod
+    def splits(self, vocabulary: Vocabulary) -> dict[Split, Examples]: ...
 
     @field_validator(*paths, mode="before")
     @classmethod
@@ -42,8 +49,56 @@ class Files(Family):
         return str(file.absolute())
 
     def source(self) -> str:
-        hashes = (_summary(path).digest if path else "" for path in self.by_split())
+        hashes = (self.digest(path) if path else "" for path in self.by_split())
         return "+".join(filter(None, [f"tasks:{'-'.join(hashes)}", super().source()]))
+
+    def sampler_for(self, vocabulary: Vocabulary, pool: int) -> Any:
+        return FileSampler(self, vocabulary, super().sampler_for(vocabulary, pool))
+
+    def by_split(self) -> tuple[str | None, ...]:
+        return self.validation, self.test, self.train
+
+
+@dataclass(frozen=True)
+class FileSampler(Sampler):
+    """A split is all that its file holds, whatever count is asked for."""
+
+    task: FromFiles
+    vocabulary: Vocabulary
+    of_its_kind: Sampler
+
+    def distinct(self, split: Split, count: int, rng: np.random.Generator) -> Examples:
+        return self.task.splits(self.vocabulary)[split]
+
+    def fresh(self, count: int, rng: np.random.Generator) -> Examples:
+        raise TypeError("tasks from files aren't drawn")
+
+    def renamed(self, tasks: Examples, rng: np.random.Generator) -> Examples:
+        return self.of_its_kind.renamed(tasks, rng)
+
+    def is_for_training(self, tasks: Examples) -> Bools:
+        held_out = (self.task.splits(self.vocabulary)[s] for s in (Split.VALIDATION, Split.TEST))
+        return ~np.isin(tasks.fingerprints(), np.concatenate([t.fingerprints() for t in held_out]))
+
+
+def with_held_out(given: dict[Split, Examples], train: str) -> dict[Split, Examples]:
+    """All three splits, of which those that have no file come out of the training file."""
+    splits = dict(given)
+    for split in (split for split in Split if split not in given):
+        held = split.holds(rest := splits[Split.TRAIN])
+        if held.all() or not held.any():
+            raise InputError(f"{train} is too small to give a {split.name.lower()} split")
+        splits[split], splits[Split.TRAIN] = rest[held], rest[~held]
+    return splits
+
+
+class Files(FromFiles, Family):
+    """Graphs, in any of the formats that `lyot predict` reads."""
+
+    name: ClassVar[str] = "files"
+
+    def digest(self, path: str) -> str:
+        return _summary(path).digest
 
     def size(self) -> Size:
         sizes = (_summary(path).size for path in self.by_split() if path)
@@ -53,22 +108,15 @@ class Files(Family):
         raise TypeError("tasks from files aren't drawn")
 
     def sample(self) -> Graphs:
-        return self.splits(self.size().nodes)[Split.TRAIN]
+        return self.splits(Vocabulary(self.size().nodes))[Split.TRAIN].graphs
 
-    def sampler_for(self, vocabulary: Vocabulary, pool: int) -> "FileSampler":
-        return FileSampler(self, super().sampler_for(vocabulary, pool).node_ids, pool)
-
-    def splits(self, node_ids: int) -> dict[Split, Graphs]:
-        return _splits(self.by_split(), self.source(), node_ids)
-
-    def by_split(self) -> tuple[str | None, ...]:
-        return self.validation, self.test, self.train
+    def splits(self, vocabulary: Vocabulary) -> dict[Split, Examples]:
+        return _splits(self.by_split(), self.source(), vocabulary.node_ids)
 
 
 class _Summary(NamedTuple):
     size: Size
     digest: str
-    """Of the tasks, and not of the bytes, so that it holds however the file is saved."""
 
 
 def _summary(path: str) -> _Summary:
@@ -85,18 +133,10 @@ def _summary_of(path: str, _content: str) -> _Summary:
 
 
 @cache
-def _splits(paths: tuple[str | None, ...], source: str, node_ids: int) -> dict[Split, Graphs]:
-    splits = {s: read_tasks(Path(path), node_ids).tasks.graphs for s in Split if (path := paths[s])}
-    for split in (Split.VALIDATION, Split.TEST):
-        if split not in splits:
-            held = split.holds(splits[Split.TRAIN])
-            splits[split], splits[Split.TRAIN] = (
-                splits[Split.TRAIN][held],
-                splits[Split.TRAIN][~held],
-            )
+def _splits(paths: tuple[str | None, ...], source: str, node_ids: int) -> dict[Split, Examples]:
+    given = {s: read_tasks(Path(path), node_ids).tasks for s in Split if (path := paths[s])}
+    splits = with_held_out(given, str(paths[Split.TRAIN]))
     for split, tasks in splits.items():
-        if not len(tasks):
-            raise InputError(f"{paths[-1]} is too small to give a {split.name.lower()} split")
         for other in (other for other in splits if other > split):
             if shared := int(np.isin(tasks.fingerprints(), splits[other].fingerprints()).sum()):
                 raise InputError(
@@ -104,17 +144,3 @@ def _splits(paths: tuple[str | None, ...], source: str, node_ids: int) -> dict[S
                     f"{other.name.lower()} split; `lyot audit` shows the overlap of files"
                 )
     return splits
-
-
-@dataclass(frozen=True)
-class FileSampler(GraphSampler):
-    """A split is all that its file holds, whatever count is asked for."""
-
-    family: Files
-
-    def distinct(self, split: Split, count: int, rng: np.random.Generator) -> Graphs:
-        return self.family.splits(self.node_ids)[split]
-
-    def is_for_training(self, tasks: Examples) -> Bools:
-        held_out = (self.family.splits(self.node_ids)[s] for s in (Split.VALIDATION, Split.TEST))
-        return ~np.isin(tasks.fingerprints(), np.concatenate([t.fingerprints() for t in held_out]))

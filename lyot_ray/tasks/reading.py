@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import islice
 from os.path import expanduser
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,14 @@ import numpy as np
 from lyot_ray.errors import InputError
 from lyot_ray.tasks import files
 from lyot_ray.tasks.examples import ABSENT, Extent
-from lyot_ray.tasks.file_formats import MOST_TASKS, check_count, find_records
+from lyot_ray.tasks.file_formats import find_records
 from lyot_ray.tasks.files import TaskFile
+from lyot_ray.tasks.texts import checked_record, read_records
+from lyot_ray.tasks.tokens import TextExamples, Tokens
 from lyot_ray.tasks.vocabulary import Vocabulary
-from lyot_ray.tasks.words import Example, WordExamples
+from lyot_ray.tasks.words import Example, Record, WordExamples
 
-FIELDS = ("prompt", "steps", "answer")
+FIELDS = ("prompt", "question", "steps", "answer")
 ARROW, THOUGHT = "->", "<L>"
 MOST_WORDS = 65_536
 
@@ -26,10 +27,10 @@ def read_file(path: Path, vocabulary: Vocabulary, trained: Extent | None) -> Tas
     """Where a record has no steps, it counts as having as many as the model `trained` on."""
     if not vocabulary.words:
         return files.read_tasks(path, vocabulary.node_ids)
+    if isinstance(vocabulary, Tokens):
+        return _in_tokens(read_records(path, need_answers=False), vocabulary, path.name)
     try:
-        records = list(islice(find_records(Path(expanduser(path)), FIELDS)[1], MOST_TASKS + 1))
-        check_count(len(records))
-        return _in_words(records, vocabulary, trained)
+        return _in_words(find_records(Path(expanduser(path)), FIELDS)[1], vocabulary, trained)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -39,9 +40,15 @@ def read_prompts(
 ) -> TaskFile:
     if not vocabulary.words:
         return files.read_prompts(prompts, vocabulary.node_ids)
-    return _in_words(
-        [(f"prompt {n}", each) for n, each in enumerate(prompts, 1)], vocabulary, trained
-    )
+    placed = [(f"prompt {n}", each) for n, each in enumerate(prompts, 1)]
+    if isinstance(vocabulary, Tokens):
+        return _in_tokens([checked_record(p, {"question": q}) for p, q in placed], vocabulary)
+    return _in_words(placed, vocabulary, trained)
+
+
+def _in_tokens(records: Iterable[Record], vocabulary: Tokens, file: str = "") -> TaskFile:
+    tasks = TextExamples.of(vocabulary.spelled(records), vocabulary, file)
+    return TaskFile(tasks, np.zeros(len(tasks), np.int64), orders_candidates=True)
 
 
 def _in_words(
@@ -80,11 +87,14 @@ def _parsed(record: Any, vocabulary: Vocabulary) -> tuple[Example, int, bool]:
 
     known = vocabulary.tokens
 
+    if isinstance(record, str) and "||" in record and "||" not in vocabulary.words:
+        record = checked_record("its text", record)._asdict()
     if not isinstance(record, dict):
         line = words(record)
         cut = line.index(ARROW) if ARROW in line and ARROW not in vocabulary.words else len(line)
         record = {"prompt": line[:cut], "answer": line[cut + 1 :]}
-    prompt, answer, thoughts = words(record.get("prompt")), words(record.get("answer")), 0
+    prompt = words(record.get("prompt") or record.get("question"))
+    answer, thoughts = words(record.get("answer")), 0
     while prompt[-1:] == [THOUGHT] and THOUGHT not in vocabulary.words:
         thoughts += bool(prompt.pop())
     if not 0 < len(prompt) <= MOST_WORDS:

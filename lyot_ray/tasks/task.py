@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import Self
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from lyot_ray.errors import InputError, describe_error
 from lyot_ray.settings import Variant
 from lyot_ray.tasks.examples import Examples, Extent
 from lyot_ray.tasks.splits import Sampler, Split
+from lyot_ray.tasks.tokens import TextExamples, Tokens
 from lyot_ray.tasks.vocabulary import Vocabulary
-from lyot_ray.tasks.words import Example, Word, WordExamples, fingerprint
+from lyot_ray.tasks.words import Example, Record, Word, WordExamples, fingerprint
 
 SAMPLE_SIZE, FEWEST_PROMPTS = 4000, 100
 ROUND, NEARLY_NONE = 16_000, 0.02
@@ -47,7 +49,25 @@ class Task(Variant):
 
     def as_key(self) -> str:
         """Its options may be lists, which can't be hashed."""
-        return json.dumps(self.settings(), default=repr)
+        tokens = vars(self).get("_tokens")
+        return json.dumps([self.settings(), tokens and tokens.digest], default=repr)
+
+    def spelled_in(self, tokens: Tokens) -> Self:
+        """The same task as text, for a pretrained model."""
+        vars(copy := self.model_copy())["_tokens"] = tokens
+        return copy
+
+    def surveyed(self, vocabulary: Vocabulary) -> Examples:
+        """Its `sample`, after any checks."""
+        return _checked_sample(self, vocabulary)
+
+    def left_out(self, vocabulary: Vocabulary) -> dict[Split, int]:
+        """How many held-out examples aren't scored, as training has them too."""
+        return {}
+
+    def rows_in_a_pass(self, rows: int, batch_size: int) -> int:
+        """Over a training set of so many: here, its whole batches."""
+        return max(1, rows // batch_size) * batch_size
 
     def fewest_ids(self) -> int:
         """The node ids that an example needs, if it has any."""
@@ -95,11 +115,11 @@ class WordSampler(Sampler):
                 break
         if not found:
             raise InputError(f"{self.task.name} has too few prompts for a {split.name.lower()} set")
-        return WordExamples.of(found.values(), self.vocabulary)
+        return _as_arrays(found.values(), self.vocabulary)
 
     def fresh(self, count: int, rng: np.random.Generator) -> Examples:
         drawn = islice(self._drawn(Split.TRAIN, sys.maxsize, rng), count)
-        return WordExamples.of((example for _, example in drawn), self.vocabulary)
+        return _as_arrays((example for _, example in drawn), self.vocabulary)
 
     def _drawn(
         self, split: Split, draws: int, rng: np.random.Generator
@@ -111,29 +131,33 @@ class WordSampler(Sampler):
                 yield mark, example
 
 
+def _as_arrays(examples: Iterable[Example], vocabulary: Vocabulary) -> Examples:
+    if isinstance(vocabulary, Tokens):
+        return TextExamples.of(vocabulary.spelled(map(Record.of, examples)), vocabulary)
+    return WordExamples.of(examples, vocabulary)
+
+
 def _survey(task: Task) -> tuple[Examples, Extent]:
     if (key := task.as_key()) not in _surveys:
-        _surveys[key] = (sample := _checked_sample(task)), sample.extent
+        try:
+            sample = task.surveyed(vars(task).get("_tokens") or Vocabulary.of_words(task.words()))
+        except Exception as error:
+            raise InputError(f"the task {task.name}: {describe_error(error)}") from None
+        _surveys[key] = sample, sample.extent
     return _surveys[key]
 
 
-def _checked_sample(task: Task) -> Examples:
+def _checked_sample(task: Task, vocabulary: Vocabulary) -> Examples:
     def drawn(count: int) -> Examples:
         rng = np.random.default_rng(0)
-        return WordExamples.of([task.example(rng) for _ in range(count)], vocabulary)
+        return _as_arrays([task.example(rng) for _ in range(count)], vocabulary)
 
-    try:
-        vocabulary = Vocabulary.of_words(task.words())
-        sample, again = drawn(SAMPLE_SIZE), drawn(FEWEST_PROMPTS)
-    except Exception as error:
-        raise InputError(f"the task {task.name}: {describe_error(error)}") from None
+    sample, again = drawn(SAMPLE_SIZE), drawn(FEWEST_PROMPTS)
     if sample[: len(again)].table() != again.table():
         raise InputError(
             f"{type(task).__name__} gave other examples for the same `rng`, so no run could be "
             "repeated: draw with that `rng`, and not with `random`, np.random or a counter"
         )
     if (prompts := len(np.unique(sample.fingerprints()))) < FEWEST_PROMPTS:
-        raise InputError(
-            f"{task.name} has only {prompts} prompts, and it takes {FEWEST_PROMPTS} to split"
-        )
+        raise InputError(f"it has only {prompts} prompts, and it takes {FEWEST_PROMPTS} to split")
     return sample

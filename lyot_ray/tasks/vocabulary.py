@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from lyot_ray.errors import InputError
 
 ABSENT = -1
@@ -53,6 +56,9 @@ class Vocabulary:
         if (token := self.tokens.get(str(word))) is None:
             raise InputError(f"{str(word)[:40]!r} isn't among the task's words()")
         return token
+
+    def one_hot(self, tokens: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return np.asarray(tokens[..., None] == np.arange(len(self)))
 
     def spell(self, token: int) -> str:
         return self._spellings[token]

@@ -32,6 +32,22 @@ class Example(NamedTuple):
     valid: Sequence[Any] | None = None
 
 
+class Record(NamedTuple):
+    """An example as text, with its `place` in its file."""
+
+    question: str
+    steps: list[str]
+    answer: str
+    place: str = ""
+
+    @classmethod
+    def of(cls, example: Example) -> Self:
+        def text(words: Any) -> str:
+            return str(words) if isinstance(words, ONE_WORD) else " ".join(map(str, words))
+
+        return cls(text(example.prompt), list(map(text, example.steps)), text(example.answer))
+
+
 class _Tokens(NamedTuple):
     prompt: list[int]
     steps: list[list[int]]
@@ -89,7 +105,7 @@ class WordExamples(Examples):
 
     def chain(self, length: int, rng: np.random.Generator) -> Written:
         words, step = widened(self.words, length), widened(self.step, length)
-        return Written(words, step, words[..., None] == np.arange(len(self.vocabulary)))
+        return Written(words, step, self.vocabulary.one_hot(words))
 
     def fingerprints(self) -> NDArray[np.uint64]:
         return np.array(list(map(fingerprint, self._spelled())), np.uint64)

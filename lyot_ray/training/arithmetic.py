@@ -7,7 +7,8 @@ from collections.abc import Callable
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from lyot_ray.checkpoints.trained import feedback_of
+from lyot_ray.checkpoints.starting import feedback_of
+from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.training.process import callers_settings_kept
 from lyot_ray.training.state import RunState
@@ -38,6 +39,9 @@ def training_flops(state: RunState, inputs: Inputs) -> int:
     don't pass for a method's. It runs on a copy, since counting may round differently.
     """
     config, row = state.config, inputs[:1]
+    further = sum(training_flops(state, rows) for rows, _ in inputs.further)
+    if config.model.pretrained:
+        return _text_flops(state.stepped, inputs) + further
     key = repr((config.model, config.thought, row.context.shape, row.passes, row.valid.shape))
     if key not in _COUNTED:
         backbone = copy.deepcopy(state.stepped).eval()
@@ -49,5 +53,13 @@ def training_flops(state: RunState, inputs: Inputs) -> int:
 
         with callers_settings_kept():  # a user's thought may draw at random
             _COUNTED[key] = flops(step)
-    further = sum(training_flops(state, rows) for rows, _ in inputs.further)
     return _COUNTED[key] * len(inputs) + further
+
+
+def _text_flops(backbone: Backbone, inputs: Inputs) -> int:
+    """Its rows all differ, so this is by formula: six for a weight's each use, and attention."""
+    shape, lengths = backbone.shape, inputs.lengths().double()
+    labels = (inputs.readout[:, -1] - inputs.readout[:, 0] + 1).sum()
+    in_blocks = lengths.sum() * sum(matrix.numel() for matrix in backbone.matrices())
+    attention = 2 * shape.n_layer * shape.n_embd * lengths.square().sum()
+    return 6 * int(in_blocks + attention + labels * shape.n_embd * len(backbone.vocabulary))

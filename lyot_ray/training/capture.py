@@ -19,7 +19,7 @@ EAGER_STEPS = 2
 def can_capture(config: RunConfig) -> bool:
     """A replay runs no Python, so nothing in the step may read a value or have a side effect."""
     parts = config.curriculum, config.loss, config.thought
-    is_fixed = config.model.has_tuned_loop and not config.backprop_passes
+    is_fixed = config.model.has_tuned_loop and config.has_fixed_shapes
     return is_fixed and config.workers == 1 and all(is_ours(type(part)) for part in parts)
 
 

@@ -13,7 +13,10 @@ from lyot_ray.tasks.examples import Examples, Floats
 from lyot_ray.tasks.splits import Split
 
 BLOCK_ROWS = 8192
-"""Batches are built this many rows at a time: few calls into NumPy, and bounded memory."""
+"""Batches are built this many rows at a time: few calls into NumPy, and bounded memory.
+
+Rows of text differ too much in length to share their padding, so there a block is one batch.
+"""
 
 
 class Stream(IntEnum):
@@ -62,8 +65,8 @@ class RunData:
 
     def _task_blocks(self, rng: np.random.Generator) -> Iterator[Examples]:
         config = self.config
-        rows = config.epoch_steps * config.batch_size
-        block = max(1, BLOCK_ROWS // config.batch_size) * config.batch_size
+        batches = 1 if config.model.pretrained else max(1, BLOCK_ROWS // config.batch_size)
+        rows, block = config.epoch_rows, batches * config.batch_size
         if config.train_graphs is None:
             for start in range(0, rows, block):
                 yield self.sampler.fresh(min(block, rows - start), rng)

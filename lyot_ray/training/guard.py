@@ -18,7 +18,7 @@ def guard_of(config: RunConfig) -> str:
     fixed = {
         "seed": 0,
         "data": config.data.model_copy(update=graphs),
-        "model": config.model.model_copy(update={"dropout": 0.0}),
+        "model": config.model.miniature().model_copy(update={"dropout": 0.0}),
         "precision": "float32",
         "hardware": HardwareConfig(),
     }

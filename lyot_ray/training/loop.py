@@ -14,7 +14,7 @@ from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.lens import lens_summary
 from lyot_ray.evaluation.readouts import reader
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.records import FLOPS, EpochRecord, Score
+from lyot_ray.records import FLOPS, INIT_EPOCH, EpochRecord, Score
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.arithmetic import training_flops
 from lyot_ray.training.data import RunData, Stream
@@ -53,7 +53,7 @@ class Trainer:
     ) -> None:
         self.state, self.config = state, state.config
         self.ranks, self.on_step, self.measure = ranks or Ranks(), on_step, measure
-        self.data = RunData(state.config)
+        self.data, self._epoch_steps = RunData(state.config), state.config.epoch_steps
 
     def warm_up(self) -> None:
         """Do the warm-up, unless the config has none or the state is past it."""
@@ -70,13 +70,17 @@ class Trainer:
         self.warm_up()
         with self._timed():
             validation = self.evaluator(Split.VALIDATION)
-            objective = self.ranks.data_parallel(state.objective(), state.has_thought_weights)
+            objective = self.ranks.data_parallel(
+                state.objective(self.ranks), state.has_thought_weights
+            )
             step = Stepper.fastest(objective, state)
             schedule = lr_factors(config.lr_schedule, state.steps)
         while True:
             with self._timed():
                 epoch, stage = len(state.history) + 1, config.stage_after(state.history)
                 scores = self._train_epoch(step, schedule, epoch, stage)
+                if epoch == 1 and config.init and config.init.arm:
+                    scores[INIT_EPOCH] = Score(state.began_from)
                 if self.ranks.is_first:
                     scores |= self._validation_scores(validation)
                 record = EpochRecord(epoch, state.steps + config.epoch_steps, stage, scores)
@@ -96,6 +100,8 @@ class Trainer:
             scores = evaluator.answer_scores(readings, "test")
             scores |= {f"test/{k}": v for k, v in evaluator.stage_scores(readings).items()}
             scores |= evaluator.lens_scores(readings, read)
+            left_out = self.config.task.left_out(self.config.vocabulary).items()
+            scores |= {f"{split.name.lower()}/left_out": Score(n) for split, n in left_out}
             return TestResult(scores, evaluator.predictions(readings))
 
     def evaluator(self, split: Split) -> Evaluator:
@@ -113,36 +119,52 @@ class Trainer:
     ) -> dict[str, Score]:
         state, config, device = self.state, self.config, self.state.stepped.device
         moved = bool(state.history) and state.history[-1].stage != stage
-        if config.reset_optimizer == "epoch" or (config.reset_optimizer == "stage" and moved):
+        resets = config.reset_optimizer == "epoch" or (config.reset_optimizer == "stage" and moved)
+        if resets and not state.partway:
             state.updater.reset()
-        dropout = Stream.DROPOUT.rng(config.seed, epoch, self.ranks.rank)
-        seed_generators(int(dropout.integers(1 << 62)))
+        done, total = state.partway or (0, torch.zeros((), device=device))
+        self._seed_dropout(epoch)
 
-        is_last = stage == config.layout.last_stage
-        decayed_steps, total = state.steps_at_last_stage(), torch.zeros((), device=device)
-        arithmetic, steps = 0, count(state.steps)
+        is_last, decayed_steps = stage == config.layout.last_stage, state.steps_at_last_stage()
+        arithmetic, steps = 0, count()
         for batch, stage_weights in self.data.blocks(epoch, stage):
             inputs, weights = Inputs.of(batch, device), torch.from_numpy(stage_weights).to(device)
             arithmetic += training_flops(state, inputs)
             for start in range(0, len(batch), config.batch_size):
-                rows = self.ranks.share(start, config.batch_size)
-                factor = next(schedule) * config.optimizer.rate_factor(decayed_steps)
-                total += step(inputs[rows], weights[rows], factor, number := next(steps))
-                decayed_steps += is_last
-                first_epoch = f"its first epoch: step {number + 1}/{config.epoch_steps}"
-                self.on_step("" if state.history else first_epoch)
+                rows, share = self.ranks.share(start, min(config.batch_size, len(batch) - start))
+                decay = config.optimizer.rate_factor(decayed_steps + is_last * (at := next(steps)))
+                factor = next(schedule) * decay
+                if at < done:
+                    continue
+                if config.model.pretrained:  # so that it can go on from any step
+                    self._seed_dropout(epoch, at)
+                    state.partway = at + 1, total
+                total += step(inputs[rows], weights[rows], factor, state.steps + at, share)
+                which = f"epoch {epoch}" if state.history else "its first epoch"
+                is_told = state.partway or not state.history
+                self._add_time()
+                self.on_step(f"{which}: step {at + 1}/{self._epoch_steps}" if is_told else "")
 
+        state.partway = None
         loss = self.ranks.mean(total) / config.epoch_steps
         if not math.isfinite(loss):
             raise DivergedError(f"the loss became {loss} in epoch {epoch}")
         return {
-            "train/loss": Score(loss, config.epoch_steps * config.batch_size),
+            "train/loss": Score(loss, config.epoch_rows),
             "train/lr": Score(config.optimizer.lr * factor),
             FLOPS: Score(float(arithmetic)),
         }
 
+    def _seed_dropout(self, epoch: int, *step: int) -> None:
+        rng = Stream.DROPOUT.rng(self.config.seed, epoch, self.ranks.rank, *step)
+        seed_generators(int(rng.integers(1 << 62)))
+
     @contextmanager
     def _timed(self) -> Iterator[None]:
-        started = time.perf_counter()
+        self._timed_until = time.perf_counter()
         yield
-        self.state.train_seconds += time.perf_counter() - started
+        self._add_time()
+
+    def _add_time(self) -> None:
+        since, self._timed_until = self._timed_until, time.perf_counter()
+        self.state.train_seconds += self._timed_until - since

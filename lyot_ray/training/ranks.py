@@ -33,10 +33,11 @@ class Ranks:
     def is_first(self) -> bool:
         return self.rank == 0
 
-    def share(self, start: int, rows: int) -> slice:
-        """This rank's part of a global batch."""
-        each = rows // self.size
-        return slice(start + self.rank * each, start + (self.rank + 1) * each)
+    def share(self, start: int, rows: int) -> tuple[slice, float]:
+        """This rank's part of a global batch, and its weight in the mean over the ranks."""
+        first, end = (start + rank * rows // self.size for rank in (self.rank, self.rank + 1))
+        # With too few to go round, a rank still joins in, on a row that counts for nothing.
+        return slice(first, max(end, first + 1)), (end - first) * self.size / rows
 
     def data_parallel(self, module: nn.Module, may_skip_weights: bool = False) -> nn.Module:
         """The module, with its gradients averaged across the ranks."""
@@ -50,8 +51,17 @@ class Ranks:
 
     def mean(self, value: Tensor) -> float:
         if self.size > 1:
-            distributed.all_reduce(value)
+            distributed.all_reduce(value := value.clone())
         return float(value) / self.size
+
+    def deviation(self, values: Tensor) -> Tensor:
+        """Of each `values[i]`, taken together with the other ranks'."""
+        if self.size == 1:
+            return values.flatten(1).std(dim=1)
+        sums = torch.stack([values.flatten(1).double().pow(n).sum(dim=1) for n in range(3)])
+        distributed.all_reduce(sums)
+        count, total, squares = sums
+        return ((squares - total**2 / count) / (count - 1)).sqrt().to(values.dtype)
 
     def wait_for_first(self) -> None:
         self.broadcast(None)

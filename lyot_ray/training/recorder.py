@@ -64,6 +64,11 @@ class Recorder:
         self._write_metrics()
         self.writer.update(**self._progress())
 
+    def save_partway(self, within: dict[str, Any]) -> None:
+        with self.pace.saving():
+            content = replace(self.state.checkpoint(), partway=within).to_bytes()
+            self.folder.put(self.checkpoints.partway, content)
+
     def finished(self, outcome: Outcome, test: TestResult) -> None:
         self.write_scores(test)
         self.writer.end(

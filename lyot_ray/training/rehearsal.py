@@ -58,9 +58,7 @@ class Rehearsal:
     def surprise(self, state: RunState) -> float:
         """The scored model's cross-entropy on a few validation tasks, over all their stages."""
         evaluator, read = self._evaluator(ROWS), reader(state.scored, state.scored_feedback)
-        found = np.concatenate([each.probabilities for each in evaluator.readings(read)], axis=1)
-        labels = np.concatenate([batch.label for batch in evaluator.exam], axis=1)
-        of_labels = np.take_along_axis(found, labels[..., None], 2)
+        of_labels = np.concatenate([each.of_label for each in evaluator.readings(read)], axis=1)
         return float(-np.log(of_labels.clip(min=1e-30)).mean())  # a large rate can leave zeros
 
     def after_an_epoch(self) -> RunState:
@@ -103,9 +101,13 @@ class Rehearsal:
 
 
 def _made_up_reading(batch: Batch) -> Reading:
+    if not batch.valid.size:  # a pretrained model's tokens aren't listed
+        top = batch.label * (np.random.default_rng(0).random(batch.label.shape) < 0.95)
+        return Reading(batch.valid * 1.0, top, np.ones(len(top)), top, np.ones(top.shape))
     guesses = (np.random.default_rng(0).random(batch.valid.shape) + 0.1 * batch.valid) ** 16
     guesses /= guesses.sum(axis=2, keepdims=True)
-    return Reading(guesses, guesses[:, -1:].argmax(axis=2), guesses[:, -1].max(axis=1))
+    last = guesses[:, -1:]
+    return Reading.of(guesses, batch.label, last.argmax(axis=2), last.max(axis=(1, 2)))
 
 
 def _vector(tensors: Iterable[Any]) -> Tensor:

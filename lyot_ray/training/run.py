@@ -12,6 +12,7 @@ from lyot_ray.checkpoints.retention import RunCheckpoints
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.records import Outcome, Score, Status
+from lyot_ray.stock import stock_in
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import read_runs
 from lyot_ray.store.schema import RunRow
@@ -72,7 +73,7 @@ def execute(
     device: Device = "cpu",
 ) -> Outcome:
     """Train to an ending. An exception is recorded as a failure, and then raised."""
-    with process_prepared(config):
+    with process_prepared(config), stock_in(folder.stock):
         return _execute(config, folder, row, observer, device)
 
 
@@ -85,10 +86,10 @@ def _execute(
     if ranks.is_first:
         observer.prepare_checkpoints()
     ranks.wait_for_first()
-    if checkpoint := RunCheckpoints(folder, row.run_id).load_newest():
+    if checkpoint := (checkpoints := RunCheckpoints(folder, row.run_id)).load_newest():
         state.restore(checkpoint)
     else:
-        state.load_starting_weights()
+        state.load_starting_weights(folder)
     if ranks.broadcast(len(state.history)) != len(state.history):
         raise RuntimeError("the workers see different checkpoints: they must share --results")
     observer.doing("loading the model: taking a trial step")
@@ -106,8 +107,12 @@ def _execute(
     try:
         with recorder.running() if recorder else nullcontext():
             observer.started(state)
-            trainer = Trainer(state, ranks, _after_each_step(observer, ranks), observer.measure)
-            return _train(trainer, recorder, observer)
+            on_step = _after_each_step(observer, ranks, state, recorder, row.guard)
+            trainer = Trainer(state, ranks, on_step, observer.measure)
+            outcome = _ending(trainer, observer) if state.history else None
+            if not outcome and config.model.pretrained:
+                _go_on_partway(state, checkpoints, row.guard)
+            return _train(trainer, recorder, observer, outcome)
     except _InterruptedError as stop:
         has_checkpoint = bool(recorder and recorder.checkpoints.newest)
         if stop.outcome.status is not Status.INTERRUPTED and ranks.broadcast(has_checkpoint):
@@ -141,9 +146,16 @@ def ending_of(error: BaseException) -> Outcome:
     return Outcome(Status.FAILED, f"{type(error).__name__}: {error}")
 
 
-def _train(trainer: Trainer, recorder: Recorder | None, observer: Observer) -> Outcome:
+def _go_on_partway(state: RunState, checkpoints: RunCheckpoints, guard: str | None) -> None:
+    saved = checkpoints.load_partway(state.history)
+    if saved and saved.partway and not change(saved.partway["guard"], guard):
+        state.restore(saved)
+
+
+def _train(
+    trainer: Trainer, recorder: Recorder | None, observer: Observer, outcome: Outcome | None
+) -> Outcome:
     state, epochs = trainer.state, trainer.epochs()
-    outcome = _ending(trainer, observer) if state.history else None
     if state.config.warmup and not state.history:
         observer.warm_up(trainer)
     while outcome is None:
@@ -171,13 +183,20 @@ def _ending(trainer: Trainer, observer: Observer) -> Outcome | None:
     return trainer.ranks.broadcast(observer.early_ending(state) or observer.stop_request())
 
 
-def _after_each_step(observer: Observer, ranks: Ranks) -> Callable[[str], None]:
+def _after_each_step(
+    observer: Observer, ranks: Ranks, state: RunState, recorder: Recorder | None, guard: str | None
+) -> Callable[[str], None]:
     steps = count(1)
 
     def check(activity: str) -> None:
         observer.doing(activity)
-        if ranks.size == 1 or next(steps) % STEPS_BETWEEN_VOTES == 0:
-            request = ranks.broadcast(observer.stop_request())
+        if ranks.size == 1 or state.partway or next(steps) % STEPS_BETWEEN_VOTES == 0:
+            is_due = bool(recorder and recorder.pace.is_due_within_an_epoch())
+            request, is_due = ranks.broadcast((observer.stop_request(), is_due))
+            if state.partway and (is_due or (request and request.is_urgent)):
+                within = {"steps": state.partway[0], "loss": ranks.mean(state.partway[1])}
+                if recorder:
+                    recorder.save_partway(within | {"guard": guard})
             if request and request.is_urgent:
                 raise _InterruptedError(request)
 

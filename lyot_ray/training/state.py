@@ -9,14 +9,16 @@ import torch
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from lyot_ray.checkpoints.format import Checkpoint
-from lyot_ray.checkpoints.trained import feedback_of, starting_point
+from lyot_ray.checkpoints.starting import feedback_of, load_start
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.thoughts import Hidden
 from lyot_ray.errors import warn
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.feedback import Feedback
 from lyot_ray.records import EpochRecord, Score
+from lyot_ray.store.folder import SweepFolder
 from lyot_ray.training.objective import Objective
+from lyot_ray.training.ranks import Ranks
 from lyot_ray.training.updater import Updater
 
 
@@ -41,6 +43,10 @@ class RunState:
     """How many epochs the newest checkpoint holds."""
     checkpoint_seconds: float = 0.0
     """What saving has taken in this process. No checkpoint holds it."""
+    began_from: int = 0
+    """The epoch of the checkpoint that its first weights came from."""
+    partway: tuple[int, torch.Tensor] | None = None
+    """Within a pretrained model's epoch: its steps so far, and the sum of their losses."""
 
     @classmethod
     def initial(cls, config: RunConfig, device: torch.device | str = "cpu") -> Self:
@@ -54,12 +60,11 @@ class RunState:
         updater = Updater(stepped, config.optimizer, feedback.own_parameters() if feedback else ())
         return cls(config, stepped, scored, updater, feedback, scored_feedback)
 
-    def load_starting_weights(self) -> None:
-        """Those of `config.init`, if any. A run that has a checkpoint doesn't need them."""
-        if self.config.init:
-            start, thought = starting_point(self.config), self.config.thought.name
-            for backbone in {self.stepped, self.scored}:
-                backbone.load_weights(start.weights)
+    def load_starting_weights(self, folder: SweepFolder) -> None:
+        """Those of `config.init` or `model.pretrained`. A run with a checkpoint needs neither."""
+        if start := load_start(self.config, folder, self.stepped):
+            self.scored.load_weights(self.stepped.weights())
+            self.began_from, thought = start.epoch, self.config.thought.name
             if start.thought_name == thought:
                 for feedback in filter(None, {self.feedback, self.scored_feedback}):
                     feedback.load_own_state(start.thought_weights)
@@ -67,11 +72,11 @@ class RunState:
                 weights = ", with its learned weights" if start.thought_weights else ""
                 warn(
                     f"a run with thought={thought} drops the thought {start.thought_name!r} of "
-                    f"{self.config.init.checkpoint}{weights}"
+                    f"{start.name}{weights}"
                 )
 
-    def objective(self) -> Objective:
-        return Objective(self.stepped, self.config, feedback=self.feedback)
+    def objective(self, ranks: Ranks | None = None) -> Objective:
+        return Objective(self.stepped, self.config, self.feedback, ranks=ranks)
 
     @property
     def has_thought_weights(self) -> bool:
@@ -79,11 +84,12 @@ class RunState:
         return bool(self.feedback and self.feedback.own_parameters())
 
     def checkpoint(self) -> Checkpoint:
-        """Between epochs, so it needs no optimizer that the next epoch would reset."""
+        """It holds no optimizer that the next step would reset."""
+        is_reset = self.config.reset_optimizer == "epoch" and not self.partway
         return Checkpoint(
             self.scored.weights(),
             {} if self.stepped is self.scored else self.stepped.weights(),
-            {} if self.config.reset_optimizer == "epoch" else self.updater.tensors(),
+            {} if is_reset else self.updater.tensors(),
             self.config.recorded(),
             self.warmup,
             self.history,
@@ -97,12 +103,14 @@ class RunState:
         self.scored.load_weights(checkpoint.weights)
         self.stepped.load_weights(checkpoint.stepped or checkpoint.weights)
         # A warm-up doesn't train the thought, and its checkpoint may be another arm's.
-        if self.feedback and self.scored_feedback and checkpoint.history:
+        if self.feedback and self.scored_feedback and (checkpoint.history or checkpoint.partway):
             self.scored_feedback.load_own_state(checkpoint.thought)
             self.feedback.load_own_state(checkpoint.stepped_thought or checkpoint.thought)
         self.updater.load(checkpoint.optimizer)
         self.warmup, self.history = checkpoint.warmup, checkpoint.history
         self.train_seconds = checkpoint.train_seconds
+        if within := checkpoint.partway:
+            self.partway = within["steps"], torch.tensor(within["loss"], device=self.stepped.device)
         self.inherited_steps, self.saved_epochs = checkpoint.inherited_steps, len(self.history)
 
     def update_average(self) -> None:

@@ -1,6 +1,7 @@
 """One step on one batch, with no host sync: the gradients, the update and the running average."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Self
 
 import torch
@@ -18,7 +19,9 @@ class Stepper:
     def __init__(
         self, objective: nn.Module, state: RunState, *, compile: bool = False, capture: bool = False
     ) -> None:
-        self.eager, self.state = objective, state
+        self.eager, self.state, config = objective, state, state.config
+        most = config.tokens_at_once(state.stepped.device.type)
+        self.tokens_at_once = None if config.curriculum.may_tie_rows() else most
         self.compiled: Callable[[Inputs, Tensor], Tensor] | None = None
         if compile:
             compiled = torch.compile(objective, dynamic=False)
@@ -28,37 +31,52 @@ class Stepper:
     @classmethod
     def fastest(cls, objective: nn.Module, state: RunState) -> Self:
         config = state.config
-        # Either would make each new step, or each new count of rows, a new graph.
-        varies = config.loss.asks_for("step") or bool(config.backprop_passes)
+        # Either would make each step a new graph.
+        varies = config.loss.asks_for("step") or not config.has_fixed_shapes
         capture = state.stepped.device.type == "cuda" and can_capture(config)
         return cls(
             objective, state, compile=config.hardware.compile and not varies, capture=capture
         )
 
     def __call__(
-        self, inputs: Inputs, weights: Tensor, rate_factor: float = 1.0, step: int = 0
+        self,
+        inputs: Inputs,
+        weights: Tensor,
+        rate_factor: float = 1.0,
+        step: int = 0,
+        share: float = 1.0,
     ) -> Tensor:
+        """`share` is what this worker's rows weigh, where the workers' batches differ in size."""
         self.state.updater.set_rates(rate_factor)
         if self.captured:
             return self.captured(inputs, weights)
-        return self._step(inputs, weights, step)
+        return self._step(inputs, weights, step, share)
 
-    def _step(self, inputs: Inputs, weights: Tensor, step: int = 0) -> Tensor:
-        loss = self._backpropagate(inputs, weights, step)
+    def _step(self, inputs: Inputs, weights: Tensor, step: int = 0, share: float = 1.0) -> Tensor:
+        *earlier, last = inputs.parts(self.tokens_at_once)
+
+        def loss_of(rows: slice) -> Tensor:
+            own = inputs[rows] if earlier else inputs
+            return self._backpropagate(own, weights[rows], step, share * len(own) / len(inputs))
+
+        with getattr(self.eager, "no_sync", nullcontext)():
+            losses = list(map(loss_of, earlier))
+        loss = sum(losses, loss_of(last))
         self.state.updater.apply()
         self.state.update_average()
-        return loss.detach()
+        return loss
 
-    def _backpropagate(self, inputs: Inputs, weights: Tensor, step: int) -> Tensor:
+    def _backpropagate(self, inputs: Inputs, weights: Tensor, step: int, share: float) -> Tensor:
         if self.compiled is not None:
             try:
-                loss = self.compiled(inputs, weights)
-                loss.backward()
-                return loss
+                return _backward(self.compiled(inputs, weights), share)
             except torch._dynamo.exc.TorchDynamoException as error:
                 warn(f"compiling failed, so steps run eagerly: {describe_error(error)}")
                 self.compiled = None
                 self.state.updater.clear_gradients()
-        loss = self.eager(inputs, weights, step)
-        loss.backward()
-        return loss
+        return _backward(self.eager(inputs, weights, step), share)
+
+
+def _backward(loss: Tensor, share: float) -> Tensor:
+    (loss := loss if share == 1 else loss * share).backward()
+    return loss.detach()

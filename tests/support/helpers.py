@@ -116,7 +116,14 @@ def assert_same_tensors(checkpoint, other, **tolerance):
 def as_read(probabilities):
     """An evaluator's readings of a model that gives these, [task, stage, token]."""
     last = probabilities[:, -1]
-    return [Reading(probabilities, last.argmax(axis=1)[:, None], last.max(axis=1))]
+    return [
+        Reading.of(
+            probabilities,
+            probabilities.argmax(axis=2),
+            last.argmax(axis=1)[:, None],
+            last.max(axis=1),
+        )
+    ]
 
 
 def code_blocks(page, language):

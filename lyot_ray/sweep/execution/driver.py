@@ -30,6 +30,7 @@ from lyot_ray.sweep.execution.tuner import HEAD_NODE, run_trials
 from lyot_ray.sweep.planning.estimate import Estimate
 from lyot_ray.sweep.planning.plan import PlannedRun
 from lyot_ray.sweep.planning.slots import Slots
+from lyot_ray.sweep.planning.starts import awaited, stock_up
 from lyot_ray.sweep.rules import orders
 from lyot_ray.sweep.rules.reports import REPORT
 from lyot_ray.sweep.rules.schedule import Run, Schedule, State
@@ -145,15 +146,15 @@ class Driver(tune.Callback):
         return None if self.schedule.turns else Searcher.FINISHED
 
     def _add(self, due: Sequence[PlannedRun]) -> None:
+        stock_up((run.config for run in due), self.folder)
         runs = []
         for run in due:
             row, key = self.rows.get(run.row.run_id, run.row), sibling_key(run.row)
             self.planned[row.run_id], family = run, key if self.share else row.run_id
             self._families[key].add(row.run_id)
             needs = repr((self.slots.capacity.worker_resources(run.config), run.config.workers))
-            runs.append(
-                Run(row.run_id, row.config_id, row.seed, family, needs, row.epochs, row.steps)
-            )
+            place = row.run_id, row.config_id, row.seed, family, needs, row.epochs, row.steps
+            runs.append(Run(*place, parent=awaited(run.config, row.run_id, self.folder)))
         self._orders += self.schedule.added(runs)
 
     def _carry_out_orders(self) -> None:

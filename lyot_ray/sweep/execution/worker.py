@@ -14,6 +14,7 @@ from lyot_ray.config.resolve import recorded_config
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError, warnings_to
 from lyot_ray.records import EpochRecord, Outcome, Score, Status
+from lyot_ray.stock import stock_in
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.execution.cluster.shared_storage import UnsharedFolderError, check_this_node
 from lyot_ray.sweep.execution.coordinator import is_called_off
@@ -35,7 +36,8 @@ POLL_SECONDS = 0.5
 def work(job: Job) -> None:
     ranks = Ranks.of_process_group()
     try:
-        _work(job, ranks)
+        with stock_in(job.folder.stock):
+            _work(job, ranks)
     except Exception as error:
         if is_a_lost_peer(error):
             raise  # Train starts all ranks again, from the last checkpoint

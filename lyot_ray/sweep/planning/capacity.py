@@ -1,14 +1,16 @@
 """What a machine or a cluster can run at once, counting nodes that an autoscaler could add."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Self
 
 from lyot_ray.config.profiles import GPU_PROFILE
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
-from lyot_ray.limits import usable_cores
+from lyot_ray.limits import usable_cores, usable_memory
+from lyot_ray.sweep.planning.memory import check_memory
 from lyot_ray.training.gpu_check import gpu_problem, gpu_remedy
 
 Resources = dict[str, float]
@@ -19,10 +21,13 @@ Resources = dict[str, float]
 class Node:
     cpus: float
     gpus: float
+    memory: float = field(default=math.inf, compare=False)
 
     @classmethod
     def of(cls, resources: Mapping[str, float]) -> Self:
-        return cls(resources.get("CPU", 0), resources.get("GPU", 0))
+        return cls(
+            resources.get("CPU", 0), resources.get("GPU", 0), resources.get("memory", math.inf)
+        )
 
 
 @dataclass(frozen=True)
@@ -33,13 +38,19 @@ class Capacity:
     """Whether nodes may come whose number and size we can't know."""
     gpu_problem: Callable[[], str | None] = lambda: None
     """It tries a step, so only what would use a GPU calls it."""
+    gpu_memory: Callable[[], float] = lambda: math.inf
+    """A cluster doesn't say."""
 
     @classmethod
     def of_this_machine(cls) -> Self:
         import torch
 
-        node = Node(usable_cores(), torch.cuda.device_count())
-        return cls([node], gpu_problem=cache(gpu_problem)) if node.gpus else cls([node])
+        def gpu_memory() -> float:
+            return float(torch.cuda.get_device_properties(0).total_memory)
+
+        if (node := Node(usable_cores(), torch.cuda.device_count(), usable_memory())).gpus:
+            return cls([node], gpu_problem=cache(gpu_problem), gpu_memory=gpu_memory)
+        return cls([node])
 
     @property
     def gpus(self) -> int:
@@ -48,7 +59,8 @@ class Capacity:
     def worker_resources(self, config: RunConfig) -> Resources:
         """The least that one worker needs."""
         hardware, may_have_gpus = config.hardware, self.gpus > 0 or self.may_grow
-        by_choice = hardware.device == "auto" and config.profile == GPU_PROFILE and may_have_gpus
+        is_large = config.profile == GPU_PROFILE or bool(config.model.pretrained)
+        by_choice = hardware.device == "auto" and is_large and may_have_gpus
         on_gpu = hardware.device == "cuda" or by_choice
         if on_gpu and (problem := self.gpu_problem()):
             raise InputError(
@@ -62,6 +74,9 @@ class Capacity:
         asked = self.worker_resources(config)
         if "GPU" in asked and asked["GPU"] < 1 < config.workers:
             raise InputError("workers of one run can't share a GPU: set hardware.gpu_share=1")
+        if config.model.pretrained and not self.may_grow:
+            host = max(node.memory for node in self.nodes)
+            check_memory(config, host, self.gpu_memory() if "GPU" in asked else None)
         if not (runs := self.room_for(asked, config.workers)):
             raise InputError(
                 f"workers={config.workers}, each with {describe(asked)}, is more than "

@@ -10,7 +10,7 @@ from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.staging import Clock, Gated
 from lyot_ray.curricula.bounds import stage_bounds
 from lyot_ray.curricula.marks import Bounds
-from lyot_ray.errors import InputError, describe_error
+from lyot_ray.errors import InputError, describe_error, warn
 from lyot_ray.tasks.examples import Examples, NeedsAGraphError
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
@@ -54,15 +54,18 @@ class Checker:
     def _stage_bounds(self, config: RunConfig) -> StageBounds:
         curriculum, layout, rule = config.curriculum, config.layout, config.gate_rows
         parts = [part.settings() for part in (config.task, config.data, curriculum)]
-        if (key := json.dumps([*parts, layout.last_stage, rule])) not in self._bounds:
+        if (
+            key := json.dumps([*parts, layout.last_stage, rule, config.model.source()])
+        ) not in self._bounds:
             config.check_fits(tasks := self._tasks(config))
+            _warn_of_cut_texts(config)
             curriculum.exam(tasks[:2], layout, np.random.default_rng(0))
             stages = range(int(layout.final_stages(tasks).max()))
             self._bounds[key] = [stage_bounds(tasks, s, curriculum, layout, rule) for s in stages]
         return self._bounds[key]
 
     def _tasks(self, config: RunConfig) -> Examples:
-        key = json.dumps([config.task.settings(), config.data.settings()])
+        key = json.dumps([config.task.as_key(), config.data.settings()])
         if key not in self._validation:
             # Drawing every split is what refuses a family too small to fill one.
             data = RunData(config)
@@ -70,7 +73,27 @@ class Checker:
             config.check_fits(data.split(Split.TEST))
             if config.train_graphs is not None:
                 data.split(Split.TRAIN)
+            for split, count in config.task.left_out(config.vocabulary).items():
+                warn(
+                    f"{count:,} {split.name.lower()} question(s) are also in the training file, "
+                    "and are left out of that score"
+                )
         return self._validation[key]
+
+
+def _warn_of_cut_texts(config: RunConfig) -> None:
+    if most := config.model.max_new_tokens:
+        for split in (Split.VALIDATION, Split.TEST):
+            tasks, writes = (
+                RunData(config).split(split),
+                config.curriculum.room(config.layout).steps,
+            )
+            lengths = tasks.lengths - tasks.prompt_lengths - (0 if writes else tasks.hops)
+            if count := int((lengths > most).sum()):
+                warn(
+                    f"the right text of {count:,} {split.name.lower()} question(s) is longer than "
+                    f"model.max_new_tokens={most}, so a model that writes it is marked wrong"
+                )
 
 
 def _check_gate(config: RunConfig, bounds: StageBounds) -> GateCheck:

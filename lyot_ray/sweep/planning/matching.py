@@ -19,7 +19,7 @@ from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.identity import digest, identity, new_run_id
 from lyot_ray.store.queue import read_queue
 from lyot_ray.store.schema import RunRow
-from lyot_ray.store.upgrade import TRUNCATION, has_source, was_computed_otherwise
+from lyot_ray.store.upgrade import OTHERWISE, has_source, was_computed_otherwise
 
 STARTS = {"init": "checkpoint", "fork": "run"}
 """The settings that start a run from another's checkpoint, with the option that names it."""
@@ -137,8 +137,8 @@ class StoredRuns:
         """Those with the same settings, whatever their classes' code and their task files."""
         own = config.identity()
         apart = {
-            TRUNCATION,
-            *(f"{key}.{SOURCE}" for key in RunConfig.model_fields if key != "init"),
+            OTHERWISE,
+            *(f"{key}.{SOURCE}" for key in RunConfig.model_fields if key not in ("init", "model")),
         }
         rough = apart | config.idle(own).keys()
         for each in () if self._alike else self._configs:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from lyot_ray.config.run_config import RunConfig
+from lyot_ray.errors import InputError
 from lyot_ray.limits import usable_memory
 
 MB = 1 << 20
@@ -12,7 +13,7 @@ TRIAL_BYTES, FORKED_TRIAL_BYTES, WORKER_BYTES = 1500 * MB, 650 * MB, 500 * MB
 """A trial's processes with one worker, alone or sharing the fork server's imports; one more."""
 BYTES_PER_WEIGHT = 32
 """With its gradient, the optimizer's state, and a checkpoint on its way out."""
-BYTES_PER_ACTIVATION = 60
+BYTES_PER_ACTIVATION, BYTES_PER_LOGIT = 60, 6
 
 
 def trials_on_a_head() -> int:
@@ -25,15 +26,35 @@ def local_trials(configs: Iterable[RunConfig], *, forked: bool, on_gpu: bool) ->
     return _fitting(processes + max(_training_bytes(config, on_gpu) for config in configs))
 
 
+def check_memory(config: RunConfig, host_bytes: float, gpu_bytes: float | None) -> None:
+    """Of a pretrained model's one worker. With no `gpu_bytes`, it trains on the host."""
+    needs = {
+        "memory": (_training_bytes(config, gpu_bytes is not None) / config.workers, host_bytes)
+    }
+    if gpu_bytes is not None:
+        on_gpu = config.model.weights * BYTES_PER_WEIGHT / 2 + _activation_bytes(config, "cuda")
+        needs["GPU memory"] = on_gpu, gpu_bytes * config.hardware.gpu_share
+    for kind, (needed, there) in needs.items():
+        if needed > there:
+            raise InputError(
+                f"training {config.model.pretrained} takes about {needed / 1e9:.1f} GB of {kind}, "
+                f"and a worker can have {there / 1e9:.1f}: choose a smaller model, or a lower "
+                "hardware.tokens_at_once"
+            )
+
+
 def _training_bytes(config: RunConfig, on_gpu: bool) -> int:
-    width, layers = config.model.n_embd, config.model.n_layer
-    tokens = 0 if on_gpu else config.batch_size * config.task.extent().prompt
-    tokens *= config.layout.slots(config.layout.last_stage) if config.model.looped else 1
-    return (
-        (config.workers - 1) * WORKER_BYTES
-        + config.workers * 12 * layers * width**2 * BYTES_PER_WEIGHT
-        + tokens * layers * width * BYTES_PER_ACTIVATION
-    )
+    weights = config.workers * config.model.weights * BYTES_PER_WEIGHT
+    activations = 0 if on_gpu else _activation_bytes(config, "cpu")
+    return (config.workers - 1) * WORKER_BYTES + weights + activations
+
+
+def _activation_bytes(config: RunConfig, device: str) -> int:
+    model, tokens = config.model, config.batch_size * config.task.extent().prompt
+    tokens = min(tokens, config.tokens_at_once(device) or tokens)
+    tokens *= config.layout.slots(config.layout.last_stage) if model.looped else 1
+    logits = len(config.vocabulary) * BYTES_PER_LOGIT * bool(model.pretrained)
+    return tokens * (model.n_layer * model.n_embd * BYTES_PER_ACTIVATION + logits)
 
 
 def _fitting(trial_bytes: int) -> int:

@@ -12,14 +12,14 @@ from lyot_ray.config.resolve import readable, resolve
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError, warn
 from lyot_ray.records import Status
-from lyot_ray.settings import is_variable
+from lyot_ray.settings import dotted, is_variable
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.planning import sampling
 from lyot_ray.sweep.planning.checks import Checker, GateCheck
 from lyot_ray.sweep.planning.matching import StoredRuns
 from lyot_ray.sweep.planning.rows import new_row
 from lyot_ray.sweep.planning.space import MOST_RUNS, SearchSpace, checked_seeds
-from lyot_ray.sweep.planning.starts import check_start
+from lyot_ray.sweep.planning.starts import awaited, check_start
 
 MANY_RUNS, NOTE_SECONDS = 1000, 5.0
 """Planning says so at once for this many, and says how far it is this often."""
@@ -97,6 +97,9 @@ class Planner:
         self.store = store
         self._checker = Checker()
         self._arms_by_config: dict[str, list[str]] = defaultdict(list)
+        self._parents: dict[tuple[str, int], PlannedRun] = {}
+        layers = (dict(dotted(each)) for each in (*space.arms.values(), choices.overrides))
+        self._parent_arms = [layer.get("init.arm") for layer in layers]
         if any("seed" in layer for layer in (space.base, *self.arms.values(), choices.overrides)):
             raise InputError("seeds are an axis of their own: use --seeds, or the space's `seeds`")
 
@@ -135,7 +138,17 @@ class Planner:
                 if twin != arm:
                     warn(f"{arm} has the same config as {twin}, so it trains once")
         every = (run for seed_runs in zip(*configs.values(), strict=True) for run in seed_runs)
-        return [run for run in every if not self._is_spared(run.row)]
+        return self._with_parents([run for run in every if not self._is_spared(run.row)])
+
+    def _with_parents(self, runs: list[PlannedRun]) -> list[PlannedRun]:
+        """With those that they have yet to start from, though the command doesn't name them."""
+        ids = {run.row.run_id for run in runs}
+        for run in runs if self.store else ():
+            key = awaited(run.config, run.row.run_id, self.store.folder)  # type: ignore[union-attr]
+            if key in self._parents and (parent := self._parents[key]).row.run_id not in ids:
+                ids.add(parent.row.run_id)
+                runs.append(parent)
+        return runs
 
     def _is_spared(self, row: RunRow) -> bool:
         by_arm = self.choices.seeds_by_arm
@@ -156,16 +169,20 @@ class Planner:
         is_ours = row.profile == self.profile and row.arm in self.space.arms
         return is_ours and (by_seed or row.arm not in self.arms or self._is_spared(row))
 
-    def runs_at(self, arm: str, point: Settings) -> list[PlannedRun]:
-        """One config of an arm, at every seed."""
+    def runs_at(self, arm: str, point: Settings, heirs: Sequence[str] = ()) -> list[PlannedRun]:
+        """One config of an arm, at every seed. `heirs` are the arms that are to start from it."""
         layers = sampling.at_point(*self._layers(arm), point)
-        if not (may_stop := self.choices.early_stop and arm not in self.space.compared_arms):
-            layers.append({"stall": None})
+        is_parent = bool(heirs) or arm in self._parent_arms
+        may_stop = self.choices.early_stop and arm not in self.space.compared_arms and not is_parent
+        layers += [{"stall": None}] * (not may_stop)
+        layers += [{"logging.checkpoint_every": 1}] * is_parent  # so that its best epoch has one
         try:
             resolved = self.store.resolve if self.store else resolve
-            configs = [
-                resolved(self.profile, *layers, {"seed": s}) for s in dict.fromkeys(self.seeds)
-            ]
+            seeds = list(dict.fromkeys(self.seeds))
+            configs = [resolved(self.profile, *layers, {"seed": seed}) for seed in seeds]
+            if (init := configs[0].init) and init.arm and not init.source():
+                layers.append({"init.source": self._parent_of(configs[0], point, [*heirs, arm])})
+                configs = [resolved(self.profile, *layers, {"seed": seed}) for seed in seeds]
             gate = self._checker.check(configs[0])
             rows = [new_row(config, self.sweep, arm, sampling.as_data(point)) for config in configs]
             if self.store:
@@ -178,5 +195,22 @@ class Planner:
             warn(f"{arm}: {gate.warning}")
         return [PlannedRun(*each, gate, may_stop) for each in zip(configs, rows, strict=True)]
 
+    def _parent_of(self, config: RunConfig, point: Settings, heirs: Sequence[str]) -> str:
+        """Plans the config that `init.arm` names, at the same point, and returns its id."""
+        from lyot_ray.checkpoints.starting import other_sizes
+
+        (arm,) = self.space.chosen_arms([str(config.init and config.init.arm)])
+        if arm in heirs:
+            raise InputError(f"init.arm goes in a circle: {' starts from '.join([*heirs, arm])}")
+        if loose := self.variables(arm).keys() - point.keys():
+            raise InputError(f"init.arm={arm} has several configs, as it alone varies {min(loose)}")
+        first, *_ = runs = self.runs_at(
+            arm, {key: point[key] for key in self.variables(arm)}, heirs
+        )
+        if needed := other_sizes(first.config.model.settings(), first.config.vocabulary, config):
+            raise InputError(f"to start from the arm {arm}, set {needed}")
+        self._parents |= {(run.row.config_id, run.row.seed): run for run in runs}
+        return first.row.config_id
+
     def _layers(self, arm: str) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-        return sampling.separate(self.space.base, self.arms[arm], self.choices.overrides)
+        return sampling.separate(self.space.base, self.space.arms[arm], self.choices.overrides)

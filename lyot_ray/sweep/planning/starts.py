@@ -1,34 +1,74 @@
-"""Runs that start from another's checkpoint. A fork copies it as its own, as a sibling does."""
+"""What runs start from. A fork copies its parent's checkpoint as its own, as a sibling does."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError, describe_error, warn
+from lyot_ray.records import FINISHED
 from lyot_ray.runs.lookup import StoredRun
+from lyot_ray.stock import HELD
 from lyot_ray.store.folder import SweepFolder, by_epoch
 from lyot_ray.store.reading import all_sweeps, read_runs
+from lyot_ray.store.schema import RunRow
 
 if TYPE_CHECKING:
     from lyot_ray.checkpoints.format import Checkpoint
+    from lyot_ray.sweep.planning.plan import PlannedRun
 
 
 def check_start(seeds: Mapping[str, RunConfig], folder: SweepFolder) -> None:
     """Of one config's runs, by id. One that has begun no longer needs its parent."""
-    starting = (c for key, c in seeds.items() if (c.init or c.fork) and _is_new(key, folder))
+    given = ((key, c) for key, c in seeds.items() if c.fork or (c.init and c.init.checkpoint))
+    starting = (config for key, config in given if _is_new(key, folder))
     for config in islice(starting, 1):
         from lyot_ray.training.state import RunState
 
         if not config.fork:
-            return RunState.initial(config).load_starting_weights()
+            return RunState.initial(config).load_starting_weights(folder)
         start = _starting_checkpoint(config, folder)
         try:
             RunState.initial(config).restore(start)
             config.stage_after(start.history)
         except Exception as error:
             raise InputError(f"the fork can't go on from there: {describe_error(error)}") from None
+
+
+def awaited(config: RunConfig, run_id: str, folder: SweepFolder) -> tuple[str, int] | None:
+    """The config's id and the seed of the run that this one has yet to start from."""
+    if config.init and config.init.arm and _is_new(run_id, folder):
+        return config.init.source(), config.seed
+    return None
+
+
+def check_awaited(
+    due: Sequence["PlannedRun"], stored: Iterable[RunRow], folder: SweepFolder
+) -> None:
+    """A run that another waits for must be about to train, or have finished with checkpoints."""
+    coming = {(run.row.config_id, run.row.seed) for run in due}
+    finished = {(row.config_id, row.seed): row.run_id for row in stored if row.status in FINISHED}
+    for run in due:
+        if (parent := awaited(run.config, run.row.run_id, folder)) is None or parent in coming:
+            continue
+        if parent not in finished or _is_new(finished[parent], folder):
+            raise InputError(
+                f"{run.row.arm} seed {run.row.seed} starts from its init.arm's run of that seed, "
+                "which this command doesn't train, and of which the sweep has no last checkpoints: "
+                "run the search space that has both arms, or set init.checkpoint"
+            )
+
+
+def stock_up(configs: Iterable[RunConfig], folder: SweepFolder) -> None:
+    """Puts in the sweep what planning has fetched or tokenised, so that no worker needs to."""
+    for key in (key for key in HELD if not (folder.stock / key).exists()):
+        folder.put(folder.stock / key, HELD[key])
+    for model in {c.model.source(): c.model for c in configs if not c.init}.values():
+        if model.pretrained and not (file := folder.stock / model.weights_key).exists():
+            from lyot_ray.model.pretrained import weights_file
+
+            folder.put(file, weights_file(model))
 
 
 def start_fork(config: RunConfig, folder: SweepFolder, run_id: str) -> None:
@@ -45,11 +85,12 @@ def _is_new(run_id: str, folder: SweepFolder) -> bool:
 
 def _starting_checkpoint(config: RunConfig, folder: SweepFolder) -> "Checkpoint":
     from lyot_ray.checkpoints.format import Checkpoint
-    from lyot_ray.checkpoints.trained import other_sizes, vocabulary_in
+    from lyot_ray.checkpoints.starting import other_sizes
+    from lyot_ray.checkpoints.trained import vocabulary_in, with_its_model_stocked
 
     parent = _parent(config, folder)
     start = Checkpoint.read(parent.checkpoint())
-    theirs = start.config
+    theirs = with_its_model_stocked(start.config)
     if theirs["profile"] != config.profile:
         raise InputError(f"{parent} has the {theirs['profile']} profile, which its fork must keep")
     if needed := other_sizes(theirs["model"], vocabulary_in(theirs), config):

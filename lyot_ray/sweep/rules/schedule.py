@@ -10,7 +10,7 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from lyot_ray.records import Outcome, Status
+from lyot_ray.records import FINISHED, Outcome, Status
 from lyot_ray.sweep.rules.orders import (
     AddPoint,
     AddSeeds,
@@ -34,7 +34,7 @@ GRACE_SECONDS = 45.0
 TIME_IS_UP = Outcome(Status.PAUSED, "the time was up")
 TURN_IS_OVER = Outcome(Status.PAUSED, "its turn was over")
 
-State = Enum("State", ["QUEUED", "FOLLOWING", "STARTING", "TRAINING", "ENDED"])
+State = Enum("State", ["WAITING", "QUEUED", "FOLLOWING", "STARTING", "TRAINING", "ENDED"])
 
 
 @dataclass(eq=False)
@@ -48,6 +48,8 @@ class Run:
     """The same for runs that take the same hardware."""
     epochs: int = 0
     steps: int = 0
+    parent: tuple[str, int] | None = None
+    """The config and the seed of a run that must finish before this one can start."""
     state: State = State.QUEUED
     place: int = 0
     """In the planned order."""
@@ -74,6 +76,7 @@ class Schedule:
         self._order: list[tuple[int, int, str]] = []
         """A heap, which may still name runs that have left the queue."""
         self._seeds: dict[str, list[Run]] = defaultdict(list)
+        self._heirs: dict[str, list[Run]] = defaultdict(list)
         self._failures: dict[tuple[str, str], list[Run]] = defaultdict(list)
         self._turn_seconds = self._leave_at = math.inf
         self._is_closed = self._lacks_a_node = False
@@ -82,7 +85,14 @@ class Schedule:
         for run in runs:
             run.place, self.runs[run.id] = len(self.runs), run
             self._seeds[run.config].append(run)
-            self._enqueue(run)
+        for run in runs:
+            config, seed = run.parent or ("", 0)
+            parent = next((each for each in self._seeds[config] if each.seed == seed), None)
+            if parent and parent.state is not State.ENDED:
+                run.state = State.WAITING
+                self._heirs[parent.id].append(run)
+            else:
+                self._enqueue(run)
         if runs:
             whole, configs = (self.deadline - self.now) * self.places, {run.config for run in runs}
             shortest = min(SHORTEST_TURN_SECONDS, whole / len(configs) / 2)
@@ -126,6 +136,9 @@ class Schedule:
             self._enqueue(run)
             return self._fill_places()
         run.is_given_up = False
+        for heir in self._heirs.pop(run.id, []) if outcome.status in FINISHED else ():
+            if heir.state is State.WAITING:
+                self._enqueue(heir)
         orders = self._end(run)
         if outcome.status is Status.FAILED:
             orders += self._failed(run, outcome.reason)
@@ -224,7 +237,11 @@ class Schedule:
         if not self._queued[run.family]:
             del self._queued[run.family]
         run.state = State.ENDED
-        return [End(run.id)]
+        orders: list[Order] = [End(run.id)]
+        for heir in () if self._is_closed else self._heirs.pop(run.id, []):
+            why = f"the run that seed {heir.seed} starts from didn't finish"
+            orders += self._give_up([heir], GiveUp(heir.id, why))
+        return orders
 
     def _stop(self, run: Run, request: Outcome) -> list[Order]:
         """Only an urgent request replaces another."""

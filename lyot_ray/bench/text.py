@@ -1,0 +1,93 @@
+"""Coconut on text, beside transformers' own training and decoding of the same model and lines."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM
+
+from lyot_ray.bench.contenders import BASELINE, TUNED
+from lyot_ray.bench.measure import Work
+from lyot_ray.config.run_config import RunConfig
+from lyot_ray.curricula.stages import StageMix
+from lyot_ray.evaluation.readouts import reader
+from lyot_ray.model.architectures import quietly
+from lyot_ray.model.inputs import Inputs
+from lyot_ray.model.pretrained import LOADING, first_weights, load_named_weights
+from lyot_ray.tasks.examples import Examples
+from lyot_ray.training.process import prepare_process
+from lyot_ray.training.state import RunState
+from lyot_ray.training.step import Stepper
+
+STAGE, SCORED_LINES, WHOLE = 3, 32, "whole step"
+NO_LABEL = -100
+
+
+class TextRace:
+    """On the first lines of `tasks`. The baseline has the end token for each of Coconut's."""
+
+    def __init__(self, config: RunConfig, tasks: Examples, device: str) -> None:
+        prepare_process(config)
+        self.config, self.tasks, self.state = config, tasks, RunState.initial(config, device)
+        ours = self.state.stepped.causal_lm
+        load_named_weights(ours, first_weights(config.model), config.model.tokens)
+        with quietly():
+            self.stock = AutoModelForCausalLM.from_pretrained(config.model.pretrained, **LOADING)
+        self.stock.to(device).train(config.model.dropout != 0)
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(each.nbytes for each in self.stock.parameters())
+
+    def steps(self) -> dict[str, Work]:
+        """Forward and backward, and then ours with its update too."""
+        config, state, device = self.config, self.state, self.stock.device
+        mix, rng = StageMix(STAGE, 0, False), np.random.default_rng(0)
+        lesson = config.curriculum.lesson(self.tasks[: config.batch_size], mix, config.layout, rng)
+        inputs, weights = Inputs.of(lesson[0], device), torch.from_numpy(lesson[1]).to(device)
+        tokens, mask = self._padded(inputs)
+        labels = torch.full_like(tokens, NO_LABEL)
+        labels.scatter_(1, inputs.context.shape[1] + inputs.readout + 1, inputs.label)
+        objective = state.objective()
+
+        def ours() -> None:
+            objective(inputs, weights).backward()
+            state.updater.clear_gradients()
+
+        def theirs() -> None:
+            self.stock(tokens, attention_mask=mask, labels=labels, use_cache=False).loss.backward()
+            self.stock.zero_grad()
+
+        step = Stepper(objective, state)
+        return {TUNED: ours, BASELINE: theirs, WHOLE: lambda: step(inputs, weights)}
+
+    def scorings(self) -> dict[str, Work]:
+        """Each writes as many tokens as it may, as neither has yet learned to end."""
+        config, tasks, most = (
+            self.config,
+            self.tasks[:SCORED_LINES],
+            self.config.model.max_new_tokens,
+        )
+        thoughts = config.curriculum.thought_counts(tasks, STAGE, config.layout)
+        question = config.curriculum.question(tasks, thoughts, config.layout)
+        bare = replace(question, tail=question.tail[:, :1], readout=0 * question.readout)
+        tokens, mask = (each[:, :-1] for each in self._padded(Inputs.of(bare, self.stock.device)))
+        options = {
+            "max_new_tokens": most,
+            "do_sample": False,
+            "pad_token_id": config.model.tokens.end,
+        }
+        return {
+            TUNED: lambda: reader(self.state.stepped, self.state.feedback)(question),
+            BASELINE: lambda: self.stock.eval().generate(tokens, attention_mask=mask, **options),
+        }
+
+    def _padded(self, inputs: Inputs) -> tuple[torch.Tensor, torch.Tensor]:
+        """With one more slot, for the last label."""
+        end, context = self.config.model.tokens.end, inputs.context.shape[1]
+        tokens = torch.cat([inputs.context, inputs.tail, inputs.tail[:, :1] * 0 + end], dim=1)
+        place = torch.arange(tokens.shape[1], device=tokens.device)
+        is_real = (place >= inputs.padding[:, None]) & (
+            place <= context + inputs.readout[:, -1:] + 1
+        )
+        return tokens.masked_fill(tokens >= self.stock.config.vocab_size, end), is_real.long()

@@ -1,0 +1,59 @@
+"""An export's README, with the few lines that make its model think before it answers."""
+
+from lyot_ray.checkpoints.trained import TrainedModel
+from lyot_ray.curricula.batch import MARKER, PAUSE, THOUGHT
+from lyot_ray.tasks.tokens import MARK
+
+TEMPLATE = """\
+# A model that lyot-ray trained
+
+`generate` alone feeds no thought back, so it gives other answers than the model was scored on.
+Run this in the folder. A prompt is spelled as in the run's `predictions` table.
+
+```python
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+model = AutoModelForCausalLM.from_pretrained(".")
+tokenizer, embed = AutoTokenizer.from_pretrained("."), model.get_input_embeddings()
+
+
+@torch.no_grad()
+def answer(prompt, thoughts={thoughts}):
+    inputs = embed(torch.tensor([tokenizer.encode({prompt}) + {before}]))
+    for _ in range(thoughts):
+        thought = {thought}
+        inputs = torch.cat([inputs, thought], dim=1)
+    inputs = torch.cat([inputs, embed(torch.tensor([{after}], dtype=torch.long))], dim=1)
+    written = model.generate(
+        inputs_embeds=inputs, max_new_tokens={most}, do_sample=False, eos_token_id={end}
+    )
+    text = tokenizer.decode([token for token in written[0].tolist() if token != {end}])
+    return text.rpartition({mark!r})[2]{plain}.strip()
+```
+
+The usual `thoughts` are those of its deepest tasks. If it trained with a thought for each step,
+give a shallower task fewer.
+"""
+
+
+def readme(model: TrainedModel) -> str:
+    layout, vocabulary, is_text = model.usual_layout, model.vocabulary, bool(model.shape.pretrained)
+    cue, eos, asks = layout.cue, vocabulary["<eos>"], vocabulary.spell(vocabulary["<eos>"])
+    prompt = 'prompt + "\\n", split_special_tokens=True' if is_text else "prompt"
+    if vocabulary.words and not is_text:
+        prompt = f"{asks + ' '!r} + prompt + {' ' + vocabulary.spell(vocabulary['[Q]'])!r}"
+    hidden = "model.base_model(inputs_embeds=inputs).last_hidden_state[:, -1:]"
+    return TEMPLATE.format(
+        thoughts=model.curriculum.most_thoughts(layout) * bool(cue.thought),
+        prompt=prompt,
+        before=[vocabulary[symbol] for symbol in cue.before],
+        thought=hidden
+        if cue.thought == THOUGHT
+        else f"embed(torch.tensor([[{vocabulary[PAUSE]}]]))",
+        after=[vocabulary[symbol] for symbol in cue.after],
+        most=model.shape.max_new_tokens or model.curriculum.room(layout).tokens,
+        end=eos,
+        mark=MARK if is_text else vocabulary.spell(vocabulary[MARKER]),
+        plain='.replace(",", "")' * is_text,
+    )

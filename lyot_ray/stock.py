@@ -1,0 +1,30 @@
+"""What is slow to make, or takes a network: made once, and kept in the sweep for its workers."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+HELD: dict[str, bytes] = {}
+"""What this process has made or read. A key has the hash of all that went into its content."""
+_folders: list[Any] = []
+
+
+@contextmanager
+def stock_in(folder: Any) -> Iterator[None]:
+    _folders.append(folder)
+    try:
+        yield
+    finally:
+        _folders.pop()
+
+
+def fetched(key: str, make: Callable[[], bytes]) -> bytes:
+    copies = (file.read() for folder in _folders if (file := folder / key).exists())
+    return next(copies, None) or make()
+
+
+def held(key: str, make: Callable[[], bytes]) -> bytes:
+    """The same, for what is small enough to stay in memory."""
+    if key not in HELD:
+        HELD[key] = fetched(key, make)
+    return HELD[key]
