@@ -14,7 +14,7 @@ from lyot_ray.evaluation.readouts import reader
 from lyot_ray.model.architectures import quietly
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.pretrained import LOADING, first_weights, load_named_weights
-from lyot_ray.tasks.examples import Examples
+from lyot_ray.tasks.examples import ABSENT, Examples
 from lyot_ray.training.process import prepare_process
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Stepper
@@ -33,6 +33,7 @@ class TextRace:
         load_named_weights(ours, first_weights(config.model), config.model.tokens)
         with quietly():
             self.stock = AutoModelForCausalLM.from_pretrained(config.model.pretrained, **LOADING)
+        self.stock.loss_type = "ForCausalLM"  # its default, of which GPT-2 would warn
         self.stock.to(device).train(config.model.dropout != 0)
 
     @property
@@ -62,7 +63,7 @@ class TextRace:
         return {TUNED: ours, BASELINE: theirs, WHOLE: lambda: step(inputs, weights)}
 
     def scorings(self) -> dict[str, Work]:
-        """Each writes as many tokens as it may, as neither has yet learned to end."""
+        """Neither knows an end token, so both write as many tokens as they may."""
         config, tasks, most = (
             self.config,
             self.tasks[:SCORED_LINES],
@@ -77,6 +78,8 @@ class TextRace:
             "do_sample": False,
             "pad_token_id": config.model.tokens.end,
         }
+        self.stock.generation_config.eos_token_id = None
+        self.state.stepped.vocabulary = replace(config.model.tokens, end=ABSENT)
         return {
             TUNED: lambda: reader(self.state.stepped, self.state.feedback)(question),
             BASELINE: lambda: self.stock.eval().generate(tokens, attention_mask=mask, **options),

@@ -85,7 +85,9 @@ class Objective(nn.Module):
         self, inputs: Inputs, weights: Tensor, layers: bool, step: int
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The sum of the rows' losses, their states at the readouts, and any at every layer."""
-        with torch.autocast(weights.device.type, torch.bfloat16) if self.bf16 else nullcontext():
+        # Its cache of cast weights lasts as long as any outer autocast, even one that is off.
+        bf16 = partial(torch.autocast, weights.device.type, torch.bfloat16, cache_enabled=False)
+        with bf16() if self.bf16 else nullcontext():
             if layers:
                 found = self._states(replace(inputs, every_layer=True)).to(self.backbone.dtype)
                 states = inputs.read(found[..., -self.backbone.shape.n_embd :])

@@ -1,4 +1,4 @@
-"""A GPU's results against the CPU's. `make test-gpu` runs this file alone, so it needs no other."""
+"""A GPU's results against the CPU's. `make test-gpu` runs this file alone, with no conftest."""
 
 import os
 import subprocess
@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+from tiny_text import settings_in
 
 from lyot_ray.checkpoints.format import Checkpoint
 from lyot_ray.config.resolve import resolve
@@ -65,6 +66,39 @@ def test_it_trains_as_the_cpu_does(profile, method, arithmetic):
     state = RunState.initial(resolve(profile, SMALL, method, arithmetic), DEVICE)
     assert first_losses(state) == pytest.approx(expected, rel=0.02)
     assert 0 <= Trainer(state).test().scores["test/acc"].value <= 1
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes"),
+    [
+        ("gpt2", {}),
+        ("llama", {"precision": "bf16"}),
+        ("gpt2", {"curriculum": "codi", "hardware.tokens_at_once": 200}),
+    ],
+    ids=str,
+)
+def test_a_pretrained_model_trains_as_on_the_cpu(architecture, changes, tmp_path):
+    settings = settings_in(tmp_path, architecture) | {"model.dropout": 0} | changes
+    states = [
+        RunState.initial(resolve("pretrained", settings, {"precision": "float32"})),
+        RunState.initial(resolve("pretrained", settings), DEVICE),
+    ]
+    for state in states:
+        state.load_starting_weights(None)
+    expected, found = map(first_losses, states)
+    assert found == pytest.approx(expected, rel=0.02)
+    assert 0 <= Trainer(states[1]).test().scores["test/acc"].value <= 1
+
+
+@only_cuda
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+def test_building_a_model_leaves_the_callers_cuda_generator_alone(architecture):
+    torch.cuda.manual_seed(123)
+    before = torch.cuda.get_rng_state()
+    RunState.initial(
+        resolve("card", SMALL, {"model.architecture": architecture, "thought": "projected"})
+    )
+    assert torch.cuda.get_rng_state().equal(before)
 
 
 @pytest.mark.parametrize("profile", ["card", "scratch"])

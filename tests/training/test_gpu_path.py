@@ -13,6 +13,7 @@ from lyot_ray.sweep.planning.capacity import Capacity, Node
 from lyot_ray.training.capture import can_capture
 from lyot_ray.training.data import RunData
 from lyot_ray.training.objective import Objective
+from lyot_ray.training.process import process_prepared
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Stepper
 
@@ -112,3 +113,13 @@ def test_only_a_step_that_is_all_ours_and_of_fixed_shape_is_captured():
 def test_compiling_is_left_out_where_shapes_change_from_step_to_step():
     state, objective, _ = step_parts(small_card({"hardware.compile": True, "backprop_passes": 1}))
     assert Stepper.fastest(objective, state).compiled is None
+
+
+def test_bf16_sees_each_update_of_the_weights():
+    def losses(precision):
+        config = tiny({"precision": precision, "model.architecture": "llama", "optimizer.lr": 0.02})
+        with process_prepared(config):
+            state, objective, given = step_parts(config)
+            return [Stepper(objective, state)(*given).item() for _ in range(6)]
+
+    assert losses("bf16") == pytest.approx(losses("float32"), rel=0.02)
