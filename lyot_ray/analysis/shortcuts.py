@@ -7,8 +7,10 @@ from typing import Any
 from lyot_ray.analysis.groups import Group
 from lyot_ray.store.reading import read_file
 from lyot_ray.tasks.files import read_prompts
+from lyot_ray.tasks.from_files import Files
 from lyot_ray.tasks.random_graphs import Dag
 from lyot_ray.tasks.shortcuts import BestShortcut
+from lyot_ray.tasks.task import Task
 
 
 def shortcut_note(scores: Mapping[str, Any]) -> str:
@@ -24,8 +26,8 @@ def on_the_test_tasks(groups: Sequence[Group]) -> Iterator[str]:
     """For files and for DAGs, which have no twins. It goes by each row's first seed."""
     labels = defaultdict(list)
     for group in groups:
-        scored = group.counted
-        if scored and ("task.train" in group.settings or group.settings.get("task") == Dag.name):
+        scored, kind = group.counted, Task.choices.get(group.settings.get("task", ""), Task)
+        if scored and issubclass(kind, Files | Dag):
             file = group.folder_of(scored[0]).file("predictions", scored[0].run_id)
             answers = read_file(file, "predictions")
             if len(answers) and (node_ids := group.settings.get("data.node_ids")):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -110,38 +110,43 @@ def _config(settings: Mapping[str, Any]) -> Any:
 
 
 def _loaded(name: str) -> tuple[str, bytes, Any]:
-    """Its hash, what builds it and reads text for it, and the model with Coconut's tokens."""
+    """A copy that was downloaded before comes first, so the Hub can't change a sweep's weights."""
     with _named(name), quietly(), torch.random.fork_rng(devices=[]):
-        settings = PreTrainedConfig.get_config_dict(name)[0]
-        settings = {k: v for k, v in settings.items() if not k.startswith(ABOUT_ITS_FILES)}
-        if not settings:
-            raise InputError("it has no config.json")
-        if (kind := settings.get("model_type")) not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
-            raise InputError(f"{kind} is none of transformers' own causal models")
-        if "quantization_config" in settings:
-            raise InputError("it is quantised, and training needs whole weights")
-        with torch.device("meta"):
-            size = AutoModelForCausalLM.from_config(_config(settings), **LOADING).num_parameters()
-        if size * BYTES_TO_LOAD > usable_memory():
-            raise InputError(
-                f"its {size:,} weights don't fit {usable_memory() / 1e9:.1f} GB of memory"
-            )
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        if tokenizer.eos_token_id is None or MARK not in tokenizer.decode(tokenizer.encode(MARK)):
-            raise InputError(f"it needs a tokenizer that has an end token, and can spell {MARK}")
-        model, report = AutoModelForCausalLM.from_pretrained(
-            name, config=_config(settings), output_loading_info=True, **LOADING
-        )
-        if lacking := sorted(report["missing_keys"]):
-            raise InputError(f"it lacks the weight {lacking[0]}")
+        with suppress(Exception):
+            return _read(name, local_files_only=True)
+        return _read(name)
 
-        known = max((backend := tokenizer.backend_tokenizer).get_vocab().values()) + 1
-        backend.add_special_tokens(list(ADDED_TOKENS))
-        tokens = Tokens.of(backend.to_str(), tokenizer.eos_token_id)
-        model.resize_token_embeddings(len(tokens), mean_resizing=False)
-        for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
-            for weight in layer.parameters():
-                weight.data[known:] = weight.data[_pattern(tokens)]
+
+def _read(name: str, **where: bool) -> tuple[str, bytes, Any]:
+    """Its hash, what builds it and reads text for it, and the model with Coconut's tokens."""
+    settings = PreTrainedConfig.get_config_dict(name, **where)[0]
+    settings = {k: v for k, v in settings.items() if not k.startswith(ABOUT_ITS_FILES)}
+    if not settings:
+        raise InputError("it has no config.json")
+    if (kind := settings.get("model_type")) not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        raise InputError(f"{kind} is none of transformers' own causal models")
+    if "quantization_config" in settings:
+        raise InputError("it is quantised, and training needs whole weights")
+    with torch.device("meta"):
+        size = AutoModelForCausalLM.from_config(_config(settings), **LOADING).num_parameters()
+    if size * BYTES_TO_LOAD > usable_memory():
+        raise InputError(f"its {size:,} weights don't fit {usable_memory() / 1e9:.1f} GB of memory")
+    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **where)
+    if tokenizer.eos_token_id is None or MARK not in tokenizer.decode(tokenizer.encode(MARK)):
+        raise InputError(f"it needs a tokenizer that has an end token, and can spell {MARK}")
+    model, report = AutoModelForCausalLM.from_pretrained(
+        name, config=_config(settings), output_loading_info=True, **LOADING, **where
+    )
+    if lacking := sorted(report["missing_keys"]):
+        raise InputError(f"it lacks the weight {lacking[0]}")
+
+    known = max((backend := tokenizer.backend_tokenizer).get_vocab().values()) + 1
+    backend.add_special_tokens(list(ADDED_TOKENS))
+    tokens = Tokens.of(backend.to_str(), tokenizer.eos_token_id)
+    model.resize_token_embeddings(len(tokens), mean_resizing=False)
+    for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
+        for weight in layer.parameters():
+            weight.data[known:] = weight.data[_pattern(tokens)]
     found = sha256(json.dumps([settings, tokens.words, tokens.end], sort_keys=True).encode())
     for weight in _distinct_weights(model).values():
         found.update(weight.contiguous().numpy().data)

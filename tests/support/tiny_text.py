@@ -64,5 +64,5 @@ def settings_in(folder, architecture="gpt2"):
         "optimizer.lr": 3e-3,
         "batch_size": 8,
         "max_epochs": 4,
-        "staging.epochs_per_stage": 1,
+        "staging": {"name": "clock", "epochs_per_stage": 1},
     }
