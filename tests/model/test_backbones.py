@@ -1,6 +1,7 @@
 """Other architectures and looped models, held to an oracle and put through what GPT-2 can do."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from transformers import AutoModelForCausalLM
 import lyot_ray
 from lyot_ray.config.resolve import resolve
 from lyot_ray.model.backbone import Backbone
+from lyot_ray.model.fitness import check_architecture
 from lyot_ray.model.inputs import Inputs
+from lyot_ray.store.upgrade import upgraded_config, was_computed_otherwise
 from lyot_ray.training.data import RunData
 
 RAGGED = {
@@ -104,7 +107,7 @@ def test_a_resumed_run_has_the_same_bits_and_its_checkpoint_its_score(settings):
     assert resumed.flops == whole.flops > 0
     stored = lyot_ray.load("predictions", sweep="whole")
     assert lyot_ray.load_model(whole).answer(stored.prompt) == stored.prediction.tolist()
-    assert b'\\"format\\": 3' in Path(whole.checkpoint).read_bytes()
+    assert b'\\"format\\": 4' in Path(whole.checkpoint).read_bytes()
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gpt_neox"])
@@ -148,6 +151,54 @@ def test_thoughts_mean_loops_and_compare_shows_what_they_cost(lyot, rows):
     assert lyot("export", row.run_id, "--out=folder").is_refusal("looped")
 
 
+@pytest.mark.parametrize("architecture", ["gemma", "xglm", "biogpt"])
+def test_a_scaled_embedding_has_the_deviation_and_dropout_that_were_set(architecture):
+    config = resolve("scratch", {"model.architecture": architecture})
+    check_architecture(config.model, config.vocabulary)
+    backbone, tokens = (
+        Backbone.build(config.model, config.vocabulary).train(),
+        torch.arange(40)[None],
+    )
+    assert backbone.embeddings(tokens).std().item() == pytest.approx(0.3, rel=0.05)
+    assert backbone.causal_lm(tokens).logits.equal(backbone.causal_lm(tokens).logits)
+    stored = config.settings()
+    assert not was_computed_otherwise(upgraded_config(stored), config)
+    del stored["model"]["pretrained"]  # as format 3 has it
+    assert was_computed_otherwise(upgraded_config(stored), config)
+
+
+def test_dropout_that_no_setting_reaches_is_refused(monkeypatch):
+    monkeypatch.setattr("lyot_ray.model.architectures.DROPOUT", re.compile("dropout$"))
+    config = resolve("scratch", {"model.architecture": "biogpt"})
+    with pytest.raises(lyot_ray.InputError, match="drops values at random"):
+        check_architecture(config.model, config.vocabulary)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "options"),
+    [
+        ("qwen2", {"sliding_window": 4, "use_sliding_window": True, "max_window_layers": 0}),
+        ("gemma2", {"final_logit_softcapping": None}),
+        ("llama", {"hidden_act": "silu", "attention_bias": True}),
+    ],
+)
+def test_options_that_are_obeyed_pass(architecture, options):
+    config = resolve("scratch", {"model": {"architecture": architecture, "options": options}})
+    assert check_architecture(config.model, config.vocabulary) is None
+
+
+def test_an_export_that_was_saved_again_runs_by_its_own_config():
+    model = lyot_ray.load_model(lyot_ray.train({**TINY, **LLAMA}))
+    model.export("folder")
+    theirs = AutoModelForCausalLM.from_pretrained("folder")
+    theirs.config.rope_parameters["rope_theta"] = 100.0
+    theirs.save_pretrained("folder")
+    tokens, changed = torch.arange(30)[None], AutoModelForCausalLM.from_pretrained("folder")
+    found = lyot_ray.load_model("folder").gpt2(tokens).logits
+    torch.testing.assert_close(found, changed(tokens).logits)
+    assert not torch.allclose(found, model.gpt2(tokens).logits, atol=1e-4)
+
+
 def test_a_profile_leaves_out_what_only_gpt2_has_and_sets_the_rest():
     config = resolve("scratch", LLAMA, {"model.options.rope_parameters.rope_theta": 100.0})
     assert config.model.position_init is config.model.mimetic_gain is None
@@ -168,6 +219,8 @@ def test_a_profile_leaves_out_what_only_gpt2_has_and_sets_the_rest():
         ({"model.architecture": "mamba"}, "no cache"),
         ({"model.architecture": "bert"}, "can't run"),
         ({"model.architecture": "gemma2"}, "caps its logits"),
+        ({"model.architecture": "gemma2", "model.init_std": 0.002}, "caps its logits"),
+        ({"model.architecture": "qwen2", "model.options.sliding_window": 8}, "has no effect"),
         ({"model.architecture": "olmo"}, "model.final_gain=1"),
         ({**LLAMA, "model.mimetic_gain": 2}, "only GPT-2 has mimetic_gain"),
         ({**LLAMA, "backprop_passes": 1}, "only GPT-2"),

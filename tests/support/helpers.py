@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import chdir
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -128,3 +129,11 @@ def as_read(probabilities):
 
 def code_blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+def readmes_answer(folder):
+    """The function that an export's README defines."""
+    (code,) = re.findall(r"```python\n(.*?)```", Path(folder, "README.md").read_text(), re.DOTALL)
+    with chdir(folder):
+        exec(code, names := {})
+    return names["answer"]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas
 import pytest
 import torch
-from helpers import folder_at
+from helpers import folder_at, readmes_answer
 from tiny_text import settings_in
 
 import lyot_ray
@@ -81,13 +81,6 @@ def stored_predictions(row, results="results"):
     return pandas.read_parquet(Path(results, row.sweep, "predictions"))
 
 
-def readmes_answer(folder):
-    (code,) = re.findall(r"```python\n(.*?)```", Path(folder, "README.md").read_text(), re.DOTALL)
-    with chdir(folder):
-        exec(code, names := {})
-    return names["answer"]
-
-
 @pytest.mark.parametrize(
     ("architecture", "curriculum"),
     [
@@ -142,7 +135,7 @@ def test_every_command_works_on_it(coconut, gpt2, lyot):
     assert re.search(r"thought 6 .* \d\.\d\d", shown)
     assert "zeroed" in shown
     assert Path("lens.png").stat().st_size
-    assert lyot("report", "--sweep", row.sweep, *where).code == 0
+    assert lyot("report", "--out=report", "--sweep", row.sweep, *where).code == 0
     command = shlex.split(lyot_ray.describe(row.run_id, results=results)["command"])
     assert json.dumps(lyot(*command[1:], "--dry-run", "--format", "json").json()).count(row.run_id)
 

@@ -24,6 +24,7 @@ class Fate:
     ending: Status = Status.EXHAUSTED
     family: int = 0
     seed: int = 0
+    after: "Fate | None" = None
 
     @property
     def config(self):
@@ -59,7 +60,9 @@ class World:
 
     def add(self, keys):
         def run(key, fate, epochs):
-            return Run(key, fate.config, fate.seed, fate.epoch(0), None, epochs, 100 * epochs)
+            parent = (fate.after.config, fate.seed) if fate.after and not epochs else None
+            place = key, fate.config, fate.seed, fate.epoch(0), None
+            return Run(*place, epochs, 100 * epochs, parent)
 
         self.carry(self.schedule.added([run(k, self.fates[k], self.row(k)[1]) for k in keys]))
 
@@ -358,3 +361,22 @@ def test_a_searcher_is_asked_only_for_a_place_that_no_run_waits_for():
     assert [asks(schedule.added(some)) for some in ([], runs[:1], runs[1:])] == [True, True, False]
     done = Outcome(Status.SOLVED, "")
     assert [asks(schedule.turn_ended(key, done, 1, 1)) for key in "01"] == [False, True]
+
+
+@pytest.mark.parametrize("seconds", [math.inf, 400])
+def test_a_run_waits_for_the_one_that_it_starts_from(seconds):
+    parent = Fate("0000")
+    heir, other = Fate("11", family=1, after=parent), Fate("0", family=2)
+    world = after([Fate("1", family=3, after=heir), heir, parent, other], places=3, seconds=seconds)
+    assert world.started() == ["run 2", "run 3", "run 1", "run 0"]
+    assert world.log.index(orders.End("run 2")) < world.log.index(orders.Start("run 1", []))
+    assert world.log.index(orders.End("run 1")) < world.log.index(orders.Start("run 0", []))
+
+
+def test_a_run_whose_parent_fails_never_starts_and_the_next_command_trains_both():
+    parent = Fate("0000")
+    (world := World([parent, Fate("1", family=1, after=parent)])).command(2)
+    world.lose("run 0")
+    assert (world.finish().started(), world.ended) == (["run 0"], {"run 0", "run 1"})
+    world.command(2)
+    assert world.finish().started() == ["run 0", "run 1"]
