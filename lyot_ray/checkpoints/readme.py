@@ -29,7 +29,7 @@ def answer(prompt, thoughts={thoughts}):
         inputs_embeds=inputs, max_new_tokens={most}, do_sample=False, eos_token_id={end}
     )
     text = tokenizer.decode([token for token in written[0].tolist() if token != {end}])
-    return text.rpartition({mark!r})[2]{plain}.strip()
+    return text.rpartition({mark!r})[2]{plain}
 ```
 
 The usual `thoughts` are those of its deepest tasks. If it trained with a thought for each step,
@@ -39,10 +39,10 @@ give a shallower task fewer.
 
 def readme(model: TrainedModel) -> str:
     layout, vocabulary, is_text = model.usual_layout, model.vocabulary, bool(model.shape.pretrained)
-    cue, eos, asks = layout.cue, vocabulary["<eos>"], vocabulary.spell(vocabulary["<eos>"])
+    cue, eos, end_word = layout.cue, vocabulary["<eos>"], vocabulary.spell(vocabulary["<eos>"])
     prompt = 'prompt + "\\n", split_special_tokens=True' if is_text else "prompt"
     if vocabulary.words and not is_text:
-        prompt = f"{asks + ' '!r} + prompt + {' ' + vocabulary.spell(vocabulary['[Q]'])!r}"
+        prompt = f"{end_word + ' '!r} + prompt + {' ' + vocabulary.spell(vocabulary['[Q]'])!r}"
     hidden = "model.base_model(inputs_embeds=inputs).last_hidden_state[:, -1:]"
     return TEMPLATE.format(
         thoughts=model.curriculum.most_thoughts(layout) * bool(cue.thought),
@@ -55,5 +55,5 @@ def readme(model: TrainedModel) -> str:
         most=model.shape.max_new_tokens or model.curriculum.room(layout).tokens,
         end=eos,
         mark=MARK if is_text else vocabulary.spell(vocabulary[MARKER]),
-        plain='.replace(",", "")' * is_text,
+        plain='.replace(",", "").strip()' if is_text else f".strip() or {end_word!r}",
     )

@@ -58,10 +58,7 @@ def load_start(config: RunConfig, folder: SweepFolder, backbone: Backbone) -> Tr
         return TrainedModel(str(model.pretrained), {})
     if init.arm:
         start = _best_of(init.arm, (init.source(), config.seed), folder)
-    elif (
-        not (file := Path(str(init.checkpoint))).is_file()
-        or file_fingerprint(file) != init.source()
-    ):
+    elif not (file := Path(init.checkpoint)).is_file() or file_fingerprint(file) != init.source():
         raise InputError(
             f"{file}, which this config's runs start from, has changed or gone: restore it, "
             "or name other weights for new runs, as with RUN@EPOCH"

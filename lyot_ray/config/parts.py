@@ -28,7 +28,7 @@ class InitialWeights(Config):
     """
 
     paths: ClassVar[tuple[str, ...]] = ("checkpoint",)
-    checkpoint: str | None = None
+    checkpoint: str = ""
     arm: str | None = None
     named: str | None = None
     """What the user called it, by which a run that has begun knows it again."""
@@ -40,9 +40,9 @@ class InitialWeights(Config):
         """Stored settings have that already, and may outlive the file."""
         if not isinstance(given, dict):
             return build(given)
-        if (given.get("checkpoint") is None) == (given.get("arm") is None):
+        if bool(given.get("checkpoint")) == bool(given.get("arm")):
             raise ValueError("it takes either a checkpoint or an arm")
-        if SOURCE not in given and isinstance(given.get("checkpoint"), str | Path):
+        if SOURCE not in given and isinstance(given.get("checkpoint") or None, str | Path):
             file = local_file(str(given["checkpoint"]))
             given = given | {"checkpoint": str(file), SOURCE: file_fingerprint(file)}
         built = build(given)

@@ -42,9 +42,10 @@ ADDED_SETTINGS: dict[str, dict[str, Any]] = {
 }
 """What a run that lacks a setting was trained under. These never follow today's defaults."""
 
-OTHERWISE = "otherwise"
+OTHERWISE = "computed_with"
 """A stored config has this key if its release may have applied one of its settings otherwise."""
-DROPPED_READOUTS, BLANK_STATES, MISBUILT = "dropped readouts", "blank states", "misbuilt"
+DROPPED_READOUTS, BLANK_STATES = "dropped readouts", "blank states"
+MISBUILT = "other embeddings or dropout"
 SCALED_EMBEDDINGS = r".*gemma.*|biogpt|xglm|minicpm3|trocr|(m|pl)?bart|blenderbot|bigbird_pegasus"
 """Up to format 3, these scaled `token_std` once more, and BioGPT kept its own dropout."""
 

@@ -14,6 +14,7 @@ from lyot_ray.errors import InputError, refuse_lfs_pointer
 MOST_BYTES = 200_000_000
 MOST_TASKS = 200_000
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+"""The first that fits is taken, as the last fits nearly anything."""
 
 FIELDS = ("edges", "root", "target", "neg_target")
 CSV_HEADER = re.compile(
@@ -55,9 +56,9 @@ def _records(path: Path, fields: Sequence[str], most: int) -> tuple[bool, Record
     from charset_normalizer import from_bytes
 
     # By default it would take so many brackets and digits for noise.
-    if (decoded := from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf).best()) is None:
+    if not (readings := from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf)):
         raise InputError("it is neither Parquet nor text")
-    text = str(decoded)
+    text = str(min(readings, key=lambda each: ENCODINGS.index(each.encoding)))
     # A prompt of words may itself begin with a bracket.
     if re.match(r"\s*(\[\s*(\{|\]|$)|\{)" if fields == FIELDS else r'\s*\[?\s*\{\s*"', text):
         return False, _json_records(text, fields, most)

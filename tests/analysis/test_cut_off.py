@@ -172,7 +172,7 @@ def test_a_sweeps_folder_refuses_what_it_cant_rebuild(lyot):
     row = lyot_ray.train(TINY)
     assert lyot("tune", "results/python", "--arm", "defualt").is_refusal("'default'")
     assert lyot("tune", "results/python", "--name", "other").is_refusal("--name")
-    computed_otherwise = json.loads(row.config) | {"otherwise": "dropped readouts"}
+    computed_otherwise = json.loads(row.config) | {"computed_with": "dropped readouts"}
     computed_otherwise |= {"backprop_passes": 1}
     folder_at("results", "python").write_run(replace(row, config=json.dumps(computed_otherwise)))
     assert lyot("tune", "results/python").is_refusal("can't be rebuilt")

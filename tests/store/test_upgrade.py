@@ -53,7 +53,7 @@ def test_a_run_that_dropped_readouts_stays_apart(changes, is_the_same, lyot):
         row = lyot_ray.train({**record.STORED, **changes, "max_epochs": 2}, sweep="tiny")
         assert (row.run_id == stored.run_id) == is_the_same
     labels = sorted(each["label"] for each in lyot("compare", "--format=json").json())
-    assert labels == ["default", "default truncation=dropped readouts"][: 2 - is_the_same]
+    assert labels == ["default", "default computed_with=dropped readouts"][: 2 - is_the_same]
 
 
 @pytest.mark.parametrize(("mixing", "is_the_same"), [("sampled", False), ("expected", True)])

@@ -41,6 +41,20 @@ def test_an_heir_brings_its_parent_and_changes_with_it(gpt2, lyot):
     assert planned(lyot)[0]["run_id"] == runs[0]["run_id"]
 
 
+@pytest.mark.parametrize(("space", "arms"), [("gsm8k", 5), ("word_problems", 3)])
+def test_the_bundled_spaces_plan(gpt2, lyot, space, arms):
+    assert lyot("tune", space, f"--set=model.pretrained={gpt2['model.pretrained']}").is_refusal(
+        "no file data/"
+    )
+    tiny = [
+        f"--set={key}={value}" for key, value in gpt2.items() if key in ("task", "model.pretrained")
+    ]
+    runs = lyot("tune", space, *tiny, "--dry-run", "--format=json").json()
+    assert [run["action"] for run in runs] == ["train"] * arms
+    (coconut,) = (run["config"] for run in runs if run["arm"] == "coconut")
+    assert (coconut["init"]["arm"], coconut["staging"]["start"]) == (runs[0]["arm"], 1)
+
+
 def test_in_a_grid_each_point_has_its_own_parent(gpt2, lyot):
     write_space(gpt2 | {"optimizer.lr": {"grid_search": [1e-3, 2e-3]}}, coconut=HEIR, text=TEXT)
     heirs = [run["config"] for run in planned(lyot) if run["arm"] == "coconut"]

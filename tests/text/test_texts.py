@@ -55,6 +55,11 @@ def test_a_file_gives_the_same_records_and_id_however_it_is_saved(form):
     assert Texts(train="given").source() == Texts(train="clean").source()
 
 
+def test_utf8_is_never_taken_for_windows_text():
+    Path("euros").write_bytes("€5||<<5*1=5>> #### 5".encode())
+    assert next(read_records(Path("euros"))).question == "€5"
+
+
 def test_another_step_is_another_task():
     Path("a").write_text(LINES)
     Path("b").write_text(LINES.replace("1+1", "2*1"))

@@ -132,10 +132,10 @@ def test_a_run_starts_from_a_checkpoints_thought_if_it_is_the_same():
     saved = safetensors.torch.load_file(row.checkpoint)["thought.weight"]
     start = {"init.checkpoint": row.checkpoint, "warmup": None}
     same, other = (RunState.initial(tiny(start, {"thought": t})) for t in ("projected", Gated()))
-    same.load_starting_weights()
+    same.load_starting_weights(None)
     assert torch.equal(same.scored_feedback.module.weight, saved)
     with pytest.warns(UserWarning, match="drops the thought"):
-        other.load_starting_weights()
+        other.load_starting_weights(None)
     assert other.feedback.module.calls == 0
 
 

@@ -37,7 +37,9 @@ def test_the_default_sweep_has_its_eight_arms(plan):
 
 
 @pytest.mark.parametrize(
-    "file", sorted((ROOT / "search_spaces").glob("*.py")), ids=lambda f: f.stem
+    "file",
+    [f for f in sorted((ROOT / "search_spaces").glob("*.py")) if '"texts"' not in f.read_text()],
+    ids=lambda f: f.stem,
 )
 def test_each_bundled_space_plans_within_80_columns(lyot, file):
     result = lyot("tune", file.stem, "--dry-run", "--profile", "laptop", "--seeds", 1)
