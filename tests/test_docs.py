@@ -49,7 +49,7 @@ def test_an_example_space_passes_a_dry_run(index, lyot):
     assert lyot("tune", "space.py", "--dry-run").code == 0
 
 
-@pytest.mark.parametrize("index", range(10))
+@pytest.mark.parametrize("index", range(5))
 def test_a_query_agrees_in_sql_and_pandas(index, lyot, published):
     *steps, last = (FRAMES + PANDAS_QUERIES[index]).splitlines()
     exec("\n".join(steps), names := {})

@@ -63,7 +63,8 @@ def _space_splits(name: str, arm: str | None) -> dict[str, list["TaskFile"]]:
 
     space = load_space(find_space(name))
     choices = Choices([arm or next(iter(space.arms))])
-    profile = "pretrained" if space.profiles[0] == "pretrained" else "card"
-    data = RunData(Planner(space, choices, profile, "audit").plan()[0].config)
+    config = Planner(space, choices, space.profiles[0], "audit").plan()[0].config
+    sample = config.data.model_copy(update={"train_graphs": config.data.train_graphs or 10_000})
+    data = RunData(config.model_copy(update={"data": sample}))
     splits = {split.name.lower(): data.split(split) for split in Split}
     return {name: [TaskFile(tasks, 0 * tasks.depth, True)] for name, tasks in splits.items()}

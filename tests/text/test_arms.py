@@ -55,6 +55,12 @@ def test_the_bundled_spaces_plan(gpt2, lyot, space, arms):
     assert (coconut["init"]["arm"], coconut["staging"]["start"]) == (runs[0]["arm"], 1)
 
 
+def test_a_space_on_text_is_audited(gpt2, lyot):
+    write_space(gpt2, text=TEXT)
+    found = lyot("audit", "space.py", "--format=json").json()
+    assert (found["tasks"], found["shortcuts"], set(found["overlap"].values())) == (72, {}, {0})
+
+
 def test_in_a_grid_each_point_has_its_own_parent(gpt2, lyot):
     write_space(gpt2 | {"optimizer.lr": {"grid_search": [1e-3, 2e-3]}}, coconut=HEIR, text=TEXT)
     heirs = [run["config"] for run in planned(lyot) if run["arm"] == "coconut"]

@@ -17,11 +17,15 @@ import lyot_ray
 from lyot_ray import stock
 from lyot_ray.checkpoints import pace
 from lyot_ray.checkpoints.format import Checkpoint
-from lyot_ray.config.resolve import resolve
+from lyot_ray.config.resolve import recorded_config, resolve
+from lyot_ray.model import config as model_config
 from lyot_ray.records import Outcome, Status
 from lyot_ray.store.location import Location
 from lyot_ray.store.reading import read_runs
 from lyot_ray.sweep.planning.rows import new_row
+from lyot_ray.sweep.planning.starts import stock_up
+from lyot_ray.tasks import task, texts
+from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
 from lyot_ray.training.run import Observer, execute
 
@@ -77,6 +81,26 @@ def test_a_run_goes_on_from_within_an_epoch_exactly(gpt2, steps, crashes, monkey
     assert not (cut.checkpoints(row.run_id) / "partway.safetensors").exists()
 
 
+def forget_what_was_loaded():
+    for clear in (stock.HELD.clear, model_config._parsed.cache_clear, texts._splits.cache_clear):
+        clear()
+    task._surveys.clear()
+
+
+def test_a_worker_needs_only_the_sweeps_stock_and_tokenises_nothing(folder, monkeypatch):
+    forget_what_was_loaded()
+    config = resolve("pretrained", settings_in("files"), {"max_epochs": 1})
+    RunData(config).split(Split.TEST)
+    stock_up([config], folder)
+    shutil.rmtree("files/gpt2")
+    forget_what_was_loaded()
+    monkeypatch.setattr(texts, "read_records", None)
+    with stock.stock_in(folder.stock):
+        config = recorded_config(config.settings())
+    outcome = execute(config, folder, new_row(config, "s", "a", {}), Observer())
+    assert outcome.status is Status.EXHAUSTED
+
+
 def stored_predictions(row, results="results"):
     return pandas.read_parquet(Path(results, row.sweep, "predictions"))
 
@@ -97,7 +121,7 @@ def test_a_checkpoint_and_its_export_answer_as_the_run_did_without_its_files(
     quick = {"curriculum": curriculum, "staging": "none", "max_epochs": 3, "optimizer.lr": 1e-2}
     row = lyot_ray.train(settings_in("files", architecture) | quick, profile="pretrained")
     shutil.rmtree("files")
-    stock.HELD.clear()
+    forget_what_was_loaded()
     stored, model = stored_predictions(row), lyot_ray.load_model(row.run_id)
     assert model.answer(list(stored.prompt)) == list(stored.prediction)
     model.export("out")
