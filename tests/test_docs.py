@@ -20,6 +20,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md
 EXTENSIONS += code_blocks("docs/tasks.md", "python")
 FRAMES, *PANDAS_QUERIES = code_blocks("docs/store.md", "python")
 SPACES = code_blocks("docs/sweeps.md", "python") + code_blocks("docs/early-stopping.md", "python")
+SPACES += code_blocks("README.md", "python")
 
 
 @pytest.fixture

@@ -13,11 +13,12 @@ from helpers import ROOT, SHIPPED_SWEEPS, code_blocks, folder_at
 import lyot_ray
 from lyot_ray.analysis.questions import load_comparisons
 from lyot_ray.config.resolve import resolve
-from lyot_ray.store.reading import read_history, read_runs
+from lyot_ray.store.reading import read_runs
 from lyot_ray.sweep.planning.space import find_space, load_space
 
 RESULTS = ROOT / "results"
 STUDY, SOLVED = "star2x5-scratch", "star2x5-scratch/s2x5r-uniform-cover60/0"
+CLIMBERS = "star2x5-climbers"
 PAGE = (ROOT / "docs/findings.md").read_text()
 
 
@@ -27,14 +28,15 @@ def is_a_run_of(row, config):
 
 @pytest.fixture
 def clone():
-    shutil.copytree(RESULTS / STUDY, Path("results", STUDY))
+    for name in (STUDY, CLIMBERS):
+        shutil.copytree(RESULTS / name, Path("results", name))
 
 
 @pytest.mark.parametrize(
     ("command", "count"),
     [
         ("star2x5_scratch", 70),
-        ("star2x5_scratch_long", 2),
+        ("star2x5_climbers", 15),
         ("star2x5_scratch_gates", 15),
         ("star2x5_study --no-early-stop", 72),
     ],
@@ -50,16 +52,26 @@ def test_a_store_is_all_that_its_space_asks_for(lyot, command, count):
     assert load_comparisons(folder) == list(space.comparisons)
 
 
-def test_the_long_runs_go_on_from_the_studys():
-    study, long = folder_at(RESULTS, STUDY), folder_at(RESULTS, f"{STUDY}-long")
-    for row in read_runs(long):
-        start = read_history(study, row.run_id)[:-1]  # the last has the test scores too
-        assert start
-        assert read_history(long, row.run_id)[: len(start)] == start
+def test_the_page_has_each_climbers_own_ending():
+    runs = lyot_ray.load(sweep=CLIMBERS, results=RESULTS).sort_values("seed")
+    for arm, own in runs.groupby("arm"):
+        cells = (
+            f"{r.steps:,}" if r.status == "solved" else f"{r.test_acc:.3f}"
+            for r in own.itertuples()
+        )
+        assert re.search(rf"^\| {arm} .*\| {'; '.join(cells)} \|$", PAGE, re.M)
+
+
+def test_the_table_of_word_problems_is_that_of_its_store():
+    page = (ROOT / "docs/text.md").read_text()
+    rows = list(lyot_ray.compare("word-problems", results=RESULTS).itertuples())
+    assert [bool(re.search(rf"`{r.arm}`[^|]*\| {r.test_acc:.3f} ", page)) for r in rows] == [
+        True
+    ] * 3
 
 
 def test_the_study_is_under_ten_megabytes():
-    sweeps = (STUDY, f"{STUDY}-long", f"{STUDY}-gates")
+    sweeps = (STUDY, CLIMBERS, f"{STUDY}-gates")
     files = [file for sweep in sweeps for file in (RESULTS / sweep).rglob("*")]
     assert sum(file.stat().st_size for file in files) < 10_000_000
 
@@ -84,14 +96,18 @@ def test_the_notebooks_example_opens_it(clone, capsys):
 
 
 def test_the_pages_tables_are_the_stores(lyot):
-    printed = lyot("compare", "--sweep", STUDY, "--results", RESULTS, "--format", "markdown").out
+    options = "--results", RESULTS, "--format", "markdown"
+    printed = "".join(lyot("compare", "--sweep", name, *options).out for name in (STUDY, CLIMBERS))
 
     def rows(text):
         lines = re.findall(r"^\| (?:\d \| )?(s2x5.*)", text, re.M)
-        return [[cell.strip() for cell in line.split("|") if cell.strip()] for line in lines]
+        return [
+            [cell.strip() for cell in line.split("|") if cell.strip() and ";" not in cell]
+            for line in lines
+        ]
 
     theirs = rows(printed)
-    assert len(rows(PAGE)) == 14 + 6
+    assert len(rows(PAGE)) == 14 + 6 + 3 + 2
     for row in rows(PAGE):
         assert any(other[: len(row)] == row for other in theirs), row
 
@@ -113,7 +129,7 @@ def at_equal_examples(metric):
         return scores.groupby(scores.step * batch_size).value.mean()
 
     full = by_examples("star2x5-card", 128)
-    narrow = by_examples(STUDY, 32).combine_first(by_examples(f"{STUDY}-long", 32))
+    narrow = by_examples(CLIMBERS, 32)
     nearest = narrow.reindex(full.index, method="nearest", tolerance=1600)
     return pd.DataFrame({"full": full, "narrow": nearest})
 

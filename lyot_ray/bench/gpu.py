@@ -72,6 +72,7 @@ def _parts(device: str, deadline: float) -> Iterator[tuple[str, dict[str, Any]]]
     pytest = ["-m", "pytest", "-v", f"--confcutdir={tests}", str(tests), "-k"]
     parts = [("tests", [*pytest, "not compile"], TESTS_WEIGHT)]
     parts += [(name, _call("time_a_step", device, {"precision": name}), 1.0) for name in PRECISIONS]
+    parts.append(("cuda graph", _call("time_a_step", device, {"hardware.cuda_graph": True}), 1.0))
     parts.append(("shared", _call("share_a_gpu", device), SHARED_WEIGHT))
     parts.append(("tests, compiled", [*pytest, "compile"], COMPILED_WEIGHT))
     for name in PRECISIONS:

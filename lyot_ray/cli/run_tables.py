@@ -95,7 +95,9 @@ def _setting_lines(config: Record) -> list[tuple[str, str]]:
             return ", ".join(map(text, value))
         if not isinstance(value, dict):
             return str(value)
-        options = (f"{k}={text(v)}" for k, v in value.items() if k != "name" and v is not None)
+        options = (
+            f"{k}={text(v)}" for k, v in value.items() if k != "name" and v not in (None, "")
+        )
         inner = ", ".join(options)
         return f"{value['name']}({inner})".removesuffix("()") if "name" in value else inner
 

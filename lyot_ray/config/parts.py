@@ -82,6 +82,7 @@ class HardwareConfig(Config):
     gpu_share: float = Field(1.0, gt=0, le=1)
     """The least of a GPU that a run gets. Runs share one only when they outnumber the GPUs."""
     compile: bool = False
+    cuda_graph: bool = False
     tokens_at_once: int | None = Field(None, ge=1)
     """A larger batch runs in parts. None is all of it, but for a pretrained model."""
 

@@ -32,7 +32,7 @@ ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     | {"lr_schedule": None, "fork": None, "metrics": None},
     "model": {"architecture": "gpt2", "options": None, "looped": False}
     | {"position_init": None, "mimetic_gain": None, "pretrained": None, "max_new_tokens": None},
-    "hardware": {"tokens_at_once": None},
+    "hardware": {"cuda_graph": False, "tokens_at_once": None},
     "logging": {"keep_every": None},
     "init": {"named": None, "arm": None},
     "fork": {"named": None},

@@ -24,7 +24,10 @@ class Stepper:
         self.tokens_at_once = None if config.curriculum.may_tie_rows() else most
         self.compiled: Callable[[Inputs, Tensor], Tensor] | None = None
         if compile:
-            compiled = torch.compile(objective, dynamic=False)
+            mode = (
+                "reduce-overhead" if state.stepped.device.type == "cuda" and not capture else None
+            )
+            compiled = torch.compile(objective, mode=mode, dynamic=False)
             self.compiled = torch._dynamo.config.patch(recompile_limit=MOST_GRAPHS)(compiled)
         self.captured = Captured(self._step) if capture else None
 
@@ -33,7 +36,9 @@ class Stepper:
         config = state.config
         # Either would make each step a new graph.
         varies = config.loss.asks_for("step") or not config.has_fixed_shapes
-        capture = state.stepped.device.type == "cuda" and can_capture(config)
+        capture = state.stepped.device.type == "cuda" and config.hardware.cuda_graph
+        if capture and not (capture := can_capture(config)):
+            warn("this run's step can't be a CUDA graph, so hardware.cuda_graph is ignored")
         return cls(
             objective, state, compile=config.hardware.compile and not varies, capture=capture
         )
@@ -69,7 +74,8 @@ class Stepper:
     def _backpropagate(self, inputs: Inputs, weights: Tensor, step: int, share: float) -> Tensor:
         if self.compiled is not None:
             try:
-                return _backward(self.compiled(inputs, weights), share)
+                # A CUDA graph writes its next result over this one.
+                return _backward(self.compiled(inputs, weights), share).clone()
             except torch._dynamo.exc.TorchDynamoException as error:
                 warn(f"compiling failed, so steps run eagerly: {describe_error(error)}")
                 self.compiled = None

@@ -17,6 +17,7 @@ from lyot_ray.bench.parts import Figure
 from lyot_ray.training.process import callers_settings_kept
 
 
+@pytest.mark.slow
 def test_it_runs_without_ray_or_wandb():
     code = "import sys; sys.modules.update(ray=None, wandb=None)\n"
     code += "from lyot_ray.cli.app import main; main(sys.argv[1:])"

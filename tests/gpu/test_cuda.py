@@ -141,11 +141,11 @@ def test_a_step_never_waits_for_the_host():
 )
 def test_a_replayed_step_is_the_eager_one(profile, method, monkeypatch):
     config, replays = resolve(profile, SMALL, {"steps_per_epoch": 6}, method), []
+    graphed = resolve(profile, SMALL, {"steps_per_epoch": 6, "hardware.cuda_graph": True}, method)
     replay = torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda self: replays.append(replay(self)))
-    found = first_losses(replayed := RunState.initial(config, "cuda"), 4)
+    found = first_losses(replayed := RunState.initial(graphed, "cuda"), 4)
     assert len(replays) >= 12
-    monkeypatch.setattr("lyot_ray.training.step.can_capture", lambda _: False)
     expected = first_losses(eager := RunState.initial(config, "cuda"), 4)
     assert found == pytest.approx(expected, rel=1e-3)
     torch.testing.assert_close(replayed.scored.weights(), eager.scored.weights(), atol=1e-3, rtol=0)

@@ -94,6 +94,7 @@ def test_a_parent_of_another_shape_or_with_no_space_is_refused(gpt2, llama, lyot
         lyot_ray.train(gpt2 | HEIR, profile="pretrained")
 
 
+@pytest.mark.slow
 def test_a_sweep_on_text(tune, lyot):
     """Two workers have uneven shares of the last batch, and start from the sweep's own stock."""
     base = settings_in(Path("files").absolute()) | {"model.dropout": 0, "batch_size": 10}

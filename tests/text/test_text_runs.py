@@ -11,7 +11,7 @@ import pandas
 import pytest
 import torch
 from helpers import folder_at, readmes_answer
-from tiny_text import settings_in
+from tiny_text import lines, settings_in
 
 import lyot_ray
 from lyot_ray import stock
@@ -27,6 +27,7 @@ from lyot_ray.sweep.planning.starts import stock_up
 from lyot_ray.tasks import task, texts
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
+from lyot_ray.training.process import callers_settings_kept
 from lyot_ray.training.run import Observer, execute
 
 
@@ -189,3 +190,16 @@ def test_a_run_can_start_from_it_or_fork_it(coconut, gpt2):
         assert list(stored_predictions(child, results).prediction) == list(
             stored_predictions(row, results).prediction
         )
+
+
+def test_the_benchmark_races_it_against_transformers(gpt2, lyot):
+    assert lyot("bench", "--part=text").is_refusal("--texts FILE")
+    Path("lines.txt").write_text("\n".join(lines()))
+    tiny = f"--set=model.pretrained={gpt2['model.pretrained']}", "--set=model.max_new_tokens=4"
+    with callers_settings_kept():
+        found = lyot(
+            "bench", "--part=text", "--texts=lines.txt", "--repeats=1", *tiny, "--format=json"
+        )
+    targets = {figure["target"]: figure["value"] for figure in found.json() if figure["target"]}
+    assert targets.keys() == {"<= 0.5", "<= 0.7", "<= 1"}
+    assert min(targets.values()) > 0

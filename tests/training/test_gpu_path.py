@@ -1,5 +1,7 @@
 """What a GPU step relies on. Most of it can be checked without one."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from helpers import TINY, tiny
@@ -10,6 +12,7 @@ from lyot_ray.config.losses import CrossEntropy
 from lyot_ray.config.resolve import resolve
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.sweep.planning.capacity import Capacity, Node
+from lyot_ray.training import capture
 from lyot_ray.training.capture import can_capture
 from lyot_ray.training.data import RunData
 from lyot_ray.training.objective import Objective
@@ -123,3 +126,31 @@ def test_bf16_sees_each_update_of_the_weights():
             return [Stepper(objective, state)(*given).item() for _ in range(6)]
 
     assert losses("bf16") == pytest.approx(losses("float32"), rel=0.02)
+
+
+@pytest.mark.parametrize("curriculum", ["ring", "codi"])
+def test_a_replay_reads_each_new_batch_and_rate_from_tensors_that_stay(curriculum, monkeypatch):
+    """A stand-in for a graph: it takes the step again on the tensors that it was recorded with."""
+
+    def recorded(self, inputs, weights):
+        rows, loss = torch.arange(len(inputs)), torch.zeros(())
+        copies = inputs[rows], weights[rows]
+        graph = SimpleNamespace(replay=lambda: loss.copy_(self.step(*copies)))
+        return graph, list(capture._tensors(*copies)), loss
+
+    monkeypatch.setattr(capture.Captured, "_recorded", recorded)
+    for name in ("Stream", "graph_pool_handle"):
+        monkeypatch.setattr(torch.cuda, name, lambda: None)
+    config = tiny({"curriculum": curriculum, "steps_per_epoch": 6})
+
+    def losses(captures):
+        state, _, (inputs, weights) = step_parts(config, stage=0)
+        for group, rate in state.updater._groups if captures else ():
+            group["lr"] = torch.tensor(rate)
+        step = Stepper(state.objective(), state, capture=captures)
+        batches = (slice(start, start + 8) for start in range(0, 48, 8))
+        found = [step(inputs[b], weights[b], 1 + b.start).item() for b in batches]
+        return found, step.captured and len(step.captured.graphs)
+
+    (expected, _), (found, graphs) = losses(False), losses(True)
+    assert (found, graphs) == (pytest.approx(expected, rel=1e-4), 1)

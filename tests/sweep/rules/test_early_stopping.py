@@ -113,7 +113,7 @@ def recorded(sweep):
 
 
 def test_a_metrics_file_gives_the_curves_that_its_epochs_do():
-    run = recorded("star2x5-scratch-long")[0]
+    run = recorded("star2x5-climbers")[0]
     (stored,) = read_curves(folder_at(ROOT / "results", run.row.sweep), [run.row.run_id])
     built = Curves.of(run.history)
     assert (stored.last_stage, stored.rows.keys()) == (5, built.rows.keys())
@@ -135,7 +135,7 @@ def test_on_recorded_curves_it_saves_a_fifth_and_asha_kills_winners(lyot, sweep)
     assert asha[-1]["winners_stopped"] > 0
 
 
-@pytest.mark.parametrize("sweep", ["scratch", "scratch-gates", "scratch-long"])
+@pytest.mark.parametrize("sweep", ["scratch", "scratch-gates", "climbers"])
 def test_it_stops_no_slow_climber_that_went_on_to_win(sweep):
     kept = [c for c in recorded(f"star2x5-{sweep}") if c.wins or c.row.arm == "s2x5r-adaptive"]
     assert kept
