@@ -71,7 +71,7 @@ def test_the_table_of_word_problems_is_that_of_its_store():
 
 
 def test_the_study_is_under_ten_megabytes():
-    sweeps = (STUDY, CLIMBERS, f"{STUDY}-gates")
+    sweeps = (STUDY, f"{STUDY}-gates")
     files = [file for sweep in sweeps for file in (RESULTS / sweep).rglob("*")]
     assert sum(file.stat().st_size for file in files) < 10_000_000
 

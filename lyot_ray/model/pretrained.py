@@ -95,7 +95,8 @@ def load_named_weights(model: Any, state: Mapping[str, Tensor], tokens: Tokens) 
 
 def _pattern(tokens: Tokens) -> int:
     """The token that Meta starts each added one as."""
-    return int(tokens.tokenizer.encode("<<", add_special_tokens=False).ids[-1])
+    spelled = tokens.tokenizer.encode("<<", add_special_tokens=False).ids
+    return int(tokens.tokenizer.token_to_id("<<") or spelled[-1])
 
 
 def _distinct_weights(model: Any) -> dict[str, Tensor]:
