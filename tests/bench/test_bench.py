@@ -82,7 +82,7 @@ def test_make_test_gpu_runs_on_a_cpu_without_ray_or_wandb(tmp_path):
     environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
     made = subprocess.run(["make", "-C", ROOT, "test-gpu", arguments], env=environment)
     parts = json.loads((tmp_path / "report.json").read_text())["parts"]
-    assert (made.returncode, len(parts)) == (0, 10), parts
+    assert (made.returncode, len(parts)) == (0, 11), parts
     assert "passed" in parts["tests"]["result"]
     assert parts["shared"]["gain"] > 0
     assert parts["training"]["steps"] >= 20
