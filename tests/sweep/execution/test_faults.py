@@ -50,6 +50,7 @@ def interrupt(driver, number):
     assert runs_by_arm(STORE).status.tolist() == ["interrupted"]
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced(start, lyot):
     driver = start()
     worker = driver.held_worker()
