@@ -148,7 +148,6 @@ class Bench:
         race = TextRace(config, lines, self.device)
         (scorings := race.scorings())[TUNED]()
         scored = measure.interleaved(scorings, self.repeats)
-        race.stock.train(config.model.dropout != 0)
         steps = race.steps()
         peaks = {name: measure.peak_bytes(run) + race.weight_bytes for name, run in steps.items()}
         times = measure.interleaved(steps, self.repeats)

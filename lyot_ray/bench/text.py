@@ -34,7 +34,7 @@ class TextRace:
         with quietly():
             self.stock = AutoModelForCausalLM.from_pretrained(config.model.pretrained, **LOADING)
         self.stock.loss_type = "ForCausalLM"  # its default, of which GPT-2 would warn
-        self.stock.to(device).train(config.model.dropout != 0)
+        self.stock.to(device)
 
     @property
     def weight_bytes(self) -> int:
@@ -50,6 +50,7 @@ class TextRace:
         labels = torch.full_like(tokens, NO_LABEL)
         labels.scatter_(1, inputs.context.shape[1] + inputs.readout + 1, inputs.label)
         objective = state.objective()
+        self.stock.train(config.model.dropout != 0)
 
         def ours() -> None:
             objective(inputs, weights).backward()

@@ -73,7 +73,7 @@ def _as_saved(shape: ModelConfig, folder: Path) -> ModelConfig:
         return validated(ModelConfig, kept | {"pretrained": str(folder)})
     with quietly():
         saved = AutoConfig.from_pretrained(folder, trust_remote_code=False).to_dict()
-    ours = transformers_config(shape, Vocabulary())
+    ours = transformers_config(shape, Vocabulary()).to_dict()
     changeable = (key for key in options_of(shape) if not key.endswith("_token_id"))
-    changed = {key: saved[key] for key in changeable if saved[key] != ours.to_dict()[key]}
+    changed = {key: saved[key] for key in changeable if saved[key] != ours[key]}
     return shape.model_copy(update={"options": (shape.options or {}) | changed or None})

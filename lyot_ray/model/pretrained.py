@@ -105,9 +105,12 @@ def _distinct_weights(model: Any) -> dict[str, Tensor]:
     return {name: each for name, each in model.state_dict().items() if name in firsts.values()}
 
 
+def _about_the_model(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in settings.items() if not k.startswith(ABOUT_ITS_FILES)}
+
+
 def _config(settings: Mapping[str, Any]) -> Any:
-    kept = {k: v for k, v in settings.items() if not k.startswith(ABOUT_ITS_FILES)}
-    return CONFIG_MAPPING[kept["model_type"]].from_dict(kept)
+    return CONFIG_MAPPING[settings["model_type"]].from_dict(_about_the_model(settings))
 
 
 def _loaded(name: str) -> tuple[str, bytes, Any]:
@@ -120,8 +123,7 @@ def _loaded(name: str) -> tuple[str, bytes, Any]:
 
 def _read(name: str, **where: bool) -> tuple[str, bytes, Any]:
     """Its hash, what builds it and reads text for it, and the model with Coconut's tokens."""
-    settings = PreTrainedConfig.get_config_dict(name, **where)[0]
-    settings = {k: v for k, v in settings.items() if not k.startswith(ABOUT_ITS_FILES)}
+    settings = _about_the_model(PreTrainedConfig.get_config_dict(name, **where)[0])
     if not settings:
         raise InputError("it has no config.json")
     if (kind := settings.get("model_type")) not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
