@@ -31,7 +31,7 @@ Names = str | Sequence[str]
 Run = str | RunRow
 """A run's id, a unique prefix of it, `SWEEP/ARM/SEED`, or the row that `train` returned.
 
-Any but the row may end in `@EPOCH`.
+Any but the row may end in `@EPOCH`, `@best` or `@last`.
 """
 
 
@@ -168,7 +168,7 @@ def load_model(
     space: Place | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Model:
-    """A run's last weights, or any checkpoint that `lyot predict` takes.
+    """A run's tested weights, or any checkpoint that `lyot predict` takes.
 
     `space` is the file that defines its own classes, if this process hasn't. `settings` are for
     a checkpoint that doesn't record how it was trained, such as `{"curriculum": "atc"}`.
@@ -189,18 +189,19 @@ def evaluate(
     thoughts: int | Sequence[int] | None = None,
     halt: bool | float = False,
     settings: Mapping[str, Any] | None = None,
+    fields: Mapping[str, str] | None = None,
     results: Place = "results",
     space: Place | None = None,
 ) -> pandas.DataFrame:
     """As `lyot eval`: score runs on a family or a task file, and keep that in `evaluations`.
 
-    `halt` is True, or the confidence at which a task stops thinking.
+    `halt` is True, or the confidence at which a task stops thinking. `fields` are as in `Texts`.
     """
     from lyot_ray.probes.generalisation import Request, evaluate_runs
     from lyot_ray.sweep.planning.space import load_classes
 
     load_classes(space)
-    request = Request.of(tasks, settings, thoughts, halt)
+    request = Request.of(tasks, settings, thoughts, halt, fields)
     return pandas.DataFrame(evaluate_runs(_found(runs, results), request, lambda _: None))
 
 

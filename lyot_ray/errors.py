@@ -1,6 +1,5 @@
 """The error for bad input and our warning, which the command line prints as one line each."""
 
-import sysconfig
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -8,6 +7,8 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
+
+from lyot_ray.fingerprint.code import is_library_file
 
 
 class InputError(ValueError):
@@ -55,13 +56,10 @@ def unknown(kind: str, given: str, known: Iterable[str]) -> InputError:
 
 def describe_error(error: BaseException) -> str:
     """In a line, after its place in the user's own code: the last that it passed through."""
-    libraries = (Path(sysconfig.get_path("stdlib")), Path(__file__).parent)
     own = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if not any(Path(frame.filename).is_relative_to(each) for each in libraries)
-        and not frame.filename.startswith(("<frozen", "<string"))
-        and not {"site-packages", "dist-packages"} & set(Path(frame.filename).parts)
+        if not is_library_file(frame.filename) and not frame.filename.startswith("<string")
     ]
     place = f"{Path(own[-1].filename).name}, line {own[-1].lineno}: " if own else ""
     kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "

@@ -1,5 +1,6 @@
 """What a run records: its status, its scores and its epochs."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -76,3 +77,20 @@ class EpochRecord:
     def for_staging(self) -> "EpochRecord":
         kept = {k: v for k, v in self.scores.items() if not k.startswith((CUSTOM, LENS))}
         return replace(self, scores=kept)
+
+
+def best_epoch(epochs: Iterable[int], history: Sequence[EpochRecord], forked_at: int = 0) -> int:
+    """That of best validation accuracy at the highest stage. Of equals, it is the latest.
+
+    An epoch that a fork took from its parent counts only if the fork has none of its own.
+    """
+
+    def rank(epoch: int) -> tuple[bool, int, float, int]:
+        record = history[epoch - 1]
+        return epoch > forked_at, record.stage, record.scores["eval/acc"].value, epoch
+
+    return max(epochs, key=rank)
+
+
+def best_of_all(history: Sequence[EpochRecord], forked_at: int = 0) -> int:
+    return best_epoch(range(1, len(history) + 1), history, forked_at)

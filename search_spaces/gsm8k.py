@@ -6,6 +6,9 @@ It reads three files from `data/gsm8k/`, which `docs/text.md` says where to get.
 from lyot_ray import Clock, Comparison, SearchSpace
 
 FILES = {"train": "train.txt", "validation": "valid.txt", "test": "test.txt"}
+# Meta counts the text model as the three epochs of stage 0, among its 25.
+COCONUT = {"init.arm": "text", "staging": Clock(start=1), "max_epochs": 22}
+CONTROLS = ("no-steps", "pause-tokens", "pause-as-thought")
 
 space = SearchSpace(
     base={
@@ -14,12 +17,13 @@ space = SearchSpace(
     },
     profiles=["pretrained"],
     arms={
-        "text": {"curriculum": "text", "staging": "none"},
+        "text": {"curriculum": "text", "staging": "none", "reset_optimizer": "never"},
         "no-steps": {"curriculum": "remove", "staging": "none"},
         "pause-tokens": {"curriculum": "pause", "staging": "none"},
-        # Meta counts the text model as the three epochs of stage 0, among its 25.
-        "coconut": {"init.arm": "text", "staging": Clock(start=1), "max_epochs": 22},
+        "coconut": COCONUT,
+        # The paper's control for feedback: the same stages, with pause tokens in place of thoughts.
+        "pause-as-thought": COCONUT | {"curriculum": "pause"},
         "codi": {"curriculum": "codi", "staging": "none"},
     },
-    comparisons=[Comparison(a="coconut", b=other) for other in ("no-steps", "pause-tokens")],
+    comparisons=[Comparison(a="coconut", b=other) for other in CONTROLS],
 )

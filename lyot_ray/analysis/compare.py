@@ -14,7 +14,7 @@ from lyot_ray.analysis.groups import (
     identical_seeds,
     named_groups,
 )
-from lyot_ray.analysis.labels import chance_note, setting_text, staging_label
+from lyot_ray.analysis.labels import chance_note, setting_text, span_text, staging_label
 from lyot_ray.analysis.levels import level_warning
 from lyot_ray.analysis.questions import Question
 from lyot_ray.analysis.tables import Table, interval_text, share_text
@@ -41,15 +41,17 @@ class SweepComparison:
     groups: Sequence[Group]
     verdicts: Sequence[Verdict]
     stray_copies: Sequence[str]
+    superseded: Sequence[RunRow] = ()
 
     def records(self) -> list[dict[str, Any]]:
         return [self._record(group) for group in self.groups]
 
     def tables(self) -> dict[str, Table]:
         tables = {"results": self._results()}
-        seeds = sorted({run.seed for group in self.groups for run in group.runs})
-        for start in range(0, len(seeds) if len(seeds) > 1 else 0, SEEDS_A_TABLE):
-            tables[f"seeds{start or ''}"] = self._seeds(seeds[start : start + SEEDS_A_TABLE])
+        if len({run.seed for group in self.groups for run in group.runs}) > 1:
+            seeds = self._scored_seeds()
+            for start in range(0, len(seeds), SEEDS_A_TABLE):
+                tables[f"seeds{start or ''}"] = self._seeds(seeds[start : start + SEEDS_A_TABLE])
         if not self.question.by:
             tables |= {"settings": self._settings(), "gates": self._gates()}
         tables |= {
@@ -82,6 +84,7 @@ class SweepComparison:
     def _record(self, group: Group) -> dict[str, Any]:
         pooled, (low, high) = bool(self.question.by), group.interval or (None, None)
         solved = group.endings[Status.SOLVED]
+        covers = "seeds and questions" if group.shares_questions else "seeds"
         return {
             "sweep": group.sweeps,
             "profile": self.profile,
@@ -101,7 +104,9 @@ class SweepComparison:
             self._measure: group.accuracy,
             "low": low,
             "high": high,
-            "interval_covers": group.interval and "seeds",
+            "interval_covers": group.interval and covers,
+            "questions": min(group.questions, default=None),
+            "chance": group.chance,
             "by_seed": group.each_seed,
             "steps_to_solve": group.median_steps,
             "flops": group.flops,
@@ -138,20 +143,23 @@ class SweepComparison:
         return [group.label for group in next(filter(None, named), self.groups[:1])]
 
     def _results(self) -> Table:
-        lines = []
+        lines, counts = [], {count for group in self.groups for count in group.questions}
         for group in self.groups:
+            questions = span_text(group.questions) if group.questions and len(counts) > 1 else None
             budgets = [run.budget for run in group.finished if run.status != Status.SOLVED]
             unsolved = f">{max(budgets):,}" if budgets else None
             shown = Status.SOLVED if group.finished else None
             others = (f"{n} {status}" for status, n in group.endings.items() if status != shown)
+            steps = f"{group.median_steps:,}" if group.median_steps else unsolved
             lines.append(
                 {
                     self.row_name: group.label,
                     "sweep": group.sweeps if self.folders[1:] else None,
-                    "solved": group.solved_text if group.finished else None,
+                    "solved": group.solved_text if group.finished and self._has_solving else None,
                     self._measure.replace("_", " "): self._score_text(group.accuracy, group.begun),
                     "95% interval": group.interval and interval_text(*group.interval),
-                    "steps": f"{group.median_steps:,}" if group.median_steps else unsolved,
+                    "questions": questions,
+                    "steps": steps if self._has_solving else None,
                     "TFLOP": self._arithmetic_text(group),
                     "card": share_text(self._card(group)),
                     "other runs": ", ".join(others),
@@ -163,6 +171,10 @@ class SweepComparison:
         if not self.question.by and (command := train_on_command(self.groups)):
             return replace(table, command=(TRAIN_ON, command))
         return table
+
+    @cached_property
+    def _has_solving(self) -> bool:
+        return any(group.can_be_solved for group in self.groups)
 
     @cached_property
     def _arithmetic_differs(self) -> bool:
@@ -177,15 +189,19 @@ class SweepComparison:
         return f"{group.flops / 1e12:.3g}" if group.flops and self._arithmetic_differs else None
 
     def _score_text(self, mean: float | None, runs: Sequence[RunRow]) -> str | None:
-        """With no mean, the lowest and highest score so far, if each of those runs has one."""
+        """With no mean, the lowest and highest score so far of those runs."""
         scores = sorted(r.test_acc or 0 for r in runs if r.status in (*FINISHED, Status.PAUSED))
-        if mean is not None or not scores or len(scores) < len(runs) or self.question.at_step:
+        if mean is not None or not scores or self.question.at_step:
             return share_text(mean)
         return f"({scores[0]:.2f}-{scores[-1]:.2f})" if scores[1:] else f"({scores[0]:.3f})"
 
     def _notes(self) -> Iterator[str]:
         chance = chance_note(group.chance for group in self.groups if group.chance)
-        yield f"{chance} steps: the median to solve, with an unsolved run at its budget.".lstrip()
+        steps = "steps: the median to solve, with an unsolved run at its budget."
+        if opening := f"{chance} {steps if self._has_solving else ''}".strip():
+            yield opening
+        split = "test" if self.question.at_step is None else "validation"
+        yield from notes.on_the_questions(self.groups, split)
         if self._arithmetic_differs:
             yield "TFLOP: a run's arithmetic in training. A step costs more in some rows."
         yield from notes.on_the_model(self.groups)
@@ -193,15 +209,23 @@ class SweepComparison:
             yield card.NOTE
         yield from notes.on_pooling(self.groups, self.question.by)
         yield from notes.on_few_seeds(len(group.by_seed) for group in self.groups)
-        if not self.question.at_step and any(g.endings[Status.PAUSED] for g in self.groups):
+        if any(g.accuracy is None and self._score_text(None, g.begun) for g in self.groups):
             yield "In brackets: scores so far. --at-step compares at equal steps."
         yield from notes.on_the_runs(self.groups, self.question.at_step)
+        yield from notes.on_superseded_runs(self.superseded)
         yield from notes.on_stray_copies(self.stray_copies)
         yield from notes.on_the_levels(self.groups)
         if self.question.at_step is None:
             yield from shortcuts.on_the_test_tasks(self.groups)
         yield from notes.on_the_gates(self.groups, self._identical)
         yield from notes.on_climbing(self.groups)
+
+    def _scored_seeds(self) -> list[int]:
+        scored = {seed for group in self.groups for seed in group.each_seed}
+        if self.question.at_step is None:
+            runs = (run for group in self.groups for run in group.runs)
+            scored.update(run.seed for run in runs if run.status == Status.PAUSED)
+        return sorted(scored)
 
     def _seeds(self, seeds: Sequence[int]) -> Table:
         def cell(group: Group, seed: int) -> str | None:

@@ -22,8 +22,10 @@ from lyot_ray.analysis.verdicts import Verdict, judge
 from lyot_ray.errors import InputError
 from lyot_ray.records import QUEUED
 from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.identity import without_superseded
 from lyot_ray.store.queue import planned_runs
 from lyot_ray.store.reading import DamagedFileError, read_whole_file, stray_copies, table_files
+from lyot_ray.store.schema import RunRow
 
 
 def compare_sweeps(folders: Sequence[SweepFolder], question: Question) -> list[SweepComparison]:
@@ -57,7 +59,11 @@ def compare_together(folders: Sequence[SweepFolder], question: Question) -> list
             own, [g for g in every if g.runs[0].profile == profile], shown, question
         )
         copies = [file for folder in own for file in stray_copies(folder)]
-        found.append(SweepComparison(own, profile, question, shown, verdicts, copies))
+        found.append(
+            SweepComparison(
+                own, profile, question, shown, verdicts, copies, _superseded(own, shown)
+            )
+        )
     if question.versus and not any(each.verdicts for each in found):
         names = [name for each in question.versus for name in (each.a, each.b)]
         chosen_groups([group for each in found for group in each.groups], names)  # if unknown
@@ -66,11 +72,23 @@ def compare_together(folders: Sequence[SweepFolder], question: Question) -> list
 
 
 def sweep_groups(folder: SweepFolder, step: int | None) -> list[Group]:
-    runs = planned_runs(folder)
+    runs = without_superseded(planned_runs(folder))
     traces = read_traces(folder, [run for run in runs if run.status != QUEUED], step)
     readings = final_readings(runs) if step is None else readings_at(runs, traces, step)
     by_profile = ([r for r in runs if r.profile == p] for p in {run.profile for run in runs})
     return [g for own in by_profile for g in group_runs(own, readings, traces, folder.results)]
+
+
+def _superseded(folders: Sequence[SweepFolder], shown: Sequence[Group]) -> list[RunRow]:
+    children = {group.runs[0].arm for group in shown if group.settings.get("init.arm")}
+    if not children:
+        return []
+    found = []
+    for folder in folders:
+        runs = planned_runs(folder)
+        kept = {run.run_id for run in without_superseded(runs)}
+        found += [r for r in runs if r.run_id not in kept and r.epochs and r.arm in children]
+    return found
 
 
 def _verdicts(

@@ -49,7 +49,7 @@ class Evaluation:
 
 
 def read_evaluations(comparison: SweepComparison) -> list[Evaluation]:
-    """Of finished runs' last weights. A single depth says nothing more, so it is left out."""
+    """Of finished runs' tested weights. A single depth says nothing more, so it is left out."""
     owners = {(r.sweep, r.run_id): (r, group) for group in comparison.groups for r in group.counted}
     cells = defaultdict(list)
     files = {f: each.name for each in comparison.folders for f in table_files(each, "evaluations")}
@@ -57,7 +57,7 @@ def read_evaluations(comparison: SweepComparison) -> list[Evaluation]:
         rows = table.to_pylist()
         for row in rows if len(rows) > 2 else [row for row in rows if row["depth"] is None]:
             run, group = owners.get((sweep, row["run_id"]), (None, None))
-            if run and group and run.epochs == row["epoch"]:
+            if run and group and (run.tested_epoch or run.epochs) == row["epoch"]:
                 order = (
                     row["tasks"],
                     row["halt"] or 0,
@@ -72,9 +72,10 @@ def read_evaluations(comparison: SweepComparison) -> list[Evaluation]:
 def _across_seeds(cell: Sequence[tuple[Any, Group, dict[str, Any]]]) -> Evaluation:
     _, group, first = cell[0]
     by_seed = statistics.mean_by_seed((run.seed, row["acc"]) for run, _, row in cell)
-    draws = len(by_seed) if first["drawn"] else 1
-    graphs = draws * min(row["n"] for _, _, row in cell)
-    interval = statistics.interval_of_mean(list(by_seed.values()), graphs)
+    questions = min(row["n"] for _, _, row in cell)
+    interval = statistics.interval_of_mean(
+        [*by_seed.values()], questions, is_shared=not first["drawn"]
+    )
     untrained = any(row["untrained_ids"] or row["untrained_positions"] for _, _, row in cell)
     subject = first["tasks"], first["thoughts"], first["halt"], first["depth"]
     shortcut = (first["shortcut"], first["shortcut_acc"]) if first["shortcut"] else None

@@ -79,19 +79,24 @@ class Group:
     def interval(self) -> tuple[float, float] | None:
         if not self.scored:
             return None
-        graphs = self.graphs(min(reading.tasks for reading in self.scored), len(self.by_seed))
-        return statistics.interval_of_mean(list(self.by_seed.values()), graphs)
+        shares, questions = [*self.by_seed.values()], min(each.tasks for each in self.scored)
+        return statistics.interval_of_mean(shares, questions, is_shared=self.shares_questions)
 
-    def graphs(self, each: int, seeds: int) -> int:
-        """How many stand behind a mean. Each seed draws its own, unless there are no others."""
-        has_no_others = any(
-            0 < (r.test_n or 0) < self.settings.get("data.test_graphs", 0) for r in self.runs
-        )
-        return each if "task.train" in self.settings or has_no_others else each * seeds
+    @property
+    def shares_questions(self) -> bool:
+        """Each seed draws its own, unless they come from a file or the task has no others."""
+        drawn = self.settings.get("data.test_graphs", 0)
+        has_files = "train" in json.loads(self.runs[0].config)["task"]
+        return has_files or any(0 < (run.test_n or 0) < drawn for run in self.runs)
+
+    @cached_property
+    def questions(self) -> set[int]:
+        """How many each of its runs was scored on."""
+        return {self.readings[run.run_id].tasks for run in self.runs if run.run_id in self.readings}
 
     @cached_property
     def chance(self) -> float | None:
-        """What the best guess scores, as the first of its runs that has trained records it."""
+        """What the best guess scores on those, as the first of its scored runs records it."""
         traces = (self.traces[run.run_id] for run in self.runs if run.run_id in self.traces)
         is_graph = issubclass(Task.choices.get(self.settings.get("task", ""), Task), Family)
         return next((trace.chance for trace in traces if trace.chance), 0.5 if is_graph else None)
@@ -119,6 +124,10 @@ class Group:
         """The scores that there are, even where they make no mean."""
         runs = (run for run in self.runs if run.run_id in self.readings)
         return statistics.mean_by_seed((r.seed, self.readings[r.run_id].accuracy) for r in runs)
+
+    @property
+    def can_be_solved(self) -> bool:
+        return self.settings.get("solved_at", 1) is not None
 
     @property
     def solved_text(self) -> str:

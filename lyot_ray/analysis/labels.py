@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Collection, Iterable, Mapping
+from itertools import groupby
 from typing import Any
 
 from lyot_ray.settings import without_places
 from lyot_ray.store.schema import RunRow
+
+SHORTEST_RANGE = 4
 
 
 def setting_text(value: Any) -> str:
@@ -35,7 +38,12 @@ def run_label(row: RunRow) -> str:
 
 
 def seeds_text(seeds: Collection[int]) -> str:
-    return f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, sorted(seeds)))}"
+    """Four or more in a row read as a range: `seeds 2, 7 to 59`."""
+    parts: list[str] = []
+    for _, numbered in groupby(enumerate(sorted(seeds)), lambda each: each[1] - each[0]):
+        row = [str(seed) for _, seed in numbered]
+        parts += [f"{row[0]} to {row[-1]}"] if len(row) >= SHORTEST_RANGE else row
+    return f"{'seeds' if len(seeds) > 1 else 'seed'} {', '.join(parts)}"
 
 
 def span_text(values: Collection[int]) -> str:

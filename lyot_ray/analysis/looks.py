@@ -18,6 +18,15 @@ MOST_FOR_A_FIRST_LOOK = 0.65
 """As a share of the comparison's level."""
 
 
+FOR_THE_QUESTIONS = 0.6
+"""The share of a comparison's level at which every look tests the questions' noise."""
+
+
+def questions_level(comparisons: int) -> float:
+    """More seeds bring no new draw of a file's questions, so the looks needn't divide this."""
+    return FOR_THE_QUESTIONS * ALPHA / comparisons
+
+
 def first_seeds(known: Collection[int], count: int) -> list[int]:
     """Those of a look: the known ones in their order, and then the next numbers."""
     after = max(known) + 1

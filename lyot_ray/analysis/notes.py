@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import fmean
 
 from lyot_ray.analysis.grids import run_settings, telling_keys
 from lyot_ray.analysis.groups import Group
@@ -22,6 +23,27 @@ def on_the_model(groups: Sequence[Group]) -> Iterator[str]:
         warmups = [run.warmup_steps for run in trained]
         warmup = f", after a copying warm-up of {span_text(warmups)} steps" if any(warmups) else ""
         yield f"{span_text([run.parameters or 0 for run in trained])} parameters{warmup}."
+
+
+def on_the_questions(groups: Sequence[Group], split: str) -> Iterator[str]:
+    if counts := {count for group in groups for count in group.questions if count}:
+        yield f"Each run was scored on {span_text(counts)} {split} questions."
+    traces = {g.label: [trace for _, trace in g.traced] for g in groups if g.traced}
+    left = {label: max(trace.left_out for trace in own) for label, own in traces.items()}
+    if split == "test" and (named := ", ".join(f"{n:,} of {k}" for k, n in left.items() if n)):
+        yield f"Test questions that training had too are left out: {named}."
+    cut = {label: fmean(trace.cut for trace in own) for label, own in traces.items()}
+    if named := ", ".join(f"{share:.1%} of {label}" for label, share in cut.items() if share):
+        yield f"Texts that were cut off at model.max_new_tokens count as wrong: {named}."
+
+
+def on_superseded_runs(runs: Sequence[RunRow]) -> Iterator[str]:
+    if runs:
+        arms = ", ".join(dict.fromkeys(run.arm for run in runs))
+        yield (
+            f"Left out {len(runs)} run(s) of {arms} that began from a shorter run of their "
+            "init.arm. `lyot ls --sweep` lists them."
+        )
 
 
 def on_pooling(groups: Sequence[Group], by: Sequence[str]) -> Iterator[str]:
@@ -54,7 +76,8 @@ def on_the_runs(groups: Sequence[Group], at_step: int | None) -> Iterator[str]:
         yield f"A run that ended sooner has its last value carried forward: {counts}."
     yield from on_unscored_runs(groups)
     yield from _on_head_starts(groups)
-    if endless := [group.label for group in groups if group.settings.get("solved_at", 1) is None]:
+    endless = [group.label for group in groups if not group.can_be_solved]
+    if 0 < len(endless) < len(groups):
         yield f"With solved_at=none, no run counts as solved: {', '.join(endless)}."
     if len(budgets := {budget for group in groups for budget in group.budgets}) > 1:
         yield f"Budgets differ: {min(budgets):,} to {max(budgets):,} steps."

@@ -68,8 +68,9 @@ class StageScores:
                 cells[key].append((run.seed, score))
         for (stage, metric), scores in sorted(cells.items(), key=lambda item: _order(*item[0])):
             shares = list(statistics.mean_by_seed((seed, s.value) for seed, s in scores).values())
-            graphs = group.graphs(min(score.n or 1 for _, score in scores), len(shares))
-            low, high = statistics.interval_of_mean(shares, graphs) or (None, None)
+            questions, is_shared = min(score.n or 1 for _, score in scores), group.shares_questions
+            interval = statistics.interval_of_mean(shares, questions, is_shared=is_shared)
+            low, high = interval or (None, None)
             yield {
                 "sweep": group.sweeps,
                 "profile": self.comparison.profile,

@@ -21,12 +21,23 @@ def mean_by_seed(values: Iterable[tuple[int, float]]) -> dict[int, float]:
     return {seed: fmean(each) for seed, each in sorted(seeds.items())}
 
 
-def interval_of_mean(shares: Sequence[float], tasks: int) -> tuple[float, float] | None:
-    """Across the seeds' shares, but never narrower than all their tasks together allow."""
+def interval_of_mean(
+    shares: Sequence[float], questions: int, *, is_shared: bool
+) -> tuple[float, float] | None:
+    """Across the seeds' shares, of which each is over so many questions.
+
+    The spread of the seeds can't show the noise of questions that they share, so that is added.
+    Otherwise the interval is only never narrower than all their questions together allow.
+    """
     if not (across_seeds := interval_across_seeds(shares)):
         return None
-    low, high = interval_across_tasks(float(np.mean(shares)), tasks)
-    return min(low, across_seeds[0]), max(high, across_seeds[1])
+    mean = float(np.mean(shares))
+    if not is_shared:
+        low, high = interval_across_tasks(mean, questions * len(shares))
+        return min(low, across_seeds[0]), max(high, across_seeds[1])
+    ends = zip(across_seeds, interval_across_tasks(mean, questions), strict=True)
+    below, above = (math.hypot(one - mean, other - mean) for one, other in ends)
+    return max(mean - below, 0.0), min(mean + above, 1.0)
 
 
 def interval_across_seeds(values: Sequence[float], most: float = 1.0) -> tuple[float, float] | None:

@@ -43,6 +43,11 @@ class Trace:
     one_arm: float
     """The share of tasks in which its last thoughts followed one branch, or NaN."""
     chance: float | None
+    """On the test questions, or in a trace up to a step, on the validation questions."""
+    cut: float
+    """The share of those questions on which its text was cut off."""
+    left_out: int
+    """How many test questions it or an ancestor had trained on."""
 
     @classmethod
     def of(cls, run: RunRow, whole: Curves, step: int | None) -> Self | None:
@@ -54,10 +59,12 @@ class Trace:
         validation = Reading(accuracy, score.n or 0, neither)
         found = Trend.FLAT if run.status == Status.SOLVED else outlook(whole)
         one_arm = curves["lens/one_arm" if step else "thoughts/one_arm"][-1]
-        stages = curves.stages.copy()
-        return cls(
-            stages, curves.last_stage, trails(run, curves), validation, found, one_arm, score.chance
-        )
+        split = "test" if step is None else "eval"
+        chance = curves.scores.get(f"{split}/acc", Score(0)).chance
+        cut, left_out = (np.nan_to_num(curves[n][-1]) for n in (f"{split}/cut", "test/left_out"))
+        stages, trail = curves.stages.copy(), trails(run, curves)
+        facts = validation, found, one_arm, chance, float(cut), int(left_out)
+        return cls(stages, curves.last_stage, trail, *facts)
 
     @property
     def epochs_by_stage(self) -> Ints:

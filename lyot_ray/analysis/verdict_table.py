@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from lyot_ray.analysis.tables import Table, share_text
-from lyot_ray.analysis.verdicts import TOO_FEW, UNRESOLVED, Verdict
+from lyot_ray.analysis.verdicts import NEEDS_QUESTIONS, TOO_FEW, UNRESOLVED, Verdict
 
 COLUMNS = ("a against b", "on", "seeds", "a - b", "95% interval", "p", "a is")
 
@@ -24,8 +24,11 @@ def verdict_table(verdicts: Sequence[Verdict], title: str) -> Table:
 
 def _notes(verdicts: Sequence[Verdict]) -> Iterator[str]:
     tests = " and ".join(sorted({v.test for v in verdicts}))
+    widened = (
+        " widened for the questions' noise and" if any(v.on != "steps" for v in verdicts) else ""
+    )
     yield (
-        f"p and the interval: {tests} permutation test across seeds, corrected for all "
+        f"p and the interval: {tests} permutation test across seeds,{widened} corrected for all "
         "of its looks and comparisons."
     )
     if any(v.on == "steps" for v in verdicts):
@@ -35,6 +38,11 @@ def _notes(verdicts: Sequence[Verdict]) -> Iterator[str]:
             facts = [f"a difference outside {_interval(v)} is ruled out"] * (v.low is not None)
             facts += [f"the next look is at {v.next_look} seeds"] * bool(v.next_look)
             yield from [f"{v.a} against {v.b}: {', and '.join(facts)}."] * bool(facts)
+        if v.verdict == NEEDS_QUESTIONS:
+            yield (
+                f"{v.a} against {v.b}: all seeds answer the same questions, and another draw of "
+                "as many could undo this gap. More seeds can't settle it: it needs more questions."
+            )
         yield from v.warnings
 
 

@@ -1,16 +1,18 @@
-"""Better, worse or unresolved: a pure function of two arms' seeds, in their order."""
+"""Better, worse or unresolved: a function of two arms' seeds, in their order, and their answers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
+from lyot_ray.analysis.answers import StoredAnswers
 from lyot_ray.analysis.commands import settling_commands
 from lyot_ray.analysis.groups import Group, find_group, identical_seeds, named_groups
-from lyot_ray.analysis.labels import seeds_text
-from lyot_ray.analysis.looks import first_seeds, look_levels
+from lyot_ray.analysis.labels import seeds_text, span_text
+from lyot_ray.analysis.looks import first_seeds, look_levels, questions_level
 from lyot_ray.analysis.notes import left_out
 from lyot_ray.analysis.permutations import PermutationTest, smallest_p
+from lyot_ray.analysis.question_noise import WidenedTest
 from lyot_ray.analysis.questions import Comparison
 from lyot_ray.analysis.statistics import ALPHA, holm
 from lyot_ray.records import QUEUED, Status
@@ -19,6 +21,7 @@ from lyot_ray.store.schema import RunRow
 
 UNRESOLVED, WAITING, TOO_FEW = "unresolved", "waiting", "too few seeds"
 TESTED_NOTHING, NOT_JUDGED = "tested nothing", "not judged"
+NEEDS_QUESTIONS = "needs more questions"
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,10 @@ def judge(
     groups: Sequence[Group], comparisons: Sequence[Comparison], step: int | None = None
 ) -> list[Verdict]:
     """One for each comparison. One that can't be made says why, and still has its share of 0.05."""
-    pairs = [_obstacle(groups, each) or _Pair.of(groups, each, step) for each in comparisons]
+    answers = StoredAnswers()
+    pairs = [
+        _obstacle(groups, each) or _Pair.of(groups, each, step, answers) for each in comparisons
+    ]
     singles = [pair.single_p() if isinstance(pair, _Pair) else 1.0 for pair in pairs]
     adjusted, verdicts = holm(singles), []
     for c, pair, p, corrected in zip(comparisons, pairs, singles, adjusted, strict=True):
@@ -57,10 +63,12 @@ def judge(
             why = f"{c.a} against {c.b} wasn't judged, as {pair}."
             verdicts.append(Verdict(c.a, c.b, c.on, c.test, NOT_JUDGED, warnings=[why]))
         elif c.seeds is None:
-            verdicts.append(pair.verdict(look_levels(len(pairs), paired=c.is_paired)))
+            levels = look_levels(len(pairs), paired=c.is_paired)
+            verdicts.append(pair.verdict(levels, questions_level(len(pairs))))
         else:
             passed = sum(q < p and r <= ALPHA for q, r in zip(singles, adjusted, strict=True))
-            found = pair.verdict({c.seeds: ALPHA / (len(pairs) - passed)})
+            level = ALPHA / (len(pairs) - passed)
+            found = pair.verdict({c.seeds: level}, level)
             verdicts.append(replace(found, p=found.p and corrected))
     return verdicts
 
@@ -86,26 +94,33 @@ class _Pair:
     step: int | None
     seeds: Sequence[int]
     """In order, up to where either arm's end."""
+    answers: StoredAnswers
 
     @classmethod
-    def of(cls, groups: Sequence[Group], comparison: Comparison, step: int | None) -> "_Pair":
+    def of(
+        cls,
+        groups: Sequence[Group],
+        comparison: Comparison,
+        step: int | None,
+        answers: StoredAnswers,
+    ) -> "_Pair":
         a, b = find_group(groups, comparison.a), find_group(groups, comparison.b)
         ours, theirs = ({run.seed for run in group.runs} for group in (a, b))
         seeds = sorted(seed for seed in ours | theirs if seed <= min(max(ours), max(theirs)))
-        return cls(comparison, a, b, step, seeds)
+        return cls(comparison, a, b, step, seeds, answers)
 
     def single_p(self) -> float:
         count = self.comparison.seeds
-        return look.test.p if count and not (look := self._first(count)).lacking else 1.0
+        return look.test().p if count and not (look := self._first(count)).lacking else 1.0
 
-    def verdict(self, levels: Mapping[int, float]) -> Verdict:
+    def verdict(self, levels: Mapping[int, float], questions_level: float) -> Verdict:
         """That of the first look that decides or has to wait, or else of the last there is."""
         due = [count for count in levels if count <= len(self.seeds) or self.comparison.seeds]
         for count in due or [len(self.seeds)]:
             look, later = self._first(count), min((n for n in levels if n > count), default=None)
             if look.lacking:
                 return (look if due else self._first(min(levels))).waiting()
-            found = look.tested(levels.get(count, 0.0), later)
+            found = look.tested(levels.get(count, 0.0), questions_level, later)
             if found.verdict in ("better", "worse"):
                 return found
         return replace(found, warnings=[*found.warnings, *self._unused(count)])
@@ -153,9 +168,17 @@ class _Look:
         horizon = min((budget for group in self.arms for budget in group.budgets), default=0)
         return [[*group.steps_by_seed(horizon).values()] for group in self.arms]
 
-    @cached_property
-    def test(self) -> PermutationTest:
-        return PermutationTest.of(*self.values, paired=self.pair.comparison.is_paired)
+    @property
+    def difference(self) -> float:
+        return fmean(self.values[0]) - fmean(self.values[1])
+
+    def test(self, scale: float = 1.0) -> PermutationTest | WidenedTest:
+        """`scale` is the questions' level over the seeds'. Steps to solve have no questions."""
+        across_seeds = PermutationTest.of(*self.values, paired=self.pair.comparison.is_paired)
+        if self.pair.comparison.on == "steps":
+            return across_seeds
+        noise = self.pair.answers.noise(*self.arms, on_validation=self.pair.step is not None)
+        return WidenedTest(across_seeds, self.difference, noise, scale)
 
     def blank(self, word: str, next_look: int | None) -> Verdict:
         (a, b), c, seeds = self.arms, self.pair.comparison, (len(self.seeds),) * 2
@@ -168,19 +191,21 @@ class _Look:
         note = f"{found.a} against {found.b} waits for {why}."
         return replace(found, command=command, warnings=[note])
 
-    def tested(self, level: float, next_look: int | None) -> Verdict:
+    def tested(self, level: float, questions_level: float, next_look: int | None) -> Verdict:
         (a, b), c = self.arms, self.pair.comparison
         identical = identical_seeds(self.arms).get(tuple(sorted([a.label, b.label])), [])
-        difference = fmean(self.values[0]) - fmean(self.values[1])
+        difference, test = self.difference, self.test(questions_level / level if level else 1.0)
         if not (telling := len(self.seeds) - len(identical)):
             word, next_look = TESTED_NOTHING, None
-        elif self.test.p <= level:
+        elif level and test.p <= level:
             word, next_look = "better" if (difference < 0) == (c.on == "steps") else "worse", None
+        elif isinstance(test, WidenedTest) and test.needs_more_questions(level):
+            word, next_look = NEEDS_QUESTIONS, None
         else:
             word = TOO_FEW if smallest_p(telling, paired=c.is_paired) > level else UNRESOLVED
         found = replace(self.blank(word, next_look), warnings=_doubts(a, b, identical))
-        low, high = self.test.interval(level) or (None, None)
-        p = min(self.test.p * ALPHA / level, 1.0) if level else None
+        low, high = test.interval(level) or (None, None)
+        p = min(test.p * ALPHA / level, 1.0) if level else None
         return replace(found, difference=difference, low=low, high=high, p=p)
 
 
@@ -197,6 +222,8 @@ def _doubts(a: Group, b: Group, identical: Sequence[int]) -> list[str]:
         )
     if len(differing) > 1:
         doubts.append(f"{pair} differ in {len(differing)} settings: {', '.join(differing)}.")
+    if len(counts := {each.tasks for group in (a, b) for each in group.scored}) > 1:
+        doubts.append(f"{pair} weren't scored on the same questions: {span_text(counts)} of them.")
     if len(budgets := a.budgets | b.budgets) > 1:
         doubts.append(f"{pair} differ in budget: {min(budgets):,} to {max(budgets):,} steps.")
     return doubts

@@ -45,7 +45,7 @@ class Step:
         stepper = (Stepper.fastest if name == TUNED else Stepper)(objective, state)
         return cls(state, lambda: stepper(inputs, weights))
 
-    def peak_bytes(self) -> int:
+    def peak_bytes(self) -> float:
         """With the weights and the optimizer's state. It also serves as a first, untimed step."""
         peak = peak_bytes(self.run)
         held = [*self.state.updater.parameters, *self.state.updater.tensors().values()]

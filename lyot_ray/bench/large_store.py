@@ -15,9 +15,11 @@ from lyot_ray.config.run_config import RunConfig
 from lyot_ray.records import EpochRecord, Score, Status
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
+from lyot_ray.store.reading import read_runs
+from lyot_ray.store.schema import SCHEMAS
 from lyot_ray.sweep.planning.rows import new_row
 
-EPOCHS, SEEDS = 500, 10
+EPOCHS, SEEDS, QUESTIONS = 500, 10, 1319
 SWEEP = "generated"
 
 # A child's rusage starts at its parent's size, so the process reports its own high-water mark.
@@ -31,16 +33,31 @@ main(sys.argv[1:])
 
 def time_commands(config: RunConfig, runs: int, *commands: str) -> list[tuple[float, int]]:
     """Seconds and peak bytes of each. It needs Linux."""
-    costs = []
     with tempfile.TemporaryDirectory() as results:
         _generate(SweepFolder(Location(results), SWEEP), config, runs)
-        for words in map(str.split, commands):
-            started = time.perf_counter()
-            command = [sys.executable, "-c", MEASURED_COMMAND, *words, "--results", results]
-            status = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-            peak = 1024 * int(status.split("VmHWM:")[1].split()[0])
-            costs.append((time.perf_counter() - started, peak))
-    return costs
+        return [_cost(command, results) for command in commands]
+
+
+def time_verdicts(config: RunConfig) -> tuple[float, float]:
+    """The seconds of `compare` on four arms that share their questions, and then with verdicts."""
+    rng, prompts = np.random.default_rng(0), [f"{n} {'word ' * 50}" for n in range(QUESTIONS)]
+    with tempfile.TemporaryDirectory() as results:
+        _generate(folder := SweepFolder(Location(results), SWEEP), config, 4 * SEEDS)
+        for row in read_runs(folder):
+            is_right = (rng.random(QUESTIONS) < (row.test_acc or 0)).tolist()
+            blanks = {name: [None] * QUESTIONS for name in SCHEMAS["predictions"].names}
+            own = {"prompt": prompts, "text": prompts, "correct": is_right}
+            folder.write_predictions(row.run_id, blanks | own)
+        versus = " ".join(f"--versus arm{arm}" for arm in range(4))
+        _cost("compare", results)  # which brings the files into the page cache
+        return _cost("compare", results)[0], _cost(f"compare {versus}", results)[0]
+
+
+def _cost(words: str, results: str) -> tuple[float, int]:
+    started = time.perf_counter()
+    command = [sys.executable, "-c", MEASURED_COMMAND, *words.split(), "--results", results]
+    status = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    return time.perf_counter() - started, 1024 * int(status.split("VmHWM:")[1].split()[0])
 
 
 def _generate(folder: SweepFolder, config: RunConfig, runs: int) -> None:

@@ -1,5 +1,6 @@
 """Time, memory and arithmetic of a piece of work."""
 
+import math
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -8,8 +9,11 @@ from statistics import median
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+
+from lyot_ray.model.private import private
+
+TorchDispatchMode: Any = private("torch.utils._python_dispatch:TorchDispatchMode", object)
+tree_leaves = private("torch.utils._pytree:tree_leaves")
 
 Work = Callable[[], object]
 
@@ -60,8 +64,11 @@ def matrix_rate(device: str) -> float:
     return 2 * size**3 / min(seconds(lambda: matrix @ matrix) for _ in range(6))
 
 
-def peak_bytes(work: Work) -> int:
-    """The most memory that tensors made by the work hold at any one time."""
+def peak_bytes(work: Work) -> float:
+    """The most memory that tensors made by the work hold at once. NaN if torch won't tell."""
+    if TorchDispatchMode is object or not tree_leaves:
+        work()
+        return math.nan
     with _Allocations() as allocations:
         work()
     return allocations.peak

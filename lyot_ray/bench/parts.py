@@ -14,11 +14,11 @@ from lyot_ray.analysis.looks import look_levels
 from lyot_ray.analysis.statistics import ALPHA
 from lyot_ray.bench import measure
 from lyot_ray.bench.contenders import BASELINE, FUSED, TUNED, Step, initial_state
-from lyot_ray.bench.large_store import SWEEP, time_commands
+from lyot_ray.bench.large_store import SWEEP, time_commands, time_verdicts
 from lyot_ray.bench.schedule import seconds_an_event
-from lyot_ray.bench.text import WHOLE, TextRace
+from lyot_ray.bench.text import ALIKE, ONE_LONG, WHOLE, TextRace
 from lyot_ray.bench.timed_run import train_for
-from lyot_ray.bench.verdicts import SCORES, simulate
+from lyot_ray.bench.verdicts import SCORES, SHARED_FILES, simulate, simulate_shared_file
 from lyot_ray.config.profiles import Settings
 from lyot_ray.config.resolve import resolve
 from lyot_ray.config.run_config import RunConfig
@@ -146,6 +146,7 @@ class Bench:
         )
         lines = read_file(Path(str(self.texts)), config.vocabulary, None).tasks
         race = TextRace(config, lines, self.device)
+        splits = measure.interleaved(race.scorings_with_a_long_record(), self.repeats)
         (scorings := race.scorings())[TUNED]()
         scored = measure.interleaved(scorings, self.repeats)
         steps = race.steps()
@@ -166,6 +167,11 @@ class Bench:
         yield Figure.of(
             "scoring, tuned / baseline", scored[TUNED].over(scored[BASELINE]), "x", "<= 1"
         )
+
+        for name in splits:
+            yield Figure.of(f"scoring a split, {name}", splits[name], "s")
+        ratio = splits[ONE_LONG].over(splits[ALIKE])
+        yield Figure.of("scoring a split, with a long line / without", ratio, "x", "<= 1.5")
 
     def scaling(self) -> Iterator[Figure]:
         roomy = {"data.node_ids": 202, "model.n_positions": 1024}
@@ -261,6 +267,22 @@ class Bench:
                 rate, _ = simulate({once: ALPHA}, SCORES["normal"], studies, gap=gap)
                 yield Figure(f"a gap of {gap} deviations, one test at {once}", 100 * rate, "%")
 
+    def questions(self) -> Iterator[Figure]:
+        """Simulated studies in which all seeds share one test file, and what its verdicts cost."""
+        for questions, alike, skill, gap in SHARED_FILES:
+            studies = STUDIES_A_ROUND * self.repeats
+            rates = simulate_shared_file(studies, questions, alike, skill=skill, gap=gap)
+            case = f"{questions:,} questions, alike {alike:g}, skill {skill:g}, gap {gap:g}"
+            yield Figure(
+                f"{case}: verdicts", 100 * rates.verdicts, "%", None, None if gap else "<= 5"
+            )
+            yield Figure(f"{case}: by seeds alone", 100 * rates.verdicts_by_seeds_alone, "%")
+            yield Figure(f"{case}: needs more questions", 100 * rates.needs_more_questions, "%")
+            yield Figure(f"{case}: seeds trained", rates.seeds, "")
+        plain, judged = time_verdicts(self.config("laptop"))
+        yield Figure("compare on 40 runs of 1,319 questions", plain, "s")
+        yield Figure("what three verdicts add to that", judged - plain, "s", None, "<= 2")
+
     def _building(self, config: RunConfig) -> measure.Rounds:
         """Drawing and encoding a batch, in percent of a step at the last stage."""
         data, stage, step = (
@@ -321,7 +343,8 @@ PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
             Bench.store,
             Bench.schedule,
             Bench.verdicts,
+            Bench.questions,
         ),
     )
 }
-SLOW_PARTS = ("text", "learning", "checkpoints", "store", "schedule", "verdicts")
+SLOW_PARTS = ("text", "learning", "checkpoints", "store", "schedule", "verdicts", "questions")

@@ -10,17 +10,23 @@ from lyot_ray.bench.contenders import BASELINE, TUNED
 from lyot_ray.bench.measure import Work
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.curricula.stages import StageMix
+from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.readouts import reader
 from lyot_ray.model.architectures import quietly
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.model.pretrained import LOADING, first_weights, load_named_weights
+from lyot_ray.model.named_weights import load_named_weights
+from lyot_ray.model.pretrained import LOADING, first_weights
 from lyot_ray.tasks.examples import ABSENT, Examples
+from lyot_ray.tasks.tokens import TextExamples, records_table
+from lyot_ray.tasks.words import Record
 from lyot_ray.training.process import prepare_process
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Stepper
 
 STAGE, SCORED_LINES, WHOLE = 3, 32, "whole step"
 NO_LABEL = -100
+SPLIT_LINES, TIMES_AS_LONG = 128, 30
+ALIKE, ONE_LONG = "short lines", "with one long line"
 
 
 class TextRace:
@@ -30,7 +36,7 @@ class TextRace:
         prepare_process(config)
         self.config, self.tasks, self.state = config, tasks, RunState.initial(config, device)
         ours = self.state.stepped.causal_lm
-        load_named_weights(ours, first_weights(config.model), config.model.tokens)
+        load_named_weights(ours, first_weights(config.model), config.model)
         with quietly():
             self.stock = AutoModelForCausalLM.from_pretrained(config.model.pretrained, **LOADING)
         self.stock.loss_type = "ForCausalLM"  # its default, of which GPT-2 would warn
@@ -85,6 +91,26 @@ class TextRace:
             TUNED: lambda: reader(self.state.stepped, self.state.feedback)(question),
             BASELINE: lambda: self.stock.eval().generate(tokens, attention_mask=mask, **options),
         }
+
+    def scorings_with_a_long_record(self) -> dict[str, Work]:
+        """A split of lines as validation scores it, and the same with one far longer line."""
+        config, tokens = self.config, self.config.model.tokens
+        lines = self.tasks[self.tasks.lengths.argsort(kind="stable")[:SPLIT_LINES]]
+        table = lines.table()
+        records = list(map(Record, table["prompt"], table["steps"], table["answer"]))
+        room = config.model.n_positions - (config.model.max_new_tokens or 0) - 2 * STAGE - 2
+        length = min(TIMES_AS_LONG * int(lines.lengths.mean()), room)
+        question = tokens.whole_text(np.resize(lines[:1].prompts()[0][0], length))
+        read = reader(self.state.stepped, self.state.feedback)
+
+        def scoring(own: list[Record]) -> Work:
+            tasks = TextExamples.of(tokens.spelled(records_table(own)), tokens)
+            rng = np.random.default_rng(0)
+            evaluator = Evaluator(tasks, config.curriculum, config.layout, rng)
+            return lambda: evaluator.scores(evaluator.readings(read))
+
+        longer = [*records, records[0]._replace(question=question)]
+        return {ALIKE: scoring(records), ONE_LONG: scoring(longer)}
 
     def _padded(self, inputs: Inputs) -> tuple[torch.Tensor, torch.Tensor]:
         """With one more slot, for the last label."""

@@ -2,11 +2,13 @@
 
 import io
 import json
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from os.path import expanduser
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -49,9 +51,13 @@ def export_model(model: TrainedModel, out: Path) -> None:
     if out.suffix != ".pt":
         setattr(causal_lm.config, METADATA_KEY, settings)
         with _whole_folder(out) as draft:
+            description = model.shape.description if model.shape.pretrained else {}
+            _stop_at_the_end_tokens(causal_lm, model.vocabulary, description)
             causal_lm.save_pretrained(draft)
-            _tokenizer(model.vocabulary).save_pretrained(draft)
+            _tokenizer(model.vocabulary, description).save_pretrained(draft)
             (draft / "README.md").write_text(readme(model), "utf-8")
+            for weights in draft.glob("*.safetensors"):  # they come readable by their owner alone
+                shutil.copymode(draft / "README.md", weights)
         return
     content = {
         "model": card_state(causal_lm),
@@ -79,7 +85,17 @@ def _whole_folder(out: Path) -> Iterator[Path]:
             file.rename(out / file.name)
 
 
-def _tokenizer(vocabulary: Vocabulary) -> PreTrainedTokenizerFast:
+def _stop_at_the_end_tokens(
+    causal_lm: Any, vocabulary: Vocabulary, description: Mapping[str, Any]
+) -> None:
+    """`generate` stops at the end token that training taught, and at any that the model had."""
+    theirs = description.get("generation_ends")
+    ends = [vocabulary["<eos>"], *(theirs if isinstance(theirs, list) else [theirs])]
+    ends = [token for token in dict.fromkeys(ends) if token is not None]
+    causal_lm.generation_config.eos_token_id = ends if len(ends) > 1 else ends[0]
+
+
+def _tokenizer(vocabulary: Vocabulary, description: Mapping[str, Any]) -> PreTrainedTokenizerFast:
     """It pads on the left, as `generate` needs. Words have spaces between them."""
     if isinstance(vocabulary, Tokens):
         words = vocabulary.tokenizer
@@ -91,4 +107,5 @@ def _tokenizer(vocabulary: Vocabulary) -> PreTrainedTokenizerFast:
             thought = vocabulary.spell(vocabulary["<|latent|>"])
             words.normalizer = normalizers.Replace(Regex(r"(?<!\S)<L>(?!\S)"), thought)
     ends = dict.fromkeys(["eos_token", "pad_token"], words.id_to_token(vocabulary["<eos>"]))
-    return PreTrainedTokenizerFast(tokenizer_object=words, padding_side="left", **ends)
+    options = ends | description.get("tokenizer_options", {})
+    return PreTrainedTokenizerFast(tokenizer_object=words, padding_side="left", **options)

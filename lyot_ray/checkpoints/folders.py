@@ -70,7 +70,7 @@ def _as_saved(shape: ModelConfig, folder: Path) -> ModelConfig:
     """The folder's own config holds, as it may have been changed since it was exported."""
     if shape.pretrained:
         kept = {key: getattr(shape, key) for key in FOR_PRETRAINED}
-        return validated(ModelConfig, kept | {"pretrained": str(folder)})
+        return validated(ModelConfig, kept | {"pretrained": str(folder), "revision": None})
     with quietly():
         saved = AutoConfig.from_pretrained(folder, trust_remote_code=False).to_dict()
     ours = transformers_config(shape, Vocabulary()).to_dict()

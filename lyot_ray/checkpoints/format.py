@@ -6,16 +6,20 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+import numpy as np
 import safetensors.torch
+import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from lyot_ray.checkpoints.lineage import Lineage
 from lyot_ray.errors import InputError, refuse_lfs_pointer
 from lyot_ray.records import EpochRecord, Score
+from lyot_ray.store.ancestry import ancestors
 from lyot_ray.store.location import Location
-from lyot_ray.store.upgrade import upgraded_config
+from lyot_ray.store.upgrade import upgraded_config, upgraded_guard
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 METADATA_KEY = "lyot_ray"
 SIZE_BYTES = 8
 """A safetensors file starts with the size of its JSON header."""
@@ -45,6 +49,9 @@ class Checkpoint:
     stepped_thought: dict[str, Tensor] = field(default_factory=dict)
     partway: dict[str, Any] | None = None
     """If it is from within an epoch: the `steps` of that so far, their `loss`, and a `guard`."""
+    lineage: Lineage = field(default_factory=Lineage)
+    began_from: int = 0
+    """The epoch of the checkpoint that the run's first weights came from."""
 
     @property
     def steps(self) -> int:
@@ -53,6 +60,7 @@ class Checkpoint:
     def to_bytes(self) -> bytes:
         parts = {"transformer": self.weights, "stepped": self.stepped, "optimizer": self.optimizer}
         parts |= {"thought": self.thought, "stepped_thought": self.stepped_thought}
+        parts["lineage"] = {"questions": torch.tensor(self.lineage.questions.view(np.int64))}
         tensors = {
             f"{part}.{name}": tensor.detach().cpu().contiguous()
             for part, named in parts.items()
@@ -66,6 +74,8 @@ class Checkpoint:
             "train_seconds": self.train_seconds,
             "inherited_steps": self.inherited_steps,
             "partway": self.partway,
+            "lineage": self.lineage.runs,
+            "began_from": self.began_from,
         }
         return safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(facts, default=vars)})
 
@@ -86,6 +96,8 @@ class Checkpoint:
             _part(tensors, "thought."),
             _part(tensors, "stepped_thought."),
             facts.get("partway"),
+            _lineage(facts, tensors, file),
+            facts.get("began_from", 0),
         )
 
 
@@ -124,7 +136,16 @@ def _facts(content: bytes, file: Location) -> dict[str, Any]:
     facts: dict[str, Any] = json.loads(header["__metadata__"][METADATA_KEY])
     if facts["format"] > FORMAT_VERSION:
         raise InputError(f"{file} has format {facts['format']}, which needs a newer lyot-ray")
+    if within := facts.get("partway"):
+        within["guard"] = upgraded_guard(within["guard"], facts["config"])
     return facts | {"config": upgraded_config(facts["config"])}
+
+
+def _lineage(facts: dict[str, Any], tensors: dict[str, Tensor], file: Location) -> Lineage:
+    if "lineage" in facts:
+        return Lineage(tensors["lineage.questions"].numpy().view(np.uint64), (*facts["lineage"],))
+    config = facts["config"]
+    return Lineage.of_settings([(config, len(facts["history"])), *ancestors(config, file)])
 
 
 def _history(facts: dict[str, Any]) -> list[EpochRecord]:

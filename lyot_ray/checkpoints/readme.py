@@ -2,8 +2,12 @@
 
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.curricula.batch import MARKER, PAUSE, THOUGHT
-from lyot_ray.tasks.tokens import MARK
+from lyot_ray.tasks.answers import GROUPED_NUMBER
+from lyot_ray.tasks.tokens import MARK, Frame
 
+PLAIN_NUMBER = (
+    f'found.replace(",", "") if re.fullmatch(r"{GROUPED_NUMBER.pattern}", found) else found'
+)
 TEMPLATE = """\
 # A model that lyot-ray trained
 
@@ -11,7 +15,7 @@ TEMPLATE = """\
 Run this in the folder. A prompt is spelled as in the run's `predictions` table.
 
 ```python
-import torch
+{imports}import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 model = AutoModelForCausalLM.from_pretrained(".")
@@ -20,7 +24,8 @@ tokenizer, embed = AutoTokenizer.from_pretrained("."), model.get_input_embedding
 
 @torch.no_grad()
 def answer(prompt, thoughts={thoughts}):
-    inputs = embed(torch.tensor([tokenizer.encode({prompt}) + {before}]))
+    tokens = tokenizer.encode({prompt})
+    inputs = embed(torch.tensor([{first}tokens + {before}]))
     for _ in range(thoughts):
         thought = {thought}
         inputs = torch.cat([inputs, thought], dim=1)
@@ -29,7 +34,8 @@ def answer(prompt, thoughts={thoughts}):
         inputs_embeds=inputs, max_new_tokens={most}, do_sample=False, eos_token_id={end}
     )
     text = tokenizer.decode([token for token in written[0].tolist() if token != {end}])
-    return text.rpartition({mark!r})[2]{plain}
+    found = text.rpartition({mark!r})[2].strip()
+    return {plain}
 ```
 
 The usual `thoughts` are those of its deepest tasks. If it trained with a thought for each step,
@@ -40,14 +46,21 @@ give a shallower task fewer.
 def readme(model: TrainedModel) -> str:
     layout, vocabulary, is_text = model.usual_layout, model.vocabulary, bool(model.shape.pretrained)
     cue, eos, end_word = layout.cue, vocabulary["<eos>"], vocabulary.spell(vocabulary["<eos>"])
-    prompt = 'prompt + "\\n", split_special_tokens=True' if is_text else "prompt"
+    prompt, frame = "prompt", Frame()
+    if is_text:
+        frame = model.shape.tokens.frame
+        opening = f"{frame.before!r} + " if frame.before else ""
+        options = "add_special_tokens=False, split_special_tokens=True"
+        prompt = f"{opening}prompt + {frame.after!r}, {options}"
     if vocabulary.words and not is_text:
         prompt = f"{end_word + ' '!r} + prompt + {' ' + vocabulary.spell(vocabulary['[Q]'])!r}"
     hidden = "model.base_model(inputs_embeds=inputs).last_hidden_state[:, -1:]"
     return TEMPLATE.format(
         thoughts=model.curriculum.most_thoughts(layout) * bool(cue.thought),
         prompt=prompt,
-        before=[vocabulary[symbol] for symbol in cue.before],
+        imports="import re\n\n" if is_text else "",
+        first=f"{list(frame.first)} + " if frame.first else "",
+        before=[*frame.last, *(vocabulary[symbol] for symbol in cue.before)],
         thought=hidden
         if cue.thought == THOUGHT
         else f"embed(torch.tensor([[{vocabulary[PAUSE]}]]))",
@@ -55,5 +68,5 @@ def readme(model: TrainedModel) -> str:
         most=model.shape.max_new_tokens or model.curriculum.room(layout).tokens,
         end=eos,
         mark=MARK if is_text else vocabulary.spell(vocabulary[MARKER]),
-        plain='.replace(",", "").strip()' if is_text else f".strip() or {end_word!r}",
+        plain=PLAIN_NUMBER if is_text else f"found or {end_word!r}",
     )

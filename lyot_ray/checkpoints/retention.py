@@ -8,32 +8,31 @@ from typing import Any
 from lyot_ray.checkpoints.format import Checkpoint, DamagedCheckpointError, config_in
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import warn
-from lyot_ray.records import EpochRecord
-from lyot_ray.store.folder import SweepFolder, by_epoch
+from lyot_ray.records import EpochRecord, best_epoch
+from lyot_ray.store.folder import PARTWAY, SweepFolder, by_epoch
 from lyot_ray.store.location import Location
 
 KEEP_NEWEST = 2
-
-
-def best_epoch(epochs: Collection[int], history: Sequence[EpochRecord]) -> int:
-    """By validation accuracy. Of equals, the latest."""
-    return max(epochs, key=lambda epoch: (history[epoch - 1].scores["eval/acc"].value, epoch))
 
 
 def is_milestone(epoch: int, keep_every: int | None) -> bool:
     return keep_every is not None and epoch % keep_every == 0
 
 
-def kept_epochs(epochs: Collection[int], history: Sequence[EpochRecord]) -> list[int]:
+def kept_epochs(
+    epochs: Collection[int], history: Sequence[EpochRecord], forked_at: int = 0
+) -> list[int]:
     """The newest two and the best, of those that the history has reached."""
     reached = sorted(epoch for epoch in epochs if epoch <= len(history))
-    return sorted({*reached[-KEEP_NEWEST:], best_epoch(reached, history)}) if reached else []
+    if not reached:
+        return []
+    return sorted({*reached[-KEEP_NEWEST:], best_epoch(reached, history, forked_at)})
 
 
 class RunCheckpoints:
     def __init__(self, folder: SweepFolder, run_id: str) -> None:
         self.folder, self.location = folder, folder.checkpoints(run_id)
-        self.partway = self.location / "partway.safetensors"
+        self.partway = self.location / PARTWAY
         self.newest: Location | None = None
         self.best: Location | None = None
         self._milestones: dict[int, bool] = {}
@@ -71,11 +70,11 @@ class RunCheckpoints:
             )
         )
 
-    def keep_only_needed(self, history: Sequence[EpochRecord]) -> None:
+    def keep_only_needed(self, history: Sequence[EpochRecord], forked_at: int = 0) -> None:
         files = by_epoch(self.location)
-        kept = kept_epochs(files, history)
+        kept = kept_epochs(files, history, forked_at)
         self.newest = files[kept[-1]] if kept else None
-        self.best = files[best_epoch(kept, history)] if kept else None
+        self.best = files[best_epoch(kept, history, forked_at)] if kept else None
         for epoch in files.keys() - kept:
             if epoch > len(history) or not self._is_milestone(epoch, files[epoch]):
                 files[epoch].delete()

@@ -8,8 +8,8 @@ from typing import Any
 
 from lyot_ray.checkpoints.card_format import is_torch_file, metas_weights
 from lyot_ray.checkpoints.format import Checkpoint
-from lyot_ray.checkpoints.retention import best_epoch
 from lyot_ray.checkpoints.trained import TrainedModel
+from lyot_ray.config.parts import InitialWeights
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.thoughts import Hidden, Thought
 from lyot_ray.errors import InputError
@@ -17,9 +17,13 @@ from lyot_ray.fingerprint import file_fingerprint
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.model.feedback import Feedback
-from lyot_ray.model.pretrained import first_weights, load_named_weights
+from lyot_ray.model.named_weights import load_named_weights, start_added_tokens
+from lyot_ray.model.pretrained import first_weights
+from lyot_ray.records import Status, best_epoch, best_of_all
 from lyot_ray.store.folder import SweepFolder, by_epoch
+from lyot_ray.store.location import Location
 from lyot_ray.store.reading import read_history, read_runs
+from lyot_ray.store.schema import RunRow
 from lyot_ray.tasks.vocabulary import Vocabulary
 
 
@@ -54,10 +58,10 @@ def load_start(config: RunConfig, folder: SweepFolder, backbone: Backbone) -> Tr
     if init is None and not model.pretrained:
         return None
     if init is None:
-        load_named_weights(backbone.causal_lm, first_weights(model), model.tokens)
+        load_named_weights(backbone.causal_lm, first_weights(model), model)
         return TrainedModel(str(model.pretrained), {})
     if init.arm:
-        start = _best_of(init.arm, (init.source(), config.seed), folder)
+        start = _best_of(init, config.seed, folder)
     elif not (file := Path(init.checkpoint)).is_file() or file_fingerprint(file) != init.source():
         raise InputError(
             f"{file}, which this config's runs start from, has changed or gone: restore it, "
@@ -66,7 +70,7 @@ def load_start(config: RunConfig, folder: SweepFolder, backbone: Backbone) -> Tr
     elif model.pretrained and is_torch_file(file):
         weights = metas_weights(file)
         try:
-            load_named_weights(backbone.causal_lm, weights, model.tokens)
+            load_named_weights(backbone.causal_lm, weights, model)
         except InputError as error:
             raise InputError(f"{file} doesn't fit {model.pretrained}: {error}") from None
         return TrainedModel(str(file), {})
@@ -75,13 +79,39 @@ def load_start(config: RunConfig, folder: SweepFolder, backbone: Backbone) -> Tr
     if needed := other_sizes(start.shape.settings(), start.vocabulary, config):
         raise InputError(f"to start from {start.name}, set {needed}")
     backbone.load_weights(start.backbone.weights())
+    if model.pretrained and _has_new_marks(config, start):
+        start_added_tokens(backbone.causal_lm, model.tokens)
     return start
 
 
-def _best_of(arm: str, run: tuple[str, int], folder: SweepFolder) -> TrainedModel:
-    for row in (row for row in read_runs(folder) if (row.config_id, row.seed) == run):
-        saved = by_epoch(folder.checkpoints(row.run_id))
-        if epochs := [epoch for epoch in saved if epoch <= row.epochs]:
-            best = Checkpoint.read(saved[best_epoch(epochs, read_history(folder, row.run_id))])
-            return replace(TrainedModel.of_checkpoint(best), name=f"the arm {arm}")
-    raise InputError(f"it starts from {arm} seed {run[1]}, of which the sweep has no checkpoint")
+def _has_new_marks(config: RunConfig, start: TrainedModel) -> bool:
+    """Whether the run has Coconut's tokens in its rows, and the start never had."""
+    try:
+        had_marks = start.curriculum.has_marks(start.usual_layout)
+    except InputError:  # its class isn't loaded, so the tokens stay as it trained them
+        return False
+    return config.curriculum.has_marks(config.layout) and not had_marks
+
+
+def parents_best(init: InitialWeights, parent: RunRow, folder: SweepFolder) -> Location:
+    """The checkpoint that a child of that run starts from: its best, at the budget in `init`."""
+    budget, name = init.arm_epochs or parent.epochs, f"{init.arm} seed {parent.seed}"
+    saved = by_epoch(folder.checkpoints(parent.run_id))
+    history = read_history(folder, parent.run_id)[:budget]
+    epochs = [epoch for epoch in saved if epoch <= len(history)]
+    if parent.epochs > budget and best_of_all(history, parent.forked_at) not in epochs:
+        raise InputError(
+            f"it starts from the best of the first {budget} epoch(s) of {name}, which has trained "
+            f"on and no longer has that checkpoint: give that arm max_epochs={parent.epochs}"
+        )
+    if not epochs or (parent.epochs < budget and parent.status != Status.SOLVED):
+        raise InputError(f"it starts from {name} after {budget} epoch(s), which the sweep lacks")
+    return saved[best_epoch(epochs, history, parent.forked_at)]
+
+
+def _best_of(init: InitialWeights, seed: int, folder: SweepFolder) -> TrainedModel:
+    for row in read_runs(folder):
+        if (row.config_id, row.seed) == (init.source(), seed):
+            best = Checkpoint.read(parents_best(init, row, folder))
+            return replace(TrainedModel.of_checkpoint(best), name=f"the arm {init.arm}")
+    raise InputError(f"it starts from {init.arm} seed {seed}, of which the sweep has no checkpoint")

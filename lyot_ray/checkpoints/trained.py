@@ -12,9 +12,12 @@ import safetensors
 from pydantic import Field, ValidationError
 from torch import Tensor
 
+from lyot_ray import hub
 from lyot_ray.checkpoints.card_format import body_weights, is_torch_file, read_torch_file
 from lyot_ray.checkpoints.folders import exported_weights, recorded_shape, settings_beside
 from lyot_ray.checkpoints.format import METADATA_KEY, Checkpoint
+from lyot_ray.checkpoints.lineage import Lineage
+from lyot_ray.checkpoints.recorded_task import check_task_files, recorded_task
 from lyot_ray.config.resolve import explain, layered, validated
 from lyot_ray.config.thoughts import Hidden, Thought
 from lyot_ray.curricula.curriculum import Curriculum
@@ -25,19 +28,20 @@ from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.config import GPT2, ModelConfig, description_key
 from lyot_ray.model.feedback import Feedback
 from lyot_ray.records import LAST_STAGE
-from lyot_ray.settings import CLASS, SOURCE, Config
+from lyot_ray.settings import SOURCE, Config
 from lyot_ray.stock import HELD
+from lyot_ray.store.ancestry import ancestors
 from lyot_ray.store.fetch import local_file
 from lyot_ray.store.location import Location
-from lyot_ray.store.upgrade import has_source, upgraded_config
+from lyot_ray.store.upgrade import upgraded_config
 from lyot_ray.tasks.examples import Examples, Extent, Ints
 from lyot_ray.tasks.families import Family, Star
+from lyot_ray.tasks.fields import Fields
 from lyot_ray.tasks.files import TaskFile
-from lyot_ray.tasks.from_files import Files, FromFiles
-from lyot_ray.tasks.reading import read_file
+from lyot_ray.tasks.reading import fields_for, read_file
 from lyot_ray.tasks.splits import Split
 from lyot_ray.tasks.task import Task
-from lyot_ray.tasks.texts import Texts
+from lyot_ray.tasks.text_files import USUAL
 from lyot_ray.tasks.vocabulary import SYMBOLS, Vocabulary
 
 CARD_HEADS, CARD_SHAPE = 8, (40, 768, 1024, 2)
@@ -63,6 +67,7 @@ class TrainedModel:
     thought_weights: dict[str, Tensor] = field(default_factory=dict)
     held_out: Split = Split.TEST
     """The graphs that it is asked about. While it trains, they are the validation graphs."""
+    recorded_lineage: Lineage | None = None
 
     @classmethod
     def load(cls, source: str, heads: int | None = None) -> Self:
@@ -93,7 +98,14 @@ class TrainedModel:
     @classmethod
     def of_checkpoint(cls, ours: Checkpoint) -> Self:
         heads, settings = ours.config["model"]["n_head"], with_its_model_stocked(ours.config)
-        found = cls("", ours.weights, heads, settings, thought_weights=ours.thought)
+        found = cls(
+            "",
+            ours.weights,
+            heads,
+            settings,
+            thought_weights=ours.thought,
+            recorded_lineage=ours.lineage,
+        )
         for last in ours.history[-1:]:
             metrics = {name: score.value for name, score in last.scores.items()}
             found = replace(found, epoch=last.epoch, stage=last.stage, metrics=metrics)
@@ -218,8 +230,19 @@ class TrainedModel:
             return "a looped model feeds back every position, and not one vector"
         return self.curriculum.why_no_feedback(self.usual_layout)
 
-    def read_file(self, file: Path) -> TaskFile:
-        return read_file(file, self.vocabulary, self.extent)
+    def read_file(self, file: str | Path, fields: Fields = USUAL) -> TaskFile:
+        path, task = hub.local_path(file), self.settings.get("task", {})
+        if "train" in task and task.get("fields"):
+            fields = fields_for(path, fields, Fields(**task["fields"]))
+        return read_file(path, self.vocabulary, self.extent, fields)
+
+    @property
+    def lineage(self) -> Lineage:
+        """An export records only its own run's settings, and other people's files nothing."""
+        if self.recorded_lineage or "task" not in self.settings:
+            return self.recorded_lineage or Lineage()
+        own = self.settings, self.epoch or self.settings.get("max_epochs", 0)
+        return Lineage.of_settings([own, *ancestors(self.settings, None)])
 
     @cached_property
     def extent(self) -> Extent | None:
@@ -231,26 +254,10 @@ class TrainedModel:
     @cached_property
     def task(self) -> Task | None:
         """The one that trained it, if that is recorded and can be rebuilt here."""
-        try:
-            self.check_task_files()
-            task = Task.model_validate(Task.as_recorded(self.settings["task"]))
-            return task.spelled_in(self.shape.tokens) if self.shape.pretrained else task
-        except (KeyError, ValueError):
-            return None
+        return recorded_task(self.settings.get("task", {}), self.vocabulary)
 
     def check_task_files(self) -> None:
-        """Raises if it trained on files that are gone or have changed."""
-        task = self.settings.get("task", {})
-        if not (recorded := Task.as_recorded(task)) or not issubclass(recorded[CLASS], FromFiles):
-            return
-        paths = [task[option] for option in FromFiles.paths if task[option]]
-        gone, hashes = [path for path in paths if not Path(path).is_file()], task[SOURCE]
-        kind = Files if issubclass(recorded[CLASS], Files) else Texts
-        if gone or not has_source(kind(**{k: task[k] for k in kind.paths}), hashes.split("+")[0]):
-            raise InputError(
-                f"{' or '.join(gone or paths)} has {'gone' if gone else 'changed'} since the run "
-                "trained on it: restore it, or name the tasks to score with --tasks"
-            )
+        check_task_files(self.settings.get("task", {}))
 
     def layout(self, extent: Extent) -> Layout:
         """For tasks of that size. A budget that ignores their depth stays as it was trained."""

@@ -1,13 +1,15 @@
 """`lyot audit`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from lyot_ray import hub
 from lyot_ray.analysis.tables import Table
-from lyot_ray.cli.options import Form
+from lyot_ray.cli.options import FieldOptions, Form, parse_fields
 from lyot_ray.cli.output import Format, show, show_json
+from lyot_ray.cli.records import show_first_record, show_first_records
 from lyot_ray.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,30 +22,31 @@ def audit(
     ],
     arm: Annotated[str | None, typer.Option(help="The space's arm, if not its first.")] = None,
     node_ids: Annotated[int, typer.Option(min=2, max=4096, help="The ids a file may use.")] = 31,
+    field: FieldOptions = None,
     form: Form = Format.TABLE,
 ) -> None:
     """Report tasks' depths, overlap and shortcuts."""
     from lyot_ray.tasks.audit import audit as audit_tasks
-    from lyot_ray.tasks.files import read_parts
 
     first = Path(sources[0])
     if first.suffix == ".py" or not (first.suffix or first.exists() or "/" in sources[0]):
-        if len(sources) > 1:
-            raise InputError("audit takes one search space, or any number of task files")
+        if len(sources) > 1 or field:
+            raise InputError("audit takes one search space, or task files with any --field")
         found = audit_tasks(_space_splits(sources[0], arm))
     else:
-        found = audit_tasks({source: read_parts(Path(source), node_ids) for source in sources})
+        found = _audit_files(sources, node_ids, parse_fields(field))
     if form is Format.JSON:
         return show_json(found)
 
     shortcuts = [(name, f"{share:.3f}") for name, share in found["shortcuts"].items()]
     splits = [(name, *counts.values()) for name, counts in found["splits"].items()]
     note = "Chance is 0.5, and a tie counts as half. Below 0.5, the opposite rule works."
+    kind, depth = ("graphs", "hops") if shortcuts else ("questions", "steps")
     tables = [
-        Table(("split", "tasks", "repeated graphs"), splits, f"{found['tasks']:,} tasks"),
-        Table(("hops", "tasks"), list(found["depths"].items()), "Depths"),
+        Table(("split", "tasks", f"repeated {kind}"), splits, f"{found['tasks']:,} tasks"),
+        Table((depth, "tasks"), list(found["depths"].items()), "Depths"),
         Table(("shortcut", "accuracy"), shortcuts, "Picking a candidate with no search", [note]),
-        Table(("splits", "shared graphs"), list(found["overlap"].items()), "Overlap"),
+        Table(("splits", f"shared {kind}"), list(found["overlap"].items()), "Overlap"),
     ]
     parts = ("depths", "shortcuts", "overlap")
     flat = [
@@ -51,6 +54,24 @@ def audit(
         *((p, *item) for p in parts for item in found[p].items()),
     ]
     show(Table(("section", "name", "value"), flat), form, [table for table in tables if table.rows])
+
+
+def _audit_files(sources: list[str], node_ids: int, given: dict[str, str]) -> dict[str, Any]:
+    from lyot_ray.tasks.audit import audit as audit_tasks
+    from lyot_ray.tasks.audit import audit_texts, holds_text
+    from lyot_ray.tasks.fields import PARTS, Fields
+    from lyot_ray.tasks.files import read_parts
+    from lyot_ray.tasks.text_files import read_text_file
+
+    paths, fields = {source: hub.local_path(source) for source in sources}, Fields.of(given)
+    if not given and not holds_text(paths[sources[0]]):
+        return audit_tasks({source: read_parts(path, node_ids) for source, path in paths.items()})
+    files = {}
+    for source, path in paths.items():
+        files[source] = read_text_file(path, fields, need_answers=False)
+        files[source].require(fields, PARTS, path)
+        show_first_record(path, files[source])
+    return audit_texts(files)
 
 
 def _space_splits(name: str, arm: str | None) -> dict[str, list["TaskFile"]]:
@@ -64,7 +85,8 @@ def _space_splits(name: str, arm: str | None) -> dict[str, list["TaskFile"]]:
     space = load_space(find_space(name))
     choices = Choices([arm or next(iter(space.arms))])
     config = Planner(space, choices, space.profiles[0], "audit").plan()[0].config
+    show_first_records([config])
     sample = config.data.model_copy(update={"train_graphs": config.data.train_graphs or 10_000})
     data = RunData(config.model_copy(update={"data": sample}))
     splits = {split.name.lower(): data.split(split) for split in Split}
-    return {name: [TaskFile(tasks, 0 * tasks.depth, True)] for name, tasks in splits.items()}
+    return {name: [TaskFile.of(tasks)] for name, tasks in splits.items()}

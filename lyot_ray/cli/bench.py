@@ -13,7 +13,7 @@ from lyot_ray.errors import InputError, unknown
 
 PART_HELP = (
     "card, dropout, laptop, tasks, backbones, scoring and scaling by default; "
-    "also text, learning, checkpoints, store, schedule, verdicts, or all."
+    "also text, learning, checkpoints, store, schedule, verdicts, questions, or all."
 )
 
 

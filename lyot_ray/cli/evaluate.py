@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -13,10 +12,12 @@ from lyot_ray.analysis.tables import Table, interval_text, share_text
 from lyot_ray.cli.options import (
     DEFAULT_RESULTS,
     Endpoint,
+    FieldOptions,
     Form,
     Results,
     Runs,
     Space,
+    parse_fields,
     parse_overrides,
 )
 from lyot_ray.cli.output import Format, say, show
@@ -34,8 +35,9 @@ def evaluate(
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help=SET_HELP)
     ] = None,
     tasks: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Tasks to use in place of generated ones.")
+        str | None, typer.Option(metavar="FILE", help="Tasks to use in place of generated ones.")
     ] = None,
+    field: FieldOptions = None,
     thoughts: Annotated[
         list[int] | None,
         typer.Option(min=0, metavar="N", help="For every task, in place of its own; repeat it."),
@@ -63,7 +65,7 @@ def evaluate(
     load_classes(space)
     use_idle_cores(min(json.loads(run.row.config)["model"]["n_embd"] for run in found))
     halting = halt if confidence is None else confidence
-    request = Request.of(tasks, parse_overrides(overrides), thoughts, halting)
+    request = Request.of(tasks, parse_overrides(overrides), thoughts, halting, parse_fields(field))
     records = evaluate_runs(found, request, say)
     by_tasks = defaultdict(list)
     for record in records:
@@ -104,6 +106,7 @@ def _accuracies(records: list[dict[str, Any]]) -> Table:
             "acc": share_text(record["acc"]),
             "95% interval": interval_text(record["low"], record["high"]),
             "neither": share_text(record["no_candidate"]),
+            **({"cut": share_text(record["cut"])} if "cut" in record else {}),
         }
         for record in records
     ]
@@ -114,6 +117,8 @@ def _accuracies(records: list[dict[str, Any]]) -> Table:
     note = (
         f"{size}. {chance_note(r['chance'] for r in records)} neither: it wrote no possible answer."
     )
+    if "cut" in first:
+        note += " cut: its text didn't end, so it is wrong."
     return Table.of(lines, f"Accuracy on {first['tasks']}", [note])
 
 

@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from lyot_ray import hub
 from lyot_ray.analysis.tables import Table
 from lyot_ray.cli.options import (
     DEFAULT_RESULTS,
     Endpoint,
+    FieldOptions,
     Form,
     Results,
     Space,
+    parse_fields,
     parse_overrides,
 )
 from lyot_ray.cli.output import Format, say, show, show_json
@@ -64,8 +67,9 @@ SECTIONS = {
 def predict(
     checkpoint: Source,
     file: Annotated[
-        Path, typer.Argument(help="Tasks as JSON, JSON Lines, Parquet, CSV or prompts.")
+        str, typer.Argument(help="Tasks as JSON, JSON Lines, Parquet, CSV or prompts.")
     ],
+    field: FieldOptions = None,
     space: Space = None,
     heads: Heads = None,
     method: Method = None,
@@ -78,13 +82,15 @@ def predict(
 
     from lyot_ray.analysis.shortcuts import shortcut_note
     from lyot_ray.probes.answers import chosen_thoughts, predictions
+    from lyot_ray.tasks.fields import Fields
     from lyot_ray.tasks.shortcuts import best_shortcut
 
+    fields = Fields.of(parse_fields(field))
     model = _load(checkpoint, heads, method, space, results, endpoint)
-    given = model.read_file(file)
+    given = model.read_file(file, fields)
     found = predictions(model, given, chosen_thoughts(model, given))
     show(Table.of(found), form)
-    right = np.array([each["answer"] == each["target"] for each in found if each["target"]])
+    right = np.array([each["correct"] for each in found if each["correct"] is not None])
     if len(right):
         heads = model.shape.n_head
         say(f"{right.sum()} of {len(right)} right ({right.mean():.3f}), with {heads} heads.")
@@ -95,7 +101,7 @@ def predict(
 def probe(
     checkpoint: Source,
     tasks: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Tasks to use in place of generated ones.")
+        str | None, typer.Option(metavar="FILE", help="Tasks to use in place of generated ones.")
     ] = None,
     graphs: Annotated[int, typer.Option(min=10, max=100_000, help="How many to generate.")] = 1000,
     task: Annotated[int, typer.Option(min=1, metavar="N", help="The task to picture.")] = 1,
@@ -117,9 +123,8 @@ def probe(
 
     if picture:
         check_picture_name(picture)
-    subject = Probe.of(
-        _load(checkpoint, heads, method, space, results, endpoint), tasks, graphs, say
-    )
+    model = _load(checkpoint, heads, method, space, results, endpoint)
+    subject = Probe.of(model, hub.local_path(tasks) if tasks else None, graphs, say)
     if task > len(subject.tasks):
         raise InputError(f"--task {task} is beyond the {len(subject.tasks)} tasks")
     found, lens = subject.views(graphs, say), subject.picture(task - 1)

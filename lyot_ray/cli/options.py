@@ -28,7 +28,7 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Set a config key, by its dotted path."),
 ]
 
-RUN_HELP = "A run's id, a unique prefix of it, or SWEEP/ARM/SEED, and any @EPOCH."
+RUN_HELP = "A run's id, a unique prefix of it, or SWEEP/ARM/SEED, and any @EPOCH, @best or @last."
 Runs = Annotated[
     list[str], typer.Argument(metavar="RUN", help=f"{RUN_HELP} An ARM or a SEED may be *.")
 ]
@@ -36,6 +36,26 @@ Space = Annotated[
     str | None,
     typer.Option(metavar="FILE", help="The search space that defines its own classes."),
 ]
+
+
+FieldOptions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--field",
+        metavar="PART=FORMAT",
+        help="How to read a record's question, steps or answer: question='{Body} {Question}'.",
+    ),
+]
+
+
+def parse_fields(texts: Sequence[str] | None) -> dict[str, str]:
+    fields = {}
+    for text in texts or ():
+        part, equals, template = text.partition("=")
+        if not equals:
+            raise InputError(f"--field takes PART=FORMAT, as in answer='{{Answer}}', not {text!r}")
+        fields[part.strip()] = template
+    return fields
 
 
 def parse_overrides(texts: Sequence[str] | None) -> dict[str, Any]:

@@ -20,6 +20,8 @@ from rich.text import Text
 from lyot_ray.analysis.tables import Table, printable
 
 PAGE_WIDTH, UNBOUNDED_WIDTH = 80, 10_000
+FORMULA = re.compile(r"(?![-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\Z)[=+\-@\t\r]")
+"""Text that a spreadsheet would run. A number with a sign is none."""
 
 
 class Format(StrEnum):
@@ -86,8 +88,7 @@ def _json_default(value: Any) -> Any:
 def _csv_cell(value: Any) -> Any:
     if isinstance(value, list | tuple | dict):
         return json.dumps(value, default=_json_default)
-    # A spreadsheet would run text that starts like a formula.
-    return f"'{value}" if isinstance(value, str) and re.match(r"[=+\-@\t\r]", value) else value
+    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
 
 
 def _print_plain(table: Table, piped_width: int) -> None:

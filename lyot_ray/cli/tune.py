@@ -17,7 +17,8 @@ from lyot_ray.cli.options import (
     Results,
     parse_overrides,
 )
-from lyot_ray.cli.output import Format, say, show
+from lyot_ray.cli.output import Format, say, show, size_text
+from lyot_ray.cli.records import show_first_records
 from lyot_ray.config.profiles import PROFILES
 from lyot_ray.durations import duration, parse_duration
 from lyot_ray.errors import InputError
@@ -168,6 +169,9 @@ def _show_preview(sweep: "Sweep", form: Format, limit: float) -> None:
     readable = Table(("arm", "seed", "method", "staging", "action"), lines, title)
     show(Table.of(records), form, [readable])
     plan.check_not_all_skipped()
+    show_first_records(run.config for run in plan.runs)
+    if disk := sweep.disk_bytes(plan):
+        say(f"Its checkpoints take up to {size_text(disk)} of disk.")
     is_estimated = form not in (Format.JSON, Format.CSV) and (plan.due or plan.unproposed)
     if is_estimated and (seconds := sweep.estimate(plan)) < math.inf:
         say(f"On this machine, it takes about {duration(seconds)} if no run ends early.")

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from lyot_ray.config.run_config import RunConfig
 
 
-FITTED = ("curriculum.budget", "staging.threshold", "uniform_prob")
+FITTED = ("curriculum.budget", "staging.threshold", "uniform_prob", "model.max_new_tokens")
+FEWEST_NEW_TOKENS, SPARE_TOKENS = 128, 1.5
+"""A pretrained model may write that many tokens, or that many times its longest training text."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +66,10 @@ def fitting_defaults(config: "RunConfig") -> dict[str, Any]:
     if isinstance(staging, Gated) and staging.threshold is None and is_ours(type(curriculum)):
         threshold = _one_threshold(variety(config.task), curriculum, layout, staging.metric)
         found["staging"] = staging.model_copy(update={"threshold": threshold})
+    if config.model.pretrained and "max_new_tokens" not in config.model.model_fields_set:
+        longest = int(config.task.sample().text_lengths.max())
+        most = max(FEWEST_NEW_TOKENS, int(SPARE_TOKENS * longest))
+        found["model"] = config.model.model_copy(update={"max_new_tokens": most})
     return found
 
 

@@ -30,6 +30,8 @@ class InitialWeights(Config):
     paths: ClassVar[tuple[str, ...]] = ("checkpoint",)
     checkpoint: str = ""
     arm: str | None = None
+    arm_epochs: int | None = Field(None, ge=1)
+    """That arm's budget, which planning fills in, as a larger one may give other weights."""
     named: str | None = None
     """What the user called it, by which a run that has begun knows it again."""
     _source: str = ""

@@ -55,10 +55,12 @@ PROFILES: dict[str, Settings] = {
         "max_epochs": 40,
     },
     "pretrained": {
-        "model": {"pretrained": "openai-community/gpt2", "max_new_tokens": 128, "dropout": None},
+        "model": {"pretrained": "openai-community/gpt2", "dropout": None},
         "curriculum": "replace",
         "staging": "clock",
         "uniform_prob": 0.0,
+        "solved_at": None,
+        "tested": "best",
         "max_epochs": 25,
         "stall": None,
         "logging.checkpoint_every": 1,

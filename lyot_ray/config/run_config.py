@@ -69,7 +69,6 @@ class RunConfig(Config):
     c_thought: int = Field(1, ge=1)
     max_latent_stage: int | None = Field(None, ge=0)
     uniform_prob: float = Field(0.5, ge=0, le=1)
-    uniform_range: Literal["run", "row"] = "row"
     gate_rows: GateRows = "lower"
     stage_mixing: Literal["sampled", "expected"] = "sampled"
 
@@ -83,7 +82,8 @@ class RunConfig(Config):
     batch_size: int = Field(128, ge=1, le=MOST_ROWS)
     steps_per_epoch: int | None = Field(None, ge=1)
     solved_at: float | None = Field(0.99, gt=0.5, le=1)
-
+    tested: Literal["best", "last"] = "last"
+    """The weights that get the test score, and that a plain RUN names."""
     max_epochs: int = Field(500, ge=1)
     stall: StallConfig | None = StallConfig()
     workers: int = Field(1, ge=1)
@@ -214,6 +214,11 @@ class RunConfig(Config):
         return extent.prompt - 1 + tail
 
     @property
+    def has_one_shape(self) -> bool:
+        """Whether all its tasks have the same depth, and as many right words at each hop."""
+        return variety(self.task).only_task is not None
+
+    @property
     def is_gated(self) -> bool:
         return isinstance(self.staging, Gated)
 
@@ -292,9 +297,11 @@ class RunConfig(Config):
         passes = self.curriculum.most_passes(self.layout)
         is_whole = is_ours(type(self.curriculum)) and (flat.get("backprop_passes") or 0) >= passes
         is_least = flat.get("data.id_pool") == self.task.fewest_ids()
-        has_one_shape = variety(self.task).only_task is not None
-        rules = dict.fromkeys(["uniform_range", "gate_rows"], has_one_shape)
-        return rules | {"data.id_pool": is_least, "backprop_passes": is_whole}
+        return {
+            "gate_rows": self.has_one_shape,
+            "data.id_pool": is_least,
+            "backprop_passes": is_whole,
+        }
 
     def recorded(self) -> dict[str, Any]:
         """For a checkpoint: with what it takes to read prompts where the task's class is absent."""

@@ -93,14 +93,11 @@ class Threshold(Gated):
     """Advance by one when the current stage passes."""
 
     name: ClassVar[str] = "threshold"
-    patience_from: Literal["run", "stage"] = "stage"
-    """Whether epochs from before the stage began count towards `patience`."""
 
     def next_stage(self, history: Sequence[EpochRecord], last_stage: int) -> int:
         stage = history[-1].stage
-        if self.patience_from == "stage":
-            history = [record for record in history if record.stage == stage]
-        return min(stage + self.passes(history, stage, last_stage), last_stage)
+        at_this_stage = [record for record in history if record.stage == stage]
+        return min(stage + self.passes(at_this_stage, stage, last_stage), last_stage)
 
 
 class Revisit(Gated):

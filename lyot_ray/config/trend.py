@@ -64,13 +64,19 @@ def outlook(curves: Curves) -> Trend:
     if curves["eval/acc"][-1] >= NEAR_CEILING:
         return Trend.FLAT
     window = min(DEFAULT_RULE.window(len(curves)), len(curves))
+    if _rises_clearly(curves, window):
+        return Trend.CLIMBING
+    since_its_highest_stage = len(curves) - int(curves.stages.argmax())
+    had_time = since_its_highest_stage >= 2 * window and not _has_more_to_show(curves, window)
+    return Trend.FLAT if had_time else Trend.TOO_SOON
+
+
+def _rises_clearly(curves: Curves, window: int) -> bool:
     scores, variances = _scores(curves, window)
-    scores[0] = scores[0].clip(
-        min=curves.scores["eval/acc"].chance or 0.5
-    )  # learning to name any candidate is no climb
+    # Learning to name any candidate is no climb.
+    scores[0] = scores[0].clip(min=curves.scores["eval/acc"].chance or 0.5)
     fits = (fit for fit in _fits(curves, window) if len(fit) > len(np.unique(fit)) + 1)
-    rises = any(_any_rises(scores, variances, fit, CLEAR_RISE) for fit in fits)
-    return Trend.CLIMBING if rises else Trend.TOO_SOON
+    return any(_any_rises(scores, variances, fit, CLEAR_RISE) for fit in fits)
 
 
 def stall(

@@ -54,6 +54,27 @@ class Batch:
         return replace(self, further=further, **{k: getattr(self, k)[rows] for k in ARRAYS})
 
     @property
+    def lengths(self) -> Ints:
+        """Each row's real tokens."""
+        return np.asarray(self.context.shape[1] - self.padding + self.readout.max(axis=1) + 1)
+
+    def trimmed(self) -> Self:
+        """Without the padding, the filler and the repeated readouts that all its rows have."""
+        spare, slots = self.padding.min(), self.readout.max() + 1
+        is_new = (np.diff(self.readout, axis=1) != 0).any(axis=0)
+        readouts = 2 + np.flatnonzero(is_new).max(initial=-1)
+        return replace(
+            self,
+            context=self.context[:, spare:],
+            padding=self.padding - spare,
+            tail=self.tail[:, :slots],
+            is_thought=self.is_thought[:, :slots],
+            readout=self.readout[:, :readouts],
+            label=self.label[:, :readouts],
+            valid=self.valid[:, :readouts],
+        )
+
+    @property
     def prompts(self) -> list[list[int]]:
         tokens = np.concatenate([self.context, self.tail[:, :1]], axis=1).tolist()
         return [row[skip:] for row, skip in zip(tokens, self.padding, strict=True)]

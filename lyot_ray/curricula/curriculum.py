@@ -96,6 +96,14 @@ class Curriculum(Variant):
     def labels_each_thought(self, layout: Layout) -> bool:
         return layout.c_thought == 1
 
+    def has_marks(self, layout: Layout) -> bool:
+        """Whether any of its rows has Coconut's tokens around its thoughts."""
+        return bool(layout.cue.before)
+
+    def needs_steps(self, layout: Layout) -> bool:
+        """Whether it would be another method on examples that have no steps."""
+        return False
+
     def own_thought(self) -> Any:
         """The `Thought` that it feeds back in place of a plain hidden state, if any."""
 

@@ -42,8 +42,8 @@ class Layout:
 class StageMix:
     """A row trains at `stage`, or with probability `uniform_prob` at any stage up to it.
 
-    A row can't train beyond its own final stage. Either it trains there in place of the later
-    ones, or its draw is over its own stages only, if `final_stages` gives those.
+    A row can't train beyond its own final stage. Its draw is over its own stages only, if
+    `final_stages` gives those.
     """
 
     stage: int

@@ -28,6 +28,9 @@ class Replace(Writing):
         steps = slice(0) if stage == layout.last_stage else slice(stage, None)
         return [Row(replaced * layout.c_thought, steps)]
 
+    def needs_steps(self, layout: Layout) -> bool:
+        return True
+
 
 class Remove(Replace):
     """Stepwise internalisation (Deng and others, arXiv 2405.14838): the same, with no thoughts."""
@@ -36,6 +39,9 @@ class Remove(Replace):
 
     def rows(self, stage: int, layout: Layout) -> list[Row]:
         return [Row(steps=row.steps) for row in super().rows(stage, layout)]
+
+    def needs_steps(self, layout: Layout) -> bool:
+        return False
 
 
 class Pause(Ring):
@@ -63,6 +69,9 @@ class Text(Path):
 
     def for_text(self) -> Writing:
         return _StepsOnText()
+
+    def needs_steps(self, layout: Layout) -> bool:
+        return True
 
     def longest_tail(self, layout: Layout, top_stage: int) -> int:
         return 1 + layout.extent.hops + layout.extent.answer

@@ -59,12 +59,19 @@ class Writing(Curriculum):
         return replace(layout, cue=self._cue_of(self._asked(layout)))
 
     def check_layout(self, layout: Layout) -> None:
-        others = {"c_thought": replace(layout, c_thought=1)} if layout.c_thought > 1 else {}
+        # A setting may have no effect on these examples, so it is tried on ones with more steps.
+        extent = layout.extent._replace(steps=max(layout.extent.steps, (layout.cap or 0) + 2))
+
+        def all_rows(cap: int | None, c_thought: int) -> list[list[Row]]:
+            return self._all_rows(self.layout_for(layout.vocabulary, extent, cap, c_thought))
+
+        own, others = all_rows(layout.cap, layout.c_thought), {}
+        if layout.c_thought > 1:
+            others["c_thought"] = all_rows(layout.cap, 1)
         if layout.cap is not None and layout.cap < layout.extent.steps:
-            sizes = layout.vocabulary, layout.extent, None, layout.c_thought
-            others["max_latent_stage"] = self.layout_for(*sizes)
+            others["max_latent_stage"] = all_rows(None, layout.c_thought)
         for key, other in others.items():
-            if self._all_rows(other) == self._all_rows(layout):
+            if other == own:
                 raise ValueError(f"the {self.name} curriculum takes no {key}")
 
     def thought_counts(self, tasks: Examples, stages: Ints | int, layout: Layout) -> Ints:
@@ -83,6 +90,12 @@ class Writing(Curriculum):
 
     def labels_each_thought(self, layout: Layout) -> bool:
         return False
+
+    def has_marks(self, layout: Layout) -> bool:
+        return any(row.thoughts is not None for rows in self._all_rows(layout) for row in rows)
+
+    def needs_steps(self, layout: Layout) -> bool:
+        return any(row.steps != slice(0) for rows in self._all_rows(layout) for row in rows)
 
     def lesson(
         self, tasks: Examples, mix: StageMix, layout: Layout, rng: np.random.Generator

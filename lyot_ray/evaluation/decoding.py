@@ -8,7 +8,6 @@ from lyot_ray.curricula.batch import MARKER, Batch, Reading
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.model.packed import Packed
 from lyot_ray.model.plain import latent_states
 from lyot_ray.tasks.examples import ABSENT
 
@@ -19,10 +18,12 @@ def text_reading(
     backbone: Backbone, feedback: FeedsBack | None, batch: Batch, *, with_spread: bool
 ) -> Reading:
     """Its answer is all that it writes. The spread is at the token after the last `[A]`."""
-    inputs = Inputs.of(batch, backbone.device)
-    loop = Packed(backbone.causal_lm, inputs)
+    inputs = Inputs.of(batch.trimmed(), backbone.device)
+    loop = backbone.loop(backbone.causal_lm, inputs)
     states = inputs.read(latent_states(backbone.embeddings, loop, inputs, None, feedback))
-    top, of_label = _at_readouts(backbone, states, inputs)
+    # The readouts that were trimmed repeat the last one.
+    readouts = torch.arange(batch.readout.shape[1]).clamp(max=inputs.readout.shape[1] - 1)
+    top, of_label = (each[:, readouts] for each in _at_readouts(backbone, states, inputs))
     most = 0 if batch.room.steps is None else backbone.shape.max_new_tokens or batch.room.tokens
     state, eos = states[:, -1], backbone.vocabulary["<eos>"]
     written = inputs.tail.new_full((len(batch), max(most, 1)), ABSENT)

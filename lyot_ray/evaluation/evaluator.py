@@ -53,12 +53,12 @@ class Evaluator:
 
     def answer_scores(self, readings: Readings, split: str) -> dict[str, Score]:
         tasks, answer = self.tasks, readings[-1].answer
-        return {
-            f"{split}/acc": Score(
-                float(tasks.is_right(answer).mean()), len(tasks), tasks.chance, 1.0
-            ),
-            f"{split}/no_candidate": Score(float(tasks.is_stray(answer).mean()), len(tasks)),
+        accuracy = Score(float(tasks.is_right(answer).mean()), len(tasks), tasks.chance, 1.0)
+        flaws = {
+            f"{split}/{name}": Score(float(rows.mean()), len(tasks))
+            for name, rows in tasks.flaws(answer).items()
         }
+        return {f"{split}/acc": accuracy} | flaws
 
     def stage_scores(self, readings: Readings) -> dict[str, Score]:
         """`stageN/*`, for each stage before the last."""
@@ -101,6 +101,8 @@ class Evaluator:
             "shown": [None if seen == own else text(seen) for seen, own in pairs],
             "prediction": list(map(text, readings[-1].answer.tolist())),
             "probability": readings[-1].confidence.tolist(),
+            "correct": tasks.is_right(readings[-1].answer).tolist(),
+            **tasks.transcripts(readings[-1].answer),
         }
 
     def _marks(self, readings: Readings, stage: int) -> Bools:

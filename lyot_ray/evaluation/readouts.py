@@ -13,7 +13,7 @@ from lyot_ray.evaluation.decoding import text_reading
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.tasks.examples import ABSENT, Floats, widened
+from lyot_ray.tasks.examples import ABSENT, Floats, Ints, widened
 
 
 @contextmanager
@@ -36,27 +36,47 @@ def reader(
     """`with_spread` is for the lens, which wants a pretrained model's probabilities too."""
 
     def read(batch: Batch) -> Reading:
-        starts = range(0, len(batch), rows := backbone.rows_at_once)
-        with scoring(backbone, feedback if isinstance(feedback, nn.Module) else None):
-            return Reading.joined([read_part(batch[start : start + rows]) for start in starts])
-
-    def read_part(batch: Batch) -> Reading:
-        if backbone.shape.pretrained:
-            return text_reading(backbone, feedback, batch, with_spread=with_spread)
-        found = _probabilities(backbone, feedback, batch)
-        stages, written = np.split(found, [batch.readout.shape[1] - 1], axis=1)
-        if (most_steps := batch.room.steps) is not None:
-            is_marker = written.argmax(axis=2) == backbone.vocabulary[MARKER]
-            is_marker[:, most_steps] = True
-            places = is_marker.argmax(axis=1)[:, None] + 1 + np.arange(batch.room.answer)
-            written = np.take_along_axis(written, places[..., None], axis=1)
-        is_end = (answer := written.argmax(axis=2)) == backbone.vocabulary["<eos>"]
-        is_past = is_end.cumsum(axis=1) > is_end
-        confidence = np.where(is_past, 1, written.max(axis=2)).prod(axis=1)
-        stages = np.concatenate([stages, written[:, :1]], axis=1)
-        return Reading.of(stages, batch.label, np.where(is_past, ABSENT, answer), confidence)
+        groups = alike_in_length(batch.lengths, backbone.rows_at_once)
+        parts = [
+            read_rows(backbone, feedback, batch[rows], with_spread=with_spread) for rows in groups
+        ]
+        return Reading.joined(parts).rows(np.concatenate(groups).argsort())
 
     return read
+
+
+def alike_in_length(lengths: Ints, most: int) -> list[Ints]:
+    """Groups of at most so many rows, in none of which a row is padded to over twice its length."""
+    order, groups, start = lengths.argsort(kind="stable"), [], 0
+    in_order = lengths[order]
+    while start < len(order):
+        stop = min(start + most, int(np.searchsorted(in_order, 2 * in_order[start], "right")))
+        groups.append(np.sort(order[start:stop]))
+        start = stop
+    return groups
+
+
+def read_rows(
+    backbone: Backbone, feedback: FeedsBack | None, batch: Batch, *, with_spread: bool = False
+) -> Reading:
+    """Reads all those rows at once."""
+    with scoring(backbone, feedback if isinstance(feedback, nn.Module) else None):
+        if backbone.shape.pretrained:
+            return text_reading(backbone, feedback, batch, with_spread=with_spread)
+        spare = batch.padding.min()
+        batch = replace(batch, context=batch.context[:, spare:], padding=batch.padding - spare)
+        found = _probabilities(backbone, feedback, batch)
+    stages, written = np.split(found, [batch.readout.shape[1] - 1], axis=1)
+    if (most_steps := batch.room.steps) is not None:
+        is_marker = written.argmax(axis=2) == backbone.vocabulary[MARKER]
+        is_marker[:, most_steps] = True
+        places = is_marker.argmax(axis=1)[:, None] + 1 + np.arange(batch.room.answer)
+        written = np.take_along_axis(written, places[..., None], axis=1)
+    is_end = (answer := written.argmax(axis=2)) == backbone.vocabulary["<eos>"]
+    is_past = is_end.cumsum(axis=1) > is_end
+    confidence = np.where(is_past, 1, written.max(axis=2)).prod(axis=1)
+    stages = np.concatenate([stages, written[:, :1]], axis=1)
+    return Reading.of(stages, batch.label, np.where(is_past, ABSENT, answer), confidence)
 
 
 def _probabilities(backbone: Backbone, feedback: FeedsBack | None, batch: Batch) -> Floats:

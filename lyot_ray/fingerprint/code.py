@@ -4,6 +4,7 @@ import ast
 import dis
 import inspect
 import linecache
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ LIBRARY_FOLDERS = (
     Path(__file__).parents[1],
     *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
 )
+INSTALL_FOLDERS = {"site-packages", "dist-packages"}
+DEPENDENCIES = ("torch", "transformers", "numpy", "pydantic")
 
 
 def is_users(module: object) -> bool:
@@ -29,7 +32,37 @@ def is_users(module: object) -> bool:
 
 @cache
 def is_library_file(file: str) -> bool:
-    return file.startswith("<frozen") or any(Path(file).is_relative_to(f) for f in LIBRARY_FOLDERS)
+    """Whether it belongs to Python, to lyot-ray or to an installed package, wherever that lies."""
+    path = Path(file)
+    if file.startswith("<frozen") or any(map(path.is_relative_to, LIBRARY_FOLDERS)):
+        return True
+    if not path.is_absolute():
+        return False
+    if any(map(path.is_relative_to, _dependency_folders())):
+        return True
+    for spelling in {path, path.resolve()}:
+        if not INSTALL_FOLDERS.isdisjoint(spelling.parts):
+            return True
+        if any(part.name in _installed_in(part.parent) for part in (spelling, *spelling.parents)):
+            return True
+    return False
+
+
+@cache
+def _dependency_folders() -> list[Path]:
+    """They may have been built in place, and so have no record of an installation."""
+    specs = filter(None, map(find_spec, DEPENDENCIES))
+    return [Path(folder) for spec in specs for folder in spec.submodule_search_locations or ()]
+
+
+@cache
+def _installed_in(folder: Path) -> set[str]:
+    """The files and folders there that an installer's records list, as after `pip --target`."""
+    names: set[str] = set()
+    with suppress(OSError):
+        for record in folder.glob("*.dist-info/RECORD"):
+            names.update(re.findall(r"^[^/,\n]+", record.read_text("utf-8"), re.MULTILINE))
+    return names
 
 
 def source_of(code: CodeType) -> str:

@@ -5,17 +5,19 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import nn
 from transformers import (
     CONFIG_MAPPING,
+    MODEL_FOR_CAUSAL_LM_MAPPING,
     AutoModelForCausalLM,
     PreTrainedConfig,
     PreTrainedModel,
 )
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-from transformers.utils import logging
+from transformers.utils import import_utils, logging
 
 from lyot_ray.errors import InputError, unknown
 from lyot_ray.model.config import ModelConfig
@@ -41,6 +43,14 @@ def quietly() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
+def import_architecture(model_type: str) -> None:
+    """Some of transformers' modules would ask the Hub for a kernel, and run it, as they load."""
+    with patch.object(
+        import_utils, "is_flash_attn_kernel_fallback_available", lambda **_: False, create=True
+    ):
+        _ = MODEL_FOR_CAUSAL_LM_MAPPING[CONFIG_MAPPING[model_type]]
+
+
 def transformers_config(shape: ModelConfig, vocabulary: Vocabulary) -> PreTrainedConfig:
     return _config_and_options(shape, vocabulary)[0]
 
@@ -53,6 +63,7 @@ def options_of(shape: ModelConfig) -> set[str]:
 def _config_and_options(shape: ModelConfig, vocabulary: Vocabulary) -> tuple[Any, set[str]]:
     if shape.architecture not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
         raise unknown("architecture", shape.architecture, MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
+    import_architecture(shape.architecture)
     kind, width, eos = CONFIG_MAPPING[shape.architecture], shape.n_embd, vocabulary["<eos>"]
     known = set(kind().to_dict())
 

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from lyot_ray.model.agreement import Loop, loop_for
 from lyot_ray.model.architectures import build_other
 from lyot_ray.model.config import GPT2, ModelConfig
 from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.gpt2 import build_gpt2
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.model.packed import Packed
-from lyot_ray.model.plain import latent_states, looped_states, plain_states
+from lyot_ray.model.plain import Plain, latent_states, looped_states, plain_states
 from lyot_ray.model.pretrained import build_pretrained
 from lyot_ray.model.tuned import tuned_states
 from lyot_ray.tasks.vocabulary import Vocabulary
@@ -23,18 +23,23 @@ class Backbone(nn.Module):
     """All that code outside `model/` needs of a model. `causal_lm` is transformers' own."""
 
     def __init__(
-        self, causal_lm: PreTrainedModel, shape: ModelConfig, vocabulary: Vocabulary
+        self,
+        causal_lm: PreTrainedModel,
+        shape: ModelConfig,
+        vocabulary: Vocabulary,
+        loop: Loop = Plain,
     ) -> None:
+        """`loop` is the one that a pretrained model thinks and writes with."""
         super().__init__()
         self.causal_lm: Any = causal_lm
-        self.vocabulary = vocabulary
+        self.vocabulary, self.loop = vocabulary, loop
         self.shape, self.takes_tuned_loop = shape, shape.has_tuned_loop
 
     @classmethod
     def build(cls, shape: ModelConfig, vocabulary: Vocabulary, seed: int = 0) -> "Backbone":
         """On the CPU, with random weights that depend on its shape and the seed alone."""
         if shape.pretrained:
-            return cls(build_pretrained(shape, seed), shape, vocabulary)
+            return cls(build_pretrained(shape, seed), shape, vocabulary, loop_for(shape) or Plain)
         build = build_gpt2 if shape.architecture == GPT2 else build_other
         return cls(build(shape, vocabulary, seed), shape, vocabulary)
 
@@ -79,7 +84,7 @@ class Backbone(nn.Module):
         Inputs that want `every_layer` get the blocks' outputs side by side, ending in that state.
         """
         if self.shape.pretrained:
-            loop = Packed(self.causal_lm, inputs)
+            loop = self.loop(self.causal_lm, inputs)
             return latent_states(self.embeddings, loop, inputs, backprop_passes, feedback)
         if self.takes_tuned_loop:
             return tuned_states(self.causal_lm, inputs, backprop_passes, feedback)

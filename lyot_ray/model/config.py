@@ -8,20 +8,25 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, ModelWrapValidatorHandler, field_validator, model_validator
 
+from lyot_ray.errors import InputError
 from lyot_ray.settings import SOURCE, Config
 from lyot_ray.stock import HELD, held
 from lyot_ray.tasks.tokens import Tokens
 
 GPT2 = "gpt2"
 ONLY_GPT2 = ("position_std", "position_init", "mimetic_gain")
-FOR_PRETRAINED = {"pretrained", "max_new_tokens", "dropout"}
+FOR_PRETRAINED = {"pretrained", "revision", "chat_template", "max_new_tokens", "dropout"}
 WIDE_FROM = 256
 """A narrower model gains little from a second thread."""
 
 
 class ModelConfig(Config):
     pretrained: str | None = Field(None, min_length=1)
-    """A name on the Hub, or a folder. Its shape is its own, and `source` is its weights' hash."""
+    """A name on the Hub, or a folder. Its `source` hashes its weights and its tokenizer."""
+    revision: str | None = Field(None, min_length=1)
+    """A branch, tag or commit of that repository."""
+    chat_template: bool = False
+    """Whether a question is asked through the tokenizer's chat template, as a user's message."""
     max_new_tokens: int | None = Field(None, ge=1)
     """The most that a pretrained model may write. None is the task's longest text."""
     architecture: str = GPT2
@@ -59,7 +64,7 @@ class ModelConfig(Config):
             from lyot_ray.model.pretrained import described
 
             name = abspath(expanduser(name)) if isdir(expanduser(name)) else str(name)
-            own = described(name)
+            own = described(name, given.get("revision") and str(given["revision"]))
             for key in given.keys() & cls.model_fields.keys() - FOR_PRETRAINED:
                 if given[key] != own.get(key, cls.model_fields[key].default):
                     raise ValueError(f"a pretrained model has its own {key}, which can't be set")
@@ -72,6 +77,8 @@ class ModelConfig(Config):
     def _only_pretrained_has_them(self) -> Self:
         if not self.pretrained and (self.dropout is None or self.max_new_tokens):
             raise ValueError("only a pretrained model has max_new_tokens, or its own dropout")
+        if not self.pretrained and (self.revision or self.chat_template):
+            raise ValueError("only a pretrained model has a revision or a chat template")
         return self
 
     @model_validator(mode="after")
@@ -105,7 +112,7 @@ class ModelConfig(Config):
 
     @property
     def description(self) -> dict[str, Any]:
-        """A pretrained model's `config`, `tokenizer`, `end` token and number of `weights`."""
+        """What builds a pretrained model and reads text for it, as `pretrained.py` writes it."""
         return self._parsed()[0]
 
     @property
@@ -131,7 +138,7 @@ class ModelConfig(Config):
             from lyot_ray.model.pretrained import loaded_again
 
             held(key, lambda: loaded_again(self)[0])
-        return _parsed(key)
+        return _parsed(key, self.chat_template)
 
 
 def description_key(source: str) -> str:
@@ -139,6 +146,8 @@ def description_key(source: str) -> str:
 
 
 @cache
-def _parsed(key: str) -> tuple[dict[str, Any], Tokens]:
-    description = json.loads(HELD[key])
-    return description, Tokens.of(description["tokenizer"], description["end"])
+def _parsed(key: str, chat_template: bool) -> tuple[dict[str, Any], Tokens]:
+    description, chat = json.loads(HELD[key]), None
+    if chat_template and not (chat := description.get("chat")):
+        raise InputError("model.chat_template is set, but the tokenizer has no chat template")
+    return description, Tokens.of(description["tokenizer"], description["end"], chat)

@@ -8,14 +8,17 @@ import torch
 
 from lyot_ray.curricula.batch import Batch
 from lyot_ray.errors import InputError
+from lyot_ray.model.agreement import agrees, loop_for
 from lyot_ray.model.architectures import quietly
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.model.inputs import Inputs
+from lyot_ray.model.plain import Plain
 from lyot_ray.tasks.vocabulary import Vocabulary
 
 PADDING, CONTEXT, LONGEST_ROW = 2, 6, 1024
 LOGIT_GAIN = 100.0
+SHORTEST_TRIAL = 16
 
 
 def check_architecture(shape: ModelConfig, vocabulary: Vocabulary) -> None:
@@ -28,11 +31,25 @@ def check_architecture(shape: ModelConfig, vocabulary: Vocabulary) -> None:
             _try(_with_large_logits(plain, vocabulary))
             Backbone.build(shape.miniature(), vocabulary)
             _try_options(plain, vocabulary)
+            if not _runs_several_rows(plain, vocabulary):
+                raise InputError(
+                    "with its cache and several padded rows, it computes other states than for "
+                    "each row alone"
+                )
     except Exception as error:
         cause = " ".join(str(error).split())[:300]
-        if not isinstance(error, InputError):
+        if shape.pretrained and not isinstance(error, InputError):
+            cause = f"a narrow copy of it, which lyot-ray tries its loops on, fails ({cause})"
+        elif not isinstance(error, InputError):
             cause = f"it fails at these sizes, which model.options may mend ({cause})"
         raise InputError(f"model.{setting}={getattr(shape, setting)} can't run: {cause}") from None
+
+
+def _runs_several_rows(shape: ModelConfig, vocabulary: Vocabulary) -> bool:
+    if shape.pretrained:
+        return loop_for(shape) is not None
+    is_exempt = shape.looped or shape.n_positions < SHORTEST_TRIAL
+    return is_exempt or agrees(Backbone.build(shape, vocabulary).causal_lm, Plain)
 
 
 def _with_large_logits(shape: ModelConfig, vocabulary: Vocabulary) -> Backbone:
@@ -73,7 +90,10 @@ def _try(backbone: Backbone) -> None:
             raise InputError(problem)
 
     states = backbone.body(input_ids=tokens, use_cache=False).last_hidden_state
-    check(backbone.head(states), expected, "it scales or caps its logits; see its model.options")
+    advice = (
+        ", which lyot-ray doesn't do" if backbone.shape.pretrained else "; see its model.options"
+    )
+    check(backbone.head(states), expected, f"it scales or caps its logits{advice}")
     try:
         found = backbone.body(inputs_embeds=embedded, use_cache=False).last_hidden_state
     except (TypeError, ValueError) as error:

@@ -13,12 +13,17 @@ import torch
 from torch import Tensor
 
 from lyot_ray.model.kernels import gelu_with_slope_, is_eager
+from lyot_ray.model.private import private
 
 MOST_MERGED_VALUES = 1 << 15
 aten = torch.ops.aten
+WITHOUT_VIEW_RECORDS = private("torch._C:_AutoDispatchBelowADInplaceOrView")
+SOFTMAX_BACKWARD = private("torch:_softmax_backward_data")
 
 
 def is_narrow(block: Any, memory: Tensor) -> bool:
+    if not WITHOUT_VIEW_RECORDS or not SOFTMAX_BACKWARD:
+        return False
     attention = block.attn
     dropouts = attention.attn_dropout, attention.resid_dropout, block.mlp.dropout
     drops = block.training and any(dropout.p for dropout in dropouts)
@@ -113,7 +118,7 @@ def _untracked(function: Callable[..., Any]) -> Callable[..., Any]:
     """Skips autograd's records of views and of changes in place, which a pass has no use for."""
 
     def call(*arguments: Any) -> Any:
-        with torch._C._AutoDispatchBelowADInplaceOrView():
+        with WITHOUT_VIEW_RECORDS():
             return function(*arguments)
 
     return call
@@ -166,7 +171,7 @@ class _Pass(torch.autograd.Function):
             d_widened.mm(back.widen), middle, [width], *stats_2, w.gain_2, w.shift_2, every
         )
         d_mixed = d_middle.add_(d_output).mm(back.project).view_as(queries)
-        d_scores = torch._softmax_backward_data(d_mixed.bmm(seen.mT), shares, 2, shares.dtype)
+        d_scores = SOFTMAX_BACKWARD(d_mixed.bmm(seen.mT), shares, 2, shares.dtype)
         d_queries = d_scores.bmm(seen).view(tokens, -1)
 
         (left, right), first, last = shared.factors, *map(shared.factor_row, (start, stop))

@@ -11,6 +11,29 @@ from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
 
 
+class Plain:
+    """Each call adds slots to rows that are padded on the left, with transformers' own cache."""
+
+    def __init__(self, model: Any, inputs: Inputs) -> None:
+        self.model, self.inputs, self._cache = model, inputs, DynamicCache(config=model.config)
+        self._slots = 0
+
+    def __call__(self, embedded: Tensor, is_real: Tensor | None = None) -> Tensor:
+        """Takes and returns [row, slot, width]. It computes the slots that aren't real too."""
+        self._slots += embedded.shape[1]
+        caching = {"cache": self._cache, "use_cache": True}
+        return _forward(self.model, embedded, self._positions(), self.inputs, **caching)
+
+    @property
+    def seen(self) -> Tensor:
+        """[row, slot]: which of the slots so far aren't padding."""
+        return (self._positions() >= 0).expand(len(self.inputs), -1)
+
+    def _positions(self) -> Tensor:
+        slots = torch.arange(self._slots, device=self.inputs.tail.device)[None]
+        return slots - self.inputs.padding[:, None] if self.inputs.padded else slots
+
+
 def plain_states(
     model: Any,
     inputs: Inputs,
@@ -21,13 +44,7 @@ def plain_states(
 
     With `backprop_passes`, only that many passes keep a graph, and the prompt is in the first.
     """
-    positions, cache, seen = inputs.positions(), DynamicCache(config=model.config), 0
-
-    def forward(embedded: Tensor) -> Tensor:
-        nonlocal seen
-        seen += embedded.shape[1]
-        return _forward(model, embedded, positions[:, :seen], inputs, cache=cache, use_cache=True)
-
+    forward = Plain(model, inputs)
     return latent_states(model.get_input_embeddings(), forward, inputs, backprop_passes, feedback)
 
 

@@ -1,8 +1,11 @@
 """A pretrained model and its tokenizer, from the Hub or a folder. No remote code runs."""
 
+import copy
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import date
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -14,50 +17,65 @@ from torch import Tensor
 from transformers import CONFIG_MAPPING, AutoModelForCausalLM, AutoTokenizer, PreTrainedConfig
 from transformers.activations import NewGELUActivation
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from transformers.utils import find_adapter_config_file
 
+from lyot_ray import hub
 from lyot_ray.errors import InputError
-from lyot_ray.fingerprint import DIGITS
+from lyot_ray.fingerprint import DIGITS, short_hash
 from lyot_ray.limits import usable_memory
-from lyot_ray.model.architectures import DROPOUT, quietly
+from lyot_ray.model.architectures import DROPOUT, import_architecture, quietly
 from lyot_ray.model.config import ModelConfig, description_key
+from lyot_ray.model.named_weights import ADDED_TOKENS, distinct_weights, start_added_tokens
 from lyot_ray.stock import HELD, fetched
 from lyot_ray.tasks.tokens import MARK, Tokens
-from lyot_ray.tasks.vocabulary import SYMBOLS
 
-ADDED_TOKENS = SYMBOLS[:3]
 ABOUT_ITS_FILES = ("_", "auto_map", "attn_impl", "experts_impl", "transformers_", "lyot_ray")
 """How the keys begin that say where a config came from, or name code to fetch."""
-LOADING = {"trust_remote_code": False, "dtype": torch.float32, "attn_implementation": "sdpa"}
+LOADING = {"trust_remote_code": False, "dtype": torch.float32}
 BYTES_TO_LOAD = 12
 """For each weight: itself, and two copies on its way to the workers."""
+MOST_POSITIONS = 65_536
+WINDOW = re.compile(r"(sliding_window|window_size|attention_chunk_size)$")
+TEMPLATES_DAY = date(2024, 7, 26)
+"""Some chat templates write today's date, which would make each day's prompts differ."""
 
 
-def described(name: str) -> dict[str, Any]:
+class UnusableModelError(InputError):
+    """Its files were read, and asking the Hub for more of them wouldn't help."""
+
+
+def described(name: str, revision: str | None = None) -> dict[str, Any]:
     """The settings that follow from it. What a config needs besides is then in the stock."""
     files = sorted(Path(name).iterdir()) if Path(name).is_dir() else []
-    return _described(name, tuple((f.name, f.stat().st_mtime_ns) for f in files if f.is_file()))
+    if files and revision:
+        raise InputError(f"{name} is a folder, and only a model on the Hub has a revision")
+    changes = tuple((file.name, file.stat().st_mtime_ns) for file in files if file.is_file())
+    return _described(name, revision, changes)
 
 
 @cache
-def _described(name: str, _files: object) -> dict[str, Any]:
-    source, description, model = _loaded(name)
+def _described(name: str, revision: str | None, _files: object) -> dict[str, Any]:
+    source, description, model = _loaded(name, revision)
     HELD[description_key(source)], config = description, model.config
+    positions = getattr(config, "max_position_embeddings", MOST_POSITIONS)
     return {
         **{"source": source, "architecture": config.model_type, "n_embd": config.hidden_size},
         **{"n_layer": config.num_hidden_layers, "n_head": config.num_attention_heads},
-        "n_positions": min(config.max_position_embeddings, 65_536),
+        "n_positions": min(positions, MOST_POSITIONS),
     }
 
 
 def loaded_again(shape: ModelConfig) -> tuple[bytes, Any]:
-    source, description, model = _loaded(str(shape.pretrained))
-    if source != shape.source():
-        raise InputError(f"{shape.pretrained} no longer has the weights that this run began from")
+    source, description, model = _loaded(str(shape.pretrained), shape.revision)
+    if not source.startswith(str(shape.source())):
+        raise InputError(
+            f"{shape.pretrained} no longer has the weights and tokenizer that this run began from"
+        )
     return description, model
 
 
 def weights_file(shape: ModelConfig) -> bytes:
-    return safetensors.torch.save(_distinct_weights(loaded_again(shape)[1]))
+    return safetensors.torch.save(distinct_weights(loaded_again(shape)[1]))
 
 
 def first_weights(shape: ModelConfig) -> dict[str, Tensor]:
@@ -65,10 +83,16 @@ def first_weights(shape: ModelConfig) -> dict[str, Tensor]:
     return safetensors.torch.load(fetched(shape.weights_key, lambda: weights_file(shape)))
 
 
-def build_pretrained(shape: ModelConfig, seed: int) -> Any:
-    """With random weights, which a checkpoint's or its first ones then replace."""
+def build_pretrained(shape: ModelConfig, seed: int, window: int | None = None) -> Any:
+    """With random weights, which a checkpoint's or its first ones then replace.
+
+    `window` takes the place of any window of attention that the model has.
+    """
     config = _config(shape.description["config"])
-    config.hidden_size = shape.n_embd  # a miniature's is smaller
+    _narrow(config, shape.n_embd)
+    for name, value in config.to_dict().items():
+        if window and WINDOW.search(name) and type(value) is int and value > window:
+            setattr(config, name, window)
     for name in filter(DROPOUT.search, config.to_dict()) if shape.dropout is not None else ():
         setattr(config, name, shape.dropout)
     with torch.random.fork_rng(devices=[]), quietly():
@@ -80,29 +104,13 @@ def build_pretrained(shape: ModelConfig, seed: int) -> Any:
     return model
 
 
-def load_named_weights(model: Any, state: Mapping[str, Tensor], tokens: Tokens) -> None:
-    """Under transformers' names, with or without rows for the added tokens."""
-    for name, own in _distinct_weights(model).items():
-        if name not in state:
-            raise InputError(f"it lacks {name}")
-        given = state[name]
-        if len(own) == len(tokens) == len(given) + len(ADDED_TOKENS):
-            given = torch.cat([given, given[[_pattern(tokens)] * len(ADDED_TOKENS)]])
-        if given.shape != own.shape:
-            raise InputError(f"its {name} is {list(given.shape)}, and not {list(own.shape)}")
-        own.copy_(given)
-
-
-def _pattern(tokens: Tokens) -> int:
-    """The token that Meta starts each added one as."""
-    spelled = tokens.tokenizer.encode("<<", add_special_tokens=False).ids
-    return int(tokens.tokenizer.token_to_id("<<") or spelled[-1])
-
-
-def _distinct_weights(model: Any) -> dict[str, Tensor]:
-    """A tied head goes by its embedding's name."""
-    firsts = {id(each): name for name, each in reversed(model.state_dict(keep_vars=True).items())}
-    return {name: each for name, each in model.state_dict().items() if name in firsts.values()}
+def _narrow(config: Any, width: int) -> None:
+    """A miniature's heads are narrower, so they take fewer of any factors for their rotations."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    for key in ("short_factor", "long_factor"):
+        if key in rope and not getattr(config, "head_dim", None):
+            rope[key] = rope[key][: -(-len(rope[key]) * width // config.hidden_size)]
+    config.hidden_size = width
 
 
 def _about_the_model(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -110,30 +118,25 @@ def _about_the_model(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _config(settings: Mapping[str, Any]) -> Any:
-    return CONFIG_MAPPING[settings["model_type"]].from_dict(_about_the_model(settings))
+    import_architecture(settings["model_type"])
+    own = copy.deepcopy(_about_the_model(settings))
+    return CONFIG_MAPPING[settings["model_type"]].from_dict(own)
 
 
-def _loaded(name: str) -> tuple[str, bytes, Any]:
+def _loaded(name: str, revision: str | None) -> tuple[str, bytes, Any]:
     """A copy that was downloaded before comes first, so the Hub can't change a sweep's weights."""
     with _named(name), quietly(), torch.random.fork_rng(devices=[]):
-        with suppress(Exception):
-            return _read(name, local_files_only=True)
-        return _read(name)
+        try:
+            return _read(name, revision=revision, local_files_only=True)
+        except Exception as error:
+            if Path(name).is_dir() or isinstance(error, UnusableModelError):
+                raise
+        return _read(name, revision=revision)
 
 
-def _read(name: str, **where: bool) -> tuple[str, bytes, Any]:
+def _read(name: str, **where: Any) -> tuple[str, bytes, Any]:
     """Its hash, what builds it and reads text for it, and the model with Coconut's tokens."""
-    settings = _about_the_model(PreTrainedConfig.get_config_dict(name, **where)[0])
-    if not settings:
-        raise InputError("it has no config.json")
-    if (kind := settings.get("model_type")) not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
-        raise InputError(f"{kind} is none of transformers' own causal models")
-    if "quantization_config" in settings:
-        raise InputError("it is quantised, and training needs whole weights")
-    with torch.device("meta"):
-        size = AutoModelForCausalLM.from_config(_config(settings), **LOADING).num_parameters()
-    if size * BYTES_TO_LOAD > usable_memory():
-        raise InputError(f"its {size:,} weights don't fit {usable_memory() / 1e9:.1f} GB of memory")
+    settings = _checked_settings(name, **where)
     tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **where)
     if tokenizer.eos_token_id is None or MARK not in tokenizer.decode(tokenizer.encode(MARK)):
         raise InputError(f"it needs a tokenizer that has an end token, and can spell {MARK}")
@@ -142,20 +145,77 @@ def _read(name: str, **where: bool) -> tuple[str, bytes, Any]:
     )
     if lacking := sorted(report["missing_keys"]):
         raise InputError(f"it lacks the weight {lacking[0]}")
+    embeddings = model.get_input_embeddings().weight
+    if (
+        getattr(model.config, "tie_word_embeddings", False)
+        and model.get_output_embeddings().weight is not embeddings
+    ):
+        # Its weights hold a head of their own, which transformers keeps whatever the config says.
+        settings["tie_word_embeddings"] = model.config.tie_word_embeddings = False
 
-    known = max((backend := tokenizer.backend_tokenizer).get_vocab().values()) + 1
+    backend, rows = tokenizer.backend_tokenizer, len(embeddings)
+    known = max(backend.get_vocab().values()) + 1
     backend.add_special_tokens(list(ADDED_TOKENS))
     tokens = Tokens.of(backend.to_str(), tokenizer.eos_token_id)
     model.resize_token_embeddings(len(tokens), mean_resizing=False)
-    for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
-        for weight in layer.parameters():
-            weight.data[known:] = weight.data[_pattern(tokens)]
+    start_added_tokens(model, tokens, min(known, rows))
+
+    description = {
+        "config": settings | {"vocab_size": len(tokens)},
+        "weights": model.num_parameters(),
+        "rows": rows,
+        "tokenizer": tokens.tokenizer.to_str(),
+        "end": tokens.end,
+        "generation_ends": model.generation_config.eos_token_id,
+        "tokenizer_options": tokenizer.special_tokens_map
+        | {"chat_template": tokenizer.chat_template},
+        "chat": _around_a_message(tokenizer),
+    }
     found = sha256(json.dumps([settings, tokens.words, tokens.end], sort_keys=True).encode())
-    for weight in _distinct_weights(model).values():
+    for weight in distinct_weights(model).values():
         found.update(weight.contiguous().numpy().data)
-    description = {"config": settings | {"vocab_size": len(tokens)}, "end": tokens.end}
-    description |= {"tokenizer": backend.to_str(), "weights": model.num_parameters()}
-    return f"weights:{found.hexdigest()[:DIGITS]}", json.dumps(description).encode(), model
+    of_tokenizer = short_hash([description["tokenizer"], description["tokenizer_options"]])
+    source = f"weights:{found.hexdigest()[:DIGITS]}-{of_tokenizer}"
+    return source, json.dumps(description).encode(), model
+
+
+def _checked_settings(name: str, **where: Any) -> dict[str, Any]:
+    """Its config.json, if that is of a model which can be trained here."""
+    if find_adapter_config_file(name, **where):
+        raise UnusableModelError(
+            "it has an adapter, in adapter_config.json: merge that into the weights with peft's "
+            "merge_and_unload(), and save them to a folder of their own"
+        )
+    settings = _about_the_model(PreTrainedConfig.get_config_dict(name, **where)[0])
+    if not settings:
+        raise InputError("it has no config.json")
+    if (kind := settings.get("model_type")) not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        raise UnusableModelError(f"{kind} is none of transformers' own causal models")
+    if "quantization_config" in settings:
+        raise UnusableModelError("it is quantised, and training needs whole weights")
+    if not hasattr(config := _config(settings), "num_attention_heads"):
+        raise UnusableModelError(f"{kind} is no plain language model with attention heads")
+    with torch.device("meta"):
+        size = AutoModelForCausalLM.from_config(config, **LOADING).num_parameters()
+    if size * BYTES_TO_LOAD > usable_memory():
+        memory = f"{usable_memory() / 1e9:.1f} GB of memory"
+        raise UnusableModelError(f"its {size:,} weights don't fit {memory}")
+    return settings
+
+
+def _around_a_message(tokenizer: Any) -> list[str] | None:
+    """The text that its chat template puts before a user's message, and after it."""
+    message = "QUESTION-OF-LYOT-RAY"
+    with suppress(Exception):  # it has no template, or one that wants more than a message
+        prompt = tokenizer.apply_chat_template(
+            [{"role": "user", "content": message}],
+            tokenize=False,
+            add_generation_prompt=True,
+            strftime_now=TEMPLATES_DAY.strftime,
+        )
+        before, after = prompt.split(message)
+        return [before, after]
+    return None
 
 
 @contextmanager
@@ -165,7 +225,7 @@ def _named(name: str) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"pretrained={name} can't be used: {error}") from None
     except Exception as error:  # the Hub's, its HTTP client's, and those of any damaged file
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"pretrained={name} is no model on the Hub or in a folder: {cause}"
-        ) from None
+        cause = hub.cause_of(error)
+        if name.startswith((".", "/", "~")) and not Path(name).is_dir():
+            cause = "there is no such folder"
+        raise InputError(f"pretrained={name} can't be loaded: {cause}") from None

@@ -11,7 +11,7 @@ from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.config.thoughts import Hidden
 from lyot_ray.curricula.batch import Batch, Reading
 from lyot_ray.errors import InputError, warn
-from lyot_ray.evaluation.readouts import reader
+from lyot_ray.evaluation.readouts import alike_in_length, read_rows
 from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.tasks.examples import Examples, Ints
@@ -38,6 +38,16 @@ def warn_of_too_few(model: TrainedModel, tasks: Examples) -> None:
         )
 
 
+def warn_of_cut_texts(model: TrainedModel, tasks: Examples, written: Ints) -> None:
+    if count := int(np.sum(tasks.flaws(written).get("cut", 0))):
+        most = model.shape.max_new_tokens
+        limit = f"model.max_new_tokens={most}" if most else "the length of its longest text"
+        warn(
+            f"{count:,} of {len(tasks):,} texts were cut off at {limit} or at the model's last "
+            "position, and count as wrong"
+        )
+
+
 def check_fits(model: TrainedModel, tasks: Examples, thoughts: Ints) -> None:
     needed, limit = model.positions_needed(tasks, thoughts), model.shape.n_positions
     for index in np.flatnonzero(needed > limit)[:1]:
@@ -50,10 +60,13 @@ def check_fits(model: TrainedModel, tasks: Examples, thoughts: Ints) -> None:
 def ask(
     model: TrainedModel, tasks: Examples, thoughts: Ints, patch: Patch | None = None, **how: bool
 ) -> Reading:
-    """A text model writes its own steps, and `thoughts` doesn't bind it. `how` is `reader`'s."""
+    """A text model writes its own steps, and `thoughts` doesn't bind it. `how` is `read_rows`'s."""
     check_fits(model, tasks, thoughts)
     batches = _alike(model, tasks, thoughts)
-    parts = [reader(model.backbone, _feedback(model, patch, r), **how)(each) for r, each in batches]
+    parts = [
+        read_rows(model.backbone, _feedback(model, patch, rows), batch, **how)
+        for rows, batch in batches
+    ]
     order = np.concatenate([rows for rows, _ in batches]).argsort()
     return Reading.joined(parts).rows(order)
 
@@ -74,6 +87,11 @@ def chosen_thoughts(model: TrainedModel, given: TaskFile, thoughts: int | None =
 
 def predictions(model: TrainedModel, given: TaskFile, thoughts: Ints) -> list[dict[str, Any]]:
     found, targets = ask(model, given.tasks, thoughts), given.tasks.table()["answer"]
+    is_right, transcripts = (
+        given.tasks.is_right(found.answer),
+        given.tasks.transcripts(found.answer),
+    )
+    warn_of_cut_texts(model, given.tasks, found.answer)
     return [
         {
             "task": index + 1,
@@ -81,6 +99,8 @@ def predictions(model: TrainedModel, given: TaskFile, thoughts: Ints) -> list[di
             "probability": float(found.confidence[index]),
             "target": target,
             "thoughts": int(thoughts[index]),
+            "correct": None if target is None else bool(is_right[index]),
+            **{name: own[index] for name, own in transcripts.items() if own[index] is not None},
         }
         for index, target in enumerate(targets)
     ]
@@ -156,7 +176,8 @@ def _alike(model: TrainedModel, tasks: Examples, thoughts: Ints) -> list[tuple[I
     batches, layout = [], model.layout(tasks.extent)
     for count in np.unique(thoughts):
         alike = np.flatnonzero(thoughts == count)
-        for rows in np.array_split(alike, -(-len(alike) // model.backbone.rows_at_once)):
+        for group in alike_in_length(tasks.prompt_lengths[alike], model.backbone.rows_at_once):
+            rows = alike[group]
             question = model.curriculum.question(tasks[rows].trimmed(), thoughts[rows], layout)
             batches.append((rows, question))
     return batches

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from lyot_ray import hub
 from lyot_ray.analysis.labels import config_label
 from lyot_ray.analysis.statistics import interval_across_tasks
 from lyot_ray.checkpoints.trained import TrainedModel
@@ -23,6 +24,7 @@ from lyot_ray.records import Status
 from lyot_ray.runs.lookup import StoredRun
 from lyot_ray.store.upkeep import bring_up_to_date
 from lyot_ray.tasks.examples import Bools, Ints
+from lyot_ray.tasks.fields import Fields
 from lyot_ray.tasks.shortcuts import best_shortcut
 from lyot_ray.tasks.task import Task
 
@@ -43,6 +45,7 @@ class Request:
     changes: Mapping[str, Any]
     thoughts: Sequence[int | None]
     halt: float | None
+    fields: Fields
 
     @classmethod
     def of(
@@ -51,17 +54,20 @@ class Request:
         settings: Mapping[str, Any] | None,
         thoughts: int | Iterable[int] | None,
         halt: bool | float = False,
+        fields: Mapping[str, str] | None = None,
     ) -> Self:
         changes = dict(settings or {})
         counts = list(dict.fromkeys(thoughts)) if isinstance(thoughts, Iterable) else [thoughts]
-        asked = counts or [None], checked_confidence(halt)
+        asked = counts or [None], checked_confidence(halt), Fields.of(fields)
+        if fields and not isinstance(tasks, str | os.PathLike):
+            raise InputError("fields say how to read a file, so they go with a file of tasks")
         if isinstance(tasks, Task):
             return cls(None, {"task": tasks, **changes}, *asked)
         if not isinstance(tasks, str | os.PathLike | None):
             raise InputError(f"give a task, such as Star(length=4), or a file: not {tasks!r}")
         if tasks is not None and changes:
             raise InputError("the tasks come from a file or from settings, and not from both")
-        return cls(None if tasks is None else Path(tasks), changes, *asked)
+        return cls(None if tasks is None else hub.local_path(os.fspath(tasks)), changes, *asked)
 
 
 @dataclass(frozen=True)
@@ -77,7 +83,7 @@ class Evaluation:
     @classmethod
     def all_of(cls, model: TrainedModel, request: Request) -> list[Self]:
         if request.file:
-            held_out = HeldOut.of_file(model, request.file)
+            held_out = HeldOut.of_file(model, request.file, request.fields)
         else:
             held_out = HeldOut.of_settings(model, request.changes)
         if request.halt:
@@ -98,14 +104,15 @@ class Evaluation:
             top, used = halted_answers(model, tasks, int(self.thoughts[0]), self.halt)
         else:
             top, used = answers.ask(model, tasks, self.thoughts).answer, self.thoughts
-        right, stray = tasks.is_right(top), tasks.is_stray(top)
+        right, flaws = tasks.is_right(top), tasks.flaws(top)
+        answers.warn_of_cut_texts(model, tasks, top)
         subject = {"tasks": self.held_out.name, "thoughts": self.asked_thoughts, "halt": self.halt}
         has_thoughts = not model.why_no_thoughts()
 
         def scores(rows: Bools) -> Record:
             return {
                 "acc": float(right[rows].mean()),
-                "no_candidate": float(stray[rows].mean()),
+                **{name: float(flawed[rows].mean()) for name, flawed in flaws.items()},
                 "n": int(rows.sum()),
                 "chance": tasks[rows].chance,
                 "thoughts_used": float(used[rows].mean()) if has_thoughts else None,
@@ -179,7 +186,8 @@ def _scored_and_kept(run: StoredRun, evaluation: Evaluation) -> Record:
     whole, *depths = rows = evaluation.rows()
     try:
         kept = [{**keys, "drawn": evaluation.held_out.drawn, **each} for each in rows]
-        run.folder.write_evaluation(kept, is_latest=run.epoch in (None, row.epochs))
+        is_tested = run.epoch in (None, row.tested_epoch or row.epochs)
+        run.folder.write_evaluation(kept, is_latest=is_tested)
     except OSError as error:
         warn(f"the scores of {run} aren't kept, as the store can't be written: {error}")
     low, high = interval_across_tasks(whole["acc"], whole["n"])

@@ -18,10 +18,12 @@ from lyot_ray.probes.unseen import unseen
 from lyot_ray.settings import SOURCE, Config
 from lyot_ray.tasks.examples import ABSENT, Examples
 from lyot_ray.tasks.families import Star
+from lyot_ray.tasks.fields import Fields, how_to_name
 from lyot_ray.tasks.files import TaskFile
 from lyot_ray.tasks.from_files import FromFiles
 from lyot_ray.tasks.splits import Split
 from lyot_ray.tasks.task import Task
+from lyot_ray.tasks.text_files import USUAL, field_names
 from lyot_ray.training.data import Stream
 
 DATA_KEYS = ("data.test_graphs", "data.id_pool")
@@ -42,8 +44,8 @@ class HeldOut:
     drawn: bool
 
     @classmethod
-    def of_file(cls, model: TrainedModel, file: Path) -> Self:
-        given = read_answered(model, file)
+    def of_file(cls, model: TrainedModel, file: Path, fields: Fields = USUAL) -> Self:
+        given = read_answered(model, file, fields)
         # The tasks, not the bytes: a file saved again with other line ends is the same test.
         content = short_hash([part.tolist() for part in (*given.tasks.content(), given.thoughts)])
         return cls(f"{file.name}#{content[:HASH_DIGITS]}", unseen(model, given, file), drawn=False)
@@ -86,18 +88,16 @@ class HeldOut:
             name += f", {count:,} graphs" if choice.data.test_graphs != usual else ""
         if source := task.source():
             name += f"#{short_hash(source)[:HASH_DIGITS]}"
-        given = TaskFile(tasks, np.zeros(len(tasks), np.int64), orders_candidates=True)
-        # A hash keeps all drawn graphs apart from each other, but not from a file's.
-        has_files = isinstance(task, FromFiles) or "train" in model.settings.get("task", {})
-        if has_files and task != model.task:
-            given = unseen(model, given)
+        given = unseen(model, TaskFile.of(tasks), task)
         return cls(name, given, drawn=not isinstance(task, FromFiles) and len(tasks) >= count)
 
 
-def read_answered(model: TrainedModel, file: Path) -> TaskFile:
-    given = model.read_file(file)
+def read_answered(model: TrainedModel, file: Path, fields: Fields = USUAL) -> TaskFile:
+    given = model.read_file(file, fields)
     for row in np.flatnonzero(given.tasks.answers[:, 0] == ABSENT)[:1]:
-        raise InputError(f"{file}: task {row + 1} has no answer to be scored against")
+        names = field_names(file, fields) if model.vocabulary.words else ()
+        advice = f". {how_to_name('answer', names)}" if names else ""
+        raise InputError(f"{file}: task {row + 1} has no answer to be scored against{advice}")
     return given
 
 

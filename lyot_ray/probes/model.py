@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from lyot_ray import hub
 from lyot_ray.checkpoints.export import export_model
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError, warn
@@ -23,6 +24,7 @@ from lyot_ray.probes.lenses import lens_of, lens_probabilities
 from lyot_ray.probes.patching import obstacle
 from lyot_ray.probes.probe import Probe
 from lyot_ray.tasks.examples import Examples, Ints
+from lyot_ray.tasks.fields import Fields
 from lyot_ray.tasks.reading import read_prompts
 from lyot_ray.tasks.task import Task
 
@@ -114,9 +116,11 @@ class Model:
         (spreads,) = lens_probabilities(self._trained, task, counts, checked)
         return lens_of(self._trained, self._with_its_steps(task), spreads).figure()
 
-    def predict(self, file: File, thoughts: int | None = None) -> pandas.DataFrame:
+    def predict(
+        self, file: File, thoughts: int | None = None, *, fields: Mapping[str, str] | None = None
+    ) -> pandas.DataFrame:
         """As `lyot predict`: a row for each task in the file."""
-        given = self._trained.read_file(Path(file))
+        given = self._trained.read_file(os.fspath(file), Fields.of(fields))
         counts = answers.chosen_thoughts(self._trained, given, thoughts)
         return pandas.DataFrame(answers.predictions(self._trained, given, counts))
 
@@ -127,13 +131,15 @@ class Model:
         thoughts: int | Sequence[int] | None = None,
         halt: bool | float = False,
         settings: Mapping[str, Any] | None = None,
+        fields: Mapping[str, str] | None = None,
     ) -> pandas.DataFrame:
         """Accuracy on a family or a task file: a row for all tasks, then one for each depth.
 
         With neither, it is on the run's own test graphs. Unlike `lyot eval`, it stores nothing.
         """
         rows = []
-        for each in Evaluation.all_of(self._trained, Request.of(tasks, settings, thoughts, halt)):
+        request = Request.of(tasks, settings, thoughts, halt, fields)
+        for each in Evaluation.all_of(self._trained, request):
             for warning in each.warnings():
                 warn(warning)
             rows += [
@@ -144,7 +150,7 @@ class Model:
 
     def probe(self, tasks: File | None = None, graphs: int = 1000) -> dict[str, pandas.DataFrame]:
         """The tables of `lyot probe`: `stages`, `lens`, `ablations`, `patching` and `harder`."""
-        file = None if tasks is None else Path(tasks)
+        file = None if tasks is None else hub.local_path(os.fspath(tasks))
         probe = Probe.of(self._trained, file, graphs, warn)
         views = probe.views(graphs, lambda _: None)
         if why := obstacle(self._trained, probe.tasks):

@@ -78,8 +78,10 @@ class Probe:
         if file is not None:
             return cls(model, unseen(model, with_steps(model, file), file).tasks, task)
         if isinstance(task, FromFiles):
-            return cls(model, task.splits(model.vocabulary)[model.held_out], task)
-        return cls(model, held_out_tasks(model, task, graphs), task)
+            tasks = task.splits(model.vocabulary)[model.held_out]
+        else:
+            tasks = held_out_tasks(model, task, graphs)
+        return cls(model, unseen(model, TaskFile.of(tasks), task).tasks, task)
 
     def views(self, graphs: int, notify: Callable[[str], None]) -> dict[str, list[Record]]:
         """`graphs` is how many of each harder star to draw."""

@@ -70,6 +70,7 @@ def _as_it_stood(run: StoredRun) -> tuple[RunRow, list[EpochRecord]]:
             steps=last.step,
             stage=last.stage,
             eval_acc=last.scores["eval/acc"].value,
+            tested_epoch=None,
             test_acc=None,
             test_n=None,
             test_no_candidate=None,

@@ -1,5 +1,9 @@
-"""A RUN is a run's id, a prefix of it that is unique, or SWEEP/ARM/SEED. It may end in @EPOCH."""
+"""A RUN is a run's id, a prefix of it that is unique, or SWEEP/ARM/SEED. It may end in @EPOCH.
 
+In place of the EPOCH, `best` and `last` name those of the run's weights.
+"""
+
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,13 +14,16 @@ from typing import Any
 
 from lyot_ray.analysis.grids import config_labels
 from lyot_ray.errors import InputError, warn
+from lyot_ray.records import best_epoch, best_of_all
 from lyot_ray.store.folder import SweepFolder, by_epoch
+from lyot_ray.store.identity import without_superseded
 from lyot_ray.store.location import Location
 from lyot_ray.store.reading import (
     all_sweeps,
     current_runs,
     files_by_key,
     is_whole,
+    read_history,
     read_runs,
     read_whole_file,
     rows_in,
@@ -24,6 +31,7 @@ from lyot_ray.store.reading import (
 from lyot_ray.store.schema import RunRow
 
 ANY, DAMAGED = "*", "damaged"
+BEST, LAST = "best", "last"
 MOST_MATCHES = 5
 CHECKPOINT_ENDINGS = (".pt", ".safetensors", "/")
 
@@ -44,7 +52,9 @@ class StoredRun:
         at = f"@{self.epoch}" if self.epoch else ""
         return f"{self.folder.name}/{self.row.arm}/{self.row.seed}{at} ({self.row.run_id})"
 
-    def at(self, epoch: int | None) -> "StoredRun":
+    def at(self, epoch: int | str | None) -> "StoredRun":
+        if isinstance(epoch, str):
+            epoch = self._best_epoch() if epoch == BEST else self._last_epoch()
         if epoch is not None and epoch not in (saved := self._saved()):
             raise InputError(
                 f"the run {self} has no checkpoint of epoch {epoch}, only of "
@@ -53,18 +63,36 @@ class StoredRun:
         return replace(self, epoch=epoch)
 
     def checkpoint(self) -> Location:
-        """That of its epoch, or else its newest."""
-        saved = self._saved()
-        if self.epoch is None and max(saved) < self.row.epochs:
-            if max(saved) <= self.row.forked_at:
-                raise InputError(
-                    f"the fork {self} has no checkpoints of its own, only its parent's"
-                )
+        """That of its epoch, or else the one that its setting `tested` names."""
+        epoch = self.epoch or self.at(json.loads(self.row.config).get("tested", LAST)).epoch
+        return self._saved()[epoch or 0]
+
+    def _last_epoch(self) -> int:
+        newest = max(self._saved())
+        if newest < self.row.epochs:
+            self._check_is_its_own(newest)
             warn(
                 f"the run {self} reached epoch {self.row.epochs}, but its newest checkpoint "
-                f"is of epoch {max(saved)}, so that is used"
+                f"is of epoch {newest}, so that is used"
             )
-        return saved[self.epoch or max(saved)]
+        return newest
+
+    def _best_epoch(self) -> int:
+        history, forked_at = read_history(self.folder, self.row.run_id), self.row.forked_at
+        if not (recorded := [epoch for epoch in self._saved() if epoch <= len(history)]):
+            raise InputError(f"the run {self} has no validation scores to choose its best by")
+        epoch, best = best_epoch(recorded, history, forked_at), best_of_all(history, forked_at)
+        if epoch != best:
+            self._check_is_its_own(epoch)
+            warn(
+                f"the run {self} was best at epoch {best}, of which it has no checkpoint, "
+                f"so that of epoch {epoch} is used"
+            )
+        return epoch
+
+    def _check_is_its_own(self, epoch: int) -> None:
+        if epoch <= self.row.forked_at:
+            raise InputError(f"the fork {self} has no checkpoints of its own, only its parent's")
 
     def _saved(self) -> dict[int, Location]:
         if saved := by_epoch(self.folder.checkpoints(self.row.run_id)):
@@ -89,6 +117,8 @@ class NamedRuns:
         name, epoch = _without_epoch(str(given["run"]))
         if (epoch := given.get("epoch", epoch)) is None:
             raise InputError(f"fork takes RUN@EPOCH, such as {name}@10, and not {name!r}")
+        if epoch in (BEST, LAST):
+            epoch = self._runs(name).at(epoch).epoch
         if re.fullmatch("[0-9a-f]{12}", name):
             return {**given, "run": name, "epoch": epoch}
         parent = self._runs(name)
@@ -96,8 +126,10 @@ class NamedRuns:
         return found | {"named": str(given["run"])}
 
 
-def _without_epoch(name: str) -> tuple[str, int | None]:
+def _without_epoch(name: str) -> tuple[str, int | str | None]:
     run, at, epoch = name.rpartition("@")
+    if at and epoch in (BEST, LAST):
+        return run, epoch
     return (run, int(epoch)) if at and epoch.isdecimal() else (name, None)
 
 
@@ -151,7 +183,7 @@ def _newest_if_a_runs_folder(name: str) -> str:
         if parts[1:2] == ["checkpoints"] and not parts[0].startswith("."):
             folder = SweepFolder(Location(results or "/"), parts[0])
             for row in read_runs(folder, place.name):
-                return StoredRun(folder, row).checkpoint().address
+                return StoredRun(folder, row).at(LAST).checkpoint().address
     return name
 
 
@@ -193,6 +225,8 @@ def _by_arm(folder: SweepFolder, arm_and_seed: str) -> list[RunRow]:
     """The ARM may be a row's label, or anything else that `--versus` takes."""
     arm, _, seed = arm_and_seed.rpartition("/")
     rows = current_runs(folder)
+    if arm != ANY:
+        rows = without_superseded(rows)
     labels = config_labels(rows)
     configs = {key for key, label in labels.items() if str(label) == arm} or {
         key for key, label in labels.items() if arm == ANY or label.answers_to(arm)

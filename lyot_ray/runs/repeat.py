@@ -15,6 +15,7 @@ from lyot_ray.settings import names_a_users_class
 from lyot_ray.store.curves import Curves
 from lyot_ray.store.identity import flat_settings
 from lyot_ray.store.schema import RunRow
+from lyot_ray.store.upgrade import RETIRED
 
 UNKNOWN_FILE = "FILE_WITH_ITS_CLASSES.py"
 NOT_TEXT = ("true", "false", "none", "null")
@@ -30,9 +31,11 @@ def repeat_command(row: RunRow, history: Sequence[EpochRecord] = ()) -> str:
         settings = {k: v for k, v in settings.items() if not k.startswith("stall.")}
         settings["stall"] = None
     if arm := settings.get("init.arm"):  # the new sweep has no such arm
-        epoch = "".join(f"@{record.scores[INIT_EPOCH].value:.0f}" for record in history[:1])
+        began = history[0].scores.get(INIT_EPOCH) if history else None
+        epoch = f"@{began.value:.0f}" if began else "@best"
         settings = {k: v for k, v in settings.items() if not k.startswith("init.")}
         settings["init.checkpoint"] = f"{row.sweep}/{arm}/{row.seed}{epoch}"
+    settings |= config.get(RETIRED, {})  # which are refused, as no run can repeat this one now
     words = ["lyot", "tune", "single", f"--name=repeat-{row.run_id}"]
     words += [f"--profile={row.profile}", f"--seed={row.seed}"]
     if config["metrics"] or any(map(names_a_users_class, config.values())):
@@ -56,7 +59,8 @@ def _changes(config: Mapping[str, Any], usual: Mapping[str, Any]) -> Iterator[tu
         for name, value in ours.items():
             is_usual = name in theirs and theirs[name] == value
             is_of_another = any(name.startswith(f"{owner}.") for owner in switched)
-            if is_of_another or not is_usual or name in FITTED:
+            is_fitted = name in FITTED and (key != "model" or config["model"]["pretrained"])
+            if is_of_another or not is_usual or is_fitted:
                 yield name, value
 
 

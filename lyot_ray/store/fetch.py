@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from lyot_ray import hub
 from lyot_ray.errors import InputError
 from lyot_ray.store.folder import by_epoch
 from lyot_ray.store.location import Location
@@ -20,7 +21,7 @@ def local_file(source: str) -> Path:
 
     A transformers model comes with its config beside it.
     """
-    if source.startswith("hf://"):
+    if source.startswith(hub.PREFIX):
         return _from_hub(source)
     location = Location.parse(source)
     if not location.exists():
@@ -45,28 +46,10 @@ def _from_s3(location: Location) -> Path:
 
 
 def _from_hub(source: str) -> Path:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.utils import parse_hf_uri
-
-    try:
-        uri = parse_hf_uri(source.rstrip("/"))
-    except ValueError:
-        form = "hf://[datasets/]OWNER/REPO[@REVISION]/FILE"
-        raise InputError(f"{source}: a file on the Hugging Face Hub is {form}") from None
-
-    def download(file: PurePosixPath) -> Path:
-        try:
-            return Path(
-                hf_hub_download(uri.id, str(file), repo_type=uri.type, revision=uri.revision)
-            )
-        except Exception as error:  # the hub's own errors, and those of its HTTP client
-            cause = str(error).strip().partition("\n")[0]
-            raise InputError(f"can't download {file} of {source}: {cause}") from None
-
-    file = PurePosixPath(uri.path_in_repo)
+    file = PurePosixPath(hub.path_in_repository(source))
     if not file.name or source.endswith("/"):
         file /= WEIGHTS_NAME
     for name in BESIDE_WEIGHTS if file.name == WEIGHTS_NAME else ():
         with suppress(InputError):
-            download(file.with_name(name))
-    return download(file)
+            hub.download(source, str(file.with_name(name)))
+    return hub.download(source, str(file))

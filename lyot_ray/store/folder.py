@@ -20,6 +20,8 @@ from lyot_ray.store.schema import SCHEMAS, RunRow
 RESERVE_BYTES = 1 << 20
 LONGEST_NAME_BYTES = 200
 QUEUE_PATH = "queue.parquet"
+PARTWAY = "partway.safetensors"
+"""Among a run's checkpoints, the one from within an epoch."""
 
 
 @dataclass(frozen=True)

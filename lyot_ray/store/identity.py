@@ -19,8 +19,8 @@ PACING = frozenset({"staging", "solved_at"})
 
 TASK_FILES = ("task.train", "task.validation", "task.test")
 
-PLACES = (*TASK_FILES, "init.checkpoint", "init.arm", "model.pretrained")
-
+PLACES = (*TASK_FILES, "init.checkpoint", "init.arm", "model.pretrained", "model.revision")
+FIELDS = ("task.fields", "task.fields.question", "task.fields.steps", "task.fields.answer")
 ONE_SHAPE = ("star", "chain", "flower")
 """The built-in families whose tasks differ only in their ids."""
 
@@ -40,16 +40,15 @@ def idle_keys(flat: Mapping[str, Any]) -> set[str]:
     """The settings that can't affect a run which has the others. A file counts by its hash."""
     has_files = flat.get("task.source", "").startswith(("tasks:", "bytes:"))
     has_one_shape = flat.get("task") in ONE_SHAPE and "task.source" not in flat
-    hides_depth = flat.get("curriculum.budget") == "most" and flat.get("curriculum") != "atc"
     sizes = (f"data.{split}_graphs" for split in ("train", "validation", "test"))
     idle = {
-        **dict.fromkeys([*TASK_FILES, *sizes], has_files),
+        **dict.fromkeys([*TASK_FILES, *FIELDS, *sizes], has_files),
         **dict.fromkeys(["warmup.optimizer.decay_steps", "warmup.optimizer.decay_to"], True),
-        **dict.fromkeys(["init.checkpoint", "init.arm", "model.pretrained"], True),
+        **dict.fromkeys(
+            ["init.checkpoint", "init.arm", "model.pretrained", "model.revision"], True
+        ),
         "gate_rows": has_one_shape,
-        "uniform_range": has_one_shape or hides_depth,
         "shuffle_nodes": flat.get("data.train_graphs", 0) is None and not has_files,
-        "staging.patience_from": flat.get("staging.patience") == 1,
         "optimizer.decay_to": flat.get("optimizer.decay_steps", 0) is None,
     }
     return {key for key, is_idle in idle.items() if is_idle}
@@ -110,3 +109,27 @@ def with_one_id_a_config(rows: Sequence[RunRow]) -> list[RunRow]:
             ids[config_id] = first
         seeds.update(row.seed for row in own)
     return [replace(r, config_id=ids[r.config_id]) if r.config_id in ids else r for r in rows]
+
+
+def without_superseded(rows: Sequence[RunRow]) -> list[RunRow]:
+    """Leaves out the runs that began from an `init.arm` which has since had a larger budget.
+
+    They are left out only where the sweep has the same config with that later start.
+    """
+    if not any('"arm_epochs"' in row.config for row in rows):  # which spares a large sweep
+        return list(rows)
+    firsts = {row.config_id: row for row in rows}
+    configs = {key: json.loads(row.config) for key, row in firsts.items()}
+
+    def place(config_id: str) -> tuple[str, tuple[int, ...]]:
+        """A hash of the config that ignores its ancestors' budgets, and those budgets."""
+        init = configs.get(config_id, {}).get("init")
+        if not init or not init["arm"]:
+            return config_id, ()
+        parent, budgets = place(init["source"])
+        own = digest(identity(configs[config_id]), without=("init.source", "init.arm_epochs"))
+        return f"{parent} {own}", (*budgets, init["arm_epochs"] or 0)
+
+    places = {key: place(key) for key in configs}
+    latest = dict(sorted(places.values()))
+    return [row for row in rows if latest[places[row.config_id][0]] == places[row.config_id][1]]

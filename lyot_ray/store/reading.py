@@ -23,7 +23,7 @@ from lyot_ray.store.identity import with_one_id_a_config
 from lyot_ray.store.location import Location
 from lyot_ray.store.parallel import in_batches
 from lyot_ray.store.schema import FORMAT_KEY, FORMAT_VERSION, SCHEMAS, RunRow
-from lyot_ray.store.upgrade import upgraded_config, upgraded_table
+from lyot_ray.store.upgrade import upgraded_config, upgraded_guard, upgraded_table
 
 HEARTBEAT_SECONDS = 10.0
 STALE_AFTER = timedelta(seconds=6 * HEARTBEAT_SECONDS)
@@ -170,7 +170,9 @@ def _rows_in(folder: SweepFolder, files: Sequence[Location]) -> list[RunRow]:
     rows = pa.concat_tables(read_files(files, "runs")).combine_chunks().to_pylist()
     for row in rows:
         row["sweep"] = folder.name
-        row["config"] = json.dumps(upgraded_config(json.loads(row["config"])))
+        stored = json.loads(row["config"])
+        row["guard"] = upgraded_guard(row["guard"], stored)
+        row["config"] = json.dumps(upgraded_config(stored))
         for column in (column for column in CHECKPOINT_COLUMNS if row[column]):
             row[column] = str(folder.checkpoints(row["run_id"]) / row[column].rpartition("/")[2])
     return [RunRow(**row) for row in rows]

@@ -54,6 +54,7 @@ class RunRow:
     space_file: str | None = None
     flops: float | None = None
     guard: str | None = None
+    tested_epoch: int | None = None
 
     @property
     def forked_at(self) -> int:
@@ -103,6 +104,9 @@ SCHEMAS = {
         prediction=pa.string(),
         probability=pa.float64(),
         shown=pa.string(),
+        correct=pa.bool_(),
+        text=pa.string(),
+        tokens=pa.int64(),
     ),
     "evaluations": _schema(
         sweep=pa.string(),
@@ -127,5 +131,6 @@ SCHEMAS = {
         thoughts_used=pa.float64(),
         depth_trained=pa.bool_(),
         chance=pa.float64(),
+        cut=pa.float64(),
     ),
 }

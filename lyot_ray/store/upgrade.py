@@ -1,5 +1,6 @@
 """The one place that knows what earlier releases stored. All other code sees today's forms."""
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, fields
@@ -7,9 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lyot_ray.fingerprint import file_fingerprint
 from lyot_ray.settings import SOURCE
+from lyot_ray.store.identity import ONE_SHAPE
 from lyot_ray.store.schema import SCHEMAS, RunRow
 
 if TYPE_CHECKING:
@@ -18,32 +21,41 @@ if TYPE_CHECKING:
 ADDED_COLUMNS: dict[str, dict[str, object]] = {
     "runs": {field.name: field.default for field in fields(RunRow) if field.default is not MISSING},
     "metrics": dict.fromkeys(["n", "chance", "ceiling"]),
-    "predictions": dict.fromkeys(["probability", "shown"]),
+    "predictions": dict.fromkeys(["probability", "shown", "correct", "text", "tokens"]),
     "evaluations": dict.fromkeys(
         ["shortcut", "shortcut_acc", "hard_n", "hard_acc", "fixed_thoughts", "fixed_acc"]
     )
-    | dict.fromkeys(["halt", "thoughts_used", "depth_trained"])
+    | dict.fromkeys(["halt", "thoughts_used", "depth_trained", "cut"])
     | {"chance": 0.5},
 }
 """What a file reads as where it lacks a column."""
+DERIVED_COLUMNS: dict[str, Callable[[pa.Table], Any]] = {
+    "trained_steps": lambda runs: runs["steps"],
+    "tested_epoch": lambda runs: pc.if_else(pc.is_valid(runs["test_acc"]), runs["epochs"], None),
+    "correct": lambda predictions: pc.equal(predictions["prediction"], predictions["answer"]),
+}
+"""Of the added columns, those that follow from others."""
 
 ADDED_SETTINGS: dict[str, dict[str, Any]] = {
-    "run": {"thought": {"name": "hidden"}, "uniform_range": "run", "gate_rows": "deeper"}
+    "run": {"thought": {"name": "hidden"}, "gate_rows": "deeper", "tested": "last"}
     | {"lr_schedule": None, "fork": None, "metrics": None},
     "model": {"architecture": "gpt2", "options": None, "looped": False}
-    | {"position_init": None, "mimetic_gain": None, "pretrained": None, "max_new_tokens": None},
+    | {"position_init": None, "mimetic_gain": None, "pretrained": None, "max_new_tokens": None}
+    | {"revision": None, "chat_template": False},
     "hardware": {"cuda_graph": False, "tokens_at_once": None},
     "logging": {"keep_every": None},
-    "init": {"named": None, "arm": None},
+    "init": {"named": None, "arm": None, "arm_epochs": None},
     "fork": {"named": None},
     "staging=clock": {"start": 0},
-    "staging=threshold": {"patience_from": "run"},
+    "task=texts": {"fields": None},
     "task=dag": {"depth_shares": None},
 }
 """What a run that lacks a setting was trained under. These never follow today's defaults."""
 
 OTHERWISE = "computed_with"
 """A stored config has this key if its release may have applied one of its settings otherwise."""
+RETIRED = "retired"
+"""A stored config has this key for the settings that it trained under and that are now gone."""
 DROPPED_READOUTS, BLANK_STATES = "dropped readouts", "blank states"
 MISBUILT = "other embeddings or dropout"
 SCALED_EMBEDDINGS = r".*gemma.*|biogpt|xglm|minicpm3|trocr|(m|pl)?bart|blenderbot|bigbird_pegasus"
@@ -54,7 +66,8 @@ def upgraded_table(found: pa.Table, table: str) -> pa.Table:
     schema, added = SCHEMAS[table], ADDED_COLUMNS[table]
     for name in [name for name in added if name not in found.schema.names]:
         default = pa.repeat(pa.scalar(added[name], schema.field(name).type), len(found))
-        found = found.append_column(name, found["steps"] if name == "trained_steps" else default)
+        derive = DERIVED_COLUMNS.get(name)
+        found = found.append_column(name, derive(found) if derive else default)
     return found.select(schema.names).cast(schema)
 
 
@@ -73,7 +86,35 @@ def upgraded_config(stored: Mapping[str, Any]) -> dict[str, Any]:
     is_scaled = model["token_std"] and re.fullmatch(SCALED_EMBEDDINGS, model["architecture"])
     if "pretrained" not in stored["model"] and (is_scaled or model["architecture"] == "biogpt"):
         config[OTHERWISE] = MISBUILT
+    if "tested" not in stored:  # up to format 4
+        _retire_settings(config)
     return _filled(config, ADDED_SETTINGS["run"])
+
+
+def _retire_settings(config: dict[str, Any]) -> None:
+    """Takes out the settings that are gone. A value that may have mattered goes under `RETIRED`."""
+    task, curriculum, staging = config["task"], config["curriculum"], config["staging"]
+    has_one_shape = task["name"] in ONE_SHAPE and SOURCE not in task
+    hides_depth = curriculum.get("budget") == "most" and curriculum["name"] != "atc"
+    retired = {}
+    if config.pop("uniform_range", "run") == "run" and not has_one_shape and not hides_depth:
+        retired["uniform_range"] = "run"
+    counted_from = staging.pop("patience_from", "run" if staging["name"] == "threshold" else None)
+    if counted_from == "run" and staging.get("patience", 1) > 1:
+        retired["patience_from"] = "run"
+    if retired:
+        config[RETIRED] = retired
+
+
+def upgraded_guard(guard: str | None, stored: Mapping[str, Any]) -> str | None:
+    """Up to format 4, two of its figures counted repeated questions and cut-off texts."""
+    if not guard or "tested" in stored:
+        return guard
+    figures = json.loads(guard)
+    if "train" in stored["task"] or stored["model"].get("pretrained"):
+        figures.pop("validation loss", None)
+        figures.pop("sum of scores", None)
+    return json.dumps(figures)
 
 
 def _upgraded_part(key: str, part: Any) -> Any:
@@ -95,7 +136,7 @@ def _filled(settings: dict[str, Any], added: Mapping[str, Any]) -> dict[str, Any
 def _skips_stages(config: Mapping[str, Any]) -> bool:
     """Whether some of a row's stages had no weight, for which format 2 gave the loss zeros."""
     is_sampled = config["stage_mixing"] == "sampled" or not config["uniform_prob"]
-    return is_sampled or config["uniform_range"] == "row"
+    return is_sampled or config.get("uniform_range") == "row"
 
 
 def _upgraded_source(source: str) -> str:
@@ -121,15 +162,25 @@ def has_source(part: Any, recorded: str | None) -> bool | None:
     """Whether a part of a config has the class and files that were recorded. None is unknown."""
     if not recorded or ":" not in (part.source() or ""):
         return recorded == part.source()
-    files, _, own = (recorded := _upgraded_source(recorded)).partition("+")
+    recorded = _upgraded_source(recorded)
+    files, _, own_class = recorded.partition("+")
     if files.startswith("bytes:") and hasattr(part, "by_split"):
         hashes = (file_fingerprint(Path(path)) if path else "" for path in part.by_split())
-        return files == f"bytes:{'-'.join(hashes)}" and (None if own else True)
-    return None if recorded.startswith("old-class:") else recorded == part.source()
+        if files != f"bytes:{'-'.join(hashes)}":
+            return False
+        return None if own_class else True
+    if recorded.startswith("old-class:"):
+        return None
+    if recorded.startswith("weights:") and "-" not in recorded:  # it left out most of the tokenizer
+        return bool(part.source().startswith(f"{recorded}-"))
+    return bool(recorded == part.source())
 
 
 def was_computed_otherwise(stored: Mapping[str, Any], config: "RunConfig") -> bool:
     """Whether a run with those settings had other losses than they give today."""
+    retired = stored.get(RETIRED, {})
+    if "patience_from" in retired or (retired and not config.has_one_shape):
+        return True
     if OTHERWISE not in stored or not config.truncates_each_readout:
         return stored.get(OTHERWISE) == MISBUILT
     return stored[OTHERWISE] != BLANK_STATES or config.loss.asks_for("hidden")

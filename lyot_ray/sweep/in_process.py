@@ -13,6 +13,7 @@ from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.planning.capacity import Capacity
 from lyot_ray.sweep.planning.checks import Checker
 from lyot_ray.sweep.planning.continuity import check_continuity
+from lyot_ray.sweep.planning.disk import check_disk, needed_bytes
 from lyot_ray.sweep.planning.matching import StoredRuns
 from lyot_ray.sweep.planning.mending import mend, tidy
 from lyot_ray.sweep.planning.own_classes import check_own_classes
@@ -73,6 +74,7 @@ def _train(run: PlannedRun, store: StoredRuns) -> None:
     due = [run] if is_due() else []
     capacity.runs_at_once(config)
     check_awaited(due, store.rows, folder)
+    check_disk(needed_bytes(due, {each.run_id: each for each in store.rows}), folder)
     check_own_classes(due)
     adoptions = check_continuity([run], store, {each.row.config_id for each in due})
     with claim(folder, notify=print):

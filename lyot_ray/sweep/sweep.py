@@ -1,6 +1,7 @@
 """One request: choose the profile, plan the runs, claim the sweep and run what is due."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from lyot_ray.sweep.execution.runtime import Runtime
 from lyot_ray.sweep.execution.shipping import Classes
 from lyot_ray.sweep.planning.capacity import Capacity
 from lyot_ray.sweep.planning.continuity import Adoptions, check_continuity
+from lyot_ray.sweep.planning.disk import check_disk, needed_bytes, run_bytes
 from lyot_ray.sweep.planning.estimate import Estimate
 from lyot_ray.sweep.planning.matching import StoredRuns
 from lyot_ray.sweep.planning.mending import mend, tidy
@@ -78,7 +80,7 @@ class Sweep:
     def preview(self) -> tuple[Plan, list[str]]:
         """The plan, and what would become of each of its runs. Starts no Ray and writes nothing."""
         self._is_dry = True
-        with each_class_hashed_once():
+        with each_class_hashed_once(), stock_in(self.folder.stock):
             self._check(plan := self._plan())
         return plan, [self._action(run, plan.stored.get(run.row.run_id)) for run in plan.runs]
 
@@ -88,6 +90,22 @@ class Sweep:
         slots = Slots(self._capacity, [run.config for run in runs], is_local=True)
         estimate.time_steps(runs, slots)
         return estimate.seconds(runs, slots.at_once)
+
+    def disk_bytes(self, plan: Plan) -> int:
+        """The most that its checkpoints will add, with all the seeds that a verdict may take."""
+        needed = needed_bytes(plan.due + plan.unproposed, plan.stored)
+        if not self._rounds:
+            return needed
+        seeds = Counter(run.row.config_id for run in plan.runs)
+        configs = {run.row.config_id: run.config for run in plan.runs}
+        compared = {
+            run.row.config_id for run in plan.runs if run.row.arm in self.space.compared_arms
+        }
+        parents = {init.source() for key in compared if (init := configs[key].init)}
+        return needed + sum(
+            max(self._rounds.most - seeds[key], 0) * run_bytes(configs[key])
+            for key in (compared | parents) & configs.keys()
+        )
 
     def run(self) -> Result:
         with closing(self.runtime), each_class_hashed_once(), stock_in(self.folder.stock):
@@ -215,6 +233,12 @@ class Sweep:
         for run in () if self._is_dry and self.runtime.address else due:
             self._capacity.runs_at_once(run.config)
         check_awaited(due, plan.stored.values(), self.folder)
+        try:
+            check_disk(needed_bytes(plan.due + plan.unproposed, plan.stored), self.folder)
+        except InputError as error:
+            if not self._is_dry:
+                raise
+            warn(str(error))
         check_own_classes(due)
         return check_continuity(plan.runs, plan.store, {run.row.config_id for run in due})
 

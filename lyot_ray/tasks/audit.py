@@ -1,16 +1,24 @@
 """What a set of tasks holds, and how far a model could get on it without any search."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from lyot_ray.tasks.examples import NeedsAGraphError
+from lyot_ray.errors import InputError
+from lyot_ray.tasks.examples import Ints, NeedsAGraphError
+from lyot_ray.tasks.file_formats import field_name
 from lyot_ray.tasks.files import TaskFile
+from lyot_ray.tasks.questions import question_id
 from lyot_ray.tasks.shortcuts import shortcut_wins
+from lyot_ray.tasks.text_files import TextFile, raw_records
 
 
 def audit(splits: Mapping[str, Iterable[TaskFile]]) -> dict[str, Any]:
@@ -20,7 +28,7 @@ def audit(splits: Mapping[str, Iterable[TaskFile]]) -> dict[str, Any]:
         fingerprints = []
         for part in parts:
             each_depth.append(part.tasks.depth)
-            fingerprints.append(part.tasks.fingerprints())
+            fingerprints.append(part.tasks.question_ids())
             with suppress(NeedsAGraphError):
                 wins.update({k: won.sum() for k, won in shortcut_wins(part.tasks.graphs).items()})
             orders_candidates &= part.orders_candidates
@@ -29,6 +37,34 @@ def audit(splits: Mapping[str, Iterable[TaskFile]]) -> dict[str, Any]:
     shortcuts = {rule: float(won / len(depths)) for rule, won in wins.items()}
     if not orders_candidates:
         del shortcuts["first_candidate"]
+    return _summary(depths, graphs, shortcuts)
+
+
+def audit_texts(files: Mapping[str, TextFile]) -> dict[str, Any]:
+    tables = {name: file.records for name, file in files.items()}
+    depths = [pc.list_value_length(table["steps"]).to_numpy() for table in tables.values()]
+    questions = {
+        name: np.array(list(map(question_id, table["question"].to_pylist())), np.uint64)
+        for name, table in tables.items()
+    }
+    return _summary(np.concatenate(depths), questions, {})
+
+
+def holds_text(path: Path) -> bool:
+    """By its first record. One that has a question and `edges` too, as in ProsQA, is a graph."""
+    with suppress(InputError):  # reading it will say so
+        for _, first in raw_records(path):
+            if isinstance(first, str):
+                return not re.search(r"\[[QR]\]|^<eos>|\bedges\b *[,;\t]", first)
+            names = set(map(field_name, first)) if isinstance(first, dict) else {"edges"}
+            is_a_graphs_prompt = "prompt" in names and "[Q]" in str(first)
+            return not names & {"edges", "neg_target"} and not is_a_graphs_prompt
+    return False
+
+
+def _summary(
+    depths: Ints, graphs: Mapping[str, NDArray[np.uint64]], shortcuts: dict[str, float]
+) -> dict[str, Any]:
     return {
         "tasks": len(depths),
         "depths": {str(hops): int(n) for hops, n in enumerate(np.bincount(depths)) if n},

@@ -99,6 +99,25 @@ class Examples(ABC):
     def donors(self) -> dict[str, tuple[Self, Bools]]:
         """Examples whose thoughts could replace each row's own, with the rows that have one."""
 
+    def question_ids(self) -> NDArray[np.uint64]:
+        """A model that trained on a row has seen every other row with the same one."""
+        return self.fingerprints()
+
+    def repeats(self, *also: Ints) -> Bools:
+        """The rows that ask what an earlier row asks, and have the same values in `also`."""
+        keys = np.stack([self.question_ids().view(np.int64), *also], axis=1)
+        is_repeat = np.ones(len(self), bool)
+        is_repeat[np.unique(keys, axis=0, return_index=True)[1]] = False
+        return is_repeat
+
+    def flaws(self, written: Ints) -> dict[str, Bools]:
+        """The ways in which what a model wrote is no answer, each by the name of its metric."""
+        return {"no_candidate": self.is_stray(written)}
+
+    def transcripts(self, written: Ints) -> dict[str, Sequence[Any]]:
+        """The columns `text` and `tokens`, for a model that writes more than it is scored on."""
+        return {"text": [None] * len(self), "tokens": [None] * len(self)}
+
     @property
     def graphs(self) -> "Graphs":
         raise NeedsAGraphError("it needs a graph task, with a target and its twin")
@@ -121,6 +140,11 @@ class Examples(ABC):
     def lengths(self) -> Ints:
         """With all the steps and the answer."""
         return np.asarray(self.prompt_lengths + self.hops + (self.answers != ABSENT).sum(axis=1))
+
+    @property
+    def text_lengths(self) -> Ints:
+        """The tokens that it takes to write all the steps, the answer's mark and the answer."""
+        return self.lengths - self.prompt_lengths + 1
 
     @property
     def chance(self) -> float:

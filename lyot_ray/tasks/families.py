@@ -10,10 +10,11 @@ import numpy as np
 from pydantic import Field
 
 from lyot_ray.errors import InputError
+from lyot_ray.fingerprint import short_hash
 from lyot_ray.tasks.examples import ABSENT, Bools, Extent, Ints, pick
 from lyot_ray.tasks.graph_sampler import GraphSampler
 from lyot_ray.tasks.graphs import Graphs, distances, prompt_length
-from lyot_ray.tasks.task import Task
+from lyot_ray.tasks.task import SAMPLE_SIZE, Task
 from lyot_ray.tasks.vocabulary import SYMBOLS, Vocabulary
 from lyot_ray.tasks.words import Example
 
@@ -91,6 +92,10 @@ class Family(Task):
             f"a pretrained model reads text, and the task {self.name} has graphs: "
             "set task=texts and task.train=FILE, or choose a task of words"
         )
+
+    def examples_hash(self) -> str:
+        graphs = self.draw(SAMPLE_SIZE, np.random.default_rng(0), self.fewest_ids())
+        return short_hash([graphs.edges.tolist(), graphs.target.tolist()])
 
     def fewest_ids(self) -> int:
         return self.size().nodes

@@ -2,10 +2,9 @@
 
 import csv
 import marshal
-import math
 import re
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,11 @@ from lyot_ray.errors import InputError, refuse_lfs_pointer
 
 MOST_BYTES = 200_000_000
 MOST_TASKS = 200_000
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-"""The first that fits is taken, as the last fits nearly anything."""
-
 FIELDS = ("edges", "root", "target", "neg_target")
-CSV_HEADER = re.compile(
-    r"""(^|[,;\t])[ "]*(edges|prompt|question)[ "]*([,;\t]|\s*$)""", re.IGNORECASE
-)
+GRAPH_HEADER = re.compile(r"""(^|[,;\t])[ "]*(edges|prompt)[ "]*([,;\t]|\s*$)""", re.IGNORECASE)
+COLUMN_NAME = re.compile(r"[^?!=|]{0,60}(?<![.])")
+WHOLE_NUMBER = re.compile(r"-?(0|[1-9]\d*)\.0+")
+DECIMAL_COMMA = re.compile(r"-?(0|[1-9]\d*),(\d{1,2}|\d{4,})|-?0,\d+")
 BETWEEN_OBJECTS = re.compile(r'\}(?=[ \t]*[\r\n]\s*\{|\s*\{\s*"\w+"\s*:)')
 """It can't match within a string, which holds no bare line end or quote."""
 OPENS_AN_OBJECT = re.compile(r"[\s\[,]*\{")
@@ -31,75 +28,131 @@ Records = Iterator[tuple[str, Any]]
 """Each with its place in the file."""
 
 
+def field_name(key: str) -> str:
+    """A field's name, whatever its letter case and spacing."""
+    return "_".join(key.lower().split())
+
+
 def find_records(
-    path: Path, fields: Sequence[str] = FIELDS, most: int = MOST_TASKS
+    path: Path, columns: Collection[str] | None = None, most: int = MOST_TASKS
 ) -> tuple[bool, Records]:
-    """Goes by content, not by name. Returns whether the records are prompts, and the records."""
+    """Goes by the file's content. Returns whether the records are lines of text, and the records.
+
+    `columns` are the names by which a table of text is known. With None, the file holds graphs.
+    """
 
     def counted(records: Records) -> Records:
         for count, record in enumerate(records, 1):
             _check_count(count, most)
             yield record
 
-    are_prompts, records = _records(path, fields, most)
-    return are_prompts, counted(records)
+    are_lines, records = _records(path, columns, most)
+    return are_lines, counted(records)
 
 
-def _records(path: Path, fields: Sequence[str], most: int) -> tuple[bool, Records]:
+def _records(path: Path, columns: Collection[str] | None, most: int) -> tuple[bool, Records]:
     if not path.is_file():
         raise InputError("it is a folder" if path.is_dir() else "there is no such file")
     if path.stat().st_size > MOST_BYTES:
         raise InputError(f"it is larger than the limit of {MOST_BYTES // 10**6} MB")
     refuse_lfs_pointer("it", content := path.read_bytes())
+    kept = FIELDS if columns is None else None
     if content.startswith(b"PAR1"):
-        return False, _parquet_records(content, fields, most)
-    from charset_normalizer import from_bytes
-
-    # By default it would take so many brackets and digits for noise.
-    if not (readings := from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf)):
-        raise InputError("it is neither Parquet nor text")
-    text = str(min(readings, key=lambda each: ENCODINGS.index(each.encoding)))
+        return False, _parquet_records(content, kept, most)
+    text = _decoded(content)
     # A prompt of words may itself begin with a bracket.
-    if re.match(r"\s*(\[\s*(\{|\]|$)|\{)" if fields == FIELDS else r'\s*\[?\s*\{\s*"', text):
-        return False, _json_records(text, fields, most)
-    for above, header in enumerate(islice(_lines(text), HEADER_WITHIN_LINES)):
-        if CSV_HEADER.search(header) and "||" not in header:
-            return _csv_records(text, above, max(",;\t", key=header.count), fields)
+    if re.match(r"\s*(\[\s*(\{|\]|$)|\{)" if columns is None else r'\s*\[?\s*\{\s*"', text):
+        return False, _json_records(text, kept, most)
+    for above, line in enumerate(islice(_lines(text), HEADER_WITHIN_LINES)):
+        delimiter = max(",;\t", key=line.count)
+        if columns is None and GRAPH_HEADER.search(line):
+            has_edges = "edges" in map(field_name, next(_rows(line, 0, delimiter)))
+            return _graph_rows(_csv_records(text, above, delimiter), has_edges)
+        if columns is not None and _is_header(text, above, delimiter, columns, path):
+            return False, _with_numbers(_csv_records(text, above, delimiter), delimiter)
     lines = enumerate(_lines(text), 1)
     return True, ((f"line {number}", line.strip()) for number, line in lines if line.strip())
+
+
+def _decoded(content: bytes) -> str:
+    import chardet
+
+    found = chardet.detect(
+        content,
+        max_bytes=len(content) + 1,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        prefer_superset=True,
+    )
+    try:
+        return content.decode(found["encoding"] or "")
+    except (LookupError, UnicodeError):
+        raise InputError("it is neither Parquet nor text") from None
 
 
 def _lines(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n|$)", text))
 
 
-def _csv_records(
-    text: str, above: int, delimiter: str, fields: Sequence[str]
-) -> tuple[bool, Records]:
-    """With the fields as columns, or else a `prompt` column, as our own tables have."""
-    rows = csv.reader(islice(_lines(text), above, None), delimiter=delimiter, skipinitialspace=True)
+def _rows(text: str, above: int, delimiter: str) -> Any:
+    return csv.reader(islice(_lines(text), above, None), delimiter=delimiter, skipinitialspace=True)
+
+
+def _is_header(text: str, above: int, delimiter: str, columns: Collection[str], path: Path) -> bool:
+    """A question may hold commas and the word "question" too, so one known name isn't enough."""
+    try:
+        names, *below = islice(_rows(text, above, delimiter), HEADER_WITHIN_LINES)
+    except (csv.Error, ValueError):
+        return False
+    if not any(names) or not all(COLUMN_NAME.fullmatch(name.strip()) for name in names):
+        return False
+    known = sum(field_name(name) in columns for name in names)
+    if known >= min(len(names), 2):
+        return len(names) > 1 or not any(map(str.strip, islice(_lines(text), above)))
+    is_named_so = path.suffix.lower() in (".csv", ".tsv")
+    if above and not (known and is_named_so):
+        return False
+    are_short = all(len(name.split()) <= 2 for name in names)
+    is_regular = len(names) > 1 and {len(row) for row in below if row} == {len(names)}
+    return is_regular and all(names[1:]) and (is_named_so or (are_short and known > 0))
+
+
+def _csv_records(text: str, above: int, delimiter: str) -> Records:
+    rows = _rows(text, above, delimiter)
     filled = (row for row in rows if any(map(str.strip, row)))
-    names = ["_".join(name.lower().split()) for name in next(filled)]
-    has_fields = "edges" in names if fields == FIELDS else "prompt" in names or "question" in names
-
-    def records() -> Records:
-        try:
-            for row in filled:
-                place, cells = (
-                    f"line {above + rows.line_num}",
-                    [cell.strip() or None for cell in row],
+    try:
+        names = [name.strip() for name in next(filled)]
+        for row in filled:
+            place, cells = f"line {above + rows.line_num}", [cell.strip() or None for cell in row]
+            if any(cells[len(names) :]):
+                raise InputError(
+                    f"{place}: it has more cells than the header; quote each that holds "
+                    f"{delimiter!r}"
                 )
-                if any(cells[len(names) :]):
-                    raise InputError(f"{place}: it has more cells than the header; quote its edges")
-                record: dict[str, Any] = dict(zip(names, cells, strict=False))
-                if has_fields:
-                    yield place, record | {"edges": _pairs(record.get("edges") or "") or None}
-                else:
-                    yield place, record.get("prompt") or ""
-        except csv.Error as error:
-            raise InputError(f"line {above + rows.line_num}: the CSV is broken ({error})") from None
+            yield place, dict(zip_longest(names, cells[: len(names)]))
+    except csv.Error as error:
+        raise InputError(f"line {above + rows.line_num}: the CSV is broken ({error})") from None
 
-    return not has_fields, records()
+
+def _with_numbers(records: Records, delimiter: str) -> Records:
+    """A table writes 18 as 18.0 in a column that has 2.5, and with semicolons 2.5 as 2,5."""
+
+    def as_json_has_it(cell: str | None) -> str | None:
+        if cell and delimiter == ";" and DECIMAL_COMMA.fullmatch(cell):
+            cell = cell.replace(",", ".")
+        return cell.partition(".")[0] if cell and WHOLE_NUMBER.fullmatch(cell) else cell
+
+    for place, record in records:
+        yield place, {name: as_json_has_it(cell) for name, cell in record.items()}
+
+
+def _graph_rows(records: Records, has_edges: bool) -> tuple[bool, Records]:
+    """With the fields as columns, or else a `prompt` column, as our own tables have."""
+    named = ((place, {field_name(k): v for k, v in row.items()}) for place, row in records)
+    if not has_edges:
+        return True, ((place, row.get("prompt") or "") for place, row in named)
+    return False, (
+        (place, row | {"edges": _pairs(row.get("edges") or "") or None}) for place, row in named
+    )
 
 
 def _pairs(cell: str) -> list[list[str]]:
@@ -108,7 +161,7 @@ def _pairs(cell: str) -> list[list[str]]:
     return [ids for group in groups if (ids := re.findall(r"""[^\s,\[('"]+""", group))]
 
 
-def _json_records(text: str, fields: Sequence[str], most: int) -> Records:
+def _json_records(text: str, kept: Sequence[str] | None, most: int) -> Records:
     """Objects that follow one another, as in JSON Lines, read as a list of them."""
     import rapidjson
 
@@ -125,8 +178,9 @@ def _json_records(text: str, fields: Sequence[str], most: int) -> Records:
             self.depth -= 1
             self.count += not self.depth
             _check_count(self.count, most)
-            kept = {key: found.get(key) for key in (*fields, "prompt")}
-            return found if self.depth else marshal.dumps(kept)
+            if self.depth:
+                return found
+            return marshal.dumps({key: found.get(key) for key in kept} if kept else found)
 
     if not text.lstrip().startswith("["):
         text = "[" + BETWEEN_OBJECTS.sub("},", text.replace("\ufeff", "")) + "]"
@@ -152,14 +206,14 @@ def _check_count(tasks: int, most: int) -> None:
         raise InputError(f"it has more than the limit of {most:,} tasks")
 
 
-def _parquet_records(content: bytes, fields: Sequence[str], most: int) -> Records:
+def _parquet_records(content: bytes, kept: Sequence[str] | None, most: int) -> Records:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
         file = pq.ParquetFile(pa.BufferReader(content))
         _check_count(file.metadata.num_rows, most)
-        columns = [name for name in file.schema_arrow.names if name in (*fields, "prompt")]
+        columns = [name for name in file.schema_arrow.names if not kept or name in kept]
         rows = (
             row for batch in file.iter_batches(256, columns=columns) for row in batch.to_pylist()
         )

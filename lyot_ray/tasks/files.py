@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from os.path import expanduser
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -44,6 +44,13 @@ class TaskFile:
     tasks: Examples
     thoughts: Ints
     orders_candidates: bool
+
+    @classmethod
+    def of(cls, tasks: Examples) -> Self:
+        return cls(tasks, np.zeros(len(tasks), np.int64), orders_candidates=True)
+
+    def without(self, rows: Bools) -> Self:
+        return replace(self, tasks=self.tasks[~rows], thoughts=self.thoughts[~rows])
 
 
 def read_tasks(path: Path, node_ids: int) -> TaskFile:

@@ -1,23 +1,25 @@
 """Tasks that come from the user's files, and the family of graphs that does."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
-from os.path import expanduser
+from itertools import combinations
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import field_validator
 
+from lyot_ray import hub
 from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import file_fingerprint, short_hash
 from lyot_ray.tasks.examples import Bools, Examples, Ints
 from lyot_ray.tasks.families import Family, Size
 from lyot_ray.tasks.files import read_tasks
 from lyot_ray.tasks.graphs import Graphs
-from lyot_ray.tasks.splits import Sampler, Split
+from lyot_ray.tasks.splits import LeftOut, Sampler, Split
 from lyot_ray.tasks.task import Task
 from lyot_ray.tasks.vocabulary import Vocabulary
 
@@ -37,14 +39,23 @@ class FromFiles(Task):
         """Of a file's tasks, and not of its bytes, so that it holds however the file is saved."""
 
     @abstractmethod
-    def splits(self, vocabulary: Vocabulary) -> dict[Split, Examples]: ...
+    def split_files(self, vocabulary: Vocabulary) -> "Splits": ...
+
+    def splits(self, vocabulary: Vocabulary) -> dict[Split, Examples]:
+        return self.split_files(vocabulary).examples
+
+    def left_out(self, vocabulary: Vocabulary) -> Mapping[tuple[Split, LeftOut], int]:
+        return self.split_files(vocabulary).left_out
+
+    def examples_hash(self) -> str:
+        return ""  # its `source` has the files' hashes
 
     @field_validator(*paths, mode="before")
     @classmethod
     def _absolute(cls, path: Any) -> Any:
         if not isinstance(path, str | Path):
             return path
-        if not (file := Path(expanduser(path))).is_file():
+        if not (file := hub.local_path(path)).is_file():
             raise InputError(f"there is no file {path}")
         return str(file.absolute())
 
@@ -81,15 +92,35 @@ class FileSampler(Sampler):
         return ~np.isin(tasks.fingerprints(), np.concatenate([t.fingerprints() for t in held_out]))
 
 
-def with_held_out(given: dict[Split, Examples], train: str) -> dict[Split, Examples]:
-    """All three splits, of which those that have no file come out of the training file."""
-    splits = dict(given)
-    for split in (split for split in Split if split not in given):
-        held = split.holds(rest := splits[Split.TRAIN])
-        if held.all() or not held.any():
-            raise InputError(f"{train} is too small to give a {split.name.lower()} split")
-        splits[split], splits[Split.TRAIN] = rest[held], rest[~held]
-    return splits
+@dataclass
+class Splits:
+    """A task's three splits, and how many questions were taken out of the held-out ones."""
+
+    examples: dict[Split, Examples]
+    left_out: dict[tuple[Split, LeftOut], int]
+
+    @classmethod
+    def of(cls, given: dict[Split, Examples], train: str) -> Self:
+        """A split that has no file comes out of the training file. A repeat is scored once."""
+        splits = cls(dict(given), {})
+        for split in Split:
+            if split not in given:
+                held = split.holds(rest := splits.examples[Split.TRAIN])
+                if held.all() or not held.any():
+                    raise InputError(f"{train} is too small to give a {split.name.lower()} split")
+                splits.examples |= {split: rest[held], Split.TRAIN: rest[~held]}
+        for split in (Split.VALIDATION, Split.TEST):
+            splits.leave_out(split, splits.examples[split].repeats(), LeftOut.REPEATED)
+        return splits
+
+    def shared(self, split: Split, other: Split) -> Bools:
+        """The rows of a split whose question the other has too."""
+        return np.isin(self.examples[split].question_ids(), self.examples[other].question_ids())
+
+    def leave_out(self, split: Split, rows: Bools, why: LeftOut) -> None:
+        if rows.any():
+            self.examples[split] = self.examples[split][~rows]
+            self.left_out[split, why] = int(rows.sum())
 
 
 class Files(FromFiles, Family):
@@ -110,7 +141,7 @@ class Files(FromFiles, Family):
     def sample(self) -> Graphs:
         return self.splits(Vocabulary(self.size().nodes))[Split.TRAIN].graphs
 
-    def splits(self, vocabulary: Vocabulary) -> dict[Split, Examples]:
+    def split_files(self, vocabulary: Vocabulary) -> Splits:
         return _splits(self.by_split(), self.source(), vocabulary.node_ids)
 
 
@@ -133,14 +164,13 @@ def _summary_of(path: str, _content: str) -> _Summary:
 
 
 @cache
-def _splits(paths: tuple[str | None, ...], source: str, node_ids: int) -> dict[Split, Examples]:
+def _splits(paths: tuple[str | None, ...], source: str, node_ids: int) -> Splits:
     given = {s: read_tasks(Path(path), node_ids).tasks for s in Split if (path := paths[s])}
-    splits = with_held_out(given, str(paths[Split.TRAIN]))
-    for split, tasks in splits.items():
-        for other in (other for other in splits if other > split):
-            if shared := int(np.isin(tasks.fingerprints(), splits[other].fingerprints()).sum()):
-                raise InputError(
-                    f"{shared} {split.name.lower()} task(s) have a graph that is also in the "
-                    f"{other.name.lower()} split; `lyot audit` shows the overlap of files"
-                )
+    splits = Splits.of(given, str(paths[Split.TRAIN]))
+    for split, other in combinations(Split, 2):
+        if shared := int(splits.shared(split, other).sum()):
+            raise InputError(
+                f"{shared} {split.name.lower()} task(s) have a graph that is also in the "
+                f"{other.name.lower()} split; `lyot audit` shows the overlap of files"
+            )
     return splits

@@ -117,6 +117,10 @@ class Graphs(Examples):
             words[:, hop] = np.where(hop < self.depth, node, ABSENT)
         return Written(words, np.where(words == ABSENT, ABSENT, np.arange(length)), valid)
 
+    def repeats(self, *also: Ints) -> Bools:
+        """Another root or other candidates make another question about the same graph."""
+        return super().repeats(self.root, self.target, self.distractor, *also)
+
     def is_stray(self, written: Ints) -> Bools:
         return np.asarray((written[:, :1] != self.candidates).all(axis=1))
 

@@ -2,37 +2,71 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from lyot_ray.errors import InputError
+from lyot_ray.errors import InputError, warn
 from lyot_ray.tasks import files
 from lyot_ray.tasks.examples import ABSENT, Extent
-from lyot_ray.tasks.file_formats import find_records
+from lyot_ray.tasks.fields import PARTS, Fields
+from lyot_ray.tasks.file_formats import field_name
 from lyot_ray.tasks.files import TaskFile
-from lyot_ray.tasks.texts import checked_record, read_records
-from lyot_ray.tasks.tokens import TextExamples, Tokens
+from lyot_ray.tasks.text_files import (
+    USUAL,
+    checked_record,
+    field_names,
+    raw_records,
+    read_text_file,
+)
+from lyot_ray.tasks.tokens import TextExamples, Tokens, records_table
 from lyot_ray.tasks.vocabulary import Vocabulary
-from lyot_ray.tasks.words import Example, Record, WordExamples
+from lyot_ray.tasks.words import Example, WordExamples
 
-FIELDS = ("prompt", "question", "steps", "answer")
 ARROW, THOUGHT = "->", "<L>"
 MOST_WORDS = 65_536
 
 
-def read_file(path: Path, vocabulary: Vocabulary, trained: Extent | None) -> TaskFile:
+def read_file(
+    path: Path, vocabulary: Vocabulary, trained: Extent | None, fields: Fields = USUAL
+) -> TaskFile:
     """Where a record has no steps, it counts as having as many as the model `trained` on."""
     if not vocabulary.words:
+        if fields != USUAL:
+            raise InputError("fields are for files of text, and this model reads graphs")
         return files.read_tasks(path, vocabulary.node_ids)
     if isinstance(vocabulary, Tokens):
-        return _in_tokens(read_records(path, need_answers=False), vocabulary, path.name)
+        file = read_text_file(path, fields, need_answers=False)
+        file.require(fields, PARTS, path)
+        return _in_tokens(file.records, vocabulary, path.name)
     try:
-        return _in_words(find_records(Path(expanduser(path)), FIELDS)[1], vocabulary, trained)
+        return _in_words(raw_records(path, fields), vocabulary, trained, fields)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def fields_for(path: Path, given: Fields, trained: Fields | None) -> Fields:
+    """A part that the user doesn't name is read as in training, if the file has those fields."""
+    if trained is None:
+        return given
+    names = set(map(field_name, field_names(path, trained)))
+    inherited = {
+        part: getattr(trained, part)
+        for part in PARTS
+        if getattr(given, part) is None and trained.names([part]) <= names
+    }
+    return given.model_copy(update=inherited)
+
+
+def warn_of_special_tokens(tasks: TextExamples) -> None:
+    if token := tasks.vocabulary.special_token_in(tasks.spelled["question"]):
+        warn(
+            f"a question{f' of {tasks.file}' if tasks.file else ''} holds {token}, which is read "
+            "as plain text and not as the tokenizer's special token. To ask through a chat "
+            "template, give the bare questions and set model.chat_template=true"
+        )
 
 
 def read_prompts(
@@ -42,20 +76,27 @@ def read_prompts(
         return files.read_prompts(prompts, vocabulary.node_ids)
     placed = [(f"prompt {n}", each) for n, each in enumerate(prompts, 1)]
     if isinstance(vocabulary, Tokens):
-        return _in_tokens([checked_record(p, {"question": q}) for p, q in placed], vocabulary)
-    return _in_words(placed, vocabulary, trained)
+        records = [checked_record(place, {"question": each}) for place, each in placed]
+        return _in_tokens(records_table(records), vocabulary)
+    return _in_words(placed, vocabulary, trained, USUAL)
 
 
-def _in_tokens(records: Iterable[Record], vocabulary: Tokens, file: str = "") -> TaskFile:
+def _in_tokens(records: pa.Table, vocabulary: Tokens, file: str = "") -> TaskFile:
     tasks = TextExamples.of(vocabulary.spelled(records), vocabulary, file)
-    return TaskFile(tasks, np.zeros(len(tasks), np.int64), orders_candidates=True)
+    warn_of_special_tokens(tasks)
+    return TaskFile.of(tasks)
 
 
 def _in_words(
-    records: Iterable[tuple[str, Any]], vocabulary: Vocabulary, trained: Extent | None
+    records: Iterable[tuple[str, Any]],
+    vocabulary: Vocabulary,
+    trained: Extent | None,
+    fields: Fields,
 ) -> TaskFile:
     parsed, longest = [], 1
     for place, record in records:
+        if isinstance(record, dict):
+            record = checked_record(place, _with_words_joined(record), fields)._asdict()
         try:
             parsed.append(_parsed(record, vocabulary))
         except InputError as error:
@@ -74,6 +115,22 @@ def _in_words(
         "hops": np.where(tasks.depth > 0, tasks.hops, trained.hops),
     }
     return TaskFile(replace(tasks, **known), np.array(thoughts), orders_candidates=True)
+
+
+def _with_words_joined(record: dict[str, Any]) -> dict[str, Any]:
+    """A prompt, an answer or a step may be a list of words."""
+
+    def joined(value: Any) -> Any:
+        return " ".join(map(str, value)) if isinstance(value, list) else value
+
+    plain = {
+        key: joined(value)
+        for key, value in record.items()
+        if key in ("prompt", "question", "answer")
+    }
+    if isinstance(steps := record.get("steps"), list):
+        plain["steps"] = list(map(joined, steps))
+    return record | plain
 
 
 def _parsed(record: Any, vocabulary: Vocabulary) -> tuple[Example, int, bool]:

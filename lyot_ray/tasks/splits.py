@@ -1,7 +1,7 @@
 """Training, validation and test examples, which a hash keeps apart."""
 
 from abc import ABC, abstractmethod
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 
 import numpy as np
 
@@ -26,6 +26,14 @@ class Split(IntEnum):
     @property
     def share(self) -> float:
         return (BUCKETS - 2 if self is Split.TRAIN else 1) / BUCKETS
+
+
+class LeftOut(StrEnum):
+    """Why a held-out question isn't scored. The value names the metric that counts those."""
+
+    TRAINED = "left_out"
+    REPEATED = "repeats"
+    TESTED = "in_test"
 
 
 class Sampler(ABC):

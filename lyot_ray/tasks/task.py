@@ -3,7 +3,7 @@
 import json
 import sys
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Self
@@ -11,12 +11,14 @@ from typing import Self
 import numpy as np
 
 from lyot_ray.errors import InputError, describe_error
+from lyot_ray.fingerprint import short_hash
 from lyot_ray.settings import Variant
 from lyot_ray.tasks.examples import Examples, Extent
-from lyot_ray.tasks.splits import Sampler, Split
-from lyot_ray.tasks.tokens import TextExamples, Tokens
+from lyot_ray.tasks.questions import text_hash
+from lyot_ray.tasks.splits import LeftOut, Sampler, Split
+from lyot_ray.tasks.tokens import TextExamples, Tokens, records_table
 from lyot_ray.tasks.vocabulary import Vocabulary
-from lyot_ray.tasks.words import Example, Record, Word, WordExamples, fingerprint
+from lyot_ray.tasks.words import Example, Record, Word, WordExamples
 
 SAMPLE_SIZE, FEWEST_PROMPTS = 4000, 100
 ROUND, NEARLY_NONE = 16_000, 0.02
@@ -61,8 +63,14 @@ class Task(Variant):
         """Its `sample`, after any checks."""
         return _checked_sample(self, vocabulary)
 
-    def left_out(self, vocabulary: Vocabulary) -> dict[Split, int]:
-        """How many held-out examples aren't scored, as training has them too."""
+    def examples_hash(self) -> str:
+        """Of examples that are drawn now, so it shows a change in a file that the class reads."""
+        rng = np.random.default_rng(0)
+        drawn = [Record.of(self.example(rng)) for _ in range(SAMPLE_SIZE)]
+        return short_hash(drawn)
+
+    def left_out(self, vocabulary: Vocabulary) -> Mapping[tuple[Split, LeftOut], int]:
+        """How many of each held-out split's examples aren't scored, for each reason."""
         return {}
 
     def rows_in_a_pass(self, rows: int, batch_size: int) -> int:
@@ -127,13 +135,14 @@ class WordSampler(Sampler):
         """Those of so many draws that fall in the split."""
         for _ in range(draws):
             example = self.task.example(rng)
-            if split.owns(mark := fingerprint(" ".join(map(str, example.prompt)))):
+            if split.owns(mark := text_hash(" ".join(map(str, example.prompt)))):
                 yield mark, example
 
 
 def _as_arrays(examples: Iterable[Example], vocabulary: Vocabulary) -> Examples:
     if isinstance(vocabulary, Tokens):
-        return TextExamples.of(vocabulary.spelled(map(Record.of, examples)), vocabulary)
+        records = records_table(map(Record.of, examples))
+        return TextExamples.of(vocabulary.spelled(records), vocabulary)
     return WordExamples.of(examples, vocabulary)
 
 

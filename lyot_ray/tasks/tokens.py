@@ -1,10 +1,11 @@
 """A pretrained model's tokens, and examples spelled in them as Meta's Coconut spells its own."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, islice
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,18 +14,29 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from lyot_ray.fingerprint import short_hash
+from lyot_ray.tasks.answers import answer_value, plain_answer, same_answer
 from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Extent, Ints, Written, widened
+from lyot_ray.tasks.questions import question_id, text_hash
 from lyot_ray.tasks.vocabulary import Vocabulary
-from lyot_ray.tasks.words import Record, fingerprint
+from lyot_ray.tasks.words import Record
 
 MARK = "###"
 RECORDS_AT_ONCE = 10_000
 TOKENS, TEXT = pa.list_(pa.int32()), pa.string()
-SPELLED = pa.schema(
-    {"question": TEXT, "steps": pa.list_(TEXT), "answer": TEXT, "place": TEXT}
-    | {"fingerprint": pa.uint64(), "prompt": TOKENS, "words": TOKENS, "ending": TOKENS}
-    | {"step": pa.list_(pa.int16()), "step_words": pa.int32()}
-)
+RECORDS = pa.schema({"question": TEXT, "steps": pa.list_(TEXT), "answer": TEXT, "place": TEXT})
+
+
+def records_table(records: Iterable[Record]) -> pa.Table:
+    return pa.table(list(map(list, zip(*records, strict=True))), schema=RECORDS)
+
+
+class Frame(NamedTuple):
+    """What stands around a question in its prompt: tokens, then text on each side, then tokens."""
+
+    first: tuple[int, ...] = ()
+    before: str = ""
+    after: str = "\n"
+    last: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -35,15 +47,20 @@ class Tokens(Vocabulary):
     digest: str = ""
     tokenizer: Any = field(default=None, compare=False, repr=False)
 
+    frame: Frame = field(default=Frame(), compare=False)
+
     @classmethod
-    def of(cls, description: str, end: int) -> Self:
+    def of(cls, description: str, end: int, chat: Sequence[str] | None = None) -> Self:
+        """`chat` is the text that a chat template puts before a question, and after it."""
         tokenizer = Tokenizer.from_str(description)
         tokenizer.no_truncation()
         tokenizer.no_padding()
+        frame = _chat_frame(tokenizer, *chat) if chat else _plain_frame(tokenizer)
         tokenizer.encode_special_tokens = True  # an end token in a question is only text
         each = [[token] for token in range(max(tokenizer.get_vocab().values()) + 1)]
         words = (w.replace("\n", "\\n") for w in tokenizer.decode_batch(each, False))
-        return cls(len(each), tuple(words), end, short_hash(description), tokenizer)
+        digest = short_hash([description, end, frame])
+        return cls(len(each), tuple(words), end, digest, tokenizer, frame)
 
     def __len__(self) -> int:
         return self.node_ids
@@ -63,44 +80,83 @@ class Tokens(Vocabulary):
     def whole_text(self, tokens: Iterable[int]) -> str:
         return str(self.tokenizer.decode([int(token) for token in tokens if token != ABSENT]))
 
-    def spelled(self, records: Iterable[Record]) -> pa.Table:
-        """A question, each step and the answer are tokenised apart."""
-        parts, left = [], iter(records)
-        while some := list(islice(left, RECORDS_AT_ONCE)):
-            columns: dict[str, Any] = dict(
-                zip(Record._fields, zip(*some, strict=True), strict=True)
-            )
-            lines = [f"{step}\n" for record in some for step in record.steps]
-            each_step = iter(self._encoded(lines))
-            steps = [list(islice(each_step, len(record.steps))) for record in some]
-            endings = self._encoded([f"{MARK} {record.answer}" for record in some])
-            columns |= {
-                "fingerprint": [fingerprint(" ".join(each.question.split())) for each in some],
-                "prompt": self._encoded([f"{each.question}\n" for each in some], starts=True),
-                "words": [list(chain.from_iterable(own)) for own in steps],
-                "step": [[k for k, step in enumerate(own) for _ in step] for own in steps],
-                "step_words": [max(map(len, own), default=0) for own in steps],
-                "ending": [
-                    [*ending[1:], self.end] if record.answer else []
-                    for ending, record in zip(endings, some, strict=True)
-                ],
-            }
-            parts.append(pa.table(columns, SPELLED))
-        return pa.concat_tables(parts).combine_chunks()
+    def normalised(self, text: str) -> str:
+        """As its tokenizer changes a text before it reads it, if it does."""
+        normalizer = self.tokenizer.normalizer
+        return str(normalizer.normalize_str(text)) if normalizer else text
 
-    def _encoded(self, texts: list[str], *, starts: bool = False) -> list[list[int]]:
-        distinct = list(dict.fromkeys(texts))
-        encodings = self.tokenizer.encode_batch_fast(distinct, add_special_tokens=starts)
-        tokens = {text: each.ids for text, each in zip(distinct, encodings, strict=True)}
-        return [tokens[text] for text in texts]
+    def special_token_in(self, questions: pa.Array) -> str | None:
+        """One of the tokenizer's special tokens that some question spells out, if there is any."""
+        spellings = sorted(_special_tokens(self.tokenizer).values(), key=len, reverse=True)
+        pattern = "|".join(map(re.escape, spellings))
+        holders = questions.filter(pc.match_substring_regex(questions, pattern))
+        found = re.search(pattern, holders[0].as_py()) if pattern and len(holders) else None
+        return found and found[0]
+
+    def spelled(self, records: pa.Table) -> pa.Table:
+        """Those records with their tokens. A question, each step and the answer are read apart."""
+        questions, steps, answers, _ = (column.combine_chunks() for column in records.columns)
+        first, before, after, last = self.frame
+        prompts = self._encoded(questions, before, after, lambda ids: [*first, *ids, *last])
+        endings = self._encoded(answers, f"{MARK} ", "", lambda ids: [*ids[1:], self.end])
+        each_step = self._encoded(steps.flatten(), "", "\n", list)
+
+        step_starts, token_starts = steps.offsets.to_numpy(), each_step.offsets.to_numpy()
+        owners = np.repeat(np.arange(len(records)), np.diff(step_starts))
+        numbers, lengths = np.arange(len(owners)) - step_starts[owners], np.diff(token_starts)
+        longest = np.zeros(len(records), np.int32)
+        np.maximum.at(longest, owners, lengths)
+        starts, texts = token_starts[step_starts], questions.to_pylist()
+        columns = {
+            "fingerprint": np.array([text_hash(" ".join(q.split())) for q in texts], np.uint64),
+            "question_id": np.array(list(map(question_id, texts)), np.uint64),
+            "prompt": prompts,
+            "words": pa.ListArray.from_arrays(starts, each_step.flatten()),
+            "step": pa.ListArray.from_arrays(starts, np.repeat(numbers.astype(np.int16), lengths)),
+            "step_words": longest,
+            "ending": pc.if_else(pc.equal(answers, ""), pa.scalar([], TOKENS), endings),
+        }
+        return pa.table(dict(zip(RECORDS.names, records.columns, strict=True)) | columns)
+
+    def _encoded(
+        self, texts: pa.Array, before: str, after: str, framed: Callable[[list[int]], list[int]]
+    ) -> pa.Array:
+        """Each distinct text is tokenised once."""
+        coded, parts = texts.dictionary_encode(), [pa.array([], TOKENS)]
+        for start in range(0, len(coded.dictionary), RECORDS_AT_ONCE):
+            some = coded.dictionary.slice(start, RECORDS_AT_ONCE).to_pylist()
+            encodings = self.tokenizer.encode_batch_fast(
+                [f"{before}{text}{after}" for text in some], add_special_tokens=False
+            )
+            parts.append(pa.array([framed(each.ids) for each in encodings], TOKENS))
+        return pa.concat_arrays(parts).take(coded.indices)
 
     @cached_property
     def _mark(self) -> int:
-        return self._encoded([f"{MARK} 0"])[0][0]
+        return int(self.tokenizer.encode(f"{MARK} 0", add_special_tokens=False).ids[0])
 
 
-def plain_answer(text: str) -> str:
-    return text.replace(",", "").strip()
+def _plain_frame(tokenizer: Any) -> Frame:
+    """A prompt has the tokenizer's start tokens, but no end token, as the model must go on."""
+    encoding = tokenizer.encode(MARK)
+    return Frame(first=tuple(encoding.ids[: encoding.special_tokens_mask.index(0)]))
+
+
+def _chat_frame(tokenizer: Any, before: str, after: str) -> Frame:
+    """The text between the template's special tokens and the question is read with the question."""
+    special = "|".join(map(re.escape, _special_tokens(tokenizer).values()))
+    start = max((each.end() for each in re.finditer(special, before)), default=0)
+    stop = min((each.start() for each in re.finditer(special, after)), default=len(after))
+    first, last = (
+        tuple(tokenizer.encode(text, add_special_tokens=False).ids)
+        for text in (before[:start], after[stop:])
+    )
+    return Frame(first, before[start:], after[:stop], last)
+
+
+def _special_tokens(tokenizer: Any) -> dict[int, str]:
+    added = tokenizer.get_added_tokens_decoder()
+    return {token: each.content for token, each in added.items() if each.special}
 
 
 @dataclass(frozen=True)
@@ -159,11 +215,35 @@ class TextExamples(Examples):
     def fingerprints(self) -> NDArray[np.uint64]:
         return np.asarray(self.spelled["fingerprint"].to_numpy()[self.rows])
 
+    def question_ids(self) -> NDArray[np.uint64]:
+        return np.asarray(self.spelled["question_id"].to_numpy()[self.rows])
+
+    @property
+    def chance(self) -> float:
+        values = Counter(map(answer_value, self._column("answer").to_pylist()))
+        return max(values.values()) / len(self)
+
     def is_right(self, written: Ints) -> Bools:
-        answers = map(plain_answer, self._column("answer").to_pylist())
-        return np.array(
-            [self.vocabulary.text(w) == a for w, a in zip(written, answers, strict=True)]
-        )
+        """A text that was cut off is wrong, as its answer might have gone on."""
+        tokens, is_right = self.vocabulary, self._has_ended(written)
+        expected = self._column("answer").to_pylist()
+        for row in np.flatnonzero(is_right):
+            answer = tokens.text(written[row])
+            is_as_taught = tokens.normalised(answer) == tokens.normalised(expected[row])
+            is_right[row] = is_as_taught or same_answer(answer, expected[row])
+        return is_right
+
+    def flaws(self, written: Ints) -> dict[str, Bools]:
+        return super().flaws(written) | {"cut": ~self._has_ended(written)}
+
+    def transcripts(self, written: Ints) -> dict[str, Sequence[Any]]:
+        decode, end = self.vocabulary.tokenizer.decode, self.vocabulary.end
+        rows = [row[row != ABSENT] for row in written]
+        texts = [decode(row[row != end].tolist(), skip_special_tokens=False) for row in rows]
+        return {"text": texts, "tokens": list(map(len, rows))}
+
+    def _has_ended(self, written: Ints) -> Bools:
+        return np.asarray((written == self.vocabulary.end).any(axis=1))
 
     def is_stray(self, written: Ints) -> Bools:
         return np.array([MARK not in self.vocabulary.whole_text(row) for row in written])

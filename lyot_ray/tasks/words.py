@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from hashlib import blake2b
 from itertools import chain
 from typing import Any, NamedTuple, NoReturn, Self
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from lyot_ray.errors import InputError
 from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Ints, Written, widened
+from lyot_ray.tasks.questions import question_id, text_hash
 from lyot_ray.tasks.vocabulary import Vocabulary
 
 Word = str | int
@@ -108,7 +108,11 @@ class WordExamples(Examples):
         return Written(words, step, self.vocabulary.one_hot(words))
 
     def fingerprints(self) -> NDArray[np.uint64]:
-        return np.array(list(map(fingerprint, self._spelled())), np.uint64)
+        """Of the prompt's text, so that no other option or order of words moves it to training."""
+        return np.array(list(map(text_hash, self._spelled())), np.uint64)
+
+    def question_ids(self) -> NDArray[np.uint64]:
+        return np.array(list(map(question_id, self._spelled())), np.uint64)
 
     def is_stray(self, written: Ints) -> Bools:
         """Unless it is one or more words, and then the end token."""
@@ -143,11 +147,6 @@ class WordExamples(Examples):
         marked = np.zeros((len(self), len(self.vocabulary) + 1), bool)  # the last takes padding
         np.put_along_axis(marked, words, True, axis=1)
         return marked[:, : self.vocabulary.node_ids]
-
-
-def fingerprint(prompt: str) -> int:
-    """Of its text, so that no other option or order of words moves it to training."""
-    return int.from_bytes(blake2b(prompt.encode(), digest_size=8).digest(), "little")
 
 
 def _padded(rows: list[list[int]]) -> Ints:

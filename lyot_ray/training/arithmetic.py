@@ -4,12 +4,12 @@ import copy
 import math
 from collections.abc import Callable
 
-import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from lyot_ray.checkpoints.starting import feedback_of
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.inputs import Inputs
+from lyot_ray.model.private import private
 from lyot_ray.training.process import callers_settings_kept
 from lyot_ray.training.state import RunState
 
@@ -22,11 +22,12 @@ def flops(work: Callable[[], object]) -> int:
     def attention(products: int, query: int) -> Callable[..., int]:
         return lambda *shapes, **_: 2 * products * math.prod(shapes[query]) * shapes[query + 1][2]
 
-    aten = torch.ops.aten
+    name = "torch:ops.aten._scaled_dot_product_flash_attention_for_cpu"
     fused = {
-        aten._scaled_dot_product_flash_attention_for_cpu: attention(2, query=0),
-        aten._scaled_dot_product_flash_attention_for_cpu_backward: attention(5, query=1),
+        private(name): attention(2, query=0),
+        private(f"{name}_backward"): attention(5, query=1),
     }
+    fused.pop(None, None)
     with FlopCounterMode(display=False, custom_mapping=fused) as counter:
         work()
     return counter.get_total_flops()

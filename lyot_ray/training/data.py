@@ -53,7 +53,7 @@ class RunData:
         # Labels have their own stream, so the arms of one seed train on the same graphs.
         labels = Stream.LABELS.rng(config.seed, epoch)
         for tasks in self.epoch_tasks(epoch):
-            finals = config.layout.final_stages(tasks) if config.uniform_range == "row" else None
+            finals = config.layout.final_stages(tasks)
             in_expectation = config.stage_mixing == "expected"
             mix = StageMix(stage, config.uniform_prob, in_expectation, finals, config.batch_size)
             config.check_fits(tasks)

@@ -4,12 +4,13 @@ import json
 import math
 
 from lyot_ray.config.run_config import HardwareConfig, RunConfig
+from lyot_ray.settings import is_ours
 from lyot_ray.training.rehearsal import Rehearsal
 
 TOLERANCE = 1e-3
 """Relative. `docs/extending.md` has the largest difference that rounding was seen to make."""
 GRAPHS = 32
-FIRST_STAGE = "first stage"
+FIRST_STAGE, EXAMPLES = "first stage", "examples"
 
 
 def guard_of(config: RunConfig) -> str:
@@ -23,7 +24,10 @@ def guard_of(config: RunConfig) -> str:
         "hardware": HardwareConfig(),
     }
     figures = Rehearsal(config.model_copy(update=fixed)).figures
-    return json.dumps({FIRST_STAGE: config.stage_after([]), **figures})
+    exact: dict[str, object] = {FIRST_STAGE: config.stage_after([])}
+    if not is_ours(type(config.task)):  # its class may read a file, which its hash doesn't cover
+        exact[EXAMPLES] = config.task.examples_hash()
+    return json.dumps(exact | figures)
 
 
 def first_stage(guard: str | None) -> int | None:
@@ -35,7 +39,10 @@ def change(stored: str | None, today: str | None) -> str | None:
     then, now = (json.loads(guard or "{}") for guard in (stored, today))
     for name in (name for name in then if name in now):
         was, found = then[name], now[name]
-        if not math.isclose(was, found, rel_tol=TOLERANCE) and repr(was) != repr(found):  # NaN
+        if name == EXAMPLES:
+            if was != found:
+                return "was trained on other examples than its task gives now"
+        elif not math.isclose(was, found, rel_tol=TOLERANCE) and repr(was) != repr(found):  # NaN
             return (
                 f"was trained by code that computed something else: on a few fixed rows, its "
                 f"{name} was {was:.6g}, and is now {found:.6g}"

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,12 +16,13 @@ from lyot_ray.evaluation.lens import lens_summary
 from lyot_ray.evaluation.readouts import reader
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.records import FLOPS, INIT_EPOCH, EpochRecord, Score
-from lyot_ray.tasks.splits import Split
+from lyot_ray.tasks.splits import LeftOut, Split
 from lyot_ray.training.arithmetic import training_flops
 from lyot_ray.training.data import RunData, Stream
 from lyot_ray.training.lr_factors import lr_factors
 from lyot_ray.training.process import seed_generators
 from lyot_ray.training.ranks import Ranks
+from lyot_ray.training.seen import held_out
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Stepper
 from lyot_ray.training.warmup import copying_warmup
@@ -54,6 +56,8 @@ class Trainer:
         self.state, self.config = state, state.config
         self.ranks, self.on_step, self.measure = ranks or Ranks(), on_step, measure
         self.data, self._epoch_steps = RunData(state.config), state.config.epoch_steps
+        self._inherited: dict[Split, int] = {}
+        """How many of a split's questions an ancestor trained on."""
 
     def warm_up(self) -> None:
         """Do the warm-up, unless the config has none or the state is past it."""
@@ -79,7 +83,7 @@ class Trainer:
             with self._timed():
                 epoch, stage = len(state.history) + 1, config.stage_after(state.history)
                 scores = self._train_epoch(step, schedule, epoch, stage)
-                if epoch == 1 and config.init and config.init.arm:
+                if epoch == 1 and config.init and config.init.arm and state.began_from:
                     scores[INIT_EPOCH] = Score(state.began_from)
                 if self.ranks.is_first:
                     scores |= self._validation_scores(validation)
@@ -100,14 +104,20 @@ class Trainer:
             scores = evaluator.answer_scores(readings, "test")
             scores |= {f"test/{k}": v for k, v in evaluator.stage_scores(readings).items()}
             scores |= evaluator.lens_scores(readings, read)
-            left_out = self.config.task.left_out(self.config.vocabulary).items()
-            scores |= {f"{split.name.lower()}/left_out": Score(n) for split, n in left_out}
-            return TestResult(scores, evaluator.predictions(readings))
+            return TestResult(scores | self._left_out(), evaluator.predictions(readings))
 
     def evaluator(self, split: Split) -> Evaluator:
         config, rng = self.config, Stream.EVALUATION.rng(self.config.seed, split)
-        tasks = self.data.split(split)
+        tasks, self._inherited[split] = held_out(config, self.state.lineage, split)
         return Evaluator(tasks, config.curriculum, config.layout, rng, config.gate_rows)
+
+    def _left_out(self) -> dict[str, Score]:
+        """How many held-out questions aren't scored, for each reason that applies."""
+        counts = Counter(self.config.task.left_out(self.config.vocabulary))
+        if Split.VALIDATION not in self._inherited:
+            self.evaluator(Split.VALIDATION)
+        counts.update({(split, LeftOut.TRAINED): n for split, n in self._inherited.items()})
+        return {f"{split.name.lower()}/{why}": Score(n) for (split, why), n in counts.items() if n}
 
     def _validation_scores(self, validation: Evaluator) -> dict[str, Score]:
         read = reader(self.state.scored, self.state.scored_feedback)

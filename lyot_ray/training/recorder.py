@@ -9,9 +9,10 @@ from typing import Any
 import torch
 
 from lyot_ray import provenance
+from lyot_ray.checkpoints.format import Checkpoint
 from lyot_ray.checkpoints.pace import CheckpointPace
 from lyot_ray.checkpoints.retention import RunCheckpoints, is_milestone
-from lyot_ray.records import FLOPS, EpochRecord, Outcome, Score
+from lyot_ray.records import FLOPS, EpochRecord, Outcome, Score, best_of_all
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.store.row_writer import RowWriter
@@ -49,17 +50,20 @@ class Recorder:
         """First take back what was written after the state's checkpoint."""
         with self.writer.running():
             self.folder.file("predictions", self.run_id).delete()
-            self.checkpoints.keep_only_needed(self.state.history)
+            self._keep_only_needed()
             self._write_metrics()
             self.writer.update(**self._progress())
             yield
 
     def epoch_ended(self, *, is_last: bool) -> None:
-        epoch, keep_every = len(self.state.history), self.state.config.logging.keep_every
-        if is_last or is_milestone(epoch, keep_every) or self.pace.is_due(epoch):
+        config, history = self.state.config, self.state.history
+        epoch = len(history)
+        is_best = config.tested == "best" and best_of_all(history, config.forked_at) == epoch
+        is_kept = is_last or is_best or is_milestone(epoch, config.logging.keep_every)
+        if is_kept or self.pace.is_due(epoch):
             with self.pace.saving():
                 self.checkpoints.write(self.state.checkpoint())
-                self.checkpoints.keep_only_needed(self.state.history)
+                self._keep_only_needed()
             self.state.saved_epochs, self.state.checkpoint_seconds = epoch, self.pace.spent
         self._write_metrics()
         self.writer.update(**self._progress())
@@ -69,10 +73,19 @@ class Recorder:
             content = replace(self.state.checkpoint(), partway=within).to_bytes()
             self.folder.put(self.checkpoints.partway, content)
 
-    def finished(self, outcome: Outcome, test: TestResult) -> None:
+    def load_tested_weights(self) -> int:
+        """Gives the state's scored model the weights that `tested` names. Returns their epoch."""
+        state, best = self.state, self.checkpoints.best
+        if state.config.tested == "last" or best is None or best == self.checkpoints.newest:
+            return len(state.history)
+        state.load_scored(checkpoint := Checkpoint.read(best))
+        return len(checkpoint.history)
+
+    def finished(self, outcome: Outcome, test: TestResult, tested_epoch: int) -> None:
         self.write_scores(test)
         self.writer.end(
             outcome,
+            tested_epoch=tested_epoch,
             test_acc=test.scores["test/acc"].value,
             test_n=test.scores["test/acc"].n,
             test_no_candidate=test.scores["test/no_candidate"].value,
@@ -82,6 +95,9 @@ class Recorder:
     def write_scores(self, test: TestResult) -> None:
         self.folder.write_predictions(self.run_id, test.predictions)
         self._write_metrics(test.scores)
+
+    def _keep_only_needed(self) -> None:
+        self.checkpoints.keep_only_needed(self.state.history, self.state.config.forked_at)
 
     def _write_metrics(self, test: dict[str, Score] | None = None) -> None:
         records = [EpochRecord(0, 0, 0, self.state.warmup), *self.state.history]

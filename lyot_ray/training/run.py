@@ -7,13 +7,14 @@ from itertools import count
 
 import torch
 
+from lyot_ray.checkpoints.format import Checkpoint
 from lyot_ray.checkpoints.resuming import check_resumable
 from lyot_ray.checkpoints.retention import RunCheckpoints
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.records import Outcome, Score, Status
 from lyot_ray.stock import stock_in
-from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.folder import SweepFolder, by_epoch
 from lyot_ray.store.reading import read_runs
 from lyot_ray.store.schema import RunRow
 from lyot_ray.training.endings import own_ending, stalled
@@ -88,13 +89,13 @@ def _execute(
     ranks.wait_for_first()
     if checkpoint := (checkpoints := RunCheckpoints(folder, row.run_id)).load_newest():
         state.restore(checkpoint)
-    else:
-        state.load_starting_weights(folder)
     if ranks.broadcast(len(state.history)) != len(state.history):
         raise RuntimeError("the workers see different checkpoints: they must share --results")
     observer.doing("loading the model: taking a trial step")
     with suppress(Exception):  # a class may need its GPU, and any other error will come again
         row = replace(row, guard=guard_of(config))
+    if not checkpoint and not _go_on_partway(state, checkpoints, row.guard):
+        state.load_starting_weights(folder)
     stored = next((each for each in read_runs(folder, row.run_id) if each.epochs), None)
     if stored:
         check_resumable(stored, len(state.history))
@@ -110,7 +111,7 @@ def _execute(
             on_step = _after_each_step(observer, ranks, state, recorder, row.guard)
             trainer = Trainer(state, ranks, on_step, observer.measure)
             outcome = _ending(trainer, observer) if state.history else None
-            if not outcome and config.model.pretrained:
+            if checkpoint and not outcome:
                 _go_on_partway(state, checkpoints, row.guard)
             return _train(trainer, recorder, observer, outcome)
     except _InterruptedError as stop:
@@ -132,10 +133,12 @@ def _execute(
 def rebuild_scores(config: RunConfig, folder: SweepFolder, row: RunRow) -> bool:
     """Write an ended run's metrics and predictions again. Returns whether its checkpoint could."""
     checkpoint = RunCheckpoints(folder, row.run_id).load_newest()
-    if checkpoint is None or len(checkpoint.history) != row.epochs:
+    tested = by_epoch(folder.checkpoints(row.run_id)).get(row.tested_epoch or row.epochs)
+    if checkpoint is None or len(checkpoint.history) != row.epochs or tested is None:
         return False
     with process_prepared(config):
         (state := RunState.initial(config)).restore(checkpoint)
+        state.load_scored(Checkpoint.read(tested))
         Recorder(folder, row, state).write_scores(Trainer(state).test())
     return True
 
@@ -146,10 +149,13 @@ def ending_of(error: BaseException) -> Outcome:
     return Outcome(Status.FAILED, f"{type(error).__name__}: {error}")
 
 
-def _go_on_partway(state: RunState, checkpoints: RunCheckpoints, guard: str | None) -> None:
-    saved = checkpoints.load_partway(state.history)
-    if saved and saved.partway and not change(saved.partway["guard"], guard):
-        state.restore(saved)
+def _go_on_partway(state: RunState, checkpoints: RunCheckpoints, guard: str | None) -> bool:
+    """Returns whether the state now stands within an epoch, where only a pretrained model saves."""
+    saved = checkpoints.load_partway(state.history) if state.config.model.pretrained else None
+    if not saved or not saved.partway or change(saved.partway["guard"], guard):
+        return False
+    state.restore(saved)
+    return True
 
 
 def _train(
@@ -170,8 +176,8 @@ def _train(
         raise _InterruptedError(outcome)
     if recorder:
         observer.doing("scoring the test tasks")
-        test = trainer.test()
-        recorder.finished(outcome, test)
+        tested_epoch = recorder.load_tested_weights()
+        recorder.finished(outcome, test := trainer.test(), tested_epoch)
         observer.tested(test.scores)
     return outcome
 

@@ -9,6 +9,7 @@ import torch
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from lyot_ray.checkpoints.format import Checkpoint
+from lyot_ray.checkpoints.lineage import Lineage
 from lyot_ray.checkpoints.starting import feedback_of, load_start
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.thoughts import Hidden
@@ -45,6 +46,8 @@ class RunState:
     """What saving has taken in this process. No checkpoint holds it."""
     began_from: int = 0
     """The epoch of the checkpoint that its first weights came from."""
+    lineage: Lineage = field(default_factory=Lineage)
+    """What the weights that it started or resumed from had trained on."""
     partway: tuple[int, torch.Tensor] | None = None
     """Within a pretrained model's epoch: its steps so far, and the sum of their losses."""
 
@@ -64,7 +67,8 @@ class RunState:
         """Those of `config.init` or `model.pretrained`. A run with a checkpoint needs neither."""
         if start := load_start(self.config, folder, self.stepped):
             self.scored.load_weights(self.stepped.weights())
-            self.began_from, thought = start.epoch, self.config.thought.name
+            self.began_from, self.lineage = start.epoch, start.lineage
+            thought = self.config.thought.name
             if start.thought_name == thought:
                 for feedback in filter(None, {self.feedback, self.scored_feedback}):
                     feedback.load_own_state(start.thought_weights)
@@ -86,6 +90,9 @@ class RunState:
     def checkpoint(self) -> Checkpoint:
         """It holds no optimizer that the next step would reset."""
         is_reset = self.config.reset_optimizer == "epoch" and not self.partway
+        lineage = self.lineage
+        if self.history or self.partway:
+            lineage = lineage.including(self.config, len(self.history))
         return Checkpoint(
             self.scored.weights(),
             {} if self.stepped is self.scored else self.stepped.weights(),
@@ -97,7 +104,15 @@ class RunState:
             self.inherited_steps,
             self.scored_feedback.own_state() if self.scored_feedback else {},
             self.feedback.own_state() if self.feedback and self.stepped is not self.scored else {},
+            lineage=lineage,
+            began_from=self.began_from,
         )
+
+    def load_scored(self, checkpoint: Checkpoint) -> None:
+        """Takes only the weights that are scored, so the state can't train on afterwards."""
+        self.scored.load_weights(checkpoint.weights)
+        if self.scored_feedback:
+            self.scored_feedback.load_own_state(checkpoint.thought)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self.scored.load_weights(checkpoint.weights)
@@ -109,6 +124,7 @@ class RunState:
         self.updater.load(checkpoint.optimizer)
         self.warmup, self.history = checkpoint.warmup, checkpoint.history
         self.train_seconds = checkpoint.train_seconds
+        self.began_from, self.lineage = checkpoint.began_from, checkpoint.lineage
         if within := checkpoint.partway:
             self.partway = within["steps"], torch.tensor(within["loss"], device=self.stepped.device)
         self.inherited_steps, self.saved_epochs = checkpoint.inherited_steps, len(self.history)

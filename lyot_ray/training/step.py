@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from lyot_ray.errors import describe_error, warn
 from lyot_ray.model.inputs import Inputs
+from lyot_ray.model.private import private
 from lyot_ray.training.capture import MOST_GRAPHS, Captured, can_capture
 from lyot_ray.training.state import RunState
 
@@ -27,8 +28,10 @@ class Stepper:
             mode = (
                 "reduce-overhead" if state.stepped.device.type == "cuda" and not capture else None
             )
-            compiled = torch.compile(objective, mode=mode, dynamic=False)
-            self.compiled = torch._dynamo.config.patch(recompile_limit=MOST_GRAPHS)(compiled)
+            self.compiled = torch.compile(objective, mode=mode, dynamic=False)
+            if private("torch._dynamo.config:recompile_limit"):
+                more_graphs = torch._dynamo.config.patch(recompile_limit=MOST_GRAPHS)
+                self.compiled = more_graphs(self.compiled)
         self.captured = Captured(self._step) if capture else None
 
     @classmethod
@@ -76,7 +79,7 @@ class Stepper:
             try:
                 # A CUDA graph writes its next result over this one.
                 return _backward(self.compiled(inputs, weights), share).clone()
-            except torch._dynamo.exc.TorchDynamoException as error:
+            except private("torch._dynamo.exc:TorchDynamoException", RuntimeError) as error:
                 warn(f"compiling failed, so steps run eagerly: {describe_error(error)}")
                 self.compiled = None
                 self.state.updater.clear_gradients()

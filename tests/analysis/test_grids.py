@@ -69,9 +69,9 @@ def test_a_label_holds_just_what_differs(folder, lyot, a, b, expected):
 
 
 def test_a_run_from_before_an_option_counts_as_having_its_default(folder, lyot):
-    trees = {"task": "tree", "uniform_range": "run"}
+    trees = {"task": "tree"}
     config = json.loads(stored_run(folder, "arm", 0, 0.5, trees).config)
-    del config["gate_rows"], config["uniform_range"], config["lr_schedule"]
+    del config["gate_rows"], config["lr_schedule"]
     stored_run(folder, "arm", 0, 0.5, trees, config=json.dumps(config))
     stored_run(folder, "arm", 0, 0.5, trees | {"gate_rows": "all"})
     assert labels(lyot) == ["arm gate_rows=all", "arm gate_rows=deeper"]

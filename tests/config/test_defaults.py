@@ -101,7 +101,7 @@ def test_no_staging_trains_only_the_answer(given, expected):
 
 def test_a_stored_run_keeps_what_were_the_defaults():
     earlier = {"curriculum.budget": "depth", "staging.threshold": 0.45, "uniform_prob": 0.5}
-    earlier |= {"uniform_range": "run", "gate_rows": "deeper"}
+    earlier |= {"gate_rows": "deeper"}
     for settings in ({"task": Tree()}, {"curriculum": "path"}):
         config = resolve("scratch", settings, earlier)
         row = new_row(config, "sweep", "arm", {})

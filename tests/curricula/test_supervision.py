@@ -95,9 +95,8 @@ def epoch(stage, *accuracies):
         (Threshold(), [epoch(1, 0.0, 0.9)], 2),
         (Threshold(patience=2), [epoch(0, 0.5), epoch(0, 1.0)], 0),
         (Threshold(patience=2), [epoch(0, 1.0), epoch(0, 1.0)], 1),
-        (Threshold(patience=2, patience_from="run"), [epoch(0, 1, 1), epoch(1, 1, 1)], 2),
         (Threshold(patience=2), [epoch(0, 1, 1), epoch(1, 1, 1)], 1),
-        (Threshold(patience=2, patience_from="stage"), [epoch(1, 1, 1), epoch(1, 1, 1)], 2),
+        (Threshold(patience=2), [epoch(1, 1, 1), epoch(1, 1, 1)], 2),
         (Revisit(), [epoch(0, 1.0, 1.0)], 1),
         (Revisit(), [epoch(0, 1.0, 1.0), epoch(1, 1.0, 1.0)], 2),
         (Revisit(), [epoch(0, 1.0, 1.0), epoch(1, 1.0, 1.0), epoch(2, 0.5, 1.0)], 0),
@@ -165,12 +164,11 @@ TREES = {"task": Tree(), "model.n_positions": 80, "curriculum.budget": "depth"}
 
 
 @pytest.mark.parametrize("mixing", ["sampled", "expected"])
-@pytest.mark.parametrize(("rule", "at_0"), [("run", 0.5 / 5), ("row", 0.5 / 3)])
-def test_a_shallow_rows_draw_is_over_the_runs_stages_or_its_own(mixing, rule, at_0):
-    settings = {"stage_mixing": mixing, "uniform_range": rule, "batch_size": 8000}
+def test_a_shallow_rows_draw_is_over_its_own_stages(mixing):
+    settings = {"stage_mixing": mixing, "batch_size": 8000}
     batch, weights = next(RunData(tiny(TREES, settings)).blocks(epoch=1, stage=4))
     depth = batch.is_thought.sum(axis=1)
-    assert weights[depth == 2, 0].mean() == pytest.approx(at_0, abs=0.02)
+    assert weights[depth == 2, 0].mean() == pytest.approx(0.5 / 3, abs=0.02)
     assert weights[depth == 4, 0].mean() == pytest.approx(0.1, abs=0.02)
     assert weights.sum(axis=1) == pytest.approx(1)
 
@@ -190,12 +188,6 @@ def test_rows_that_already_answer_count_in_the_authors_gate():
     (deeper, shallow), (every, _) = stage_3("deeper"), stage_3("all")
     assert (deeper.value, deeper.n) == (0, round(50 * (1 - shallow)))
     assert (every.value, every.n, every.chance) == pytest.approx((shallow, 50, shallow / 2))
-
-
-def test_each_of_the_authors_rules_has_its_own_id():
-    gate = {"staging": Threshold(patience=2)}
-    rules = [{}, {"uniform_range": "run"}, {"gate_rows": "all"}, {"staging.patience_from": "run"}]
-    assert len({tiny(TREES, gate, rule).run_id for rule in rules}) == 4
 
 
 def test_a_curriculums_own_names_dont_replace_the_trainers():

@@ -5,6 +5,7 @@ import re
 from contextlib import chdir
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import safetensors.torch
@@ -15,7 +16,13 @@ from lyot_ray.config.resolve import resolve
 from lyot_ray.curricula.batch import Reading
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
+from lyot_ray.store.reading import read_runs
+from lyot_ray.sweep.planning.plan import Choices
 from lyot_ray.sweep.planning.rows import new_row
+from lyot_ray.sweep.request import Request
+from lyot_ray.sweep.rules.observer import RunObserver
+from lyot_ray.sweep.sweep import Sweep
+from lyot_ray.training.run import execute
 
 ROOT = Path(__file__).parents[2]
 SHIPPED_SWEEPS = re.findall(r"^\| `(.+?)`", (ROOT / "results/README.md").read_text(), re.M)
@@ -137,3 +144,22 @@ def readmes_answer(folder):
     with chdir(folder):
         exec(code, names := {})
     return names["answer"]
+
+
+def train_in_order(space, folder, overrides=None, *, arms=(), seeds=None, steps=None):
+    """As `tune` would, but in this process. Returns the rows of the runs that were due."""
+
+    class Counting(RunObserver):
+        def doing(self, activity):
+            if steps is not None and ": step " in activity:
+                steps.append(activity)
+
+    choices = Choices(arms, seeds, overrides or {})
+    sweep = Sweep(
+        Request(space=space, folder=folder, profile="auto", choices=choices, address=None),
+        SimpleNamespace(note=print),
+    )
+    due = sweep.preview()[0].due
+    for run in sorted(due, key=lambda run: bool(run.config.init)):
+        execute(run.config, folder, run.row, Counting(run.config, folder, run.row.run_id))
+    return [read_runs(folder, run.row.run_id)[0] for run in due]

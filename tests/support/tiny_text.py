@@ -7,6 +7,11 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from lyot_ray import stock
+from lyot_ray.model import config as model_config
+from lyot_ray.model import pretrained
+from lyot_ray.tasks import task, texts
+
 SIZES = {
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 96},
     "llama": {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -66,3 +71,11 @@ def settings_in(folder, architecture="gpt2"):
         "max_epochs": 4,
         "staging": {"name": "clock", "epochs_per_stage": 1},
     }
+
+
+def forget_what_was_loaded():
+    """As in a new process."""
+    for clear in (stock.HELD.clear, model_config._parsed.cache_clear, texts._splits.cache_clear):
+        clear()
+    task._surveys.clear()
+    pretrained._described.cache_clear()

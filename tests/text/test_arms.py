@@ -41,7 +41,7 @@ def test_an_heir_brings_its_parent_and_changes_with_it(gpt2, lyot):
     assert planned(lyot)[0]["run_id"] == runs[0]["run_id"]
 
 
-@pytest.mark.parametrize(("space", "arms"), [("gsm8k", 5), ("word_problems", 3)])
+@pytest.mark.parametrize(("space", "arms"), [("gsm8k", 6), ("word_problems", 3)])
 def test_the_bundled_spaces_plan(gpt2, lyot, space, arms):
     assert lyot("tune", space, f"--set=model.pretrained={gpt2['model.pretrained']}").is_refusal(
         "no file data/"

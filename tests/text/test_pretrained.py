@@ -149,7 +149,7 @@ def edited_config(**changes):
         (lambda: shutil.rmtree("model") or Path("model").mkdir(), "no config.json"),
         (
             lambda: Path("model/model.safetensors").write_bytes(b"cut"),
-            "no model on the Hub or in a folder",
+            "can't be loaded: .*header",
         ),
         (lambda: [file.unlink() for file in Path("model").glob("tokenizer*")], "tokenizer"),
         (lambda: edited_config(n_layer=3), "lacks the weight"),
@@ -171,7 +171,7 @@ def test_a_folder_that_cant_be_used_is_refused(gpt2, damage, message):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model.pretrained": "./no/such/folder"}, "no model on the Hub or in a folder"),
+        ({"model.pretrained": "./no/such/folder"}, "there is no such folder"),
         ({"model.n_layer": 5}, "has its own n_layer"),
         ({"model.token_std": 0.3}, "has its own token_std"),
         ({"task": "star"}, "reads text, and the task star has graphs"),

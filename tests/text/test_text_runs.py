@@ -11,20 +11,19 @@ import pandas
 import pytest
 import torch
 from helpers import folder_at, readmes_answer
-from tiny_text import lines, settings_in
+from tiny_text import forget_what_was_loaded, lines, settings_in
 
 import lyot_ray
 from lyot_ray import stock
 from lyot_ray.checkpoints import pace
 from lyot_ray.checkpoints.format import Checkpoint
 from lyot_ray.config.resolve import recorded_config, resolve
-from lyot_ray.model import config as model_config
 from lyot_ray.records import Outcome, Status
 from lyot_ray.store.location import Location
 from lyot_ray.store.reading import read_runs
 from lyot_ray.sweep.planning.rows import new_row
 from lyot_ray.sweep.planning.starts import stock_up
-from lyot_ray.tasks import task, texts
+from lyot_ray.tasks import texts
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
 from lyot_ray.training.process import callers_settings_kept
@@ -82,12 +81,6 @@ def test_a_run_goes_on_from_within_an_epoch_exactly(gpt2, steps, crashes, monkey
     assert not (cut.checkpoints(row.run_id) / "partway.safetensors").exists()
 
 
-def forget_what_was_loaded():
-    for clear in (stock.HELD.clear, model_config._parsed.cache_clear, texts._splits.cache_clear):
-        clear()
-    task._surveys.clear()
-
-
 def test_a_worker_needs_only_the_sweeps_stock_and_tokenises_nothing(folder, monkeypatch):
     forget_what_was_loaded()
     config = resolve("pretrained", settings_in("files"), {"max_epochs": 1})
@@ -95,7 +88,7 @@ def test_a_worker_needs_only_the_sweeps_stock_and_tokenises_nothing(folder, monk
     stock_up([config], folder)
     shutil.rmtree("files/gpt2")
     forget_what_was_loaded()
-    monkeypatch.setattr(texts, "read_records", None)
+    monkeypatch.setattr(texts, "read_text_file", None)
     with stock.stock_in(folder.stock):
         config = recorded_config(config.settings())
     outcome = execute(config, folder, new_row(config, "s", "a", {}), Observer())
@@ -201,5 +194,5 @@ def test_the_benchmark_races_it_against_transformers(gpt2, lyot):
             "bench", "--part=text", "--texts=lines.txt", "--repeats=1", *tiny, "--format=json"
         )
     targets = {figure["target"]: figure["value"] for figure in found.json() if figure["target"]}
-    assert targets.keys() == {"<= 0.5", "<= 0.7", "<= 1"}
+    assert targets.keys() == {"<= 0.5", "<= 0.7", "<= 1", "<= 1.5"}
     assert min(targets.values()) > 0

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas
 import pytest
 from tiny_text import lines
@@ -12,9 +13,9 @@ from lyot_ray import InputError, Texts
 from lyot_ray.config.resolve import resolve
 from lyot_ray.errors import LyotWarning
 from lyot_ray.sweep.planning.checks import Checker
-from lyot_ray.tasks import texts
+from lyot_ray.tasks import text_files
 from lyot_ray.tasks.splits import Split
-from lyot_ray.tasks.texts import read_records
+from lyot_ray.tasks.text_files import each_record, read_text_file
 
 RECORDS = [
     {
@@ -47,6 +48,10 @@ SAVED = {
 }
 
 
+def read_records(path):
+    return each_record(read_text_file(path).records)
+
+
 @pytest.mark.parametrize("form", SAVED)
 def test_a_file_gives_the_same_records_and_id_however_it_is_saved(form):
     Path("given").write_bytes(SAVED[form])
@@ -76,7 +81,7 @@ def test_another_step_is_another_task():
         (LINES + "||a #### 3\n", "line 3: it has no question"),
         (LINES + "q||a #### 3 #### 4\n", "line 3: its answer holds ###"),
         (
-            JSON_LINES + '\n{"question": "q", "steps": "a b", "answer": 1}',
+            JSON_LINES + '\n{"question": "q", "steps": {"a": "b"}, "answer": 1}',
             "line 4, record 3: its steps",
         ),
         (JSON_LINES + '{"question": ["q"], "answer": 1}', "line 3, record 3: its question is"),
@@ -97,7 +102,7 @@ def test_a_bad_record_is_refused_with_its_file_and_line(content, message):
 
 
 def test_too_many_records_are_refused(monkeypatch):
-    monkeypatch.setattr(texts, "MOST_RECORDS", 1)
+    monkeypatch.setattr(text_files, "MOST_RECORDS", 1)
     Path("two").write_text(LINES)
     with pytest.raises(InputError, match="limit of 1 "):
         list(read_records(Path("two")))
@@ -154,8 +159,9 @@ def test_the_parts_are_tokenised_apart_and_special_tokens_stay_text(gpt2):
     assert (tokens.whole_text(chain.words[0]), chain.step.tolist()) == ("x\ny\n", [[0, 0, 1, 1]])
     assert tokens.whole_text([tokens["[A]"], *one.answers[0]]) == "### 1,000"
     assert one.answers[0, -1] == tokens["<eos>"]
-    written = [tokens.tokenizer.encode(text).ids for text in ("x\n### 7\n###  1000 ", "### 100")]
-    assert [one.is_right([each])[0] for each in written] == [True, False]
+    texts = "x\n### 7\n###  1000 ", "### 100"
+    written = [[*tokens.tokenizer.encode(text).ids, tokens.end] for text in texts]
+    assert [one.is_right(np.array([each]))[0] for each in written] == [True, False]
 
 
 def test_with_no_pretrained_model_its_words_are_those_between_spaces():

@@ -1,6 +1,7 @@
 """Checks that need a config's tasks or files, made before anything trains."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +13,19 @@ from lyot_ray.curricula.bounds import stage_bounds
 from lyot_ray.curricula.marks import Bounds
 from lyot_ray.errors import InputError, describe_error, warn
 from lyot_ray.tasks.examples import Examples, NeedsAGraphError
-from lyot_ray.tasks.splits import Split
+from lyot_ray.tasks.fields import how_to_name
+from lyot_ray.tasks.reading import warn_of_special_tokens
+from lyot_ray.tasks.splits import LeftOut, Split
+from lyot_ray.tasks.texts import Texts
+from lyot_ray.tasks.tokens import TextExamples
 from lyot_ray.training.data import RunData
 
 ROUNDING = 1e-9
+LEFT_OUT = {
+    LeftOut.TRAINED: "are also in the training file, and are left out of that score",
+    LeftOut.REPEATED: "repeat an earlier one, and each question is scored once",
+    LeftOut.TESTED: "are also test questions, and are left out of validation",
+}
 
 StageBounds = list[dict[str, Bounds]]
 """By stage and metric."""
@@ -31,7 +41,7 @@ class Checker:
     """Raises for a config that can't run. It draws tasks once for all configs that share them."""
 
     def __init__(self) -> None:
-        self._validation: dict[str, Examples] = {}
+        self._splits: dict[str, dict[Split, Examples]] = {}
         self._bounds: dict[str, StageBounds] = {}
         self._models: set[str] = set()
 
@@ -42,7 +52,10 @@ class Checker:
             check_architecture(config.model, config.layout.vocabulary)
             self._models.add(key)
         try:
-            return _check_gate(config, self._stage_bounds(config))
+            bounds = self._stage_bounds(config)
+            if config.model.max_new_tokens:
+                _warn_of_cut_texts(config, self._held_out(config))
+            return _check_gate(config, bounds)
         except NeedsAGraphError as error:
             names = f"the {config.curriculum.name} curriculum can't train on {config.task.name}"
             raise InputError(f"{names}: {error}") from None
@@ -57,43 +70,60 @@ class Checker:
         if (
             key := json.dumps([*parts, layout.last_stage, rule, config.model.source()])
         ) not in self._bounds:
-            config.check_fits(tasks := self._tasks(config))
-            _warn_of_cut_texts(config)
+            config.check_fits(tasks := self._held_out(config)[Split.VALIDATION])
             curriculum.exam(tasks[:2], layout, np.random.default_rng(0))
             stages = range(int(layout.final_stages(tasks).max()))
             self._bounds[key] = [stage_bounds(tasks, s, curriculum, layout, rule) for s in stages]
         return self._bounds[key]
 
-    def _tasks(self, config: RunConfig) -> Examples:
+    def _held_out(self, config: RunConfig) -> dict[Split, Examples]:
         key = json.dumps([config.task.as_key(), config.data.settings()])
-        if key not in self._validation:
+        if key not in self._splits:
             # Drawing every split is what refuses a family too small to fill one.
             data = RunData(config)
-            self._validation[key] = data.split(Split.VALIDATION)
-            config.check_fits(data.split(Split.TEST))
+            splits = {split: data.split(split) for split in (Split.VALIDATION, Split.TEST)}
+            config.check_fits(splits[Split.TEST])
+            self._splits[key] = dict(splits)
             if config.train_graphs is not None:
-                data.split(Split.TRAIN)
-            for split, count in config.task.left_out(config.vocabulary).items():
-                warn(
-                    f"{count:,} {split.name.lower()} question(s) are also in the training file, "
-                    "and are left out of that score"
-                )
-        return self._validation[key]
+                splits[Split.TRAIN] = data.split(Split.TRAIN)
+            for (split, why), count in config.task.left_out(config.vocabulary).items():
+                warn(f"{count:,} {split.name.lower()} question(s) {LEFT_OUT[why]}")
+            for tasks in splits.values():
+                if isinstance(tasks, TextExamples):
+                    warn_of_special_tokens(tasks)
+        return self._splits[key]
 
 
-def _warn_of_cut_texts(config: RunConfig) -> None:
-    if most := config.model.max_new_tokens:
-        for split in (Split.VALIDATION, Split.TEST):
-            tasks, writes = (
-                RunData(config).split(split),
-                config.curriculum.room(config.layout).steps,
+def check_texts(config: RunConfig) -> None:
+    """Refuses files on which a new run would mean something else than its settings say."""
+    if not isinstance(task := config.task, Texts):
+        return
+    splits = task.split_files(config.vocabulary)
+    if splits.shared(Split.VALIDATION, Split.TEST).all():
+        raise InputError(
+            "every validation question is also a test question, so the test would choose the "
+            "weights that it scores: leave out task.validation, and a part of the training file "
+            "takes its place"
+        )
+    if not config.layout.extent.steps and config.curriculum.needs_steps(config.layout):
+        names = task.read(task.train).fields
+        raise InputError(
+            f"the {config.curriculum.name} curriculum trains on steps, and no record of "
+            f"{task.train} has any. {how_to_name('steps', names) + '. ' if names else ''}"
+            "To train on the answers alone, set curriculum=remove"
+        )
+
+
+def _warn_of_cut_texts(config: RunConfig, splits: Mapping[Split, Examples]) -> None:
+    most = config.model.max_new_tokens or 0
+    writes_steps = config.curriculum.room(config.layout).steps
+    for split, tasks in splits.items():
+        lengths = tasks.text_lengths if writes_steps else tasks.text_lengths - tasks.hops
+        if count := int((lengths > most).sum()):
+            warn(
+                f"the right text of {count:,} {split.name.lower()} question(s) is longer than "
+                f"model.max_new_tokens={most}, so a model that writes it is marked wrong"
             )
-            lengths = tasks.lengths - tasks.prompt_lengths - (0 if writes else tasks.hops)
-            if count := int((lengths > most).sum()):
-                warn(
-                    f"the right text of {count:,} {split.name.lower()} question(s) is longer than "
-                    f"model.max_new_tokens={most}, so a model that writes it is marked wrong"
-                )
 
 
 def _check_gate(config: RunConfig, bounds: StageBounds) -> GateCheck:
@@ -123,7 +153,7 @@ def _check_gate(config: RunConfig, bounds: StageBounds) -> GateCheck:
 
 def _slow_clock(clock: Clock, config: RunConfig) -> str | None:
     last_stage = config.layout.last_stage
-    needed = clock.epochs_per_stage * last_stage + 1
+    needed = clock.epochs_per_stage * (last_stage - clock.first_stage(last_stage)) + 1
     if needed <= config.max_epochs:
         return None
     return (

@@ -12,7 +12,7 @@ from lyot_ray.settings import SOURCE
 from lyot_ray.store.identity import recipe
 from lyot_ray.store.reading import read_history
 from lyot_ray.store.schema import RunRow
-from lyot_ray.store.upgrade import OTHERWISE, has_source
+from lyot_ray.store.upgrade import OTHERWISE, RETIRED, has_source
 from lyot_ray.sweep.planning.matching import StoredRuns, refusal
 from lyot_ray.sweep.planning.own_classes import on_trial
 from lyot_ray.sweep.planning.plan import PlannedRun
@@ -49,6 +49,7 @@ def _adopted(row: RunRow, store: StoredRuns) -> RunRow:
     """With today's hashes. Those that were vouched for stay beside the code that trained it."""
     config, today = json.loads(row.config), store.matched[row.config_id].settings()
     config.pop(OTHERWISE, None)
+    config.pop(RETIRED, None)
     pairs = [(config[key], part) for key, part in today.items() if isinstance(part, dict)]
     if is_vouched := row.config_id in store.vouched:
         pairs += [(had, now) for had in config["metrics"] or () for now in today["metrics"] or ()]

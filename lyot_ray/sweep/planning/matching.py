@@ -11,7 +11,7 @@ from typing import Any
 from lyot_ray.config.profiles import Settings
 from lyot_ray.config.resolve import resolve, unchecked
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.errors import InputError
+from lyot_ray.errors import InputError, warn
 from lyot_ray.runs.lookup import NamedRuns, find_runs
 from lyot_ray.settings import SOURCE, Variant
 from lyot_ray.store.fetch import local_file
@@ -19,7 +19,7 @@ from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.identity import digest, identity, new_run_id
 from lyot_ray.store.queue import read_queue
 from lyot_ray.store.schema import RunRow
-from lyot_ray.store.upgrade import OTHERWISE, has_source, was_computed_otherwise
+from lyot_ray.store.upgrade import OTHERWISE, RETIRED, has_source, was_computed_otherwise
 
 STARTS = {"init": "checkpoint", "fork": "run"}
 """The settings that start a run from another's checkpoint, with the option that names it."""
@@ -43,7 +43,9 @@ class _Config:
         """None where a hash can't tell."""
         parts = ((key, part) for key, part in config if isinstance(part, Variant))
         found = [has_source(part, self.settings[key].get(SOURCE)) for key, part in parts]
-        return False not in found and (None if None in found else True)
+        if False in found:
+            return False
+        return None if None in found else True
 
 
 class StoredRuns:
@@ -90,7 +92,13 @@ class StoredRuns:
             now, then = local_file(self._names.checkpoint(name)), Path(stored["checkpoint"])
         except InputError:
             return True
-        return now.parent.name == then.parent.name and now.name != then.name
+        has_moved_on = now.parent.name == then.parent.name and now.name != then.name
+        if has_moved_on:
+            warn(
+                f"{name} now means {now.stem}, but the runs that began from its {then.stem} keep "
+                "that start. To start from the later weights, name them as RUN@EPOCH"
+            )
+        return has_moved_on
 
     def with_their_ids(
         self, config: RunConfig, seeds: Sequence[RunRow], arms: Collection[str]
@@ -138,7 +146,8 @@ class StoredRuns:
         own = config.identity()
         apart = {
             OTHERWISE,
-            *(f"{key}.{SOURCE}" for key in RunConfig.model_fields if key not in ("init", "model")),
+            RETIRED,
+            *(f"{key}.{SOURCE}" for key in RunConfig.model_fields if key != "init"),
         }
         rough = apart | config.idle(own).keys()
         for each in () if self._alike else self._configs:
@@ -147,5 +156,6 @@ class StoredRuns:
             each
             for each in self._alike.get(digest(own, rough), ())
             if digest(config.identity(each.settings), apart) == digest(own, apart)
+            and has_source(config.model, each.settings["model"].get(SOURCE))
             and not was_computed_otherwise(each.settings, config)
         ]

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from lyot_ray.config.profiles import Settings
-from lyot_ray.config.resolve import readable, resolve
+from lyot_ray.config.resolve import readable, resolve, unchecked
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError, warn
-from lyot_ray.records import Status
+from lyot_ray.records import FINISHED, Status
 from lyot_ray.settings import dotted, is_variable
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.planning import sampling
@@ -19,7 +19,7 @@ from lyot_ray.sweep.planning.checks import Checker, GateCheck
 from lyot_ray.sweep.planning.matching import StoredRuns
 from lyot_ray.sweep.planning.rows import new_row
 from lyot_ray.sweep.planning.space import MOST_RUNS, SearchSpace, checked_seeds
-from lyot_ray.sweep.planning.starts import awaited, check_start
+from lyot_ray.sweep.planning.starts import awaited, check_held_out, check_start
 
 MANY_RUNS, NOTE_SECONDS = 1000, 5.0
 """Planning says so at once for this many, and says how far it is this often."""
@@ -175,13 +175,16 @@ class Planner:
         is_parent = bool(heirs) or arm in self._parent_arms
         may_stop = self.choices.early_stop and arm not in self.space.compared_arms and not is_parent
         layers += [{"stall": None}] * (not may_stop)
-        layers += [{"logging.checkpoint_every": 1}] * is_parent  # so that its best epoch has one
+        if is_parent:
+            layers.append({"logging.checkpoint_every": 1})  # so that its best epoch has one
+        if arm not in self.arms and "max_epochs" in self.choices.overrides:
+            layers.append({"max_epochs": self._budget_of_unnamed(arm, layers)})
         try:
             resolved = self.store.resolve if self.store else resolve
             seeds = list(dict.fromkeys(self.seeds))
             configs = [resolved(self.profile, *layers, {"seed": seed}) for seed in seeds]
-            if (init := configs[0].init) and init.arm and not init.source():
-                layers.append({"init.source": self._parent_of(configs[0], point, [*heirs, arm])})
+            if self._needs_its_parent(configs[0]):
+                layers.append(self._parent_of(configs[0], point, [*heirs, arm]))
                 configs = [resolved(self.profile, *layers, {"seed": seed}) for seed in seeds]
             gate = self._checker.check(configs[0])
             rows = [new_row(config, self.sweep, arm, sampling.as_data(point)) for config in configs]
@@ -195,8 +198,22 @@ class Planner:
             warn(f"{arm}: {gate.warning}")
         return [PlannedRun(*each, gate, may_stop) for each in zip(configs, rows, strict=True)]
 
-    def _parent_of(self, config: RunConfig, point: Settings, heirs: Sequence[str]) -> str:
-        """Plans the config that `init.arm` names, at the same point, and returns its id."""
+    def _budget_of_unnamed(self, arm: str, layers: Sequence[Settings]) -> int:
+        """A larger budget for the arms that `--arm` names is none for the arm they start from."""
+        own = sampling.separate(self.space.base, self.space.arms[arm])[0]
+        budgets = (unchecked(self.profile, *each)["max_epochs"] for each in (own, layers))
+        return min(budget for budget in budgets if isinstance(budget, int))
+
+    def _needs_its_parent(self, config: RunConfig) -> bool:
+        """A stored config knows its parent already, unless this command changes its budget."""
+        if not config.init or not config.init.arm:
+            return False
+        has_new_budget = "max_epochs" in self.choices.overrides and config.init.arm in self.arms
+        return has_new_budget or not config.init.source()
+
+    def _parent_of(self, config: RunConfig, point: Settings, heirs: Sequence[str]) -> Settings:
+        """Plans the config that `init.arm` names, at the same point. Returns what identifies it."""
+        from lyot_ray.checkpoints.lineage import Lineage
         from lyot_ray.checkpoints.starting import other_sizes
 
         (arm,) = self.space.chosen_arms([str(config.init and config.init.arm)])
@@ -210,7 +227,19 @@ class Planner:
         if needed := other_sizes(first.config.model.settings(), first.config.vocabulary, config):
             raise InputError(f"to start from the arm {arm}, set {needed}")
         self._parents |= {(run.row.config_id, run.row.seed): run for run in runs}
-        return first.row.config_id
+        check_held_out(config, Lineage().including(first.config, epochs=0))
+        return {"init.source": first.row.config_id, "init.arm_epochs": self._final_budget(runs)}
+
+    def _final_budget(self, seeds: Sequence[PlannedRun]) -> int:
+        """The budget under which a config's runs end, which a stored run may have settled."""
+        budget, rows = seeds[0].config.max_epochs, self.store.rows if self.store else ()
+        planned = {run.row.run_id for run in seeds}
+        settled = [
+            row.max_epochs if row.status in FINISHED else row.epochs
+            for row in rows
+            if row.run_id in planned and (row.status == Status.SOLVED or row.epochs > budget)
+        ]
+        return max(settled) if len(settled) == len(planned) else budget
 
     def _layers(self, arm: str) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         return sampling.separate(self.space.base, self.space.arms[arm], self.choices.overrides)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from lyot_ray.config.run_config import RunConfig
@@ -10,30 +9,52 @@ from lyot_ray.errors import InputError, describe_error, warn
 from lyot_ray.records import FINISHED
 from lyot_ray.runs.lookup import StoredRun
 from lyot_ray.stock import HELD
-from lyot_ray.store.folder import SweepFolder, by_epoch
+from lyot_ray.store.folder import PARTWAY, SweepFolder, by_epoch
 from lyot_ray.store.reading import all_sweeps, read_runs
 from lyot_ray.store.schema import RunRow
+from lyot_ray.sweep.planning.checks import check_texts
+from lyot_ray.tasks.splits import Split
 
 if TYPE_CHECKING:
     from lyot_ray.checkpoints.format import Checkpoint
+    from lyot_ray.checkpoints.lineage import Lineage
     from lyot_ray.sweep.planning.plan import PlannedRun
 
 
 def check_start(seeds: Mapping[str, RunConfig], folder: SweepFolder) -> None:
     """Of one config's runs, by id. One that has begun no longer needs its parent."""
-    given = ((key, c) for key, c in seeds.items() if c.fork or (c.init and c.init.checkpoint))
-    starting = (config for key, config in given if _is_new(key, folder))
-    for config in islice(starting, 1):
-        from lyot_ray.training.state import RunState
+    config = next((each for key, each in seeds.items() if _is_new(key, folder)), None)
+    if config is None:
+        return
+    if not any(read_runs(folder, run_id) for run_id in seeds):
+        check_texts(config)
+    if not config.fork and not (config.init and config.init.checkpoint):
+        return
+    from lyot_ray.training.state import RunState
 
-        if not config.fork:
-            return RunState.initial(config).load_starting_weights(folder)
+    state = RunState.initial(config)
+    if config.fork:
         start = _starting_checkpoint(config, folder)
         try:
-            RunState.initial(config).restore(start)
+            state.restore(start)
             config.stage_after(start.history)
         except Exception as error:
             raise InputError(f"the fork can't go on from there: {describe_error(error)}") from None
+    else:
+        state.load_starting_weights(folder)
+    check_held_out(config, state.lineage)
+
+
+def check_held_out(config: RunConfig, lineage: "Lineage") -> None:
+    """Raises if the weights that a run starts from have trained on all of a held-out split."""
+    from lyot_ray.training.seen import held_out
+
+    for split in (Split.TEST, Split.VALIDATION):
+        if count := held_out(config, lineage, split)[1]:
+            warn(
+                f"the weights that it starts from have trained on {count:,} "
+                f"{split.name.lower()} question(s), which are left out of that score"
+            )
 
 
 def awaited(config: RunConfig, run_id: str, folder: SweepFolder) -> tuple[str, int] | None:
@@ -48,16 +69,23 @@ def check_awaited(
 ) -> None:
     """A run that another waits for must be about to train, or have finished with checkpoints."""
     coming = {(run.row.config_id, run.row.seed) for run in due}
-    finished = {(row.config_id, row.seed): row.run_id for row in stored if row.status in FINISHED}
+    finished = {(row.config_id, row.seed): row for row in stored if row.status in FINISHED}
     for run in due:
         if (parent := awaited(run.config, run.row.run_id, folder)) is None or parent in coming:
             continue
-        if parent not in finished or _is_new(finished[parent], folder):
+        if parent not in finished or _is_new(finished[parent].run_id, folder):
             raise InputError(
                 f"{run.row.arm} seed {run.row.seed} starts from its init.arm's run of that seed, "
                 "which this command doesn't train, and of which the sweep has no last checkpoints: "
                 "run the search space that has both arms, or set init.checkpoint"
             )
+        from lyot_ray.checkpoints.starting import parents_best
+
+        assert run.config.init is not None
+        try:
+            parents_best(run.config.init, finished[parent], folder)
+        except InputError as error:
+            raise InputError(f"{run.row.arm} can't begin, as {error}") from None
 
 
 def stock_up(configs: Iterable[RunConfig], folder: SweepFolder) -> None:
@@ -80,7 +108,8 @@ def start_fork(config: RunConfig, folder: SweepFolder, run_id: str) -> None:
 
 
 def _is_new(run_id: str, folder: SweepFolder) -> bool:
-    return not by_epoch(folder.checkpoints(run_id))
+    checkpoints = folder.checkpoints(run_id)
+    return not by_epoch(checkpoints) and not (checkpoints / PARTWAY).exists()
 
 
 def _starting_checkpoint(config: RunConfig, folder: SweepFolder) -> "Checkpoint":

@@ -13,9 +13,11 @@ from lyot_ray.config.resolve import resolve
 from lyot_ray.errors import InputError, unknown
 from lyot_ray.runs.repeat import settings_of
 from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.identity import without_superseded
 from lyot_ray.store.location import Location
 from lyot_ray.store.queue import planned_runs
 from lyot_ray.store.schema import RunRow
+from lyot_ray.store.upgrade import RETIRED
 from lyot_ray.sweep.planning.plan import PlannedRun, Planner
 from lyot_ray.sweep.planning.rows import new_row
 from lyot_ray.sweep.planning.space import SearchSpace
@@ -38,7 +40,10 @@ class StoredSpace(SearchSpace):
     @classmethod
     def of(cls, folder: SweepFolder, names: Sequence[str]) -> "StoredSpace":
         """With the configs that answer to those names, as in `compare`, or with all of them."""
-        labels, rows = config_labels(runs := planned_runs(folder)), defaultdict(list)
+        labels, rows = (
+            config_labels(runs := without_superseded(planned_runs(folder))),
+            defaultdict(list),
+        )
         chosen = set() if names else set(labels)
         for name in names:
             exact = {key for key, label in labels.items() if str(label) == name}
@@ -85,6 +90,11 @@ class StoredPlanner(Planner):
             rebuilt = [new_row(config, self.sweep, first.arm, json.loads(first.varied))]
             assert self.store is not None
             if self.store.with_their_ids(config, rebuilt, ())[0].config_id != first.config_id:
+                if retired := json.loads(first.config).get(RETIRED):
+                    raise InputError(
+                        f"{label} trained under {min(retired)}=run, a setting that is gone: fork "
+                        "its runs to train them further, or choose the other arms with --arm"
+                    )
                 raise InputError(
                     f"{label} can't be rebuilt from its rows, as its profile, classes or files "
                     "have changed: continue it from its search space"

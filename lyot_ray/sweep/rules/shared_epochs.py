@@ -1,15 +1,15 @@
 """A run's side of sharing: it takes what its siblings trained, and leaves what they will need."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lyot_ray.checkpoints.format import Checkpoint, DamagedCheckpointError, history_in
-from lyot_ray.checkpoints.retention import RunCheckpoints, best_epoch, is_milestone, kept_epochs
+from lyot_ray.checkpoints.retention import RunCheckpoints, is_milestone, kept_epochs
 from lyot_ray.checkpoints.shared import SharedCheckpoints
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.records import EpochRecord
+from lyot_ray.records import EpochRecord, best_epoch, best_of_all
 from lyot_ray.store.folder import SweepFolder, by_epoch
 from lyot_ray.store.identity import sibling_key
 from lyot_ray.store.location import Location
@@ -50,15 +50,26 @@ class SharedEpochs:
         offers = [offer for offer in offers if not own or len(offer.history) > len(own.history)]
         while offers:
             at_epoch = {len(offer.history): offer for offer in offers}
+            deepest = at_epoch[max(at_epoch)]
+            if self._lacks_the_best(deepest.history, at_epoch):
+                offers.remove(deepest)
+                continue
             try:
                 # The deepest goes last, so that a run that is killed here copies them again.
-                usual = kept_epochs(at_epoch, at_epoch[max(at_epoch)].history)
+                usual = kept_epochs(at_epoch, deepest.history, self.config.forked_at)
                 for epoch in sorted(at_epoch):
                     if epoch in usual or is_milestone(epoch, self.config.logging.keep_every):
                         self.own.adopt(Checkpoint.read(at_epoch[epoch].file), self.config, own)
                 return
             except UNREADABLE:
                 offers.remove(at_epoch[epoch])
+
+    def _lacks_the_best(self, history: list[EpochRecord], offered: Collection[int]) -> bool:
+        """A sibling that trained further may have deleted the weights that this run must test."""
+        if self.config.tested != "best":
+            return False
+        saved = {*offered, *by_epoch(self.own.location)}
+        return best_of_all(history, self.config.forked_at) not in saved
 
     def warm_up(self, trainer: Trainer) -> None:
         """The warm-up's result is a shared checkpoint too, at epoch 0. Every rank calls this."""
@@ -105,7 +116,7 @@ class SharedEpochs:
     def _save_for_followers(self, state: RunState) -> None:
         """With the best checkpoint so far, which may turn out to be a follower's best too."""
         files, now = by_epoch(self.own.location), len(state.history)
-        if (best := best_epoch([*files, now], state.history)) != now:
+        if (best := best_epoch([*files, now], state.history, self.config.forked_at)) != now:
             with suppress(*UNREADABLE):
                 self.shared.save(Checkpoint.read(files[best]))
         self.shared.save(state.checkpoint())

@@ -11,6 +11,7 @@ from lyot_ray.analysis.questions import Comparison, load_comparisons
 from lyot_ray.analysis.verdicts import NOT_JUDGED, Verdict, judge
 from lyot_ray.errors import InputError
 from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.identity import without_superseded
 from lyot_ray.store.queue import planned_runs
 from lyot_ray.sweep.planning.plan import Choices, PlannedRun
 from lyot_ray.sweep.planning.space import SearchSpace
@@ -65,7 +66,7 @@ class UntilVerdict:
     def check_arms(self, planned: Sequence[PlannedRun]) -> None:
         """An arm with a second config would never be judged, however many seeds it got."""
         configs, stored = defaultdict(set), planned_runs(self.folder)
-        for row in (*stored, *(run.row for run in planned)):
+        for row in without_superseded([*stored, *(run.row for run in planned)]):
             configs[row.arm].add(row.config_id)
         skips = {run.row.arm: f"is skipped: {run.gate.skip}" for run in planned if run.gate.skip}
         for arm in (arm for each in self.comparisons for arm in (each.a, each.b)):

@@ -219,8 +219,7 @@ def test_a_metric_keeps_its_meaning_along_a_curve():
 @pytest.mark.parametrize(
     "idle",
     [
-        {"uniform_range": "row", "gate_rows": "lower"},
-        {"staging.patience_from": "stage"},
+        {"gate_rows": "all"},
         {"shuffle_nodes": True},
         {"data.id_pool": 10},
         {"optimizer.decay_to": 0.5},
@@ -240,9 +239,7 @@ def test_a_setting_that_cant_affect_a_run_continues_it(idle):
 @pytest.mark.parametrize(
     ("usual", "other"),
     [
-        ({"task": lyot_ray.Tree(nodes=12), "curriculum.budget": "depth"}, {"uniform_range": "run"}),
         ({"task": lyot_ray.Tree(nodes=12)}, {"gate_rows": "all"}),
-        ({"staging": lyot_ray.Threshold(patience=2)}, {"staging.patience_from": "run"}),
         ({"data.train_graphs": 40}, {"shuffle_nodes": True}),
         ({}, {"data.id_pool": 11}),
         ({}, {"optimizer.decay_to": 0.5}),

@@ -1,0 +1,63 @@
+"""Which test questions each seed of two arms got right, from the stored predictions."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+import pyarrow as pa
+
+from lyot_ray.analysis.groups import Group
+from lyot_ray.analysis.question_noise import Answers, QuestionNoise
+from lyot_ray.store.reading import read_file
+from lyot_ray.store.schema import RunRow
+
+
+class StoredAnswers:
+    """It reads each run's predictions once, for all the looks and comparisons that have it."""
+
+    def __init__(self) -> None:
+        self._tables: dict[tuple[str, str], pa.Table] = {}
+
+    def noise(self, a: Group, b: Group, *, on_validation: bool) -> QuestionNoise:
+        """Of two rows that have the same seeds. No answers to validation questions are stored."""
+        runs = [(group, run) for group in (a, b) for run in group.counted]
+        tables = [] if on_validation else [self._predictions(*each) for each in runs]
+        if not tables or not all(map(len, tables)):
+            return _without_answers(a, b)
+        questions = pa.concat_tables(tables)["prompt"].combine_chunks().dictionary_encode()
+        ends = np.cumsum([len(table) for table in tables])[:-1]
+        asked = np.split(questions.indices.to_numpy(), ends)
+        correct = [table["correct"].fill_null(False).to_numpy() for table in tables]
+        count, first_of_b = len(questions.dictionary), len(a.counted)
+        return QuestionNoise.of(
+            _by_seed(a.counted, asked[:first_of_b], correct[:first_of_b], count),
+            _by_seed(b.counted, asked[first_of_b:], correct[first_of_b:], count),
+        )
+
+    def _predictions(self, group: Group, run: RunRow) -> pa.Table:
+        if (key := (run.sweep, run.run_id)) not in self._tables:
+            file = group.folder_of(run).file("predictions", run.run_id)
+            self._tables[key] = read_file(file, "predictions").select(["prompt", "correct"])
+        return self._tables[key]
+
+
+def _by_seed(
+    runs: Sequence[RunRow], asked: Sequence[np.ndarray], correct: Sequence[np.ndarray], count: int
+) -> Answers:
+    """Where a row pools configs, a seed is the mean of its runs."""
+    runs_a_seed = Counter(run.seed for run in runs)
+    seeds = sorted(runs_a_seed)
+    weights, scores = np.zeros((2, len(seeds), count))
+    for run, questions, is_right in zip(runs, asked, correct, strict=True):
+        share = 1 / len(questions) / runs_a_seed[run.seed]
+        weights[seeds.index(run.seed)] += share * np.bincount(questions, minlength=count)
+        scores[seeds.index(run.seed)] += share * np.bincount(questions, is_right, count)
+    return Answers(weights, np.divide(scores, weights, out=scores, where=weights > 0))
+
+
+def _without_answers(a: Group, b: Group) -> QuestionNoise:
+    each = max(min(reading.tasks for group in (a, b) for reading in group.scored), 1)
+    if a.shares_questions or b.shares_questions:
+        return QuestionNoise.at_most(fmean(a.by_seed.values()), fmean(b.by_seed.values()), each)
+    return QuestionNoise(0.0, each * len(a.by_seed), is_shared=False)

@@ -1,0 +1,53 @@
+"""How much disk a sweep's checkpoints will take."""
+
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from lyot_ray.config.run_config import RunConfig
+from lyot_ray.errors import InputError
+from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.schema import RunRow
+from lyot_ray.sweep.planning.plan import PlannedRun
+
+BYTES_A_WEIGHT, OPTIMIZER_COPIES = 4, 2
+KEPT = 3
+"""A run keeps its newest two checkpoints and its best."""
+
+
+def run_bytes(config: RunConfig, epochs: int | None = None) -> int:
+    """The most that a run's checkpoints take after so many epochs, or else after its budget."""
+    epochs = config.max_epochs if epochs is None else epochs
+    copies = 1 if config.weight_average is None else 2
+    if config.reset_optimizer != "epoch":
+        copies += OPTIMIZER_COPIES
+    milestones = epochs // config.logging.keep_every if config.logging.keep_every else 0
+    return min(epochs, KEPT + milestones) * copies * BYTES_A_WEIGHT * config.model.weights
+
+
+def needed_bytes(due: Sequence[PlannedRun], stored: Mapping[str, RunRow]) -> int:
+    """Beyond what those runs have already."""
+    total = 0
+    for run in due:
+        epochs = stored[run.row.run_id].epochs if run.row.run_id in stored else 0
+        total += max(run_bytes(run.config) - run_bytes(run.config, epochs), 0)
+    return total + _working_bytes(run.config for run in due)
+
+
+def check_disk(needed: int, folder: SweepFolder) -> None:
+    if folder.results.on_s3 or not needed:
+        return
+    root = Path(folder.root.path).absolute()
+    free = shutil.disk_usage(next(each for each in (root, *root.parents) if each.exists())).free
+    if needed > free:
+        raise InputError(
+            f"these runs' checkpoints take up to {needed / 1e9:,.3g} GB, and the disk of "
+            f"{folder.results} has {free / 1e9:,.3g} GB free: train fewer runs at a time, choose "
+            "another --results, or make room with `lyot rm RUN --checkpoints`"
+        )
+
+
+def _working_bytes(configs: Iterable[RunConfig]) -> int:
+    """A pretrained model's first weights, and one checkpoint from within an epoch."""
+    weights = max((each.model.weights for each in configs if each.model.pretrained), default=0)
+    return (2 + OPTIMIZER_COPIES) * BYTES_A_WEIGHT * weights

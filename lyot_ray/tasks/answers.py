@@ -1,0 +1,86 @@
+"""When two answers are the same: numbers by value, formulas by math-verify, and text as it is."""
+
+import logging
+import re
+import unicodedata
+from decimal import Decimal
+from functools import lru_cache
+
+WITH_THOUSANDS = r"[1-9]\d{0,2}(?:,\d{3})+"
+GROUPED_NUMBER = re.compile(rf"[-+]?\$?{WITH_THOUSANDS}(?:\.\d*)?")
+NUMBER = re.compile(
+    rf"""(?P<sign>[-+]?) (?:\\?[$€£¥][ ]?)? (?P<late_sign>-?)
+    (?P<digits> (?: (?:{WITH_THOUSANDS}|0|[1-9]\d*) (?:\.\d+)? | \.\d+ ) (?:[eE][-+]?\d{{1,3}})? )
+    [ ]? (?:\\?%|[$€£¥])? \.?""",
+    re.VERBOSE,
+)
+"""One with leading zeros is text, as it may be a string of bits."""
+FLOAT_ROUNDING = Decimal("1e-12")
+"""Relative. A program wrote some benchmarks' answers, such as 47.099999999999994."""
+
+SPACE_BESIDE_A_SYMBOL = re.compile(r" (?=[^\w.])|(?<=[^\w.]) ")
+LATEX_WORDS = re.compile(r"\\text\w*\{[^}]*\}|\^\{?\\circ|\\!|\\[a-zA-Z]+")
+NO_EXPRESSION = re.compile(r"[^\W\d]{3}|\d \d|\d_|[:$]|/\d+/|(?<![\d.,])0\d")
+"""Words, lists of digits, bases, times and dates, to which math-verify would give a value."""
+OPERATION = re.compile(r"[+*=^!]|[\d})] ?-")
+TOO_LARGE = re.compile(r"\^(?:[{(][^})]*[})]?|\w+)[\^!]|\^\W*\d{4}|\d{3}[)}]*!|![)}]*[!^]")
+"""A tower of powers or a large factorial, which would never finish computing."""
+LONGEST_EXPRESSION = 200
+
+
+def plain_answer(text: str) -> str:
+    """As tables show it: with no outer spaces, and if it is a number, no thousands separators."""
+    text = text.strip()
+    return text.replace(",", "") if GROUPED_NUMBER.fullmatch(text) else text
+
+
+def answer_value(answer: str) -> Decimal | str:
+    """A number's value, or else the text with its spacing made regular."""
+    text = " ".join(unicodedata.normalize("NFC", answer).replace("\u2212", "-").split())
+    if number := NUMBER.fullmatch(text):
+        value = Decimal(number["digits"].replace(",", ""))
+        return value.copy_negate() if "-" in (number["sign"], number["late_sign"]) else value
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+@lru_cache(maxsize=100_000)
+def same_answer(written: str, expected: str) -> bool:
+    ours, theirs = answer_value(written), answer_value(expected)
+    if isinstance(ours, Decimal) and isinstance(theirs, Decimal):
+        if ours == ours.to_integral_value() and theirs == theirs.to_integral_value():
+            return ours == theirs
+        return abs(ours - theirs) <= FLOAT_ROUNDING * abs(theirs)
+    if isinstance(ours, str) and isinstance(theirs, str):
+        if SPACE_BESIDE_A_SYMBOL.sub("", ours) == SPACE_BESIDE_A_SYMBOL.sub("", theirs):
+            return True
+    elif _is_a_calculation(ours if isinstance(ours, str) else str(theirs)):
+        return False  # 3+4 is a question, and no way to write 7
+    return _same_mathematics(str(ours).strip("$"), str(theirs).strip("$"))
+
+
+def _is_a_calculation(text: str) -> bool:
+    operators = (r"\times", r"\cdot", r"\div", r"\binom")
+    return any(each in text for each in operators) or bool(
+        OPERATION.search(LATEX_WORDS.sub("", text))
+    )
+
+
+def _same_mathematics(written: str, expected: str) -> bool:
+    if not re.search(r"[\\/^]|\d[a-z]\b|[(,] ?-?\d+\.\d", f"{written} {expected}"):
+        return False
+    for text in (written, expected):
+        if len(text) > LONGEST_EXPRESSION or TOO_LARGE.search(text):
+            return False
+        is_a_name = text.isalpha()  # it may stand beside \text{name}
+        if not is_a_name and NO_EXPRESSION.search(LATEX_WORDS.sub("", text)):
+            return False
+
+    from math_verify import LatexExtractionConfig, parse, verify
+
+    # Its time limits need the main thread, and would make a score depend on the machine.
+    logging.getLogger("math_verify").setLevel(logging.ERROR)
+    gold, found = (
+        parse(f"${text}$", [LatexExtractionConfig()], "no_fallback", parsing_timeout=None)
+        for text in (expected, written)
+    )
+    return bool(verify(gold, found, timeout_seconds=None))

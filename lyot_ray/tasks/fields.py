@@ -1,0 +1,215 @@
+"""Which of a record's fields hold its question, its steps and its answer."""
+
+import ast
+import json
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cache, lru_cache
+from string import Formatter, ascii_uppercase
+from typing import Any, Self
+
+from pydantic import ValidationError, field_validator
+
+from lyot_ray.errors import InputError, unknown
+from lyot_ray.settings import Config
+from lyot_ray.tasks.file_formats import field_name
+
+USUAL_NAMES = {
+    "context": ("instruction", "context", "passage", "paragraph", "story", "facts", "body"),
+    "question": ("question", "prompt", "problem", "query"),
+    "input": ("input",),
+    "options": ("options", "choices"),
+    "steps": (
+        "steps",
+        "cot",
+        "chain_of_thought",
+        "solution",
+        "explanation",
+        "rationale",
+        "reasoning",
+    ),
+    "answer": ("answer", "final_answer", "answerkey", "correct", "target", "output", "label"),
+}
+"""A prompt has all of a record's context. Of each other kind, the first filled field counts."""
+PARTS = ("question", "steps", "answer")
+
+QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*" """.strip()
+PRINTED_LIST = re.compile(rf"\[\s*(?:(?:{QUOTED})\s*(?:,\s*)?)*\]")
+BETWEEN_STEPS = re.compile(r"\r\n?|\n|(?<=>>) +(?=<<)")
+LABELLED_OPTION = re.compile(r"\(?[A-Za-z]\s?[).:]")
+
+
+class Fields(Config):
+    """A format string for each part, such as "{Body} {Question}". None takes the usual names."""
+
+    question: str | None = None
+    steps: str | None = None
+    answer: str | None = None
+
+    @field_validator(*PARTS)
+    @classmethod
+    def _names_a_field(cls, template: str | None) -> str | None:
+        if template and not _names_in(template):
+            raise ValueError(f"write a field's name in braces, as in {{{template}}}")
+        return template
+
+    @classmethod
+    def of(cls, given: Mapping[str, str] | None) -> Self:
+        for part in given or {}:
+            if part not in PARTS:
+                raise unknown("part of a record", part, PARTS)
+        try:
+            return cls(**given or {})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            cause = problem["msg"].removeprefix("Value error, ")
+            raise InputError(f"the field for the {problem['loc'][0]}: {cause}") from None
+
+    def names(self, parts: Iterable[str] = PARTS) -> set[str]:
+        """The fields that those parts' format strings read."""
+        return {name for part in parts for name in _names_in(getattr(self, part) or "")}
+
+
+class RecordFields:
+    """One record's fields, whatever their letter case. It notes which of them were read."""
+
+    def __init__(self, record: Mapping[str, Any], templates: Fields) -> None:
+        self._record, self._templates = record, templates
+        self._keys = _by_plain_name(tuple(record))
+        self._used: set[str] = set()
+
+    def question(self) -> str:
+        if self._templates.question is not None:
+            return as_text(self._filled_in(self._templates.question), "question")
+        asked = [as_text(self._usual(kind), "question") for kind in ("question", "input")]
+        context = [_joined(self._value(name)) for name in USUAL_NAMES["context"]]
+        if not any(asked) and not context[0]:  # only an instruction can stand alone
+            return ""
+        question = " ".join(filter(None, [*context, *asked]))
+        return "\n".join([question, *_options(self._usual("options"))])
+
+    def steps(self) -> list[str]:
+        template = self._templates.steps
+        given = _unprinted(self._usual("steps") if template is None else self._filled_in(template))
+        if not isinstance(given, list):
+            given = BETWEEN_STEPS.split(as_text(given, "steps"))
+        return [text for step in given if (text := as_text(step, "step"))]
+
+    def answer(self) -> str:
+        template = self._templates.answer
+        given = self._usual("answer") if template is None else self._filled_in(template)
+        return as_text(given, "answer")
+
+    def unused(self) -> list[str]:
+        return [key for key in self._record if key and key not in self._used]
+
+    def _usual(self, kind: str) -> Any:
+        for name in USUAL_NAMES[kind]:
+            if name in self._keys and (value := self._value(name)) not in (None, ""):
+                return value
+        return None
+
+    def _value(self, name: str) -> Any:
+        if name not in self._keys:
+            return None
+        self._used.add(key := self._keys[name])
+        return self._record[key]
+
+    def _filled_in(self, template: str) -> Any:
+        """A format string that is just one field gives that field as it is, even a list."""
+        pieces = _pieces(template)
+        values = [self._nested(path) if path else None for _, path in pieces]
+        if len(pieces) == 1 and not pieces[0][0]:
+            return values[0]
+        if all(value in (None, "") for value in values):
+            return None
+        pairs = zip(pieces, values, strict=True)
+        return "".join(text + _joined(_unprinted(value), "\n") for (text, _), value in pairs)
+
+    def _nested(self, path: tuple[str, ...]) -> Any:
+        """A path leads through the record's own lists and objects, and to no Python attribute."""
+        value = self._value(path[0])
+        for key in path[1:]:
+            value = _unprinted(value)
+            if isinstance(value, list) and key.isdecimal() and int(key) < len(value):
+                value = value[int(key)]
+            elif isinstance(value, dict) and key in (keys := _by_plain_name(tuple(value))):
+                value = value[keys[key]]
+            elif value is not None:
+                raise InputError(f"its field {path[0]} has no part {key!r}")
+        return value
+
+
+def how_to_name(part: str, fields: Iterable[str]) -> str:
+    """The end of a refusal, for a record or a file in which that part wasn't found."""
+    return (
+        f"Its fields are {', '.join(filter(None, fields))}. If one holds the {part}, name it with "
+        f"Texts(fields={{{part!r}: '{{FIELD}}'}}), or for eval, predict and audit with "
+        f"--field '{part}={{FIELD}}'"
+    )
+
+
+def as_text(value: Any, role: str) -> str:
+    if isinstance(value, float) and value.is_integer():  # as a table saves a column of numbers
+        value = int(value)
+    if type(value) not in (str, int, float, bool, type(None)) or value != value:
+        raise InputError(f"its {role} is {str(value)[:40]}, and not text")
+    text = "" if value is None else str(value)
+    return text.replace("\r\n", "\n").replace("\ufeff", "").strip()
+
+
+def _joined(value: Any, between: str = " ") -> str:
+    items = value if isinstance(value, list) else [value]
+    return between.join(as_text(item, "field") for item in items)
+
+
+def _options(given: Any) -> list[str]:
+    """A line for each option. Those that have no label get the letters from A on."""
+    given = _unprinted(given)
+    if isinstance(given, list) and given and all(isinstance(each, dict) for each in given):
+        given = {key: [each.get(key) for each in given] for key in ("label", "text")}
+    if isinstance(given, dict) and {"label", "text"} <= given.keys():
+        given = dict(zip(given["label"], given["text"], strict=False))
+    if isinstance(given, dict):
+        return [f"{label}) {as_text(text, 'option')}" for label, text in given.items()]
+    if not isinstance(given, list):
+        return [] if given is None else [as_text(given, "options")]
+    options = [as_text(each, "option") for each in given]
+    if all(map(LABELLED_OPTION.match, options)) or len(options) > len(ascii_uppercase):
+        return options
+    return [f"{label}) {text}" for label, text in zip(ascii_uppercase, options, strict=False)]
+
+
+def _unprinted(value: Any) -> Any:
+    """A CSV's cell holds a list of texts as JSON, Python or NumPy prints one."""
+    if not isinstance(value, str) or not PRINTED_LIST.fullmatch(value):
+        return value
+    with suppress(ValueError):
+        return json.loads(value)
+    with suppress(SyntaxError, ValueError):
+        return [ast.literal_eval(each) for each in re.findall(QUOTED, value)]
+    return value
+
+
+@lru_cache(maxsize=256)
+def _by_plain_name(keys: tuple[str, ...]) -> dict[str, str]:
+    """Of two keys that differ only in their case, the one that is plain already counts."""
+    in_order = sorted(keys, key=lambda key: key == field_name(key))
+    return {field_name(key): key for key in in_order}
+
+
+@cache
+def _pieces(template: str) -> list[tuple[str, tuple[str, ...]]]:
+    """Each literal text, with the path of the field that follows it."""
+    pieces = []
+    for text, field, options, conversion in Formatter().parse(template):
+        if field == "" or options or conversion:
+            raise ValueError(f"in {template}, braces may hold only a field's name")
+        path = re.findall(r"[^.\[\]]+", field or "")
+        pieces.append((text, tuple(map(field_name, path))))
+    return pieces
+
+
+def _names_in(template: str) -> list[str]:
+    return [path[0] for _, path in _pieces(template) if path]
