@@ -172,7 +172,7 @@ def has_source(part: Any, recorded: str | None) -> bool | None:
     if recorded.startswith("old-class:"):
         return None
     if recorded.startswith("weights:") and "-" not in recorded:  # it left out most of the tokenizer
-        return bool(part.source().startswith(f"{recorded}-"))
+        return bool(part.source().partition("-")[0] == recorded)
     return bool(recorded == part.source())
 
 

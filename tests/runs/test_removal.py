@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import TINY, folder_at, read_table
+from helpers import TINY, folder_at, read_table, stored_run
 
 import lyot_ray
 from lyot_ray.store.claim import claim
@@ -75,3 +75,12 @@ def test_a_sweep_with_no_runs_left_is_gone_but_not_the_users_files(ids, lyot):
     assert lyot("rm", "study/*/*", "--yes").code == 0
     assert {file.name for file in STUDY.iterdir()} == {"notes.txt", ".lock"}
     assert set(lyot_ray.compare().sweep) == set(lyot_ray.list_sweeps().sweep) == {"kept"}
+
+
+def test_the_stock_goes_only_with_the_last_run(folder, lyot):
+    first, second = (stored_run(folder, "arm", seed, 0.5) for seed in range(2))
+    folder.put(folder.stock / "model-0", b"weights")
+    assert lyot("rm", first.run_id, "--yes").code == 0
+    assert (folder.stock / "model-0").exists()
+    assert lyot("rm", second.run_id, "--yes").code == 0
+    assert not folder.stock.exists()

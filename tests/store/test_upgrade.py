@@ -92,3 +92,18 @@ def test_the_seeds_of_two_releases_merge_into_one_row(lyot):
     assert [train(seed, "tiny").run_id for seed in (0, 1)] == [old.run_id, new.run_id]
     train(2, "tiny")
     assert read_table(Path("results/tiny"), "runs").config_id.value_counts().tolist() == [3]
+
+
+@pytest.mark.parametrize(
+    ("changes", "retired"),
+    [
+        ({"task": {"name": "tree", "nodes": 10}}, "uniform_range"),
+        ({"staging": {"name": "threshold", "patience": 2}}, "patience_from"),
+    ],
+)
+def test_a_run_under_a_setting_that_is_gone_opens_and_forks(changes, retired, lyot):
+    stored = copied("store", "tiny", **changes)
+    assert lyot_ray.describe(stored.run_id)["settings"][f"retired.{retired}"] == "run"
+    assert lyot("tune", "results/tiny", "--dry-run").is_refusal(f"{retired}=run", "fork")
+    fork = {**record.STORED, "fork": f"{stored.run_id}@2", "max_epochs": 3}
+    assert lyot_ray.train(fork, sweep="tiny", arm="fork").epochs == 3

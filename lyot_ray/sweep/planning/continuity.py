@@ -56,7 +56,8 @@ def _adopted(row: RunRow, store: StoredRuns) -> RunRow:
     versions = [row.code_version]
     for had, now in pairs:
         if had and had.get("name") == now.get("name") and had.get(SOURCE) != now.get(SOURCE):
-            versions += [f"{had['name']} {had.get(SOURCE)}"] * is_vouched
+            if is_vouched and "name" in had:
+                versions.append(f"{had['name']} {had.get(SOURCE)}")
             had.pop(SOURCE, None)
             had |= {SOURCE: now[SOURCE]} if SOURCE in now else {}
     version = " with ".join(filter(None, versions)) or None

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -189,3 +190,16 @@ def test_a_gpu_that_is_too_new_for_the_older_build_gets_a_driver(monkeypatch, ca
     monkeypatch.setattr(subprocess, "run", lambda *_, **__: failed)
     monkeypatch.setattr(subprocess, "check_output", lambda *_, **__: f"{capability}\n")
     assert advice in gpu_remedy(gpu_problem())
+
+
+def test_a_sweep_that_would_fill_the_disk_is_refused_before_it_trains(lyot, monkeypatch):
+    """Each of the card's six runs keeps three checkpoints of 57 MB."""
+    space = (
+        "SearchSpace(arms={'a': {}, 'b': {'loss': 'set'}}, comparisons=[Comparison(a='a', b='b')])"
+    )
+    Path("space.py").write_text(f"from lyot_ray import *\nspace = {space}")
+    command = "tune", "space.py", "--profile=card"
+    assert "up to 1.0 GB of disk" in lyot(*command, "--seeds=3", "--dry-run", "--format=json").err
+    assert "10.9 GB" in lyot(*command, "--until-verdict", "--dry-run", "--format=json").err
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=10**9))
+    assert lyot(*command, "--seeds=3").is_refusal("1.02 GB", "1 GB free")
