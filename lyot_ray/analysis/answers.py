@@ -60,4 +60,4 @@ def _without_answers(a: Group, b: Group) -> QuestionNoise:
     each = max(min(reading.tasks for group in (a, b) for reading in group.scored), 1)
     if a.shares_questions or b.shares_questions:
         return QuestionNoise.at_most(fmean(a.by_seed.values()), fmean(b.by_seed.values()), each)
-    return QuestionNoise(0.0, each * len(a.by_seed), is_shared=False)
+    return QuestionNoise(0.0, each * len(a.by_seed), overlap=0.0)

@@ -143,7 +143,7 @@ class SweepComparison:
         return [group.label for group in next(filter(None, named), self.groups[:1])]
 
     def _results(self) -> Table:
-        lines, counts = [], {count for group in self.groups for count in group.questions}
+        lines, counts = [], {span_text(g.questions) for g in self.groups if g.questions}
         for group in self.groups:
             questions = span_text(group.questions) if group.questions and len(counts) > 1 else None
             budgets = [run.budget for run in group.finished if run.status != Status.SOLVED]

@@ -19,6 +19,8 @@ from lyot_ray.tasks.examples import Floats
 
 UNSEEN_DISAGREEMENTS = 2
 """One for each arm, so that arms which agree on a few questions aren't taken to agree on all."""
+HARDLY, MOSTLY = 0.01, 0.5
+"""Shares of their questions that two seeds may have in common."""
 
 
 class Answers(NamedTuple):
@@ -39,22 +41,22 @@ class QuestionNoise:
     """Of the differences between the arms on two seeds."""
     questions: float
     """How many distinct ones stand behind the difference, in effect."""
-    is_shared: bool
-    """Whether another seed would mostly be asked the same ones."""
+    overlap: float
+    """The share of a seed's questions that another seed is asked too."""
 
     @classmethod
     def of(cls, a: Answers, b: Answers) -> Self:
         weights = (a.weights + b.weights) / 2
         questions = 1 / float(np.square(weights.mean(axis=0)).sum())
         covariance = _mean_product(a.residuals - b.residuals) * questions / max(questions - 1, 1)
-        is_shared = _mean_product(weights) > np.square(weights).sum(axis=1).mean() / 2
-        return cls(max(covariance, 0.0), questions, bool(is_shared))
+        overlap = _mean_product(weights) / np.square(weights).sum(axis=1).mean()
+        return cls(max(covariance, 0.0), questions, float(overlap))
 
     @classmethod
     def at_most(cls, a: float, b: float, questions: int) -> Self:
         """For two accuracies on shared questions, where the answers to them aren't stored."""
         disagreement = min(a + b, 2 - a - b)
-        return cls((disagreement - (a - b) ** 2) / max(questions - 1, 1), questions, True)
+        return cls((disagreement - (a - b) ** 2) / max(questions - 1, 1), questions, 1.0)
 
     def reach(self, level: float) -> float:
         """How far this noise alone moves a difference, but for that share of the draws."""
@@ -76,7 +78,8 @@ class QuestionNoise:
 class WidenedTest:
     """The test across `seeds`, with the questions' noise added to each side of its interval.
 
-    The questions are tested at `scale` times the seeds' level.
+    The questions are tested at `scale` times the seeds' level. If the seeds hardly share any, their
+    spread shows that noise already, so it only sets the interval's least width.
     """
 
     seeds: PermutationTest
@@ -87,6 +90,9 @@ class WidenedTest:
     @cached_property
     def p(self) -> float:
         """The least level at which the interval leaves out 0."""
+        if self.noise.overlap < HARDLY:
+            by_questions = self.noise.level_of(abs(self.difference)) / self.scale
+            return min(max(self.seeds.p, by_questions), 1.0)
         sign = 1 if self.difference > 0 else -1
         bounds = np.sort(self.seeds.lows if sign > 0 else -self.seeds.highs)
         gap, count = abs(self.difference), len(bounds)
@@ -106,13 +112,16 @@ class WidenedTest:
         if not (across_seeds := self.seeds.interval(level)):
             return None
         reach = self.noise.reach(level * self.scale)
+        if self.noise.overlap < HARDLY:
+            low, high = across_seeds
+            return min(low, self.difference - reach), max(high, self.difference + reach)
         below, above = (math.hypot(end - self.difference, reach) for end in across_seeds)
         return max(self.difference - below, -1.0), min(self.difference + above, 1.0)
 
     def needs_more_questions(self, level: float) -> bool:
         """Whether wherever more seeds could take the difference, the questions' noise covers it."""
         across_seeds = self.seeds.interval(level)
-        if not across_seeds or not self.noise.is_shared:
+        if not across_seeds or self.noise.overlap < MOSTLY:
             return False
         return max(map(abs, across_seeds)) < self.noise.reach(level * self.scale)
 

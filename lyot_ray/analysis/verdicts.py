@@ -222,8 +222,9 @@ def _doubts(a: Group, b: Group, identical: Sequence[int]) -> list[str]:
         )
     if len(differing) > 1:
         doubts.append(f"{pair} differ in {len(differing)} settings: {', '.join(differing)}.")
-    if len(counts := {each.tasks for group in (a, b) for each in group.scored}) > 1:
-        doubts.append(f"{pair} weren't scored on the same questions: {span_text(counts)} of them.")
+    if a.questions != b.questions:
+        counts = " against ".join(span_text(group.questions) for group in (a, b))
+        doubts.append(f"{pair} weren't scored on the same questions: {counts}.")
     if len(budgets := a.budgets | b.budgets) > 1:
         doubts.append(f"{pair} differ in budget: {min(budgets):,} to {max(budgets):,} steps.")
     return doubts

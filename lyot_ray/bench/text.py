@@ -25,7 +25,8 @@ from lyot_ray.training.step import Stepper
 
 STAGE, SCORED_LINES, WHOLE = 3, 32, "whole step"
 NO_LABEL = -100
-SPLIT_LINES, TIMES_AS_LONG = 128, 30
+SPLIT_LINES, SHORT_WORDS, TIMES_AS_LONG = 480, 8, 30
+"""The lines are cut short, so that one which is so much longer fits GPT-2's positions."""
 ALIKE, ONE_LONG = "short lines", "with one long line"
 
 
@@ -95,12 +96,17 @@ class TextRace:
     def scorings_with_a_long_record(self) -> dict[str, Work]:
         """A split of lines as validation scores it, and the same with one far longer line."""
         config, tokens = self.config, self.config.model.tokens
-        lines = self.tasks[self.tasks.lengths.argsort(kind="stable")[:SPLIT_LINES]]
-        table = lines.table()
-        records = list(map(Record, table["prompt"], table["steps"], table["answer"]))
-        room = config.model.n_positions - (config.model.max_new_tokens or 0) - 2 * STAGE - 2
-        length = min(TIMES_AS_LONG * int(lines.lengths.mean()), room)
-        question = tokens.whole_text(np.resize(lines[:1].prompts()[0][0], length))
+        table = self.tasks[:SPLIT_LINES].table()
+        records = [
+            Record(" ".join(question.split()[:SHORT_WORDS]), steps[:1], answer)
+            for question, steps, answer in zip(
+                table["prompt"], table["steps"], table["answer"], strict=True
+            )
+        ]
+        lengths = TextExamples.of(tokens.spelled(records_table(records)), tokens).lengths
+        room = config.model.n_positions - (config.model.max_new_tokens or 0) - lengths.max()
+        word = len(tokens.tokenizer.encode(" the", add_special_tokens=False).ids)
+        question = " the" * (min(TIMES_AS_LONG * int(lengths.mean()), room) // word)
         read = reader(self.state.stepped, self.state.feedback)
 
         def scoring(own: list[Record]) -> Work:

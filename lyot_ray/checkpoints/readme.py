@@ -51,7 +51,7 @@ def readme(model: TrainedModel) -> str:
         frame = model.shape.tokens.frame
         opening = f"{frame.before!r} + " if frame.before else ""
         options = "add_special_tokens=False, split_special_tokens=True"
-        prompt = f"{opening}prompt + {frame.after!r}, {options}"
+        prompt = f"{opening}prompt.strip() + {frame.after!r}, {options}"
     if vocabulary.words and not is_text:
         prompt = f"{end_word + ' '!r} + prompt + {' ' + vocabulary.spell(vocabulary['[Q]'])!r}"
     hidden = "model.base_model(inputs_embeds=inputs).last_hidden_state[:, -1:]"

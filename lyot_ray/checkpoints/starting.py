@@ -18,7 +18,7 @@ from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.model.feedback import Feedback
 from lyot_ray.model.named_weights import load_named_weights, start_added_tokens
-from lyot_ray.model.pretrained import first_weights
+from lyot_ray.model.pretrained import differing_option, first_weights
 from lyot_ray.records import Status, best_epoch, best_of_all
 from lyot_ray.store.folder import SweepFolder, by_epoch
 from lyot_ray.store.location import Location
@@ -43,6 +43,9 @@ def other_sizes(model: Mapping[str, Any], vocabulary: Vocabulary, config: RunCon
             else f"a task of other words: {words}"
         )
     shape = ModelConfig.model_validate(model)
+    is_same_kind = shape.pretrained and shape.architecture == config.model.architecture
+    if is_same_kind and (option := differing_option(config.model, shape)):
+        return f"model.pretrained={shape.pretrained}, whose config has {option}"
     sizes = {
         f"model.{key}": (getattr(shape, key), getattr(config.model, key))
         for key in ("architecture", "options", "n_layer", "n_head", "n_embd", "n_positions")

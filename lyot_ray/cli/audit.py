@@ -51,6 +51,7 @@ def audit(
     parts = ("depths", "shortcuts", "overlap")
     flat = [
         ("tasks", "", found["tasks"]),
+        *(("repeats", name, counts["repeats"]) for name, counts in found["splits"].items()),
         *((p, *item) for p in parts for item in found[p].items()),
     ]
     show(Table(("section", "name", "value"), flat), form, [table for table in tables if table.rows])

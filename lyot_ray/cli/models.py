@@ -92,8 +92,8 @@ def predict(
     show(Table.of(found), form)
     right = np.array([each["correct"] for each in found if each["correct"] is not None])
     if len(right):
-        heads = model.shape.n_head
-        say(f"{right.sum()} of {len(right)} right ({right.mean():.3f}), with {heads} heads.")
+        how = "" if model.shape.pretrained else f", with {model.shape.n_head} heads"
+        say(f"{right.sum()} of {len(right)} right ({right.mean():.3f}){how}.")
     if shortcut := best_shortcut(given.tasks, given.orders_candidates):
         say(shortcut_note(shortcut.beside(right)))
 

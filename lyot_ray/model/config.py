@@ -149,5 +149,7 @@ def description_key(source: str) -> str:
 def _parsed(key: str, chat_template: bool) -> tuple[dict[str, Any], Tokens]:
     description, chat = json.loads(HELD[key]), None
     if chat_template and not (chat := description.get("chat")):
-        raise InputError("model.chat_template is set, but the tokenizer has no chat template")
+        raise InputError(
+            "model.chat_template is set, but the tokenizer has no chat template for a message"
+        )
     return description, Tokens.of(description["tokenizer"], description["end"], chat)

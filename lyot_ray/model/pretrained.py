@@ -35,7 +35,9 @@ LOADING = {"trust_remote_code": False, "dtype": torch.float32}
 BYTES_TO_LOAD = 12
 """For each weight: itself, and two copies on its way to the workers."""
 MOST_POSITIONS = 65_536
+NOT_COMPUTED = re.compile(r"_token_id$|^use_cache$|^initializer_range$|^summary_")
 WINDOW = re.compile(r"(sliding_window|window_size|attention_chunk_size)$")
+TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 TEMPLATES_DAY = date(2024, 7, 26)
 """Some chat templates write today's date, which would make each day's prompts differ."""
 
@@ -110,7 +112,20 @@ def _narrow(config: Any, width: int) -> None:
     for key in ("short_factor", "long_factor"):
         if key in rope and not getattr(config, "head_dim", None):
             rope[key] = rope[key][: -(-len(rope[key]) * width // config.hidden_size)]
+    if getattr(config, "rotary_dim", None):
+        config.rotary_dim = min(config.rotary_dim, width // config.num_attention_heads)
     config.hidden_size = width
+
+
+def differing_option(shape: ModelConfig, other: ModelConfig) -> str | None:
+    """A value of their configs by which the same weights would compute something else."""
+    ours, theirs = (_config(each.description["config"]) for each in (shape, other))
+    known = type(ours)().to_dict().keys() - PreTrainedConfig().to_dict().keys()
+    for name in sorted(known):
+        is_idle = DROPOUT.search(name) or NOT_COMPUTED.search(name)
+        if not is_idle and getattr(ours, name, None) != getattr(theirs, name, None):
+            return f"{name}={getattr(theirs, name, None)}"
+    return None
 
 
 def _about_the_model(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -207,11 +222,14 @@ def _around_a_message(tokenizer: Any) -> list[str] | None:
     """The text that its chat template puts before a user's message, and after it."""
     message = "QUESTION-OF-LYOT-RAY"
     with suppress(Exception):  # it has no template, or one that wants more than a message
+        template = TODAY.sub(
+            lambda call: repr(TEMPLATES_DAY.strftime(call[2])), tokenizer.get_chat_template()
+        )
         prompt = tokenizer.apply_chat_template(
             [{"role": "user", "content": message}],
             tokenize=False,
             add_generation_prompt=True,
-            strftime_now=TEMPLATES_DAY.strftime,
+            chat_template=template,
         )
         before, after = prompt.split(message)
         return [before, after]

@@ -7,6 +7,7 @@ import numpy as np
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError, warn
 from lyot_ray.tasks.files import TaskFile
+from lyot_ray.tasks.from_files import warn_of_conflicts
 from lyot_ray.tasks.splits import Split
 from lyot_ray.tasks.task import Task
 from lyot_ray.training.seen import seen_by
@@ -19,6 +20,7 @@ def unseen(model: TrainedModel, given: TaskFile, origin: Path | Task) -> TaskFil
         source = "these questions"
     if isinstance(origin, Path) and (repeats := given.tasks.repeats(given.thoughts)).any():
         warn(f"{source} has {repeats.sum():,} repeat(s) of its questions, and each is scored once")
+        warn_of_conflicts(given.tasks, repeats, source)
         given = given.without(repeats)
 
     seen, unknown = seen_by(

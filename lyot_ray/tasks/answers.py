@@ -1,8 +1,11 @@
 """When two answers are the same: numbers by value, formulas by math-verify, and text as it is."""
 
+import cmath
 import logging
 import re
 import unicodedata
+from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
 from functools import lru_cache
 
@@ -15,7 +18,7 @@ NUMBER = re.compile(
     re.VERBOSE,
 )
 """One with leading zeros is text, as it may be a string of bits."""
-FLOAT_ROUNDING = Decimal("1e-12")
+FLOAT_ROUNDING = Decimal("1e-15")
 """Relative. A program wrote some benchmarks' answers, such as 47.099999999999994."""
 
 SPACE_BESIDE_A_SYMBOL = re.compile(r" (?=[^\w.])|(?<=[^\w.]) ")
@@ -25,7 +28,9 @@ NO_EXPRESSION = re.compile(r"[^\W\d]{3}|\d \d|\d_|[:$]|/\d+/|(?<![\d.,])0\d")
 OPERATION = re.compile(r"[+*=^!]|[\d})] ?-")
 TOO_LARGE = re.compile(r"\^(?:[{(][^})]*[})]?|\w+)[\^!]|\^\W*\d{4}|\d{3}[)}]*!|![)}]*[!^]")
 """A tower of powers or a large factorial, which would never finish computing."""
-LONGEST_EXPRESSION = 200
+FORMULA = re.compile(r"[\\/^]|\d[a-z]\b|[(,] ?-?\d+\.\d|\b[a-z] ?[-+]|[-+] ?[a-z]\b")
+WORDS = re.compile(r"\\(?:text\w*|mbox|mathrm)\{([^}]*)\}")
+LONGEST_EXPRESSION, DIGITS = 200, 12
 
 
 def plain_answer(text: str) -> str:
@@ -40,7 +45,7 @@ def answer_value(answer: str) -> Decimal | str:
     if number := NUMBER.fullmatch(text):
         value = Decimal(number["digits"].replace(",", ""))
         return value.copy_negate() if "-" in (number["sign"], number["late_sign"]) else value
-    return text.lower() if text.lower() in ("true", "false") else text
+    return text.lower() if text.lower() in ("true", "false", "yes", "no") else text
 
 
 @lru_cache(maxsize=100_000)
@@ -66,21 +71,38 @@ def _is_a_calculation(text: str) -> bool:
 
 
 def _same_mathematics(written: str, expected: str) -> bool:
-    if not re.search(r"[\\/^]|\d[a-z]\b|[(,] ?-?\d+\.\d", f"{written} {expected}"):
+    if not FORMULA.search(f"{written} {expected}"):
         return False
     for text in (written, expected):
         if len(text) > LONGEST_EXPRESSION or TOO_LARGE.search(text):
             return False
-        is_a_name = text.isalpha()  # it may stand beside \text{name}
-        if not is_a_name and NO_EXPRESSION.search(LATEX_WORDS.sub("", text)):
-            return False
+    # Words such as a unit or "million" are part of an answer, and math-verify would drop them.
+    words = [" ".join(WORDS.findall(text)).split() for text in (written, expected)]
+    if words[0] != words[1]:
+        return WORDS.sub(r"\1", written).split() == WORDS.sub(r"\1", expected).split()
+    written, expected = WORDS.sub("", written), WORDS.sub("", expected)
+    if any(NO_EXPRESSION.search(LATEX_WORDS.sub("", text)) for text in (written, expected)):
+        return False
+    if (r"\{" in written) != (r"\{" in expected):  # a set is no pair
+        return False
+    return _same_formulas(written, expected)
 
+
+def _same_formulas(written: str, expected: str) -> bool:
     from math_verify import LatexExtractionConfig, parse, verify
 
     # Its time limits need the main thread, and would make a score depend on the machine.
     logging.getLogger("math_verify").setLevel(logging.ERROR)
+    usual = LatexExtractionConfig().normalization_config
+    latex = LatexExtractionConfig(normalization_config=replace(usual, units=False))
     gold, found = (
-        parse(f"${text}$", [LatexExtractionConfig()], "no_fallback", parsing_timeout=None)
+        parse(f"${text}$", [latex], "no_fallback", parsing_timeout=None)
         for text in (expected, written)
     )
-    return bool(verify(gold, found, timeout_seconds=None))
+    if not verify(gold, found, float_rounding=DIGITS, timeout_seconds=None):
+        return False
+    # It takes any two tiny numbers for equal.
+    if all(getattr(each[0], "is_number", False) for each in (gold, found)):
+        with suppress(TypeError, ValueError, OverflowError):
+            return cmath.isclose(complex(gold[0]), complex(found[0]), rel_tol=10**-DIGITS)
+    return True

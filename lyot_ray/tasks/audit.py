@@ -1,6 +1,5 @@
 """What a set of tasks holds, and how far a model could get on it without any search."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -55,7 +54,7 @@ def holds_text(path: Path) -> bool:
     with suppress(InputError):  # reading it will say so
         for _, first in raw_records(path):
             if isinstance(first, str):
-                return not re.search(r"\[[QR]\]|^<eos>|\bedges\b *[,;\t]", first)
+                return "||" in first or first.endswith(("?", "."))
             names = set(map(field_name, first)) if isinstance(first, dict) else {"edges"}
             is_a_graphs_prompt = "prompt" in names and "[Q]" in str(first)
             return not names & {"edges", "neg_target"} and not is_a_graphs_prompt

@@ -5,8 +5,10 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from decimal import Decimal
 from functools import cache, lru_cache
-from string import Formatter, ascii_uppercase
+from itertools import takewhile
+from string import Formatter, ascii_lowercase, ascii_uppercase
 from typing import Any, Self
 
 from pydantic import ValidationError, field_validator
@@ -16,7 +18,17 @@ from lyot_ray.settings import Config
 from lyot_ray.tasks.file_formats import field_name
 
 USUAL_NAMES = {
-    "context": ("instruction", "context", "passage", "paragraph", "story", "facts", "body"),
+    "context": (
+        "instruction",
+        "context",
+        "passage",
+        "paragraph",
+        "article",
+        "story",
+        "theory",
+        "facts",
+        "body",
+    ),
     "question": ("question", "prompt", "problem", "query"),
     "input": ("input",),
     "options": ("options", "choices"),
@@ -31,13 +43,14 @@ USUAL_NAMES = {
     ),
     "answer": ("answer", "final_answer", "answerkey", "correct", "target", "output", "label"),
 }
-"""A prompt has all of a record's context. Of each other kind, the first filled field counts."""
+"""A prompt has all of a record's context. Of each other kind, its first field counts."""
 PARTS = ("question", "steps", "answer")
 
 QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*" """.strip()
 PRINTED_LIST = re.compile(rf"\[\s*(?:(?:{QUOTED})\s*(?:,\s*)?)*\]")
+PRINTED_ITEM = re.compile(rf"""['"](\w+)['"]: (?:array\()?({PRINTED_LIST.pattern})""")
 BETWEEN_STEPS = re.compile(r"\r\n?|\n|(?<=>>) +(?=<<)")
-LABELLED_OPTION = re.compile(r"\(?[A-Za-z]\s?[).:]")
+LABELLED_OPTION = re.compile(r"\(?([A-Za-z])\s?[).:]")
 
 
 class Fields(Config):
@@ -78,16 +91,19 @@ class RecordFields:
         self._record, self._templates = record, templates
         self._keys = _by_plain_name(tuple(record))
         self._used: set[str] = set()
+        self._unlabelled: list[Any] = []
+        """The options that got their letters here."""
 
     def question(self) -> str:
         if self._templates.question is not None:
             return as_text(self._filled_in(self._templates.question), "question")
         asked = [as_text(self._usual(kind), "question") for kind in ("question", "input")]
-        context = [_joined(self._value(name)) for name in USUAL_NAMES["context"]]
-        if not any(asked) and not context[0]:  # only an instruction can stand alone
+        names = (name for name in USUAL_NAMES["context"] if name in self._keys)
+        context = {name: _joined(self._value(name), name) for name in names}
+        if not any(asked) and not context.get("instruction"):  # only an instruction can stand alone
             return ""
-        question = " ".join(filter(None, [*context, *asked]))
-        return "\n".join([question, *_options(self._usual("options"))])
+        question = " ".join(filter(None, [*context.values(), *asked]))
+        return "\n".join([question, *self._options()])
 
     def steps(self) -> list[str]:
         template = self._templates.steps
@@ -97,9 +113,40 @@ class RecordFields:
         return [text for step in given if (text := as_text(step, "step"))]
 
     def answer(self) -> str:
-        template = self._templates.answer
-        given = self._usual("answer") if template is None else self._filled_in(template)
-        return as_text(given, "answer")
+        """Call `question` first, as an answer may be the number of one of its options."""
+        if (template := self._templates.answer) is not None:
+            return as_text(self._filled_in(template), "answer")
+        name = next((name for name in USUAL_NAMES["answer"] if name in self._keys), "")
+        answer = as_text(given := self._value(name), "answer")
+        if not self._unlabelled or not answer.isdecimal():
+            return answer
+        is_an_options_text = any(
+            type(each) is type(given) and each == given for each in self._unlabelled
+        )
+        if not is_an_options_text and int(answer) < len(self._unlabelled):
+            return ascii_uppercase[int(answer)]
+        if answer not in map(str, self._unlabelled):
+            raise InputError(f"its answer {answer} is none of its options, counted from 0")
+        return answer
+
+    def _options(self) -> list[str]:
+        """A line for each. Those that have no label get the letters from A on."""
+        given = _by_label(_unprinted(self._usual("options")))
+        if given is None and {"a", "b"} <= self._keys.keys():  # each has a column of its own
+            columns = takewhile(self._keys.__contains__, ascii_lowercase)
+            given = {
+                name.upper(): text for name in columns if (text := self._value(name)) is not None
+            }
+        if isinstance(given, dict):
+            return [f"{label}) {as_text(text, 'option')}" for label, text in given.items()]
+        if not isinstance(given, list):
+            return [] if given is None else [as_text(given, "options")]
+        options = [as_text(each, "option") for each in given]
+        labels = "".join(found[1] for each in options if (found := LABELLED_OPTION.match(each)))
+        if labels.upper() == ascii_uppercase[: len(options)] or len(options) > len(ascii_uppercase):
+            return options
+        self._unlabelled = given
+        return [f"{label}) {text}" for label, text in zip(ascii_uppercase, options, strict=False)]
 
     def unused(self) -> list[str]:
         return [key for key in self._record if key and key not in self._used]
@@ -125,13 +172,18 @@ class RecordFields:
         if all(value in (None, "") for value in values):
             return None
         pairs = zip(pieces, values, strict=True)
-        return "".join(text + _joined(_unprinted(value), "\n") for (text, _), value in pairs)
+        return "".join(
+            text + _joined(_unprinted(value), ".".join(path), "\n") for (text, path), value in pairs
+        )
 
     def _nested(self, path: tuple[str, ...]) -> Any:
         """A path leads through the record's own lists and objects, and to no Python attribute."""
         value = self._value(path[0])
         for key in path[1:]:
             value = _unprinted(value)
+            if isinstance(value, str):  # a CSV's cell may hold any JSON
+                with suppress(ValueError):
+                    value = json.loads(value)
             if isinstance(value, list) and key.isdecimal() and int(key) < len(value):
                 value = value[int(key)]
             elif isinstance(value, dict) and key in (keys := _by_plain_name(tuple(value))):
@@ -151,6 +203,8 @@ def how_to_name(part: str, fields: Iterable[str]) -> str:
 
 
 def as_text(value: Any, role: str) -> str:
+    if isinstance(value, Decimal):
+        value = f"{value.normalize():f}"
     if isinstance(value, float) and value.is_integer():  # as a table saves a column of numbers
         value = int(value)
     if type(value) not in (str, int, float, bool, type(None)) or value != value:
@@ -159,26 +213,20 @@ def as_text(value: Any, role: str) -> str:
     return text.replace("\r\n", "\n").replace("\ufeff", "").strip()
 
 
-def _joined(value: Any, between: str = " ") -> str:
+def _joined(value: Any, field: str, between: str = " ") -> str:
     items = value if isinstance(value, list) else [value]
-    return between.join(as_text(item, "field") for item in items)
+    return between.join(as_text(item, f"field {field}") for item in items)
 
 
-def _options(given: Any) -> list[str]:
-    """A line for each option. Those that have no label get the letters from A on."""
-    given = _unprinted(given)
-    if isinstance(given, list) and given and all(isinstance(each, dict) for each in given):
-        given = {key: [each.get(key) for each in given] for key in ("label", "text")}
-    if isinstance(given, dict) and {"label", "text"} <= given.keys():
-        given = dict(zip(given["label"], given["text"], strict=False))
-    if isinstance(given, dict):
-        return [f"{label}) {as_text(text, 'option')}" for label, text in given.items()]
-    if not isinstance(given, list):
-        return [] if given is None else [as_text(given, "options")]
-    options = [as_text(each, "option") for each in given]
-    if all(map(LABELLED_OPTION.match, options)) or len(options) > len(ascii_uppercase):
-        return options
-    return [f"{label}) {text}" for label, text in zip(ascii_uppercase, options, strict=False)]
+def _by_label(options: Any) -> Any:
+    """ARC has a list of labels beside a list of texts, and others an object for each option."""
+    if isinstance(options, str) and options.startswith("{"):  # as a CSV's cell has them
+        options = {key: _unprinted(own) for key, own in PRINTED_ITEM.findall(options)} or options
+    if isinstance(options, list) and options and all(isinstance(each, dict) for each in options):
+        options = {key: [each.get(key) for each in options] for key in ("label", "text")}
+    if isinstance(options, dict) and {"label", "text"} <= options.keys():
+        return dict(zip(options["label"], options["text"], strict=False))
+    return options
 
 
 def _unprinted(value: Any) -> Any:

@@ -4,6 +4,7 @@ import csv
 import marshal
 import re
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
@@ -61,7 +62,9 @@ def _records(path: Path, columns: Collection[str] | None, most: int) -> tuple[bo
         return False, _parquet_records(content, kept, most)
     text = _decoded(content)
     # A prompt of words may itself begin with a bracket.
-    if re.match(r"\s*(\[\s*(\{|\]|$)|\{)" if columns is None else r'\s*\[?\s*\{\s*"', text):
+    if re.match(
+        r"\s*(\[\s*(\{|\]|$)|\{)" if columns is None else r'\s*(\[?\s*\{|\[\s*\[)\s*"', text
+    ):
         return False, _json_records(text, kept, most)
     for above, line in enumerate(islice(_lines(text), HEADER_WITHIN_LINES)):
         delimiter = max(",;\t", key=line.count)
@@ -94,14 +97,16 @@ def _lines(text: str) -> Iterator[str]:
 
 
 def _rows(text: str, above: int, delimiter: str) -> Any:
-    return csv.reader(islice(_lines(text), above, None), delimiter=delimiter, skipinitialspace=True)
+    """Some write tabs with no quoting, so there a stray quote is an error, and isn't dropped."""
+    lines = islice(_lines(text), above, None)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=delimiter == "\t")
 
 
 def _is_header(text: str, above: int, delimiter: str, columns: Collection[str], path: Path) -> bool:
     """A question may hold commas and the word "question" too, so one known name isn't enough."""
     try:
-        names, *below = islice(_rows(text, above, delimiter), HEADER_WITHIN_LINES)
-    except (csv.Error, ValueError):
+        names = next(rows := _rows(text, above, delimiter))
+    except (csv.Error, StopIteration):
         return False
     if not any(names) or not all(COLUMN_NAME.fullmatch(name.strip()) for name in names):
         return False
@@ -112,6 +117,9 @@ def _is_header(text: str, above: int, delimiter: str, columns: Collection[str], 
     if above and not (known and is_named_so):
         return False
     are_short = all(len(name.split()) <= 2 for name in names)
+    below: list[list[str]] = []
+    with suppress(csv.Error):  # reading it will say where
+        below.extend(islice(rows, HEADER_WITHIN_LINES))
     is_regular = len(names) > 1 and {len(row) for row in below if row} == {len(names)}
     return is_regular and all(names[1:]) and (is_named_so or (are_short and known > 0))
 
@@ -121,6 +129,8 @@ def _csv_records(text: str, above: int, delimiter: str) -> Records:
     filled = (row for row in rows if any(map(str.strip, row)))
     try:
         names = [name.strip() for name in next(filled)]
+        if twice := [name for name in names if name and names.count(name) > 1]:
+            raise InputError(f"it has two columns named {twice[0]!r}")
         for row in filled:
             place, cells = f"line {above + rows.line_num}", [cell.strip() or None for cell in row]
             if any(cells[len(names) :]):
@@ -128,6 +138,8 @@ def _csv_records(text: str, above: int, delimiter: str) -> Records:
                     f"{place}: it has more cells than the header; quote each that holds "
                     f"{delimiter!r}"
                 )
+            if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in row):
+                raise InputError(f"{place}: a quote that opens a cell closes on a later record")
             yield place, dict(zip_longest(names, cells[: len(names)]))
     except csv.Error as error:
         raise InputError(f"line {above + rows.line_num}: the CSV is broken ({error})") from None
@@ -214,10 +226,18 @@ def _parquet_records(content: bytes, kept: Sequence[str] | None, most: int) -> R
         file = pq.ParquetFile(pa.BufferReader(content))
         _check_count(file.metadata.num_rows, most)
         columns = [name for name in file.schema_arrow.names if not kept or name in kept]
-        rows = (
-            row for batch in file.iter_batches(256, columns=columns) for row in batch.to_pylist()
-        )
+        batches = file.iter_batches(256, columns=columns)
+        rows = (row for batch in batches for row in _with_short_floats(batch).to_pylist())
         for number, row in enumerate(rows, 1):
             yield f"record {number}", row
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"the Parquet file is truncated or damaged ({error})") from None
+
+
+def _with_short_floats(batch: Any) -> Any:
+    """A float32 of 0.1 would otherwise read as 0.10000000149011612."""
+    for index, column in enumerate(batch.columns):
+        if column.type == "float":
+            wide = column.cast("string").cast("double")
+            batch = batch.set_column(index, batch.schema.names[index], wide)
+    return batch

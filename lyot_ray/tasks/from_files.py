@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import field_validator
 
 from lyot_ray import hub
-from lyot_ray.errors import InputError
+from lyot_ray.errors import InputError, warn
 from lyot_ray.fingerprint import file_fingerprint, short_hash
 from lyot_ray.tasks.examples import Bools, Examples, Ints
 from lyot_ray.tasks.families import Family, Size
@@ -110,7 +110,9 @@ class Splits:
                     raise InputError(f"{train} is too small to give a {split.name.lower()} split")
                 splits.examples |= {split: rest[held], Split.TRAIN: rest[~held]}
         for split in (Split.VALIDATION, Split.TEST):
-            splits.leave_out(split, splits.examples[split].repeats(), LeftOut.REPEATED)
+            repeats = splits.examples[split].repeats()
+            warn_of_conflicts(splits.examples[split], repeats, f"the {split.name.lower()} split")
+            splits.leave_out(split, repeats, LeftOut.REPEATED)
         return splits
 
     def shared(self, split: Split, other: Split) -> Bools:
@@ -121,6 +123,14 @@ class Splits:
         if rows.any():
             self.examples[split] = self.examples[split][~rows]
             self.left_out[split, why] = int(rows.sum())
+
+
+def warn_of_conflicts(tasks: Examples, repeats: Bools, source: str) -> None:
+    if count := int((repeats & ~tasks.repeats(*tasks.answers.T)).sum()):
+        warn(
+            f"in {source}, {count:,} repeated question(s) have another answer than at first, and "
+            "only the first counts. `lyot audit` shows if a field that tells them apart is unread"
+        )
 
 
 class Files(FromFiles, Family):

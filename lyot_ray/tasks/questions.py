@@ -19,7 +19,10 @@ AS_TYPED = FULL_WIDTH | str.maketrans(
 
 # Each pattern begins with the character that it looks for, which is much the fastest.
 QUOTE_THAT_IS_NO_PRIME = re.compile(r"'(?<!\b[^\W\d]')(?<![\d']')")
-DASH_BETWEEN_WORDS = re.compile(r"-(?:(?<=[^\W\d]{2}-)|(?<=[^\W\d]{2} -))-* ?(?=[^\W\d]{2})")
+DASH_BETWEEN_WORDS = re.compile(
+    r"-(?:(?<=[^\W\d]{2}-)|(?<=[^\W\d]{2} -))-* ?(?=[^\W\d]{3})"
+    r"|-(?:(?<=[^\W\d]{3}-)|(?<=[^\W\d]{3} -))-* ?(?=[^\W\d]{2})"
+)
 SPACE_BETWEEN_NUMBERS = re.compile(r" (?<=\d )(?=\.?\d)|\. (?<=\d\. )(?=\d)")
 
 
@@ -33,7 +36,9 @@ def question_id(question: str) -> int:
     text = " ".join(question.casefold().split()).replace('"', "'").replace("`", "'")
     text = QUOTE_THAT_IS_NO_PRIME.sub("", text)
     text = DASH_BETWEEN_WORDS.sub("", text)
-    text = SPACE_BETWEEN_NUMBERS.sub("\t", text).replace(" ", "").rstrip(".?")
+    text = SPACE_BETWEEN_NUMBERS.sub("\t", text).replace(" ", "").rstrip("?")
+    if not text.endswith(".."):  # those may continue a decimal or a series
+        text = text.removesuffix(".")
     if text.endswith("!") and text[-3:-1].isalpha():  # otherwise it may be a factorial
         text = text[:-1]
     return text_hash(text)

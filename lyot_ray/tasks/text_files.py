@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from lyot_ray.errors import InputError
+from lyot_ray.errors import InputError, warn
 from lyot_ray.fingerprint import file_fingerprint
 from lyot_ray.tasks.fields import PARTS, USUAL_NAMES, Fields, RecordFields, as_text, how_to_name
 from lyot_ray.tasks.file_formats import Records, field_name, find_records
@@ -18,6 +18,7 @@ from lyot_ray.tasks.tokens import MARK, RECORDS_AT_ONCE, records_table
 from lyot_ray.tasks.words import Record
 
 MOST_RECORDS, MOST_LETTERS, MOST_STEPS = 1_000_000, 100_000, 10_000
+PROSE_WORDS = 6
 LINE = "`question||steps #### answer`"
 USUAL = Fields()
 BARS = (re.compile(r"\|\|(?=<<)"), re.compile(r"(?<=\S)\|\||\|\|(?=\S)"), re.compile(r"\|\|"))
@@ -73,6 +74,7 @@ def _parsed(path: Path, _content: str, templates: Fields, need_answers: bool) ->
                 if not names:
                     _require(templates.names(["question"]), given)
                     unused.extend(_unused(given, templates))
+                    _warn_of_unread_prose(path, {name: given[name] for name in unused}, templates)
                 names.update(dict.fromkeys(given))
             yield checked_record(place, given, templates, need_answers=need_answers)
 
@@ -92,6 +94,8 @@ def checked_record(
         if isinstance(given, str):
             question, steps, answer = _parts_of_line(given, need_answers)
         elif isinstance(given, dict):
+            if place.endswith("record 1") and all(isinstance(v, dict) for v in given.values()):
+                raise InputError("it has an object for each column: save it with orient='records'")
             question, steps, answer = _parts_of_object(RecordFields(given, templates))
         else:
             raise InputError(f"a record is an object with {', '.join(PARTS)}")
@@ -113,22 +117,27 @@ def checked_record(
 def _parts_of_object(fields: RecordFields) -> tuple[str, list[str], str]:
     question, steps, answer = fields.question(), fields.steps(), fields.answer()
     if not answer and steps:  # a worked solution may end in its answer
-        answer = "\n".join(steps) if "####" in steps[-1] else _boxed("\n".join(steps))
+        answer = (
+            "\n".join(steps) if any("####" in step for step in steps) else _boxed("\n".join(steps))
+        )
         steps = [] if "####" in answer else steps
     if "####" in answer:  # as in OpenAI's GSM8k, where the steps lead up to it
         worked, _, answer = answer.rpartition("####")
+        answer = answer.strip().partition("\n")[0]  # some say it again below, in words
         steps = steps or [step.strip() for step in worked.split("\n") if step.strip()]
     return question, steps, answer.strip()
 
 
 def _boxed(solution: str) -> str:
     """What a solution's last `\\boxed{}` holds, as in the MATH data set."""
-    _, box, rest = solution.rpartition("\\boxed{")
-    depth = 1
+    _, box, rest = solution.rpartition("\\boxed")
+    if not (rest := rest.lstrip()).startswith("{"):
+        return re.split(r"[\s$]", rest)[0] if box else ""
+    depth = 0
     for brace in re.finditer(r"(?<!\\)[{}]", rest if box else ""):
         depth += 1 if brace[0] == "{" else -1
         if not depth:
-            return rest[: brace.start()]
+            return rest[1 : brace.start()]
     return ""
 
 
@@ -150,6 +159,17 @@ def _unused(record: dict[str, Any], templates: Fields) -> list[str]:
         _parts_of_object(fields := RecordFields(record, templates))
         return fields.unused()
     return []
+
+
+def _warn_of_unread_prose(path: Path, unused: dict[str, Any], templates: Fields) -> None:
+    """A passage under a name that we don't know would leave the questions unanswerable."""
+    for name, value in unused.items():
+        is_prose = isinstance(value, str) and len(value.split()) >= PROSE_WORDS and name != "code"
+        if is_prose and templates.question is None:
+            warn(
+                f"the field {name!r} of {path.name} isn't read. If the model should see it, name "
+                f"it in the question's format string, as in '{{{name}}} {{question}}'"
+            )
 
 
 def _require(wanted: set[str], names: Iterable[str]) -> None:

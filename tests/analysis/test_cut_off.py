@@ -58,7 +58,7 @@ def test_an_unfinished_run_leaves_its_row_no_figure_and_is_named(cut_off, rows, 
     ]
     assert (last["solved"], last["seeds"], last["test_acc"]) == (None, 0, None)
     text = " ".join(lyot("compare").out.split())
-    assert "idea 3 solved, 1 paused," in text
+    assert "idea (0.20-0.99) 3 solved," in text
     assert "idea, seed 3 (paused); seed 4 (interrupted); seed 5 (not started)." in text
     assert "idea 0.990 0.990 0.990 (0.200)" in text
 

@@ -75,7 +75,7 @@ def test_the_shipped_study_shows_its_idle_gates(compare):
     assert rows["s2x5-adaptive"]["held_epochs"] == 19
     assert rows["s2x5r-adaptive"]["held_epochs"] == pytest.approx(1 / 6)
     assert "never held a run back: s2x5r-uniform, s2x5rgate-adaptive," in text
-    assert "Trained identically on seeds 1, 2, 3, 4, 5: s2x5r-adaptive, s2x5rgate-adaptive." in text
+    assert "Trained identically on seeds 1 to 5: s2x5r-adaptive, s2x5rgate-adaptive." in text
     (verdict,) = rows["s2x5r-adaptive"]["verdicts"]
     assert verdict["verdict"] == "too few seeds"
     assert "tested nothing" in verdict["warnings"][0]

@@ -1,5 +1,7 @@
 """A verdict allows for the questions that all seeds share."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 from helpers import stored_run
@@ -19,7 +21,7 @@ ARMS = {"a": {"loss": "ce"}, "b": {"loss": "set"}}
 
 
 def store(folder, a, b, *, with_predictions=True):
-    """Runs that were scored on all the questions that their task has. An arm is [seed, question]."""
+    """Runs that were scored on all of their task's questions. An arm is [seed, question]."""
     for arm, seeds in {"a": a, "b": b}.items():
         for seed, correct in enumerate(np.array(seeds, bool)):
             count, accuracy = len(correct), correct.mean()
@@ -91,18 +93,15 @@ def test_the_noise_is_what_a_table_of_seeds_by_questions_leaves():
 
     own = np.kron(np.eye(6), np.ones(50)) / 50
     apart = QuestionNoise.of(Answers(own, a), Answers(own, b))
-    assert (apart.covariance, apart.questions, apart.is_shared) == (
-        pytest.approx(0),
-        pytest.approx(300),
-        False,
-    )
+    assert astuple(apart) == pytest.approx((0, 300, 0))
 
 
 @pytest.mark.parametrize("gap", [-0.2, -0.05, 0.0, 0.03, 0.08, 0.2])
-def test_p_and_the_interval_agree(gap):
+@pytest.mark.parametrize("overlap", [0.0, 1.0])
+def test_p_and_the_interval_agree(gap, overlap):
     a, b = np.random.default_rng(1).normal(0.5, 0.02, (2, 6)) + np.array([[gap], [0]])
     seeds = PermutationTest.of([*a], [*b], paired=False)
-    test = WidenedTest(seeds, a.mean() - b.mean(), QuestionNoise(0.0004, 500, True), 2.0)
+    test = WidenedTest(seeds, a.mean() - b.mean(), QuestionNoise(0.0004, 500, overlap), 2.0)
     for level in np.linspace(0.003, 0.4, 60):
         low, high = test.interval(level)
         assert (test.p <= level) == (low > 0 or high < 0)

@@ -107,7 +107,7 @@ def test_a_resumed_run_has_the_same_bits_and_its_checkpoint_its_score(settings):
     assert resumed.flops == whole.flops > 0
     stored = lyot_ray.load("predictions", sweep="whole")
     assert lyot_ray.load_model(whole).answer(stored.prompt) == stored.prediction.tolist()
-    assert b'\\"format\\": 4' in Path(whole.checkpoint).read_bytes()
+    assert b'\\"format\\": 5' in Path(whole.checkpoint).read_bytes()
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gpt_neox"])

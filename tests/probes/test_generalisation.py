@@ -60,14 +60,14 @@ def test_a_run_that_stayed_at_stage_0_never_reached_the_last_positions(lyot):
 
 
 def test_a_file_is_scored_by_depth_as_predict_answers_it(runs, lyot):
-    Path("tasks.txt").write_text(TASKS * 5 + "\n".join(lyot_ray.load("predictions").prompt))
+    Path("tasks.txt").write_text(TASKS + "\n".join(lyot_ray.load("predictions").prompt))
     model, scores = lyot_ray.load_model(runs[0]), set()
     for thoughts in (None, 0, 4):
         options = [] if thoughts is None else ["--thoughts", thoughts]
         result = lyot("eval", runs[0].run_id, "--tasks", "tasks.txt", *options, "--format", "json")
         (found,), answers = result.json(), model.predict("tasks.txt", thoughts)
         assert found["acc"] == (answers.answer == answers.target).mean()
-        assert [(each["depth"], each["n"]) for each in found["by_depth"]] == [(1, 5), (2, 410)]
+        assert [(each["depth"], each["n"]) for each in found["by_depth"]] == [(1, 1), (2, 402)]
         assert found["untrained_ids"] == 1
         scores.add(answers.probability.sum())
     assert len(scores) == 3

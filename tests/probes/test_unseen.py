@@ -10,9 +10,9 @@ from helpers import TINY, tiny
 
 import lyot_ray
 from lyot_ray.errors import LyotWarning
-from lyot_ray.probes import unseen
 from lyot_ray.tasks.graphs import Graphs
 from lyot_ray.tasks.splits import Split
+from lyot_ray.training import seen
 from lyot_ray.training.data import RunData
 
 RUN = "python/default/0"
@@ -58,8 +58,8 @@ def test_a_long_runs_graphs_are_drawn_only_if_they_could_repeat(monkeypatch, len
     settings = {"task.length": length, "model.n_positions": 80}
     model = lyot_ray.load_model(lyot_ray.train(TINY | settings))
     file = written(RunData(tiny(settings)).sampler.fresh(30, np.random.default_rng(5)))
-    monkeypatch.setattr(unseen, "QUICKLY_DRAWN", 0)
-    monkeypatch.setattr(unseen, "_found", found := {})
+    monkeypatch.setattr(seen, "QUICKLY_DRAWN", 0)
+    monkeypatch.setattr(seen, "_found", found := {})
     model.evaluate(file)
     assert bool(found) == is_drawn
 

@@ -94,7 +94,7 @@ BAD_FILES = {
     "wrong answer": (f"{PROMPTS[0]} -> 3", "line 1", "unreachable"),
     "other columns": ("from,to\n0,1\n", "line 1", "CSV with edges, root, target, neg_target"),
     "missing column": ('edges,root\n"[[0, 1]]",0\n', "line 2", "'target' is missing"),
-    "unquoted edges": ("edges,root\n[[0, 1]],0\n", "line 2", "quote its edges"),
+    "unquoted edges": ("edges,root\n[[0, 1]],0\n", "line 2", "quote each that holds"),
     "half an edge": ("edges,root,target,neg_target\n0 1 | 2,0,1,2\n", "line 2", "not a pair"),
     "empty": ("\n", "no tasks"),
     "binary": (b"\x89PNG\x81\xff\x00", "neither Parquet nor text"),

@@ -63,11 +63,51 @@ def read(content, name="file", need_answers=True, **fields):
             {"question": "q", "choices": {"text": ["x"], "label": ["1"]}, "answerKey": "1"},
             ("q\n1) x", [], "1"),
         ),
+        ({"question": "q", "choices": ["1", "2"], "answer": 1}, ("q\nA) 1\nB) 2", [], "B")),
+        ({"question": "q", "choices": ["1", "2"], "answer": "1"}, ("q\nA) 1\nB) 2", [], "1")),
+        ({"question": "q", "A": "x", "B": "y", "answer": "A"}, ("q\nA) x\nB) y", [], "A")),
+        ({"question": "q", "options": ["E. coli"], "answer": "A"}, ("q\nA) E. coli", [], "A")),
+        ({"query": "q", "answer": "a\n#### 5\nThe answer is 5"}, ("q", ["a"], "5")),
+        (
+            {"problem": "p", "solution": r"\boxed{3} $\boxed 5$"},
+            ("p", [r"\boxed{3} $\boxed 5$"], "5"),
+        ),
     ],
-    ids=range(12),
+    ids=range(18),
 )
 def test_the_usual_layouts_need_no_options(record, expected):
     assert read([record]) == [expected]
+
+
+def test_a_passage_that_goes_unread_is_warned_of():
+    with pytest.warns(match=r"'text' of file isn't read.*\{text\} \{question\}"):
+        read([{"text": "Al has three pens and one cup.", "question": "q", "answer": 1}])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("question,answer,answer\nq,1,2\n", "two columns named 'answer'"),
+        ('question\tanswer\n"Hi" has?\t2\n', "line 2: the CSV is broken"),
+        ('question\tanswer\n"a\t1\nb"\t2\n', "closes on a later record"),
+        ('{"question":{"0":"q"},"answer":{"0":1}}', "orient='records'"),
+        ('[["q", 1]]', "a record is an object"),
+        ('{"question": "q", "answer": "", "correct": false}', "it has no answer"),
+        ('{"question": "q", "choices": ["x", "y"], "answer": 2}', "counted from 0"),
+    ],
+)
+def test_a_file_that_would_be_misread_is_refused(content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_numbers_and_options_survive_a_tables_own_types():
+    choices = {"text": ["x", "y"], "label": ["A", "B"]}
+    table = pandas.DataFrame({"question": ["q"], "choices": [choices], "answer": [0.1]})
+    table.astype({"answer": "float32"}).to_parquet("t.parquet")
+    pandas.read_parquet("t.parquet").to_csv("t.csv")
+    for file in ("t.parquet", "t.csv"):
+        assert read(Path(file).read_bytes()) == [("q\nA) x\nB) y", [], "0.1")]
 
 
 def test_format_strings_read_any_other_layout():

@@ -63,8 +63,9 @@ def prompt_of(config):
         ("phi3", {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 64}, Packed),
         ("lfm2", {"num_hidden_layers": 4, "full_attn_idxs": [2]}, Plain),
         ("qwen2_moe", EXPERTS | {"use_sliding_window": True, "sliding_window": 14}, Plain),
+        ("gptj", {"rotary_dim": 8}, Packed),
     ],
-    ids=["llama", "mistral", "longrope", "lfm2", "qwen2_moe"],
+    ids=["llama", "mistral", "longrope", "lfm2", "qwen2_moe", "gptj"],
 )
 def test_it_writes_what_transformers_writes_for_each_row_alone(gpt2, architecture, options, loop):
     theirs, _ = saved(architecture, **options)
@@ -117,6 +118,14 @@ def test_a_checkpoint_may_have_padded_rows_but_no_weight_without_a_place(gpt2):
         begun(gpt2, MODEL, {"init.checkpoint": "deeper"})
 
 
+def test_weights_dont_start_a_model_that_computes_something_else(gpt2):
+    saved()
+    row = lyot_ray.train(gpt2 | MODEL | TEXT | {"max_epochs": 1}, profile="pretrained")
+    saved(hidden_act="relu")
+    with pytest.raises(InputError, match="whose config has hidden_act=silu"):
+        begun(gpt2, MODEL, {"init.checkpoint": row.checkpoint})
+
+
 def test_an_adapter_beside_the_weights_is_refused_by_name(gpt2):
     saved()
     Path("model/adapter_config.json").write_text("{}")
@@ -156,7 +165,9 @@ def test_a_chat_template_frames_the_question_and_an_export_keeps_the_tokenizer(g
     chat = MODEL | {"model.chat_template": True}
     with pytest.raises(InputError, match="has no chat template"):
         resolve("pretrained", gpt2, chat)
-    tokenizer.chat_template = "<s>user: {{ messages[0].content }} </s><s>bot: "
+    tokenizer.chat_template = (
+        "<s>{{ strftime_now('%%') }} user: {{ messages[0].content }} </s><s>bot: "
+    )
     tokenizer.save_pretrained("model")
     row = lyot_ray.train(gpt2 | chat | TEXT | {"max_epochs": 1}, profile="pretrained")
     model, config = lyot_ray.load_model(row), resolve("pretrained", gpt2, chat)
