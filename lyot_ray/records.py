@@ -26,11 +26,16 @@ CUSTOM, LENS = "custom/", "lens/"
 
 INIT_EPOCH = "init/epoch"
 """In a first epoch's scores: the epoch of `init.arm`'s run whose weights it began from."""
+UNKNOWN_START = "test/unknown_start"
+"""Only a run has this whose first weights trained on examples that can't be had any more."""
 FLOPS = "train/flops"
 FORWARD_CEILING = "forward_ceiling/"
 """Stands before a metric's name, where a forward search can't reach that metric's ceiling."""
 LAST_STAGE = "eval/last_stage"
 """Only a run whose validation tasks are too shallow to score every stage has this."""
+
+LINEAGE_NAME = "lineage.json"
+"""In an export's folder, what its weights have trained on."""
 
 QUEUED = "queued"
 """What a run shows as until it starts. No row in the store has that status."""

@@ -196,7 +196,7 @@ class SweepComparison:
         return f"({scores[0]:.2f}-{scores[-1]:.2f})" if scores[1:] else f"({scores[0]:.3f})"
 
     def _notes(self) -> Iterator[str]:
-        chance = chance_note(group.chance for group in self.groups if group.chance)
+        chance = chance_note(each for group in self.groups for each in group.chances)
         steps = "steps: the median to solve, with an unsolved run at its budget."
         if opening := f"{chance} {steps if self._has_solving else ''}".strip():
             yield opening

@@ -31,6 +31,7 @@ class Evaluation:
     """By seed. It is empty where none is recorded, as for a text model."""
     is_depth_trained: bool
     chance: float
+    questions: int
 
     @property
     def budget(self) -> str:
@@ -83,7 +84,16 @@ def _across_seeds(cell: Sequence[tuple[Any, Group, dict[str, Any]]]) -> Evaluati
     used = statistics.mean_by_seed(each for each in counts if each[1] is not None)
     is_trained = any(row["depth_trained"] for _, _, row in cell)
     return Evaluation(
-        group, *subject, by_seed, interval, untrained, shortcut, used, is_trained, first["chance"]
+        group,
+        *subject,
+        by_seed,
+        interval,
+        untrained,
+        shortcut,
+        used,
+        is_trained,
+        first["chance"],
+        questions,
     )
 
 
@@ -94,10 +104,20 @@ def evaluation_table(comparison: SweepComparison, evaluations: Sequence[Evaluati
             f"{len(each.by_seed)}/{len(each.group.by_seed)}",
             *(share_text(each.accuracy), each.interval and interval_text(*each.interval)),
             f"{fmean(each.thoughts_used.values()):.3g}" if each.thoughts_used else "",
+            f"{each.questions:,}",
         )
         for each in evaluations
     ]
-    columns = ("tasks", "depth", comparison.row_name, "seeds", "acc", "95% interval", "thoughts")
+    columns = (
+        "tasks",
+        "depth",
+        comparison.row_name,
+        "seeds",
+        "acc",
+        "95% interval",
+        "thoughts",
+        "questions",
+    )
     table = Table(columns, rows, comparison.title("Evaluations"), list(warnings_on(evaluations)))
     return table.without_empty_columns()
 

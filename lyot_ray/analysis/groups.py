@@ -95,11 +95,21 @@ class Group:
         return {self.readings[run.run_id].tasks for run in self.runs if run.run_id in self.readings}
 
     @cached_property
+    def chances(self) -> set[float]:
+        """What the best guess scores on those, as each config's first scored run records it."""
+        by_config: dict[str, float] = {}
+        for run in self.runs:
+            if (trace := self.traces.get(run.run_id)) and trace.chance:
+                by_config.setdefault(run.config_id, trace.chance)
+        if not by_config and issubclass(
+            Task.choices.get(self.settings.get("task", ""), Task), Family
+        ):
+            return {0.5}
+        return set(by_config.values())
+
+    @property
     def chance(self) -> float | None:
-        """What the best guess scores on those, as the first of its scored runs records it."""
-        traces = (self.traces[run.run_id] for run in self.runs if run.run_id in self.traces)
-        is_graph = issubclass(Task.choices.get(self.settings.get("task", ""), Task), Family)
-        return next((trace.chance for trace in traces if trace.chance), 0.5 if is_graph else None)
+        return fmean(self.chances) if self.chances else None
 
     @property
     def endings(self) -> Counter[str]:

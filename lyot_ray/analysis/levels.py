@@ -20,7 +20,8 @@ def level_warning(group: Group) -> str | None:
     accuracy, chance = group.accuracy, group.chance
     if accuracy is None:
         return None
-    noise = min(STANDARD_ERRORS * 0.5 / math.sqrt(max(group.scored[0].tasks, 1)), 0.08)
+    deviation = math.sqrt(chance * (1 - chance)) if chance else 0.5
+    noise = min(STANDARD_ERRORS * deviation / math.sqrt(max(group.scored[0].tasks, 1)), 0.08)
 
     def all_near(level: float) -> bool:
         return all(abs(value - level) <= 1.5 * noise for value in group.by_seed.values())

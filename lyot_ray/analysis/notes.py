@@ -31,7 +31,12 @@ def on_the_questions(groups: Sequence[Group], split: str) -> Iterator[str]:
     traces = {g.label: [trace for _, trace in g.traced] for g in groups if g.traced}
     left = {label: max(trace.left_out for trace in own) for label, own in traces.items()}
     if split == "test" and (named := ", ".join(f"{n:,} of {k}" for k, n in left.items() if n)):
-        yield f"Test questions that training had too are left out: {named}."
+        yield f"Test questions that a row trained on are left out of its own score: {named}."
+    if unsure := [label for label, own in traces.items() if any(t.has_unknown_start for t in own)]:
+        yield (
+            "Began from weights that trained on unknown examples, which may include these "
+            f"questions: {', '.join(unsure)}."
+        )
     cut = {label: fmean(trace.cut for trace in own) for label, own in traces.items()}
     if named := ", ".join(f"{share:.1%} of {label}" for label, share in cut.items() if share):
         yield f"Texts that were cut off at model.max_new_tokens count as wrong: {named}."

@@ -9,7 +9,7 @@ import numpy as np
 
 from lyot_ray.analysis.sameness import Trails, trails
 from lyot_ray.config.trend import outlook
-from lyot_ray.records import Score, Status, Trend
+from lyot_ray.records import UNKNOWN_START, Score, Status, Trend
 from lyot_ray.store.curves import Curves
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.parallel import in_batches
@@ -48,6 +48,7 @@ class Trace:
     """The share of those questions on which its text was cut off."""
     left_out: int
     """How many test questions it or an ancestor had trained on."""
+    has_unknown_start: bool
 
     @classmethod
     def of(cls, run: RunRow, whole: Curves, step: int | None) -> Self | None:
@@ -63,7 +64,15 @@ class Trace:
         chance = curves.scores.get(f"{split}/acc", Score(0)).chance
         cut, left_out = (np.nan_to_num(curves[n][-1]) for n in (f"{split}/cut", "test/left_out"))
         stages, trail = curves.stages.copy(), trails(run, curves)
-        facts = validation, found, one_arm, chance, float(cut), int(left_out)
+        facts = (
+            validation,
+            found,
+            one_arm,
+            chance,
+            float(cut),
+            int(left_out),
+            UNKNOWN_START in curves.rows,
+        )
         return cls(stages, curves.last_stage, trail, *facts)
 
     @property

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
-from lyot_ray.analysis.answers import StoredAnswers
+from lyot_ray.analysis.answers import Accuracies, StoredAnswers
 from lyot_ray.analysis.commands import settling_commands
 from lyot_ray.analysis.groups import Group, find_group, identical_seeds, named_groups
-from lyot_ray.analysis.labels import seeds_text, span_text
+from lyot_ray.analysis.labels import seeds_text
 from lyot_ray.analysis.looks import first_seeds, look_levels, questions_level
 from lyot_ray.analysis.notes import left_out
 from lyot_ray.analysis.permutations import PermutationTest, smallest_p
@@ -162,9 +162,16 @@ class _Look:
         return run.run_id in group.readings and (is_whole or bool(step and run.steps >= step))
 
     @cached_property
+    def accuracies(self) -> Accuracies | None:
+        """None for a comparison on steps, which have no questions."""
+        if self.pair.comparison.on == "steps":
+            return None
+        return self.pair.answers.accuracies(*self.arms, on_validation=self.pair.step is not None)
+
+    @cached_property
     def values(self) -> list[list[float]]:
-        if self.pair.comparison.on != "steps":
-            return [[*group.by_seed.values()] for group in self.arms]
+        if self.accuracies:
+            return self.accuracies.values
         horizon = min((budget for group in self.arms for budget in group.budgets), default=0)
         return [[*group.steps_by_seed(horizon).values()] for group in self.arms]
 
@@ -173,12 +180,11 @@ class _Look:
         return fmean(self.values[0]) - fmean(self.values[1])
 
     def test(self, scale: float = 1.0) -> PermutationTest | WidenedTest:
-        """`scale` is the questions' level over the seeds'. Steps to solve have no questions."""
+        """`scale` is the questions' level over the seeds'."""
         across_seeds = PermutationTest.of(*self.values, paired=self.pair.comparison.is_paired)
-        if self.pair.comparison.on == "steps":
+        if not self.accuracies:
             return across_seeds
-        noise = self.pair.answers.noise(*self.arms, on_validation=self.pair.step is not None)
-        return WidenedTest(across_seeds, self.difference, noise, scale)
+        return WidenedTest(across_seeds, self.difference, self.accuracies.noise, scale)
 
     def blank(self, word: str, next_look: int | None) -> Verdict:
         (a, b), c, seeds = self.arms, self.pair.comparison, (len(self.seeds),) * 2
@@ -203,7 +209,10 @@ class _Look:
             word, next_look = NEEDS_QUESTIONS, None
         else:
             word = TOO_FEW if smallest_p(telling, paired=c.is_paired) > level else UNRESOLVED
-        found = replace(self.blank(word, next_look), warnings=_doubts(a, b, identical))
+        doubts = _doubts(a, b, identical)
+        if self.accuracies and self.accuracies.warning:
+            doubts.insert(0, self.accuracies.warning)
+        found = replace(self.blank(word, next_look), warnings=doubts)
         low, high = test.interval(level) or (None, None)
         p = min(test.p * ALPHA / level, 1.0) if level else None
         return replace(found, difference=difference, low=low, high=high, p=p)
@@ -222,9 +231,6 @@ def _doubts(a: Group, b: Group, identical: Sequence[int]) -> list[str]:
         )
     if len(differing) > 1:
         doubts.append(f"{pair} differ in {len(differing)} settings: {', '.join(differing)}.")
-    if a.questions != b.questions:
-        counts = " against ".join(span_text(group.questions) for group in (a, b))
-        doubts.append(f"{pair} weren't scored on the same questions: {counts}.")
     if len(budgets := a.budgets | b.budgets) > 1:
         doubts.append(f"{pair} differ in budget: {min(budgets):,} to {max(budgets):,} steps.")
     return doubts

@@ -21,6 +21,7 @@ from lyot_ray.checkpoints.readme import readme
 from lyot_ray.checkpoints.trained import STAGE_COUNT, TrainedModel
 from lyot_ray.config.thoughts import Hidden
 from lyot_ray.errors import InputError
+from lyot_ray.records import LINEAGE_NAME
 from lyot_ray.settings import names_a_users_class, without_places
 from lyot_ray.store.location import Location
 from lyot_ray.tasks.tokens import Tokens
@@ -56,6 +57,7 @@ def export_model(model: TrainedModel, out: Path) -> None:
             causal_lm.save_pretrained(draft)
             _tokenizer(model.vocabulary, description).save_pretrained(draft)
             (draft / "README.md").write_text(readme(model), "utf-8")
+            (draft / LINEAGE_NAME).write_text(model.lineage.as_json())
             for weights in draft.glob("*.safetensors"):  # they come readable by their owner alone
                 shutil.copymode(draft / "README.md", weights)
         return

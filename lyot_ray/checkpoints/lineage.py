@@ -1,5 +1,7 @@
 """What a model's weights have trained on, in its own run and in all the runs before it."""
 
+import json
+from base64 import b64decode, b64encode
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -8,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lyot_ray.config.run_config import RunConfig
+from lyot_ray.settings import without_places
 from lyot_ray.tasks.from_files import FromFiles
 from lyot_ray.tasks.splits import Split
 
@@ -31,6 +34,16 @@ class Lineage:
     def of_settings(cls, runs: Iterable[tuple[Mapping[str, Any] | None, int]]) -> Self:
         """For weights whose file has none. None stands for a run that can't be found."""
         return cls(runs=tuple(_draws(*each) for each in runs))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        content = json.loads(text)
+        return cls(np.frombuffer(b64decode(content["questions"]), "<u8"), tuple(content["runs"]))
+
+    def as_json(self) -> str:
+        """For an export, which others will read, so it names no folder."""
+        questions = b64encode(self.questions.astype("<u8").tobytes()).decode()
+        return json.dumps({"questions": questions, "runs": without_places(list(self.runs))})
 
     def including(self, config: RunConfig, epochs: int) -> "Lineage":
         own = _draws(config.settings(), epochs)

@@ -8,6 +8,7 @@ from typing import Any
 
 from lyot_ray.checkpoints.card_format import is_torch_file, metas_weights
 from lyot_ray.checkpoints.format import Checkpoint
+from lyot_ray.checkpoints.lineage import Lineage
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.config.parts import InitialWeights
 from lyot_ray.config.run_config import RunConfig
@@ -62,7 +63,7 @@ def load_start(config: RunConfig, folder: SweepFolder, backbone: Backbone) -> Tr
         return None
     if init is None:
         load_named_weights(backbone.causal_lm, first_weights(model), model)
-        return TrainedModel(str(model.pretrained), {})
+        return TrainedModel(str(model.pretrained), {}, recorded_lineage=pretrained_lineage(model))
     if init.arm:
         start = _best_of(init, config.seed, folder)
     elif not (file := Path(init.checkpoint)).is_file() or file_fingerprint(file) != init.source():
@@ -85,6 +86,12 @@ def load_start(config: RunConfig, folder: SweepFolder, backbone: Backbone) -> Tr
     if model.pretrained and _has_new_marks(config, start):
         start_added_tokens(backbone.causal_lm, model.tokens)
     return start
+
+
+def pretrained_lineage(model: ModelConfig) -> Lineage:
+    """It is empty, unless the pretrained model is an export of ours."""
+    recorded = model.description.get("lineage")
+    return Lineage.from_json(recorded) if recorded else Lineage()
 
 
 def _has_new_marks(config: RunConfig, start: TrainedModel) -> bool:

@@ -27,7 +27,7 @@ from lyot_ray.errors import InputError
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.config import GPT2, ModelConfig, description_key
 from lyot_ray.model.feedback import Feedback
-from lyot_ray.records import LAST_STAGE
+from lyot_ray.records import LAST_STAGE, LINEAGE_NAME
 from lyot_ray.settings import SOURCE, Config
 from lyot_ray.stock import HELD
 from lyot_ray.store.ancestry import ancestors
@@ -85,6 +85,10 @@ class TrainedModel:
             with safetensors.safe_open(path, "pt") as file:
                 if METADATA_KEY not in (file.metadata() or {}):
                     found, keys = cls("", {}, settings=settings_beside(path)), file.keys()
+                    if found.settings and (lineage := path.with_name(LINEAGE_NAME)).is_file():
+                        found = replace(
+                            found, recorded_lineage=Lineage.from_json(lineage.read_text())
+                        )
                     if shape := found._recorded_shape:
                         return replace(
                             found, weights=exported_weights(path, shape, found.vocabulary)
@@ -238,7 +242,7 @@ class TrainedModel:
 
     @property
     def lineage(self) -> Lineage:
-        """An export records only its own run's settings, and other people's files nothing."""
+        """A `.pt` export has only its own run's settings, and other people's files nothing."""
         if self.recorded_lineage or "task" not in self.settings:
             return self.recorded_lineage or Lineage()
         own = self.settings, self.epoch or self.settings.get("max_epochs", 0)

@@ -94,6 +94,8 @@ def predict(
     if len(right):
         how = "" if model.shape.pretrained else f", with {model.shape.n_head} heads"
         say(f"{right.sum()} of {len(right)} right ({right.mean():.3f}){how}.")
+        if seen := np.isin(given.tasks.question_ids(), model.lineage.questions).sum():
+            say(f"It trained on {seen:,} of these questions, which `lyot eval` would leave out.")
     if shortcut := best_shortcut(given.tasks, given.orders_candidates):
         say(shortcut_note(shortcut.beside(right)))
 

@@ -47,7 +47,14 @@ def of_runs(records: Sequence[Record]) -> list[Table]:
             )
             for each in own
         ]
-        tables.append(Table(columns, rows, sweep, ["val, test: accuracy."]))
+        tables.append(
+            Table(
+                columns,
+                rows,
+                sweep,
+                ["val: the latest accuracy. test: that of the tested weights."],
+            )
+        )
     return tables
 
 
@@ -59,6 +66,8 @@ def of_one_run(run: Record) -> list[Table]:
         "steps": f"{run['steps']:,}" + own * (run["trained_steps"] < run["steps"]),
         "validation acc": share_text(run["eval_acc"]),
         "test acc": run["test_n"] and f"{run['test_acc']:.3f}, on {run['test_n']:,} tasks",
+        "tested weights": run["tested_epoch"] not in (None, run["epochs"])
+        and f"those of epoch {run['tested_epoch']}, its best",
         "training time": f"{run['train_seconds']:,.0f} s",
         "hardware": run["hardware"],
         "code": run["code_version"],

@@ -17,7 +17,7 @@ from torch import Tensor
 from transformers import CONFIG_MAPPING, AutoModelForCausalLM, AutoTokenizer, PreTrainedConfig
 from transformers.activations import NewGELUActivation
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-from transformers.utils import find_adapter_config_file
+from transformers.utils import cached_file, find_adapter_config_file
 
 from lyot_ray import hub
 from lyot_ray.errors import InputError
@@ -26,6 +26,7 @@ from lyot_ray.limits import usable_memory
 from lyot_ray.model.architectures import DROPOUT, import_architecture, quietly
 from lyot_ray.model.config import ModelConfig, description_key
 from lyot_ray.model.named_weights import ADDED_TOKENS, distinct_weights, start_added_tokens
+from lyot_ray.records import LINEAGE_NAME
 from lyot_ray.stock import HELD, fetched
 from lyot_ray.tasks.tokens import MARK, Tokens
 
@@ -186,6 +187,9 @@ def _read(name: str, **where: Any) -> tuple[str, bytes, Any]:
         | {"chat_template": tokenizer.chat_template},
         "chat": _around_a_message(tokenizer),
     }
+    if "lyot_ray" in PreTrainedConfig.get_config_dict(name, **where)[0]:  # an export of ours
+        with suppress(OSError):
+            description["lineage"] = Path(str(cached_file(name, LINEAGE_NAME, **where))).read_text()
     found = sha256(json.dumps([settings, tokens.words, tokens.end], sort_keys=True).encode())
     for weight in distinct_weights(model).values():
         found.update(weight.contiguous().numpy().data)

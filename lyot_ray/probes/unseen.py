@@ -33,11 +33,13 @@ def unseen(model: TrainedModel, given: TaskFile, origin: Path | Task) -> TaskFil
             seen |= ~np.any([np.zeros(len(seen), bool), *held], axis=0)
         else:
             warn(f"what {model.name} trained on is unknown here, and may include {source}")
+    has_parent = model.settings.get("init") or model.settings.get("fork")
+    who = f"{model.name} or an ancestor" if has_parent else model.name
     if seen.all():
-        raise InputError(f"{model.name} trained on all of {source}, so no task is left to score")
+        raise InputError(f"{who} trained on all of {source}, so no task is left to score")
     if seen.any() and model.held_out is Split.TEST:  # a metric would hear it after every epoch
         warn(
-            f"{model.name} trained on {seen.sum():,} tasks of {source}, "
+            f"{who} trained on {seen.sum():,} tasks of {source}, "
             f"so its score is on the other {(~seen).sum():,}"
         )
     return given.without(seen)

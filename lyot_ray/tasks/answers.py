@@ -9,6 +9,8 @@ from dataclasses import replace
 from decimal import Decimal
 from functools import lru_cache
 
+from lyot_ray.tasks.questions import FULL_WIDTH
+
 WITH_THOUSANDS = r"[1-9]\d{0,2}(?:,\d{3})+"
 GROUPED_NUMBER = re.compile(rf"[-+]?\$?{WITH_THOUSANDS}(?:\.\d*)?")
 NUMBER = re.compile(
@@ -18,6 +20,7 @@ NUMBER = re.compile(
     re.VERBOSE,
 )
 """One with leading zeros is text, as it may be a string of bits."""
+AS_DIGITS = FULL_WIDTH | {0x2212: "-"}
 FLOAT_ROUNDING = Decimal("1e-15")
 """Relative. A program wrote some benchmarks' answers, such as 47.099999999999994."""
 
@@ -41,7 +44,7 @@ def plain_answer(text: str) -> str:
 
 def answer_value(answer: str) -> Decimal | str:
     """A number's value, or else the text with its spacing made regular."""
-    text = " ".join(unicodedata.normalize("NFC", answer).replace("\u2212", "-").split())
+    text = " ".join(unicodedata.normalize("NFC", answer).translate(AS_DIGITS).split())
     if number := NUMBER.fullmatch(text):
         value = Decimal(number["digits"].replace(",", ""))
         return value.copy_negate() if "-" in (number["sign"], number["late_sign"]) else value

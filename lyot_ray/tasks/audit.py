@@ -15,9 +15,9 @@ from lyot_ray.errors import InputError
 from lyot_ray.tasks.examples import Ints, NeedsAGraphError
 from lyot_ray.tasks.file_formats import field_name
 from lyot_ray.tasks.files import TaskFile
-from lyot_ray.tasks.questions import question_id
 from lyot_ray.tasks.shortcuts import shortcut_wins
 from lyot_ray.tasks.text_files import TextFile, raw_records
+from lyot_ray.tasks.tokens import question_ids_of
 
 
 def audit(splits: Mapping[str, Iterable[TaskFile]]) -> dict[str, Any]:
@@ -42,10 +42,7 @@ def audit(splits: Mapping[str, Iterable[TaskFile]]) -> dict[str, Any]:
 def audit_texts(files: Mapping[str, TextFile]) -> dict[str, Any]:
     tables = {name: file.records for name, file in files.items()}
     depths = [pc.list_value_length(table["steps"]).to_numpy() for table in tables.values()]
-    questions = {
-        name: np.array(list(map(question_id, table["question"].to_pylist())), np.uint64)
-        for name, table in tables.items()
-    }
+    questions = {name: question_ids_of(table) for name, table in tables.items()}
     return _summary(np.concatenate(depths), questions, {})
 
 

@@ -105,6 +105,13 @@ class RecordFields:
         question = " ".join(filter(None, [*context.values(), *asked]))
         return "\n".join([question, *self._options()])
 
+    def bare_question(self) -> str | None:
+        """Only the fields of the question's format string, so that no wording hides a repeat."""
+        if not (template := self._templates.question):
+            return None
+        paths = (path for _, path in _pieces(template) if path)
+        return " ".join(_joined(_unprinted(self._nested(path)), path[0]) for path in paths)
+
     def steps(self) -> list[str]:
         template = self._templates.steps
         given = _unprinted(self._usual("steps") if template is None else self._filled_in(template))

@@ -17,7 +17,9 @@ FIELDS = ("edges", "root", "target", "neg_target")
 GRAPH_HEADER = re.compile(r"""(^|[,;\t])[ "]*(edges|prompt)[ "]*([,;\t]|\s*$)""", re.IGNORECASE)
 COLUMN_NAME = re.compile(r"[^?!=|]{0,60}(?<![.])")
 WHOLE_NUMBER = re.compile(r"-?(0|[1-9]\d*)\.0+")
-DECIMAL_COMMA = re.compile(r"-?(0|[1-9]\d*),(\d{1,2}|\d{4,})|-?0,\d+")
+DECIMAL_COMMA = re.compile(
+    r"-?(0|[1-9]\d*),(\d{1,2}|\d{4,})|-?(0|[1-9]\d{0,2}([. \xa0]\d{3})+),\d+"
+)
 BETWEEN_OBJECTS = re.compile(r'\}(?=[ \t]*[\r\n]\s*\{|\s*\{\s*"\w+"\s*:)')
 """It can't match within a string, which holds no bare line end or quote."""
 OPENS_AN_OBJECT = re.compile(r"[\s\[,]*\{")
@@ -150,7 +152,7 @@ def _with_numbers(records: Records, delimiter: str) -> Records:
 
     def as_json_has_it(cell: str | None) -> str | None:
         if cell and delimiter == ";" and DECIMAL_COMMA.fullmatch(cell):
-            cell = cell.replace(",", ".")
+            cell = re.sub(r"[.\s]", "", cell).replace(",", ".")
         return cell.partition(".")[0] if cell and WHOLE_NUMBER.fullmatch(cell) else cell
 
     for place, record in records:

@@ -91,12 +91,14 @@ def checked_record(
     place: str, given: Any, templates: Fields = USUAL, *, need_answers: bool = False
 ) -> Record:
     try:
+        bare = None
         if isinstance(given, str):
             question, steps, answer = _parts_of_line(given, need_answers)
         elif isinstance(given, dict):
             if place.endswith("record 1") and all(isinstance(v, dict) for v in given.values()):
                 raise InputError("it has an object for each column: save it with orient='records'")
-            question, steps, answer = _parts_of_object(RecordFields(given, templates))
+            question, steps, answer = _parts_of_object(fields := RecordFields(given, templates))
+            bare = fields.bare_question()
         else:
             raise InputError(f"a record is an object with {', '.join(PARTS)}")
         if not question or (need_answers and not answer.strip(", ")):
@@ -109,7 +111,7 @@ def checked_record(
             raise InputError(f"it is longer than the limit of {MOST_LETTERS:,} letters")
         if len(steps) > MOST_STEPS:
             raise InputError(f"it has more than the limit of {MOST_STEPS:,} steps")
-        return Record(question, steps, answer, place)
+        return Record(question, steps, answer, place, bare)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
 

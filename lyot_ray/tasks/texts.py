@@ -106,7 +106,7 @@ def _splits(task: Texts, source: str, vocabulary: Vocabulary) -> Splits:
 
 def _in_words(records: Iterable[Record], vocabulary: Vocabulary, path: str) -> WordExamples:
     examples, longest = [], 0
-    for question, steps, answer, place in records:
+    for question, steps, answer, place, _ in records:
         examples.append(Example(question.split(), [s.split() for s in steps], answer.split()))
         longest = max(longest, len(" ".join([question, *steps]).split()))
         if len(examples) * longest > MOST_CELLS:

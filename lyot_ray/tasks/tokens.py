@@ -23,11 +23,24 @@ from lyot_ray.tasks.words import Record
 MARK = "###"
 RECORDS_AT_ONCE = 10_000
 TOKENS, TEXT = pa.list_(pa.int32()), pa.string()
-RECORDS = pa.schema({"question": TEXT, "steps": pa.list_(TEXT), "answer": TEXT, "place": TEXT})
+RECORDS = pa.schema(
+    {
+        "question": TEXT,
+        "steps": pa.list_(TEXT),
+        "answer": TEXT,
+        "place": TEXT,
+        "bare_question": TEXT,
+    }
+)
 
 
 def records_table(records: Iterable[Record]) -> pa.Table:
     return pa.table(list(map(list, zip(*records, strict=True))), schema=RECORDS)
+
+
+def question_ids_of(records: pa.Table) -> NDArray[np.uint64]:
+    questions = pc.coalesce(records["bare_question"], records["question"])
+    return np.array(list(map(question_id, questions.to_pylist())), np.uint64)
 
 
 class Frame(NamedTuple):
@@ -95,7 +108,7 @@ class Tokens(Vocabulary):
 
     def spelled(self, records: pa.Table) -> pa.Table:
         """Those records with their tokens. A question, each step and the answer are read apart."""
-        questions, steps, answers, _ = (column.combine_chunks() for column in records.columns)
+        questions, steps, answers, *_ = (column.combine_chunks() for column in records.columns)
         first, before, after, last = self.frame
         prompts = self._encoded(questions, before, after, lambda ids: [*first, *ids, *last])
         endings = self._encoded(answers, f"{MARK} ", "", lambda ids: [*ids[1:], self.end])
@@ -109,7 +122,7 @@ class Tokens(Vocabulary):
         starts, texts = token_starts[step_starts], questions.to_pylist()
         columns = {
             "fingerprint": np.array([text_hash(" ".join(q.split())) for q in texts], np.uint64),
-            "question_id": np.array(list(map(question_id, texts)), np.uint64),
+            "question_id": question_ids_of(records),
             "prompt": prompts,
             "words": pa.ListArray.from_arrays(starts, each_step.flatten()),
             "step": pa.ListArray.from_arrays(starts, np.repeat(numbers.astype(np.int16), lengths)),
@@ -252,7 +265,9 @@ class TextExamples(Examples):
         return self.depth[:, None]
 
     def table(self) -> dict[str, Sequence[Any]]:
-        questions, steps, answers, places = (self._column(n).to_pylist() for n in Record._fields)
+        questions, steps, answers, places = (
+            self._column(name).to_pylist() for name in RECORDS.names[:4]
+        )
         found = {"place": [f"{self.file}, {each}" for each in places]} if self.file else {}
         answers = [plain_answer(each) or None for each in answers]
         return found | {"prompt": questions, "steps": steps, "answer": answers}

@@ -39,6 +39,8 @@ class Record(NamedTuple):
     steps: list[str]
     answer: str
     place: str = ""
+    bare_question: str | None = None
+    """Without the words that a format string put around its fields, if one did."""
 
     @classmethod
     def of(cls, example: Example) -> Self:

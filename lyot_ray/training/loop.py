@@ -15,14 +15,14 @@ from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.lens import lens_summary
 from lyot_ray.evaluation.readouts import reader
 from lyot_ray.model.inputs import Inputs
-from lyot_ray.records import FLOPS, INIT_EPOCH, EpochRecord, Score
+from lyot_ray.records import FLOPS, INIT_EPOCH, UNKNOWN_START, EpochRecord, Score
 from lyot_ray.tasks.splits import LeftOut, Split
 from lyot_ray.training.arithmetic import training_flops
 from lyot_ray.training.data import RunData, Stream
 from lyot_ray.training.lr_factors import lr_factors
 from lyot_ray.training.process import seed_generators
 from lyot_ray.training.ranks import Ranks
-from lyot_ray.training.seen import held_out
+from lyot_ray.training.seen import Seen, held_out
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Stepper
 from lyot_ray.training.warmup import copying_warmup
@@ -56,8 +56,8 @@ class Trainer:
         self.state, self.config = state, state.config
         self.ranks, self.on_step, self.measure = ranks or Ranks(), on_step, measure
         self.data, self._epoch_steps = RunData(state.config), state.config.epoch_steps
-        self._inherited: dict[Split, int] = {}
-        """How many of a split's questions an ancestor trained on."""
+        self._inherited: dict[Split, Seen] = {}
+        """Which of a split's questions an ancestor trained on."""
 
     def warm_up(self) -> None:
         """Do the warm-up, unless the config has none or the state is past it."""
@@ -116,8 +116,14 @@ class Trainer:
         counts = Counter(self.config.task.left_out(self.config.vocabulary))
         if Split.VALIDATION not in self._inherited:
             self.evaluator(Split.VALIDATION)
-        counts.update({(split, LeftOut.TRAINED): n for split, n in self._inherited.items()})
-        return {f"{split.name.lower()}/{why}": Score(n) for (split, why), n in counts.items() if n}
+        for split, seen in self._inherited.items():
+            counts[split, LeftOut.TRAINED] += int(seen.rows.sum())
+        scores = {
+            f"{split.name.lower()}/{why}": Score(n) for (split, why), n in counts.items() if n
+        }
+        if self._inherited[Split.TEST].unknown:
+            scores[UNKNOWN_START] = Score(1)
+        return scores
 
     def _validation_scores(self, validation: Evaluator) -> dict[str, Score]:
         read = reader(self.state.scored, self.state.scored_feedback)

@@ -12,6 +12,7 @@ from lyot_ray import provenance
 from lyot_ray.checkpoints.format import Checkpoint
 from lyot_ray.checkpoints.pace import CheckpointPace
 from lyot_ray.checkpoints.retention import RunCheckpoints, is_milestone
+from lyot_ray.errors import warn
 from lyot_ray.records import FLOPS, EpochRecord, Outcome, Score, best_of_all
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
@@ -76,10 +77,18 @@ class Recorder:
     def load_tested_weights(self) -> int:
         """Gives the state's scored model the weights that `tested` names. Returns their epoch."""
         state, best = self.state, self.checkpoints.best
-        if state.config.tested == "last" or best is None or best == self.checkpoints.newest:
-            return len(state.history)
-        state.load_scored(checkpoint := Checkpoint.read(best))
-        return len(checkpoint.history)
+        tested = len(state.history)
+        if state.config.tested == "last":
+            return tested
+        if best and best != self.checkpoints.newest:
+            state.load_scored(checkpoint := Checkpoint.read(best))
+            tested = len(checkpoint.history)
+        if (wanted := best_of_all(state.history, state.config.forked_at)) != tested:
+            warn(
+                f"the run was best at epoch {wanted}, whose checkpoint is gone, so its test score "
+                f"is that of epoch {tested}"
+            )
+        return tested
 
     def finished(self, outcome: Outcome, test: TestResult, tested_epoch: int) -> None:
         self.write_scores(test)

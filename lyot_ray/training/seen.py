@@ -10,7 +10,7 @@ import numpy as np
 from lyot_ray.checkpoints.lineage import DRAWS, Lineage
 from lyot_ray.checkpoints.recorded_task import recorded_task
 from lyot_ray.config.run_config import DataConfig, RunConfig
-from lyot_ray.errors import InputError, warn
+from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import short_hash
 from lyot_ray.settings import SOURCE
 from lyot_ray.tasks.examples import Bools, Examples
@@ -45,8 +45,8 @@ def seen_by(lineage: Lineage, tasks: Examples, split_of: Task | None = None) -> 
     return Seen(rows, unknown)
 
 
-def held_out(config: RunConfig, lineage: Lineage, split: Split) -> tuple[Examples, int]:
-    """A run's split, less the questions that its ancestors trained on, and how many those are."""
+def held_out(config: RunConfig, lineage: Lineage, split: Split) -> tuple[Examples, Seen]:
+    """A run's split, less the questions that its ancestors trained on, and which those were."""
     tasks, name = RunData(config).split(split), split.name.lower()
     seen = seen_by(lineage, tasks, config.task)
     if seen.rows.all():
@@ -54,12 +54,7 @@ def held_out(config: RunConfig, lineage: Lineage, split: Split) -> tuple[Example
             f"the weights that it starts from have trained on every {name} question: "
             f"give it a {name} file that they haven't seen"
         )
-    if seen.unknown:
-        warn(
-            "the weights that it starts from trained on examples that are unknown here, "
-            "and may include its held-out questions"
-        )
-    return tasks[~seen.rows], int(seen.rows.sum())
+    return tasks[~seen.rows], seen
 
 
 def _keeps_apart(held: Mapping[str, Any], trained: Mapping[str, Any]) -> bool:

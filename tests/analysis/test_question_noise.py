@@ -20,10 +20,11 @@ from lyot_ray.sweep.rules.until_verdict import UntilVerdict
 ARMS = {"a": {"loss": "ce"}, "b": {"loss": "set"}}
 
 
-def store(folder, a, b, *, with_predictions=True):
+def store(folder, a, b, *, with_predictions=True, first_questions=None):
     """Runs that were scored on all of their task's questions. An arm is [seed, question]."""
     for arm, seeds in {"a": a, "b": b}.items():
         for seed, correct in enumerate(np.array(seeds, bool)):
+            start = (first_questions or {}).get(arm, 0)
             count, accuracy = len(correct), correct.mean()
             row = stored_run(folder, arm, seed, accuracy, ARMS[arm], test_n=count)
             scores = {
@@ -36,7 +37,10 @@ def store(folder, a, b, *, with_predictions=True):
             }
             folder.write_metrics(row.run_id, [EpochRecord(1, 100, 0, scores)])
             columns = {name: [None] * count for name in SCHEMAS["predictions"].names}
-            columns |= {"prompt": list(map(str, range(count))), "correct": correct.tolist()}
+            columns |= {
+                "prompt": [str(start + n) for n in range(count)],
+                "correct": correct.tolist(),
+            }
             if with_predictions:
                 folder.write_predictions(row.run_id, columns)
 
@@ -119,3 +123,12 @@ def test_a_real_gap_is_still_found():
 
 def test_many_seeds_read_as_a_range():
     assert seeds_text({1, 2, *range(7, 60)}) == "seeds 1, 2, 7 to 59"
+
+
+def test_arms_that_left_out_other_questions_are_judged_on_those_that_both_answered(folder):
+    """Both always give the same answer, and each lacks 70 of the 200 questions."""
+    correct = first(120, 200)
+    store(folder, [correct[:130]] * 4, [correct[70:]] * 4, first_questions={"b": 70})
+    found = verdict()
+    assert (found["difference"], found["verdict"]) == (0, "needs more questions")
+    assert "the 60 that they have in common" in found["warnings"][0]

@@ -224,3 +224,17 @@ def test_a_task_whose_file_changed_is_refused():
     Path("labels").write_text("1" * 40 + "0" * 1960)
     with pytest.raises(InputError, match="other examples than its task gives now"):
         train_on_laptop(settings)
+
+
+@pytest.mark.parametrize("link", ["init.checkpoint", "model.pretrained"])
+def test_neither_an_export_nor_a_format_string_hides_what_was_trained_on(gpt2, link):
+    def saved(name, numbers):
+        records = [{"question": f"Box {n}?", "steps": ["x"], "answer": 1} for n in numbers]
+        Path(name).write_text(json.dumps(records))
+        return name
+
+    held = {"validation": saved("validation", range(50, 54)), "test": saved("test", range(5, 13))}
+    task = Texts(train=saved("a", range(10)), fields={"question": "Q: {question}"}, **held)
+    lyot_ray.load_model(train(gpt2 | QUICK | {"task": task})).export("out")
+    child = {"task": Texts(train=saved("b", range(20, 28)), **held), link: "out"}
+    assert train(gpt2 | QUICK | child).test_n == 3

@@ -44,7 +44,7 @@ def evaluation_figure(evaluations: Sequence[Evaluation]) -> Drawing:
     samples = (Line2D([], [], color=colors[arm], marker=markers[arm], lw=0.8) for arm in arms)
     legend_below(figure, list(zip(samples, arms, strict=True)))
     caption = (
-        "Accuracy of each run's last weights on other tasks. A marker is the mean over seeds, "
+        "Accuracy of each run's tested weights on other tasks. A marker is the mean over seeds, "
         "with its 95% interval, and a small dot is a seed. The dotted line is chance."
     )
     warnings = list(warnings_on(evaluations))

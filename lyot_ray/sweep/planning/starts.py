@@ -28,6 +28,10 @@ def check_start(seeds: Mapping[str, RunConfig], folder: SweepFolder) -> None:
         return
     if not any(read_runs(folder, run_id) for run_id in seeds):
         check_texts(config)
+    if config.model.pretrained and not config.init and not config.fork:
+        from lyot_ray.checkpoints.starting import pretrained_lineage
+
+        return check_held_out(config, pretrained_lineage(config.model))
     if not config.fork and not (config.init and config.init.checkpoint):
         return
     from lyot_ray.training.state import RunState
@@ -50,7 +54,13 @@ def check_held_out(config: RunConfig, lineage: "Lineage") -> None:
     from lyot_ray.training.seen import held_out
 
     for split in (Split.TEST, Split.VALIDATION):
-        if count := held_out(config, lineage, split)[1]:
+        seen = held_out(config, lineage, split)[1]
+        if seen.unknown and split is Split.TEST:
+            warn(
+                "the weights that it starts from trained on examples that are unknown here, "
+                "and may include its held-out questions"
+            )
+        if count := seen.rows.sum():
             warn(
                 f"the weights that it starts from have trained on {count:,} "
                 f"{split.name.lower()} question(s), which are left out of that score"
