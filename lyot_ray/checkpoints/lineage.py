@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.settings import without_places
 from lyot_ray.tasks.from_files import FromFiles
-from lyot_ray.tasks.splits import Split
 
 DRAWS = ("task", "data", "seed", "batch_size", "steps_per_epoch", "shuffle_nodes")
 """The settings that decide which examples an epoch has."""
@@ -50,7 +49,7 @@ class Lineage:
         runs = tuple(run for run in self.runs if {**run, "epochs": epochs} != own)
         if not isinstance(config.task, FromFiles) or config.shuffle_nodes:
             return Lineage(self.questions, (*runs, own))
-        trained = config.task.splits(config.vocabulary)[Split.TRAIN].question_ids()
+        trained = config.task.split_files(config.vocabulary).trained_questions
         return Lineage(np.union1d(self.questions, trained), runs)
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from decimal import Decimal
 from functools import cache, lru_cache
 from itertools import takewhile
-from string import Formatter, ascii_lowercase, ascii_uppercase
+from string import Formatter, ascii_uppercase
 from typing import Any, Self
 
 from pydantic import ValidationError, field_validator
@@ -116,7 +116,9 @@ class RecordFields:
         template = self._templates.steps
         given = _unprinted(self._usual("steps") if template is None else self._filled_in(template))
         if not isinstance(given, list):
-            given = BETWEEN_STEPS.split(as_text(given, "steps"))
+            text = as_text(given, "steps")
+            is_a_count = template is None and text.isdecimal()
+            given = [] if is_a_count else BETWEEN_STEPS.split(text)
         return [text for step in given if (text := as_text(step, "step"))]
 
     def answer(self) -> str:
@@ -139,11 +141,8 @@ class RecordFields:
     def _options(self) -> list[str]:
         """A line for each. Those that have no label get the letters from A on."""
         given = _by_label(_unprinted(self._usual("options")))
-        if given is None and {"a", "b"} <= self._keys.keys():  # each has a column of its own
-            columns = takewhile(self._keys.__contains__, ascii_lowercase)
-            given = {
-                name.upper(): text for name in columns if (text := self._value(name)) is not None
-            }
+        if given is None:
+            given = self._option_columns()
         if isinstance(given, dict):
             return [f"{label}) {as_text(text, 'option')}" for label, text in given.items()]
         if not isinstance(given, list):
@@ -154,6 +153,14 @@ class RecordFields:
             return options
         self._unlabelled = given
         return [f"{label}) {text}" for label, text in zip(ascii_uppercase, options, strict=False)]
+
+    def _option_columns(self) -> dict[str, Any] | None:
+        """Fields named A, B and so on are options, unless the answer shows them to be operands."""
+        labels = list(takewhile(self._record.__contains__, ascii_uppercase))
+        if len(labels) < 2 or self.answer() not in ("", *labels):
+            return None
+        options = {label: self._value(label.lower()) for label in labels}
+        return {label: text for label, text in options.items() if text is not None}
 
     def unused(self) -> list[str]:
         return [key for key in self._record if key and key not in self._used]

@@ -3,13 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from hashlib import sha256
 from itertools import combinations
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import field_validator
 
 from lyot_ray import hub
@@ -115,9 +116,15 @@ class Splits:
             splits.leave_out(split, repeats, LeftOut.REPEATED)
         return splits
 
+    @cached_property
+    def trained_questions(self) -> NDArray[np.uint64]:
+        return np.unique(self.examples[Split.TRAIN].question_ids())
+
     def shared(self, split: Split, other: Split) -> Bools:
         """The rows of a split whose question the other has too."""
-        return np.isin(self.examples[split].question_ids(), self.examples[other].question_ids())
+        is_training = other is Split.TRAIN
+        theirs = self.trained_questions if is_training else self.examples[other].question_ids()
+        return np.isin(self.examples[split].question_ids(), theirs)
 
     def leave_out(self, split: Split, rows: Bools, why: LeftOut) -> None:
         if rows.any():

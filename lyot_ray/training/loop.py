@@ -115,7 +115,9 @@ class Trainer:
         """How many held-out questions aren't scored, for each reason that applies."""
         counts = Counter(self.config.task.left_out(self.config.vocabulary))
         if Split.VALIDATION not in self._inherited:
-            self.evaluator(Split.VALIDATION)
+            _, self._inherited[Split.VALIDATION] = held_out(
+                self.config, self.state.lineage, Split.VALIDATION
+            )
         for split, seen in self._inherited.items():
             counts[split, LeftOut.TRAINED] += int(seen.rows.sum())
         scores = {

@@ -72,8 +72,9 @@ def read(content, name="file", need_answers=True, **fields):
             {"problem": "p", "solution": r"\boxed{3} $\boxed 5$"},
             ("p", [r"\boxed{3} $\boxed 5$"], "5"),
         ),
+        ({"question": "3+4?", "A": 3, "B": 4, "steps": 1, "answer": 7}, ("3+4?", [], "7")),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_the_usual_layouts_need_no_options(record, expected):
     assert read([record]) == [expected]
