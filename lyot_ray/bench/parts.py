@@ -140,13 +140,11 @@ class Bench:
         yield from _race(measure.interleaved(works, self.repeats), 10)
 
     def text(self) -> Iterator[Figure]:
-        small = {"model": {"pretrained": "distilbert/distilgpt2", "max_new_tokens": 64}}
-        config = self.config(
-            "pretrained", small, {"task": Texts(train=str(self.texts)), "batch_size": 8}
+        # With short answers the prompts are much of the work, so padding them would show.
+        splits = measure.interleaved(
+            self._text_race(max_new_tokens=8).scorings_with_a_long_record(), self.repeats
         )
-        lines = read_file(Path(str(self.texts)), config.vocabulary, None).tasks
-        race = TextRace(config, lines, self.device)
-        splits = measure.interleaved(race.scorings_with_a_long_record(), self.repeats)
+        race = self._text_race(max_new_tokens=64)
         (scorings := race.scorings())[TUNED]()
         scored = measure.interleaved(scorings, self.repeats)
         steps = race.steps()
@@ -282,6 +280,14 @@ class Bench:
         plain, judged = time_verdicts(self.config("laptop"))
         yield Figure("compare on 40 runs of 1,319 questions", plain, "s")
         yield Figure("what three verdicts add to that", judged - plain, "s", None, "<= 2")
+
+    def _text_race(self, max_new_tokens: int) -> TextRace:
+        model = {"pretrained": "distilbert/distilgpt2", "max_new_tokens": max_new_tokens}
+        config = self.config(
+            "pretrained", {"model": model, "task": Texts(train=str(self.texts)), "batch_size": 8}
+        )
+        lines = read_file(Path(str(self.texts)), config.vocabulary, None).tasks
+        return TextRace(config, lines, self.device)
 
     def _building(self, config: RunConfig) -> measure.Rounds:
         """Drawing and encoding a batch, in percent of a step at the last stage."""

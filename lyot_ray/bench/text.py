@@ -25,7 +25,7 @@ from lyot_ray.training.step import Stepper
 
 STAGE, SCORED_LINES, WHOLE = 3, 32, "whole step"
 NO_LABEL = -100
-SPLIT_LINES, SHORT_WORDS, TIMES_AS_LONG = 480, 8, 30
+SPLIT_LINES, SHORT_WORDS, TIMES_AS_LONG = 120, 8, 30
 """The lines are cut short, so that one which is so much longer fits GPT-2's positions."""
 ALIKE, ONE_LONG = "short lines", "with one long line"
 

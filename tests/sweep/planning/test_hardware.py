@@ -146,7 +146,8 @@ def test_an_old_driver_gets_a_build_to_install_and_a_command_that_goes_on(
     monkeypatch.setattr("lyot_ray.sweep.planning.capacity.gpu_problem", lambda: OLD_DRIVER)
     first = lyot("tune", "single", "--dry-run", "--format=json")
     assert first.json()[0]["profile"] == "scratch"
-    assert "pip install torch==2.13.0+cu126 --index-url=" in first.err
+    release = torch.__version__.partition("+")[0]
+    assert f"pip install torch=={release}+cu126 --index-url=" in first.err
     assert lyot("tune", "single", "--profile=card").is_refusal(OLD_DRIVER, "+cu126")
 
     stored_run(folder_at("results", "single"), "default", 0, 0.5)
