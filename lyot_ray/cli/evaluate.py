@@ -22,6 +22,7 @@ from lyot_ray.cli.options import (
 )
 from lyot_ray.cli.output import Format, say, show
 
+DEPTHS_ACROSS = 8
 SET_HELP = "Change what is asked: task, its options, data.test_graphs or data.id_pool."
 HALTING = (
     "A task stops at the first thought that gives a candidate a probability of {:g}, and that is "
@@ -74,10 +75,10 @@ def evaluate(
     for each in by_tasks.values():
         tables.append(_accuracies(each))
         if len(_depths(each)) > 1:
-            tables.append(_by_depth(each, "acc", 2, "Accuracy by depth"))
+            tables += _by_depth(each, "acc", 2, "Accuracy by depth")
         if request.halt:
-            used = _by_depth(each, "thoughts_used", 1, "Mean thoughts used, by depth")
-            tables.append(replace(used, notes=[HALTING.format(request.halt)]))
+            *earlier, last = _by_depth(each, "thoughts_used", 1, "Mean thoughts used, by depth")
+            tables += [*earlier, replace(last, notes=[HALTING.format(request.halt)])]
         tables += [_controls(each)] if "shortcut" in each[0] else []
     show(Table.of(records), form, tables)
 
@@ -112,7 +113,7 @@ def _accuracies(records: list[dict[str, Any]]) -> Table:
     ]
     first, depths = records[0], _depths(records)
     size = f"{span_text([record['n'] for record in records])} tasks" + (
-        f" of depth {depths[0]}" if len(depths) == 1 else ""
+        f" of depth {depths[0]}" if len(depths) == 1 and depths[0] else ""
     )
     note = (
         f"{size}. {chance_note(r['chance'] for r in records)} neither: it wrote no possible answer."
@@ -122,12 +123,21 @@ def _accuracies(records: list[dict[str, Any]]) -> Table:
     return Table.of(lines, f"Accuracy on {first['tasks']}", [note])
 
 
-def _by_depth(records: list[dict[str, Any]], score: str, digits: int, title: str) -> Table:
-    lines = []
-    for record in records:
-        own = {each["depth"]: f"{each[score]:.{digits}f}" for each in record["by_depth"]}
-        lines.append(_names(record) | {str(depth): own.get(depth) for depth in _depths(records)})
-    return Table.of(lines, title)
+def _by_depth(records: list[dict[str, Any]], score: str, digits: int, title: str) -> list[Table]:
+    """Several tables where one would be too wide to read."""
+    depths = _depths(records)
+    scores = [
+        {each["depth"]: f"{each[score]:.{digits}f}" for each in r["by_depth"]} for r in records
+    ]
+    tables = []
+    for start in range(0, len(depths), DEPTHS_ACROSS):
+        shown = depths[start : start + DEPTHS_ACROSS]
+        lines = [
+            _names(record) | {str(depth): own.get(depth) for depth in shown}
+            for record, own in zip(records, scores, strict=True)
+        ]
+        tables.append(Table.of(lines, f"{title}, continued" if start else title))
+    return tables
 
 
 def _controls(records: list[dict[str, Any]]) -> Table:

@@ -1,5 +1,6 @@
 """`lyot eval`, and the table that it keeps."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -123,3 +124,22 @@ def test_each_evaluation_is_stored_once_and_drawn_across_seeds(runs, lyot):
 def test_bad_input_is_refused_before_anything_is_stored(runs, lyot, options, words):
     assert lyot("eval", "python/*/*", *options).is_refusal(words)
     assert not Path("results/python/evaluations").exists()
+
+
+def test_many_depths_are_each_shown_whole(lyot):
+    ends = [(depth, 16 + depth) for depth in range(1, 13)]
+    lines = [
+        " | ".join(f"{start + hop} {start + hop + 1}" for start in (0, 16) for hop in range(depth))
+        for depth, _ in ends
+    ]
+    Path("deep.txt").write_text(
+        "".join(
+            f"<eos> {edges} [Q] {a} {b} [R] 0\n" for edges, (a, b) in zip(lines, ends, strict=True)
+        )
+    )
+    run = lyot_ray.train({**TINY, "model.n_positions": 128, "max_epochs": 1}, sweep="roomy")
+    printed = lyot("eval", run.run_id, "--tasks", "deep.txt").out
+    tables = [each for each in printed.split("\n\n") if each.startswith("Accuracy by depth")]
+    headings = [word for each in tables for word in each.splitlines()[1].split()[3:]]
+    assert headings == [str(depth) for depth, _ in ends]
+    assert len(re.findall(r"[01]\.\d\d\b", " ".join(tables))) == len(ends)
