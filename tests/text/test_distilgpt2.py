@@ -25,9 +25,10 @@ needs_gsm8k = pytest.mark.skipif(not GSM8K.is_file(), reason="needs GSM8k's vali
 def test_the_profile_gives_metas_losses_and_its_export_the_same_answers():
     lines = GSM8K.read_text().splitlines(keepends=True)
     Path("train.txt").write_text("".join(lines[:4]))
-    Path("other.txt").write_text("".join(lines[4:6]))
+    Path("valid.txt").write_text("".join(lines[4:6]))
+    Path("test.txt").write_text("".join(lines[6:8]))
     settings = {
-        "task": lyot_ray.Texts(train="train.txt", validation="other.txt", test="other.txt"),
+        "task": lyot_ray.Texts(train="train.txt", validation="valid.txt", test="test.txt"),
         "model": {"pretrained": NAME, "dropout": 0, "max_new_tokens": 8},
         **{"batch_size": 4, "staging.epochs_per_stage": 1, "max_epochs": 5},
     }
@@ -46,6 +47,6 @@ def test_the_bundled_spaces_plan(lyot):
     for place, name in enumerate(["train", "valid", "test"]):
         Path(f"data/gsm8k/{name}.txt").write_text("".join(lines[place::3]))
     subprocess.run([sys.executable, ROOT / "search_spaces/word_problems.py"], check=True)
-    for space, arms in {"gsm8k": 5, "word_problems": 3}.items():
+    for space, arms in {"gsm8k": 6, "word_problems": 3}.items():
         runs = lyot("tune", space, f"--set=model.pretrained={NAME}", "--dry-run", "--format=json")
         assert len(runs.json()) == arms
