@@ -28,10 +28,10 @@ if TYPE_CHECKING:
     from lyot_ray.config.staging import Staging as Staging
     from lyot_ray.config.staging import Threshold as Threshold
     from lyot_ray.config.thoughts import Thought as Thought
-    from lyot_ray.curricula.curriculum import Curriculum as Curriculum
-    from lyot_ray.curricula.writing import Row as Row
-    from lyot_ray.curricula.writing import Writing as Writing
     from lyot_ray.errors import InputError as InputError
+    from lyot_ray.methods.curriculum import Curriculum as Curriculum
+    from lyot_ray.methods.writing import Row as Row
+    from lyot_ray.methods.writing import Writing as Writing
     from lyot_ray.sweep.planning.space import SearchSpace as SearchSpace
     from lyot_ray.tasks.families import Chain as Chain
     from lyot_ray.tasks.families import Family as Family
@@ -58,8 +58,8 @@ _EXPORTS = {
         *("train", "run_sweep", "compare", "report", "load", "load_model", "evaluate"),
         *("list_sweeps", "list_runs", "describe", "remove"),
     ],
-    "curricula.curriculum": ["Curriculum"],
-    "curricula.writing": ["Row", "Writing"],
+    "methods.curriculum": ["Curriculum"],
+    "methods.writing": ["Row", "Writing"],
     "tasks.sequences": ["DigitSum", "Multiplication", "Parity", "Permutations", "SignedSums"],
     "tasks.task": ["Task"],
     "tasks.texts": ["Texts"],

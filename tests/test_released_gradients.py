@@ -22,6 +22,6 @@ def test_the_loss_and_gradients_are_the_released_ones(case):
     batch, weights = next(RunData(config).blocks(1, config.layout.last_stage))
     torch.manual_seed(0)
     loss = objective(Inputs.of(batch), torch.from_numpy(weights))
-    found = summary(loss, state.updater.parameters)
+    found = summary(loss, state.optimizer.parameters)
     # The first weights are drawn in float32, whose last bit may differ between processors.
     assert found == pytest.approx(RELEASED[case], rel=1e-3, abs=1e-4)

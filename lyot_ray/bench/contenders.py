@@ -48,5 +48,5 @@ class Step:
     def peak_bytes(self) -> float:
         """With the weights and the optimizer's state. It also serves as a first, untimed step."""
         peak = peak_bytes(self.run)
-        held = [*self.state.updater.parameters, *self.state.updater.tensors().values()]
+        held = [*self.state.optimizer.parameters, *self.state.optimizer.tensors().values()]
         return peak + sum(tensor.nbytes for tensor in held)

@@ -9,9 +9,9 @@ from transformers import AutoModelForCausalLM
 from lyot_ray.bench.contenders import BASELINE, TUNED
 from lyot_ray.bench.measure import Work
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.curricula.stages import StageMix
 from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.readouts import reader
+from lyot_ray.methods.stages import StageMix
 from lyot_ray.model.architectures import quietly
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.named_weights import load_named_weights
@@ -51,7 +51,7 @@ class TextRace:
         """Forward and backward, and then ours with its update too."""
         config, state, device = self.config, self.state, self.stock.device
         mix, rng = StageMix(STAGE, 0, False), np.random.default_rng(0)
-        lesson = config.curriculum.lesson(self.tasks[: config.batch_size], mix, config.layout, rng)
+        lesson = config.curriculum.collate(self.tasks[: config.batch_size], mix, config.layout, rng)
         inputs, weights = Inputs.of(lesson[0], device), torch.from_numpy(lesson[1]).to(device)
         tokens, mask = self._padded(inputs)
         labels = torch.full_like(tokens, NO_LABEL)
@@ -61,7 +61,7 @@ class TextRace:
 
         def ours() -> None:
             objective(inputs, weights).backward()
-            state.updater.clear_gradients()
+            state.optimizer.clear_gradients()
 
         def theirs() -> None:
             self.stock(tokens, attention_mask=mask, labels=labels, use_cache=False).loss.backward()

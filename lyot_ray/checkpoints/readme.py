@@ -1,7 +1,7 @@
 """An export's README, with the few lines that make its model think before it answers."""
 
 from lyot_ray.checkpoints.trained import TrainedModel
-from lyot_ray.curricula.batch import MARKER, PAUSE, THOUGHT
+from lyot_ray.methods.batch import MARKER, PAUSE, THOUGHT
 from lyot_ray.tasks.answers import GROUPED_NUMBER
 from lyot_ray.tasks.tokens import MARK, Frame
 
@@ -45,7 +45,11 @@ give a shallower task fewer.
 
 def readme(model: TrainedModel) -> str:
     layout, vocabulary, is_text = model.usual_layout, model.vocabulary, bool(model.shape.pretrained)
-    cue, eos, end_word = layout.cue, vocabulary["<eos>"], vocabulary.spell(vocabulary["<eos>"])
+    cue, eos, end_word = (
+        layout.special_tokens,
+        vocabulary["<eos>"],
+        vocabulary.spell(vocabulary["<eos>"]),
+    )
     prompt, frame = "prompt", Frame()
     if is_text:
         frame = model.shape.tokens.frame

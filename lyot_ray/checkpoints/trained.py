@@ -13,6 +13,7 @@ from pydantic import Field, ValidationError
 from torch import Tensor
 
 from lyot_ray import hub
+from lyot_ray.cache import IN_MEMORY
 from lyot_ray.checkpoints.card_format import body_weights, is_torch_file, read_torch_file
 from lyot_ray.checkpoints.folders import exported_weights, recorded_shape, settings_beside
 from lyot_ray.checkpoints.format import METADATA_KEY, Checkpoint
@@ -20,21 +21,20 @@ from lyot_ray.checkpoints.lineage import Lineage
 from lyot_ray.checkpoints.recorded_task import check_task_files, recorded_task
 from lyot_ray.config.resolve import explain, layered, validated
 from lyot_ray.config.thoughts import Hidden, Thought
-from lyot_ray.curricula.curriculum import Curriculum
-from lyot_ray.curricula.labelled import Ring
-from lyot_ray.curricula.stages import Layout
 from lyot_ray.errors import InputError
+from lyot_ray.methods.curriculum import Curriculum
+from lyot_ray.methods.labelled import Ring
+from lyot_ray.methods.stages import Layout
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.config import GPT2, ModelConfig, description_key
 from lyot_ray.model.feedback import Feedback
 from lyot_ray.records import LAST_STAGE, LINEAGE_NAME
 from lyot_ray.settings import SOURCE, Config
-from lyot_ray.stock import HELD
 from lyot_ray.store.ancestry import ancestors
 from lyot_ray.store.fetch import local_file
 from lyot_ray.store.location import Location
 from lyot_ray.store.upgrade import upgraded_config
-from lyot_ray.tasks.examples import Examples, Extent, Ints
+from lyot_ray.tasks.examples import Examples, Ints, MaxLengths
 from lyot_ray.tasks.families import Family, Star
 from lyot_ray.tasks.fields import Fields
 from lyot_ray.tasks.files import TaskFile
@@ -101,7 +101,7 @@ class TrainedModel:
 
     @classmethod
     def of_checkpoint(cls, ours: Checkpoint) -> Self:
-        heads, settings = ours.config["model"]["n_head"], with_its_model_stocked(ours.config)
+        heads, settings = ours.config["model"]["n_head"], with_its_model_cached(ours.config)
         found = cls(
             "",
             ours.weights,
@@ -215,15 +215,17 @@ class TrainedModel:
     def positions_needed(self, tasks: Examples, thoughts: Ints) -> Ints:
         if self.shape.looped:
             return tasks.prompt_lengths
-        room = self.curriculum.room(layout := self.layout(tasks.extent))
+        room = self.curriculum.room(layout := self.layout(tasks.max_lengths))
         if self.shape.pretrained:  # it needs room to write the right text, where that is known
-            return np.asarray(tasks.lengths + layout.cue.length(thoughts))
+            return np.asarray(tasks.lengths + layout.special_tokens.length(thoughts))
         steps = 0 if room.steps is None else np.minimum(tasks.hops, room.steps) + 1
-        return tasks.prompt_lengths + layout.cue.length(thoughts) + steps + room.answer - 1
+        return (
+            tasks.prompt_lengths + layout.special_tokens.length(thoughts) + steps + room.answer - 1
+        )
 
     @property
     def usual_layout(self) -> Layout:
-        return self.layout(self.extent or Extent(1, 1, 1, 1, 1))
+        return self.layout(self.max_lengths or MaxLengths(1, 1, 1, 1, 1))
 
     def why_no_thoughts(self) -> str | None:
         return self.curriculum.why_no_thoughts(self.usual_layout)
@@ -238,7 +240,7 @@ class TrainedModel:
         path, task = hub.local_path(file), self.settings.get("task", {})
         if "train" in task and task.get("fields"):
             fields = fields_for(path, fields, Fields(**task["fields"]))
-        return read_file(path, self.vocabulary, self.extent, fields)
+        return read_file(path, self.vocabulary, self.max_lengths, fields)
 
     @property
     def lineage(self) -> Lineage:
@@ -249,11 +251,11 @@ class TrainedModel:
         return Lineage.of_settings([own, *ancestors(self.settings, None)])
 
     @cached_property
-    def extent(self) -> Extent | None:
+    def max_lengths(self) -> MaxLengths | None:
         """Of the examples that it trained on, if that is known."""
         if "extent" in self.settings:
-            return Extent(*self.settings["extent"])
-        return self.task.extent() if self.task else None
+            return MaxLengths(*self.settings["extent"])
+        return self.task.max_lengths() if self.task else None
 
     @cached_property
     def task(self) -> Task | None:
@@ -263,20 +265,20 @@ class TrainedModel:
     def check_task_files(self) -> None:
         check_task_files(self.settings.get("task", {}))
 
-    def layout(self, extent: Extent) -> Layout:
+    def layout(self, max_lengths: MaxLengths) -> Layout:
         """For tasks of that size. A budget that ignores their depth stays as it was trained."""
-        layout, stages = self.layout_reaching(extent), self.stage_count
-        if self.curriculum.ignores_depth() and self.extent:
-            layout = self.layout_reaching(self.extent)
+        layout, stages = self.layout_reaching(max_lengths), self.stage_count
+        if self.curriculum.ignores_depth() and self.max_lengths:
+            layout = self.layout_reaching(self.max_lengths)
         elif self.curriculum.ignores_depth() and stages:
-            layout = self.layout_reaching(extent._replace(steps=stages, hops=stages))
+            layout = self.layout_reaching(max_lengths._replace(steps=stages, hops=stages))
             layout = replace(layout, last_stage=min(layout.last_stage, stages - 1))
-        return replace(layout, extent=extent.widened(self.extent))
+        return replace(layout, max_lengths=max_lengths.widened(self.max_lengths))
 
-    def layout_reaching(self, extent: Extent) -> Layout:
+    def layout_reaching(self, max_lengths: MaxLengths) -> Layout:
         """As it would be, had the model trained on tasks of that size."""
         cap, c_thought = self.settings.get("max_latent_stage"), self.settings.get("c_thought", 1)
-        return self.curriculum.layout_for(self.vocabulary, extent, cap, c_thought)
+        return self.curriculum.layout_for(self.vocabulary, max_lengths, cap, c_thought)
 
     @property
     def stage_count(self) -> int:
@@ -315,9 +317,9 @@ def vocabulary_in(settings: Mapping[str, Any]) -> Vocabulary:
     return Vocabulary(settings["data"]["node_ids"])
 
 
-def with_its_model_stocked(recorded: Mapping[str, Any]) -> dict[str, Any]:
+def with_its_model_cached(recorded: Mapping[str, Any]) -> dict[str, Any]:
     """A checkpoint's config, less what builds its pretrained model, which needs no network now."""
     settings = dict(recorded)
     if description := settings.pop("pretrained", None):
-        HELD.setdefault(description_key(settings["model"][SOURCE]), description.encode())
+        IN_MEMORY.setdefault(description_key(settings["model"][SOURCE]), description.encode())
     return settings

@@ -8,10 +8,10 @@ import numpy as np
 
 from lyot_ray.config.staging import GATE_SHARE, Gated, NoStaging
 from lyot_ray.config.thoughts import Hidden
-from lyot_ray.curricula.bounds import stage_bounds
-from lyot_ray.curricula.curriculum import Curriculum
-from lyot_ray.curricula.stages import Layout
 from lyot_ray.errors import InputError, describe_error
+from lyot_ray.methods.bounds import stage_bounds
+from lyot_ray.methods.curriculum import Curriculum
+from lyot_ray.methods.stages import Layout
 from lyot_ray.settings import is_ours
 from lyot_ray.tasks.examples import Examples, NeedsAGraphError
 from lyot_ray.tasks.task import Task
@@ -43,7 +43,7 @@ def variety(task: Task) -> Variety:
         except Exception as error:
             raise InputError(describe_error(error)) from None
         only = tasks[:1] if len(np.unique(tasks.shapes(), axis=0)) == 1 else None
-        depths = range(int(tasks.depth.min()), task.extent().steps + 1)
+        depths = range(int(tasks.depth.min()), task.max_lengths().steps + 1)
         _varieties[key] = Variety(depths, int(tasks.hops.min()), only)
     return _varieties[key]
 
@@ -60,7 +60,7 @@ def fitting_defaults(config: "RunConfig") -> dict[str, Any]:
     if type(config.thought) is Hidden and (thought := curriculum.own_thought()):
         found["thought"] = thought
     # With no thoughts to count, a row can't tell its stage, and mixed stages would contradict.
-    mixes_badly = isinstance(staging, NoStaging) or layout.cue.thought is None
+    mixes_badly = isinstance(staging, NoStaging) or layout.special_tokens.thought is None
     if mixes_badly and has_stages and "uniform_prob" not in config.model_fields_set:
         found["uniform_prob"] = 0.0
     if isinstance(staging, Gated) and staging.threshold is None and is_ours(type(curriculum)):

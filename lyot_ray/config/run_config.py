@@ -7,7 +7,6 @@ from typing import Any, Literal, NoReturn, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from lyot_ray.config import codi  # noqa: F401
 from lyot_ray.config.defaults import fitting_defaults, variety
 from lyot_ray.config.losses import CrossEntropy, Loss
 from lyot_ray.config.lr_schedules import LRSchedule
@@ -25,20 +24,20 @@ from lyot_ray.config.parts import (
 from lyot_ray.config.staging import Gated, Revisit, Staging
 from lyot_ray.config.thoughts import Hidden, Mixture, Thought
 from lyot_ray.config.trend import StallConfig
+from lyot_ray.errors import InputError
 
 # Importing a variant is what lets a config name it.
-from lyot_ray.curricula import atc, text  # noqa: F401
-from lyot_ray.curricula.bounds import GateRows
-from lyot_ray.curricula.curriculum import Curriculum
-from lyot_ray.curricula.labelled import Ring
-from lyot_ray.curricula.stages import Layout
-from lyot_ray.errors import InputError
+from lyot_ray.methods import atc, codi, text  # noqa: F401
+from lyot_ray.methods.bounds import GateRows
+from lyot_ray.methods.curriculum import Curriculum
+from lyot_ray.methods.labelled import Ring
+from lyot_ray.methods.stages import Layout
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.records import EpochRecord
 from lyot_ray.settings import Config, is_ours
 from lyot_ray.store.identity import digest, identity, new_run_id
 from lyot_ray.tasks import random_graphs, sequences, texts  # noqa: F401
-from lyot_ray.tasks.examples import Examples, Extent
+from lyot_ray.tasks.examples import Examples, MaxLengths
 from lyot_ray.tasks.families import Star
 from lyot_ray.tasks.from_files import FromFiles
 from lyot_ray.tasks.splits import Split
@@ -129,7 +128,7 @@ class RunConfig(Config):
             "data.id_pool": self.data.id_pool,
             "shuffle_nodes": self.shuffle_nodes,
         }
-        by_depth = self.curriculum.budget == "depth" and layout.cue.thought is not None
+        by_depth = self.curriculum.budget == "depth" and layout.special_tokens.thought is not None
         self.task.check_use(
             (key for key, is_set in graph_settings.items() if is_set),
             thinks_by_depth=by_depth and variety(self.task).least_hops < layout.last_stage,
@@ -137,8 +136,8 @@ class RunConfig(Config):
         if not nodes <= self.id_pool <= layout.vocabulary.node_ids:
             raise ValueError(f"data.id_pool must be from {nodes} to data.node_ids")
         self.curriculum.check_layout(layout)
-        if self._positions_for(layout.extent) > positions:
-            self.check_fits(self.task.sample(), layout.extent)
+        if self._positions_for(layout.max_lengths) > positions:
+            self.check_fits(self.task.sample(), layout.max_lengths)
         if self.warmup and self.warmup.length > positions:
             raise ValueError(
                 f"warmup.length={self.warmup.length} is more than model.n_positions={positions}"
@@ -188,17 +187,20 @@ class RunConfig(Config):
 
     @property
     def layout(self) -> Layout:
-        sizes = self.vocabulary, self.task.extent()
+        sizes = self.vocabulary, self.task.max_lengths()
         return self.curriculum.layout_for(*sizes, self.max_latent_stage, self.c_thought)
 
     @property
     def vocabulary(self) -> Vocabulary:
         return self.task.vocabulary_for(self.data.node_ids)
 
-    def check_fits(self, tasks: Examples, extent: Extent | None = None) -> None:
-        needed, positions = self._positions_for(extent or tasks.extent), self.model.n_positions
+    def check_fits(self, tasks: Examples, max_lengths: MaxLengths | None = None) -> None:
+        needed, positions = (
+            self._positions_for(max_lengths or tasks.max_lengths),
+            self.model.n_positions,
+        )
         if needed > positions and self.model.pretrained:  # whose rows take no place for padding
-            cue = self.curriculum.cue.length(self.curriculum.most_thoughts(self.layout))
+            cue = self.curriculum.special_tokens.length(self.curriculum.most_thoughts(self.layout))
             needed = int(tasks.lengths.max() + cue)
         if needed > positions:
             row = tasks[tasks.lengths.argmax(axis=0, keepdims=True)]
@@ -208,10 +210,10 @@ class RunConfig(Config):
                 f"model.n_positions={positions}, as in {shown(longest)}"
             )
 
-    def _positions_for(self, extent: Extent) -> int:
-        layout = replace(self.layout, extent=extent)
+    def _positions_for(self, max_lengths: MaxLengths) -> int:
+        layout = replace(self.layout, max_lengths=max_lengths)
         tail = 1 if self.model.looped else self.curriculum.longest_tail(layout, layout.last_stage)
-        return extent.prompt - 1 + tail
+        return max_lengths.prompt - 1 + tail
 
     @property
     def has_one_shape(self) -> bool:
@@ -307,10 +309,13 @@ class RunConfig(Config):
         """For a checkpoint: with what it takes to read prompts where the task's class is absent."""
         if self.model.pretrained:
             description = json.dumps(self.model.description)
-            return self.settings() | {"pretrained": description, "extent": [*self.task.extent()]}
+            return self.settings() | {
+                "pretrained": description,
+                "extent": [*self.task.max_lengths()],
+            }
         words = list(self.vocabulary.words)
         return self.settings() | (
-            {"words": words, "extent": [*self.task.extent()]} if words else {}
+            {"words": words, "extent": [*self.task.max_lengths()]} if words else {}
         )
 
     def as_json(self) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lyot_ray.curricula.batch import MARKER, Batch, Reading
+from lyot_ray.methods.batch import MARKER, Batch, Predictions
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
@@ -16,7 +16,7 @@ STATES_AT_ONCE = 256
 
 def text_reading(
     backbone: Backbone, feedback: FeedsBack | None, batch: Batch, *, with_spread: bool
-) -> Reading:
+) -> Predictions:
     """Its answer is all that it writes. The spread is at the token after the last `[A]`."""
     inputs = Inputs.of(batch.trimmed(), backbone.device)
     loop = backbone.loop(backbone.causal_lm, inputs)
@@ -42,7 +42,7 @@ def text_reading(
         before_answer[is_marker], confidence[is_marker] = state[is_marker], 1.0
     spread = backbone.head(before_answer).softmax(dim=1) if with_spread else state[:, :0]
     found = spread[:, None], written, confidence, top, of_label
-    return Reading(*(np.asarray(each.cpu()) for each in found))
+    return Predictions(*(np.asarray(each.cpu()) for each in found))
 
 
 def _at_readouts(backbone: Backbone, states: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:

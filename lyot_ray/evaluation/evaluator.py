@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from lyot_ray.curricula.batch import Reader, Reading
-from lyot_ray.curricula.bounds import GateRows, judged_groups, stage_bounds
-from lyot_ray.curricula.curriculum import Curriculum
-from lyot_ray.curricula.marks import METRICS
-from lyot_ray.curricula.stages import Layout
 from lyot_ray.evaluation.lens import lens_scores
+from lyot_ray.methods.batch import Predictions, Reader
+from lyot_ray.methods.bounds import GateRows, judged_groups, stage_bounds
+from lyot_ray.methods.curriculum import Curriculum
+from lyot_ray.methods.metrics import METRICS
+from lyot_ray.methods.stages import Layout
 from lyot_ray.records import FORWARD_CEILING, LAST_STAGE, Score
 from lyot_ray.tasks.examples import Bools, Examples, Floats
 
-Readings = Sequence[Reading]
+Readings = Sequence[Predictions]
 """One for each batch of the exam."""
 
 
@@ -31,7 +31,7 @@ class Evaluator:
         rng: np.random.Generator,
         gate_rows: GateRows = "lower",
     ) -> None:
-        layout = replace(layout, extent=layout.extent.widened(tasks.extent))
+        layout = replace(layout, max_lengths=layout.max_lengths.widened(tasks.max_lengths))
         self.tasks, self.curriculum, self.layout = tasks, curriculum, layout
         *earlier, last = curriculum.exam(tasks, layout, rng)
         self.exam = [*earlier, replace(last, room=curriculum.room(layout))]

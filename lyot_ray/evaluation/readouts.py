@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lyot_ray.curricula.batch import MARKER, Batch, Reader, Reading
 from lyot_ray.evaluation.decoding import text_reading
+from lyot_ray.methods.batch import MARKER, Batch, Predictions, Reader
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
@@ -35,12 +35,12 @@ def reader(
 ) -> Reader:
     """`with_spread` is for the lens, which wants a pretrained model's probabilities too."""
 
-    def read(batch: Batch) -> Reading:
+    def read(batch: Batch) -> Predictions:
         groups = alike_in_length(batch.lengths, backbone.rows_at_once)
         parts = [
             read_rows(backbone, feedback, batch[rows], with_spread=with_spread) for rows in groups
         ]
-        return Reading.joined(parts).rows(np.concatenate(groups).argsort())
+        return Predictions.joined(parts).rows(np.concatenate(groups).argsort())
 
     return read
 
@@ -58,7 +58,7 @@ def alike_in_length(lengths: Ints, most: int) -> list[Ints]:
 
 def read_rows(
     backbone: Backbone, feedback: FeedsBack | None, batch: Batch, *, with_spread: bool = False
-) -> Reading:
+) -> Predictions:
     """Reads all those rows at once."""
     with scoring(backbone, feedback if isinstance(feedback, nn.Module) else None):
         if backbone.shape.pretrained:
@@ -76,7 +76,7 @@ def read_rows(
     is_past = is_end.cumsum(axis=1) > is_end
     confidence = np.where(is_past, 1, written.max(axis=2)).prod(axis=1)
     stages = np.concatenate([stages, written[:, :1]], axis=1)
-    return Reading.of(stages, batch.label, np.where(is_past, ABSENT, answer), confidence)
+    return Predictions.of(stages, batch.label, np.where(is_past, ABSENT, answer), confidence)
 
 
 def _probabilities(backbone: Backbone, feedback: FeedsBack | None, batch: Batch) -> Floats:

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from lyot_ray.curricula.batch import Batch
+from lyot_ray.methods.batch import Batch
 from lyot_ray.model.architectures import quietly
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.model.inputs import Inputs

@@ -8,9 +8,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, ModelWrapValidatorHandler, field_validator, model_validator
 
+from lyot_ray.cache import IN_MEMORY, cached
 from lyot_ray.errors import InputError
 from lyot_ray.settings import SOURCE, Config
-from lyot_ray.stock import HELD, held
 from lyot_ray.tasks.tokens import Tokens
 
 GPT2 = "gpt2"
@@ -134,10 +134,10 @@ class ModelConfig(Config):
         return self.model_copy(update={"n_embd": 4 * self.n_head} if self.pretrained else {})
 
     def _parsed(self) -> tuple[dict[str, Any], Tokens]:
-        if (key := description_key(str(self._source))) not in HELD:
+        if (key := description_key(str(self._source))) not in IN_MEMORY:
             from lyot_ray.model.pretrained import loaded_again
 
-            held(key, lambda: loaded_again(self)[0])
+            cached(key, lambda: loaded_again(self)[0])
         return _parsed(key, self.chat_template)
 
 
@@ -147,7 +147,7 @@ def description_key(source: str) -> str:
 
 @cache
 def _parsed(key: str, chat_template: bool) -> tuple[dict[str, Any], Tokens]:
-    description, chat = json.loads(HELD[key]), None
+    description, chat = json.loads(IN_MEMORY[key]), None
     if chat_template and not (chat := description.get("chat")):
         raise InputError(
             "model.chat_template is set, but the tokenizer has no chat template for a message"

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lyot_ray.curricula.batch import ARRAYS, Batch
+from lyot_ray.methods.batch import ARRAYS, Batch
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 from transformers.utils import cached_file, find_adapter_config_file
 
 from lyot_ray import hub
+from lyot_ray.cache import IN_MEMORY, read_or_make
 from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import DIGITS, short_hash
 from lyot_ray.limits import usable_memory
@@ -27,7 +28,6 @@ from lyot_ray.model.architectures import DROPOUT, import_architecture, quietly
 from lyot_ray.model.config import ModelConfig, description_key
 from lyot_ray.model.named_weights import ADDED_TOKENS, distinct_weights, start_added_tokens
 from lyot_ray.records import LINEAGE_NAME
-from lyot_ray.stock import HELD, fetched
 from lyot_ray.tasks.tokens import MARK, Tokens
 
 ABOUT_ITS_FILES = ("_", "auto_map", "attn_impl", "experts_impl", "transformers_", "lyot_ray")
@@ -48,7 +48,7 @@ class UnusableModelError(InputError):
 
 
 def described(name: str, revision: str | None = None) -> dict[str, Any]:
-    """The settings that follow from it. What a config needs besides is then in the stock."""
+    """The settings that follow from it. What a config needs besides is then in the cache."""
     files = sorted(Path(name).iterdir()) if Path(name).is_dir() else []
     if files and revision:
         raise InputError(f"{name} is a folder, and only a model on the Hub has a revision")
@@ -59,7 +59,7 @@ def described(name: str, revision: str | None = None) -> dict[str, Any]:
 @cache
 def _described(name: str, revision: str | None, _files: object) -> dict[str, Any]:
     source, description, model = _loaded(name, revision)
-    HELD[description_key(source)], config = description, model.config
+    IN_MEMORY[description_key(source)], config = description, model.config
     positions = getattr(config, "max_position_embeddings", MOST_POSITIONS)
     return {
         **{"source": source, "architecture": config.model_type, "n_embd": config.hidden_size},
@@ -83,7 +83,7 @@ def weights_file(shape: ModelConfig) -> bytes:
 
 def first_weights(shape: ModelConfig) -> dict[str, Tensor]:
     """Under transformers' names."""
-    return safetensors.torch.load(fetched(shape.weights_key, lambda: weights_file(shape)))
+    return safetensors.torch.load(read_or_make(shape.weights_key, lambda: weights_file(shape)))
 
 
 def build_pretrained(shape: ModelConfig, seed: int, window: int | None = None) -> Any:

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.config.thoughts import Hidden
-from lyot_ray.curricula.batch import Batch, Reading
 from lyot_ray.errors import InputError, warn
 from lyot_ray.evaluation.readouts import alike_in_length, read_rows
+from lyot_ray.methods.batch import Batch, Predictions
 from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.tasks.examples import Examples, Ints
@@ -23,13 +23,13 @@ Patch = Mapping[int, Tensor]
 
 def usual_thoughts(model: TrainedModel, tasks: Examples) -> Ints:
     """One a hop, or what the model's curriculum, `c_thought` and `max_latent_stage` give."""
-    layout = model.layout(tasks.extent)
+    layout = model.layout(tasks.max_lengths)
     return model.curriculum.thought_counts(tasks, layout.last_stage, layout)
 
 
 def warn_of_too_few(model: TrainedModel, tasks: Examples) -> None:
     """A budget that was fixed in training doesn't grow with a task."""
-    layout, depth = model.layout_reaching(tasks.extent), tasks.depth.max()
+    layout, depth = model.layout_reaching(tasks.max_lengths), tasks.depth.max()
     needed = model.curriculum.thought_counts(tasks, layout.last_stage, layout).max()
     if needed > (given := usual_thoughts(model, tasks).max()):
         warn(
@@ -59,7 +59,7 @@ def check_fits(model: TrainedModel, tasks: Examples, thoughts: Ints) -> None:
 
 def ask(
     model: TrainedModel, tasks: Examples, thoughts: Ints, patch: Patch | None = None, **how: bool
-) -> Reading:
+) -> Predictions:
     """A text model writes its own steps, and `thoughts` doesn't bind it. `how` is `read_rows`'s."""
     check_fits(model, tasks, thoughts)
     batches = _alike(model, tasks, thoughts)
@@ -68,7 +68,7 @@ def ask(
         for rows, batch in batches
     ]
     order = np.concatenate([rows for rows, _ in batches]).argsort()
-    return Reading.joined(parts).rows(order)
+    return Predictions.joined(parts).rows(order)
 
 
 def chosen_thoughts(model: TrainedModel, given: TaskFile, thoughts: int | None = None) -> Ints:
@@ -119,7 +119,7 @@ def states_and_thoughts(
     check_fits(model, tasks, thoughts)
     shape = len(tasks), int(thoughts.max()) + 1, model.shape.n_embd
     behind, fed_back = torch.full((2, *shape), torch.nan)
-    first = len(model.usual_layout.cue.before)
+    first = len(model.usual_layout.special_tokens.before)
     for rows, question in _alike(model, tasks, thoughts):
         feedback, count = _feedback(model, patch, rows), thoughts[rows[0]]
         inputs = Inputs.of(question)
@@ -167,13 +167,13 @@ def _feedback(model: TrainedModel, patch: Patch | None, rows: Ints) -> FeedsBack
         number = slot + 1 - marks
         return patch[number][rows] if number in patch else model.feedback(hidden, inputs, slot)
 
-    marks = len(model.usual_layout.cue.before)
+    marks = len(model.usual_layout.special_tokens.before)
     return patched
 
 
 def _alike(model: TrainedModel, tasks: Examples, thoughts: Ints) -> list[tuple[Ints, Batch]]:
     """Batches of tasks with as many thoughts as each other, and their places among the tasks."""
-    batches, layout = [], model.layout(tasks.extent)
+    batches, layout = [], model.layout(tasks.max_lengths)
     for count in np.unique(thoughts):
         alike = np.flatnonzero(thoughts == count)
         for group in alike_in_length(tasks.prompt_lengths[alike], model.backbone.rows_at_once):

@@ -169,7 +169,7 @@ class Model:
         if not prompts or not all(isinstance(each, str) for each in prompts):
             raise InputError("a prompt is a line of text, and a batch is a list of one or more")
         given = read_prompts(
-            list(map(str, prompts)), self._trained.vocabulary, self._trained.extent
+            list(map(str, prompts)), self._trained.vocabulary, self._trained.max_lengths
         )
         counts = answers.chosen_thoughts(self._trained, given, thoughts)
         return given.tasks, counts, answers.checked_patch(self._trained, patch, counts)

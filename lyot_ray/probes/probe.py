@@ -101,7 +101,7 @@ class Probe:
         model, tasks = self.model, self.tasks
         answers.check_fits(model, tasks, answers.usual_thoughts(model, tasks))
         answers.warn_of_too_few(model, tasks)
-        layout = model.layout(tasks.extent)
+        layout = model.layout(tasks.max_lengths)
         rng, rule = np.random.default_rng(SEED), model.settings.get("gate_rows", "lower")
         return Evaluator(tasks, model.curriculum, layout, rng, rule)
 

@@ -69,7 +69,7 @@ def remove_runs(
             if not only_checkpoints:
                 _forget_unstarted_seeds(folder, own)
             if not planned_runs(folder):
-                folder.stock.delete()
+                folder.cache.delete()
             _delete_empty_folders(folder)
     return plan
 
@@ -87,7 +87,7 @@ def _plan(folder: SweepFolder, runs: Sequence[StoredRun], only_checkpoints: bool
     others = {child.name for child in (folder.root / "checkpoints").children()} - whole
     needed = {sibling_key(row) for row in read_runs(folder) if row.run_id in others}
     if any(row.run_id not in whole for row in planned_runs(folder)):
-        needed.add(folder.stock.name)
+        needed.add(folder.cache.name)
     shared = (folder.root / "shared").children() if whole else []
     return [*plan, deletion(None, [place for place in shared if place.name not in needed])]
 

@@ -57,7 +57,7 @@ class SweepFolder:
         return self.root / QUEUE_PATH
 
     @property
-    def stock(self) -> Location:
+    def cache(self) -> Location:
         return self.root / "shared" / "stock"
 
     def error_log(self, run_id: str) -> Location:

@@ -9,12 +9,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from lyot_ray.analysis.questions import save_comparisons
+from lyot_ray.cache import cached_in
 from lyot_ray.checkpoints.resuming import resume_epoch
 from lyot_ray.config.profiles import GPU_PROFILE
 from lyot_ray.errors import InputError, warn
 from lyot_ray.fingerprint import each_class_hashed_once
 from lyot_ray.records import FINISHED, Outcome, Status
-from lyot_ray.stock import stock_in
 from lyot_ray.store.claim import claim
 from lyot_ray.store.queue import enqueue, trim_queue
 from lyot_ray.store.reading import read_runs
@@ -80,7 +80,7 @@ class Sweep:
     def preview(self) -> tuple[Plan, list[str]]:
         """The plan, and what would become of each of its runs. Starts no Ray and writes nothing."""
         self._is_dry = True
-        with each_class_hashed_once(), stock_in(self.folder.stock):
+        with each_class_hashed_once(), cached_in(self.folder.cache):
             self._check(plan := self._plan())
         return plan, [self._action(run, plan.stored.get(run.row.run_id)) for run in plan.runs]
 
@@ -108,7 +108,7 @@ class Sweep:
         )
 
     def run(self) -> Result:
-        with closing(self.runtime), each_class_hashed_once(), stock_in(self.folder.stock):
+        with closing(self.runtime), each_class_hashed_once(), cached_in(self.folder.cache):
             (plan := self._plan()).check_not_all_skipped()
             training = plan.runs if self._rounds else plan.due + plan.unproposed
             # Before they are tried, which may change their state.

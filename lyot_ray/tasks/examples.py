@@ -24,7 +24,7 @@ class NeedsAGraphError(InputError):
     pass
 
 
-class Extent(NamedTuple):
+class MaxLengths(NamedTuple):
     """The most that any of some examples has. `hops` counts the words of all its steps."""
 
     steps: int
@@ -33,8 +33,8 @@ class Extent(NamedTuple):
     prompt: int
     answer: int
 
-    def widened(self, other: "Extent | None") -> "Extent":
-        return Extent(*map(max, self, other or self))
+    def widened(self, other: "MaxLengths | None") -> "MaxLengths":
+        return MaxLengths(*map(max, self, other or self))
 
 
 class Written(NamedTuple):
@@ -123,13 +123,15 @@ class Examples(ABC):
         raise NeedsAGraphError("it needs a graph task, with a target and its twin")
 
     @property
-    def extent(self) -> Extent:
+    def max_lengths(self) -> MaxLengths:
         step = self.chain(int(self.hops.max()), np.random.default_rng(0)).step
         longest = max(
             (int((step == k).sum(axis=1).max()) for k in range(self.depth.max())), default=0
         )
         sizes = self.prompt_lengths, (self.answers != ABSENT).sum(axis=1)
-        return Extent(int(self.depth.max()), step.shape[1], longest, *(int(s.max()) for s in sizes))
+        return MaxLengths(
+            int(self.depth.max()), step.shape[1], longest, *(int(s.max()) for s in sizes)
+        )
 
     @property
     def prompt_lengths(self) -> Ints:

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import short_hash
-from lyot_ray.tasks.examples import ABSENT, Bools, Extent, Ints, pick
+from lyot_ray.tasks.examples import ABSENT, Bools, Ints, MaxLengths, pick
 from lyot_ray.tasks.graph_sampler import GraphSampler
 from lyot_ray.tasks.graphs import Graphs, distances, prompt_length
 from lyot_ray.tasks.task import SAMPLE_SIZE, Task
@@ -84,8 +84,8 @@ class Family(Task):
         steps = one.chain(len(hops), rng).words[0].tolist()
         return Example(one.table()["prompt"][0].split(), steps, steps[-1], valid)
 
-    def extent(self) -> Extent:
-        return Extent((size := self.size()).depth, size.depth, 1, prompt_length(size.edges), 1)
+    def max_lengths(self) -> MaxLengths:
+        return MaxLengths((size := self.size()).depth, size.depth, 1, prompt_length(size.edges), 1)
 
     def spelled_in(self, tokens: Vocabulary) -> NoReturn:
         raise InputError(

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Extent, Ints, Written, pick
+from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Ints, MaxLengths, Written, pick
 from lyot_ray.tasks.vocabulary import Vocabulary
 
 
@@ -65,8 +65,10 @@ class Graphs(Examples):
         return self
 
     @property
-    def extent(self) -> Extent:
-        return Extent(depth := int(self.depth.max()), depth, 1, int(self.prompt_lengths.max()), 1)
+    def max_lengths(self) -> MaxLengths:
+        return MaxLengths(
+            depth := int(self.depth.max()), depth, 1, int(self.prompt_lengths.max()), 1
+        )
 
     @property
     def chance(self) -> float:

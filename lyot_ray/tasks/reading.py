@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from lyot_ray.errors import InputError, warn
 from lyot_ray.tasks import files
-from lyot_ray.tasks.examples import ABSENT, Extent
+from lyot_ray.tasks.examples import ABSENT, MaxLengths
 from lyot_ray.tasks.fields import PARTS, Fields
 from lyot_ray.tasks.file_formats import field_name
 from lyot_ray.tasks.files import TaskFile
@@ -30,7 +30,7 @@ MOST_WORDS = 65_536
 
 
 def read_file(
-    path: Path, vocabulary: Vocabulary, trained: Extent | None, fields: Fields = USUAL
+    path: Path, vocabulary: Vocabulary, trained: MaxLengths | None, fields: Fields = USUAL
 ) -> TaskFile:
     """Where a record has no steps, it counts as having as many as the model `trained` on."""
     if not vocabulary.words:
@@ -70,7 +70,7 @@ def warn_of_special_tokens(tasks: TextExamples) -> None:
 
 
 def read_prompts(
-    prompts: Sequence[str], vocabulary: Vocabulary, trained: Extent | None
+    prompts: Sequence[str], vocabulary: Vocabulary, trained: MaxLengths | None
 ) -> TaskFile:
     if not vocabulary.words:
         return files.read_prompts(prompts, vocabulary.node_ids)
@@ -90,7 +90,7 @@ def _in_tokens(records: pa.Table, vocabulary: Tokens, file: str = "") -> TaskFil
 def _in_words(
     records: Iterable[tuple[str, Any]],
     vocabulary: Vocabulary,
-    trained: Extent | None,
+    trained: MaxLengths | None,
     fields: Fields,
 ) -> TaskFile:
     parsed, longest = [], 1

@@ -13,7 +13,7 @@ import numpy as np
 from lyot_ray.errors import InputError, describe_error
 from lyot_ray.fingerprint import short_hash
 from lyot_ray.settings import Variant
-from lyot_ray.tasks.examples import Examples, Extent
+from lyot_ray.tasks.examples import Examples, MaxLengths
 from lyot_ray.tasks.questions import text_hash
 from lyot_ray.tasks.splits import LeftOut, Sampler, Split
 from lyot_ray.tasks.tokens import TextExamples, Tokens, records_table
@@ -24,7 +24,7 @@ SAMPLE_SIZE, FEWEST_PROMPTS = 4000, 100
 ROUND, NEARLY_NONE = 16_000, 0.02
 """A split has all the prompts that there are, once a round of draws adds only this share."""
 
-_surveys: dict[str, tuple[Examples, Extent]] = {}
+_surveys: dict[str, tuple[Examples, MaxLengths]] = {}
 
 
 class Task(Variant):
@@ -46,7 +46,7 @@ class Task(Variant):
         """Enough examples to show its sizes, which are the same every time."""
         return _survey(self)[0]
 
-    def extent(self) -> Extent:
+    def max_lengths(self) -> MaxLengths:
         return _survey(self)[1]
 
     def as_key(self) -> str:
@@ -146,13 +146,13 @@ def _as_arrays(examples: Iterable[Example], vocabulary: Vocabulary) -> Examples:
     return WordExamples.of(examples, vocabulary)
 
 
-def _survey(task: Task) -> tuple[Examples, Extent]:
+def _survey(task: Task) -> tuple[Examples, MaxLengths]:
     if (key := task.as_key()) not in _surveys:
         try:
             sample = task.surveyed(vars(task).get("_tokens") or Vocabulary.of_words(task.words()))
         except Exception as error:
             raise InputError(f"the task {task.name}: {describe_error(error)}") from None
-        _surveys[key] = sample, sample.extent
+        _surveys[key] = sample, sample.max_lengths
     return _surveys[key]
 
 

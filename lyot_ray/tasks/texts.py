@@ -10,9 +10,9 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
+from lyot_ray.cache import cached
 from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import DIGITS, file_fingerprint, short_hash
-from lyot_ray.stock import held
 from lyot_ray.tasks.examples import Examples
 from lyot_ray.tasks.fields import PARTS, Fields
 from lyot_ray.tasks.files import MOST_CELLS
@@ -44,7 +44,7 @@ class Texts(FromFiles):
                 found.update(json.dumps(record[: len(PARTS)]).encode())
             return found.hexdigest()[:DIGITS].encode()
 
-        return held(f"records-{self._reading_of(path)}", hashed).decode()
+        return cached(f"records-{self._reading_of(path)}", hashed).decode()
 
     def words(self) -> Iterable[str]:
         found: set[str] = set()
@@ -80,7 +80,7 @@ class Texts(FromFiles):
                 stream.write_table(table)
             return bytes(sink.getvalue())
 
-        content = held(f"tokens-{self._reading_of(path)}-{vocabulary.digest}", tokenised)
+        content = cached(f"tokens-{self._reading_of(path)}-{vocabulary.digest}", tokenised)
         return TextExamples.of(pa.ipc.open_stream(content).read_all(), vocabulary, Path(path).name)
 
     def _reading_of(self, path: str) -> str:

@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 
 from lyot_ray.fingerprint import short_hash
 from lyot_ray.tasks.answers import answer_value, plain_answer, same_answer
-from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Extent, Ints, Written, widened
+from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Ints, MaxLengths, Written, widened
 from lyot_ray.tasks.questions import question_id, text_hash
 from lyot_ray.tasks.vocabulary import Vocabulary
 from lyot_ray.tasks.words import Record
@@ -206,10 +206,10 @@ class TextExamples(Examples):
         return self.prompt_lengths + self.hops + self._lengths("ending")
 
     @property
-    def extent(self) -> Extent:
+    def max_lengths(self) -> MaxLengths:
         longest = self.spelled["step_words"].to_numpy()[self.rows]
         sizes = self.depth, self.hops, longest, self.prompt_lengths, self._lengths("ending")
-        return Extent(*(int(each.max()) for each in sizes))
+        return MaxLengths(*(int(each.max()) for each in sizes))
 
     def prompts(self) -> tuple[Ints, Ints]:
         tokens = self._padded("prompt", on_the_left=True)

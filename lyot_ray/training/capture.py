@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.curricula.batch import ARRAYS
+from lyot_ray.methods.batch import ARRAYS
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.settings import is_ours
 

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.curricula.batch import Batch
-from lyot_ray.curricula.stages import StageMix
+from lyot_ray.methods.batch import Batch
+from lyot_ray.methods.stages import StageMix
 from lyot_ray.tasks.examples import Examples, Floats
 from lyot_ray.tasks.splits import Split
 
@@ -57,7 +57,7 @@ class RunData:
             in_expectation = config.stage_mixing == "expected"
             mix = StageMix(stage, config.uniform_prob, in_expectation, finals, config.batch_size)
             config.check_fits(tasks)
-            yield config.curriculum.lesson(tasks, mix, config.layout, labels)
+            yield config.curriculum.collate(tasks, mix, config.layout, labels)
 
     def epoch_tasks(self, epoch: int) -> Iterator[Examples]:
         rng = Stream.EPOCH.rng(self.config.seed, epoch)

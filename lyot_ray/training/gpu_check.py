@@ -58,9 +58,9 @@ def _try_a_step() -> int:
 
         torch.cuda.init()  # the usual faults show here, before the slow imports
         from lyot_ray.config.resolve import resolve
-        from lyot_ray.training.rehearsal import Rehearsal
+        from lyot_ray.training.dry_run import DryRun
 
-        Rehearsal(resolve("card", SMALL_CARD), "cuda")
+        DryRun(resolve("card", SMALL_CARD), "cuda")
     except Exception as error:
         print(re.split(r"\.\s|\n", str(error).strip())[0] or repr(error))
         return 1

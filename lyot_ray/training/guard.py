@@ -5,7 +5,7 @@ import math
 
 from lyot_ray.config.run_config import HardwareConfig, RunConfig
 from lyot_ray.settings import is_ours
-from lyot_ray.training.rehearsal import Rehearsal
+from lyot_ray.training.dry_run import DryRun
 
 TOLERANCE = 1e-3
 """Relative. `docs/extending.md` has the largest difference that rounding was seen to make."""
@@ -23,7 +23,7 @@ def guard_of(config: RunConfig) -> str:
         "precision": "float32",
         "hardware": HardwareConfig(),
     }
-    figures = Rehearsal(config.model_copy(update=fixed)).figures
+    figures = DryRun(config.model_copy(update=fixed)).figures
     exact: dict[str, object] = {FIRST_STAGE: config.stage_after([])}
     if not is_ours(type(config.task)):  # its class may read a file, which its hash doesn't cover
         exact[EXAMPLES] = config.task.examples_hash()

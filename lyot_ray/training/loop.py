@@ -139,7 +139,7 @@ class Trainer:
         moved = bool(state.history) and state.history[-1].stage != stage
         resets = config.reset_optimizer == "epoch" or (config.reset_optimizer == "stage" and moved)
         if resets and not state.partway:
-            state.updater.reset()
+            state.optimizer.reset()
         done, total = state.partway or (0, torch.zeros((), device=device))
         self._seed_dropout(epoch)
 

@@ -11,8 +11,8 @@ from torch.utils.checkpoint import checkpoint
 
 from lyot_ray.config.losses import CrossEntropy
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.curricula.batch import MARKER
 from lyot_ray.errors import InputError
+from lyot_ray.methods.batch import MARKER
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.feedback import Feedback
 from lyot_ray.model.inputs import Inputs

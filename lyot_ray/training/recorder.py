@@ -38,7 +38,7 @@ class Recorder:
             libraries[name] = _with(libraries.get(name), version)
         row = replace(
             row,
-            parameters=sum(parameter.numel() for parameter in state.updater.parameters),
+            parameters=sum(parameter.numel() for parameter in state.optimizer.parameters),
             guard=before.guard or row.guard,
             code_version=_with(before.code_version, row.code_version or ""),
             library_versions=json.dumps(libraries),

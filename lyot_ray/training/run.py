@@ -7,13 +7,13 @@ from itertools import count
 
 import torch
 
+from lyot_ray.cache import cached_in
 from lyot_ray.checkpoints.format import Checkpoint
 from lyot_ray.checkpoints.resuming import check_resumable
 from lyot_ray.checkpoints.retention import RunCheckpoints
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.records import Outcome, Score, Status
-from lyot_ray.stock import stock_in
 from lyot_ray.store.folder import SweepFolder, by_epoch
 from lyot_ray.store.reading import read_runs
 from lyot_ray.store.schema import RunRow
@@ -74,7 +74,7 @@ def execute(
     device: Device = "cpu",
 ) -> Outcome:
     """Train to an ending. An exception is recorded as a failure, and then raised."""
-    with process_prepared(config), stock_in(folder.stock):
+    with process_prepared(config), cached_in(folder.cache):
         return _execute(config, folder, row, observer, device)
 
 

@@ -19,8 +19,8 @@ from lyot_ray.model.feedback import Feedback
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.training.objective import Objective
+from lyot_ray.training.optimizers import Optimizers
 from lyot_ray.training.ranks import Ranks
-from lyot_ray.training.updater import Updater
 
 
 @dataclass
@@ -33,7 +33,7 @@ class RunState:
     config: RunConfig
     stepped: Backbone
     scored: Backbone
-    updater: Updater
+    optimizer: Optimizers
     feedback: Feedback | None = None
     scored_feedback: Feedback | None = None
     warmup: dict[str, Score] = field(default_factory=dict)
@@ -60,8 +60,10 @@ class RunState:
         if feedback and scored is not stepped:  # built anew, as a copy could still call `stepped`
             scored_feedback = Feedback.built(config.thought.build, scored.causal_lm, config.seed)
             scored_feedback.load_own_state(feedback.own_state())
-        updater = Updater(stepped, config.optimizer, feedback.own_parameters() if feedback else ())
-        return cls(config, stepped, scored, updater, feedback, scored_feedback)
+        optimizer = Optimizers(
+            stepped, config.optimizer, feedback.own_parameters() if feedback else ()
+        )
+        return cls(config, stepped, scored, optimizer, feedback, scored_feedback)
 
     def load_starting_weights(self, folder: SweepFolder) -> None:
         """Those of `config.init` or `model.pretrained`. A run with a checkpoint needs neither."""
@@ -96,7 +98,7 @@ class RunState:
         return Checkpoint(
             self.scored.weights(),
             {} if self.stepped is self.scored else self.stepped.weights(),
-            {} if is_reset else self.updater.tensors(),
+            {} if is_reset else self.optimizer.tensors(),
             self.config.recorded(),
             self.warmup,
             self.history,
@@ -121,7 +123,7 @@ class RunState:
         if self.feedback and self.scored_feedback and (checkpoint.history or checkpoint.partway):
             self.scored_feedback.load_own_state(checkpoint.thought)
             self.feedback.load_own_state(checkpoint.stepped_thought or checkpoint.thought)
-        self.updater.load(checkpoint.optimizer)
+        self.optimizer.load(checkpoint.optimizer)
         self.warmup, self.history = checkpoint.warmup, checkpoint.history
         self.train_seconds = checkpoint.train_seconds
         self.began_from, self.lineage = checkpoint.began_from, checkpoint.lineage
@@ -132,7 +134,7 @@ class RunState:
     def update_average(self) -> None:
         if self.config.weight_average is not None:
             average = get_ema_multi_avg_fn(self.config.weight_average)
-            average(self._averaged, self.updater.parameters, None)
+            average(self._averaged, self.optimizer.parameters, None)
             if self.feedback and self.scored_feedback:
                 buffers = self.scored_feedback.own_buffers(), self.feedback.own_buffers()
                 for scored, stepped in zip(*buffers, strict=True):

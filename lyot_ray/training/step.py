@@ -55,7 +55,7 @@ class Stepper:
         share: float = 1.0,
     ) -> Tensor:
         """`share` is what this worker's rows weigh, where the workers' batches differ in size."""
-        self.state.updater.set_rates(rate_factor)
+        self.state.optimizer.set_rates(rate_factor)
         if self.captured:
             return self.captured(inputs, weights)
         return self._step(inputs, weights, step, share)
@@ -70,7 +70,7 @@ class Stepper:
         with getattr(self.eager, "no_sync", nullcontext)():
             losses = list(map(loss_of, earlier))
         loss = sum(losses, loss_of(last))
-        self.state.updater.apply()
+        self.state.optimizer.apply()
         self.state.update_average()
         return loss
 
@@ -82,7 +82,7 @@ class Stepper:
             except private("torch._dynamo.exc:TorchDynamoException", RuntimeError) as error:
                 warn(f"compiling failed, so steps run eagerly: {describe_error(error)}")
                 self.compiled = None
-                self.state.updater.clear_gradients()
+                self.state.optimizer.clear_gradients()
         return _backward(self.eager(inputs, weights, step), share)
 
 

@@ -43,7 +43,7 @@ def test_the_contenders_take_the_same_step():
     for name in (TUNED, BASELINE, FUSED):
         step = Step.of(name, config)
         step.run()
-        moments.append(step.state.updater.tensors())
+        moments.append(step.state.optimizer.tensors())
     for other in moments[1:]:
         torch.testing.assert_close(other, moments[0], rtol=1e-3, atol=1e-7)
 

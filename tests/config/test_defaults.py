@@ -16,7 +16,7 @@ from lyot_ray.store.curves import Curves
 from lyot_ray.sweep.planning.checks import Checker, GateCheck
 from lyot_ray.sweep.planning.rows import new_row
 from lyot_ray.training.data import RunData
-from lyot_ray.training.rehearsal import Rehearsal
+from lyot_ray.training.dry_run import DryRun
 
 ROOMY = {"data.node_ids": 40, "model.n_positions": 200, "data.validation_graphs": 50}
 
@@ -59,7 +59,7 @@ def test_a_gate_that_is_the_same_at_every_stage_is_recorded_as_its_number(settin
 )
 def test_the_gate_asks_for_nine_tenths_of_what_a_forward_search_can_score(settings, stage, most):
     config = resolve("scratch", TINY, settings, {"staging": Threshold(), "model.n_positions": 80})
-    scores = Rehearsal(config).after_an_epoch().history[-1].scores
+    scores = DryRun(config).after_an_epoch().history[-1].scores
     most = most or scores[f"stage{stage}/acc"].ceiling
     for value, expected in ((0.9 * most - 0.001, stage), (0.9 * most, stage + 1)):
         own = Score(value, 50, 0, scores[f"stage{stage}/acc"].ceiling)
@@ -111,5 +111,5 @@ def test_a_stored_run_keeps_what_were_the_defaults():
 
 def test_a_runs_last_stage_is_its_configs_whichever_its_validation_tasks_reach():
     config = resolve("scratch", ROOMY, {"task": UniformTree(), "curriculum.budget": "depth"})
-    curves = Curves.of(Rehearsal(config).after_an_epoch().history)
+    curves = Curves.of(DryRun(config).after_an_epoch().history)
     assert curves.scored_stages < curves.last_stage == 16

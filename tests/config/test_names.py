@@ -11,7 +11,7 @@ import lyot_ray
 from lyot_ray import Curriculum, Staging, Star, Task
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.config.resolve import recorded_config, resolve
-from lyot_ray.curricula.labelled import Ball, Ring
+from lyot_ray.methods.labelled import Ball, Ring
 
 
 @pytest.fixture

@@ -161,7 +161,7 @@ def test_a_cpu_run_leaves_cuda_alone():
     code = f"""if True:
         import torch
         from lyot_ray.config.resolve import resolve
-        from lyot_ray.training.rehearsal import Rehearsal
-        Rehearsal(resolve("scratch", {SMALL}))
+        from lyot_ray.training.dry_run import DryRun
+        DryRun(resolve("scratch", {SMALL}))
         print(torch.cuda.is_initialized())"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM
 import lyot_ray
 from lyot_ray.config.resolve import resolve
 from lyot_ray.model.backbone import Backbone
-from lyot_ray.model.fitness import check_architecture
+from lyot_ray.model.checks import check_architecture
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.store.upgrade import upgraded_config, was_computed_otherwise
 from lyot_ray.training.data import RunData

@@ -10,7 +10,7 @@ from scipy import stats
 from tripwires import Gated
 
 from lyot_ray.config.resolve import resolve
-from lyot_ray.curricula.stages import StageMix
+from lyot_ray.methods.stages import StageMix
 from lyot_ray.model import context, narrow, tuned
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.feedback import Feedback
@@ -151,7 +151,7 @@ def test_atcs_truncation_fixes_all_before_a_rows_last_passes(passes):
     settings = {**trees, "curriculum": "atc", "backprop_passes": passes}
     (gpt2, _), config = model_and_batch(trees, stage=0), tiny(settings)
     tasks = RunData(config).sampler.fresh(8, rng := np.random.default_rng(1)).reordered(rng)
-    batch, weights = config.curriculum.lesson(tasks, StageMix(2, 0.5, False), config.layout, rng)
+    batch, weights = config.curriculum.collate(tasks, StageMix(2, 0.5, False), config.layout, rng)
     assert set(batch.readout[:, 0]) == {0, 1, 2}
 
     def alone(row):

@@ -79,8 +79,8 @@ def test_a_sweep_with_no_runs_left_is_gone_but_not_the_users_files(ids, lyot):
 
 def test_the_stock_goes_only_with_the_last_run(folder, lyot):
     first, second = (stored_run(folder, "arm", seed, 0.5) for seed in range(2))
-    folder.put(folder.stock / "model-0", b"weights")
+    folder.put(folder.cache / "model-0", b"weights")
     assert lyot("rm", first.run_id, "--yes").code == 0
-    assert (folder.stock / "model-0").exists()
+    assert (folder.cache / "model-0").exists()
     assert lyot("rm", second.run_id, "--yes").code == 0
-    assert not folder.stock.exists()
+    assert not folder.cache.exists()

@@ -13,7 +13,7 @@ import torch
 
 import lyot_ray
 from lyot_ray.config.resolve import resolve
-from lyot_ray.curricula.batch import Reading
+from lyot_ray.methods.batch import Predictions
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.store.reading import read_runs
@@ -125,7 +125,7 @@ def as_read(probabilities):
     """An evaluator's readings of a model that gives these, [task, stage, token]."""
     last = probabilities[:, -1]
     return [
-        Reading.of(
+        Predictions.of(
             probabilities,
             probabilities.argmax(axis=2),
             last.argmax(axis=1)[:, None],

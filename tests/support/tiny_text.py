@@ -7,7 +7,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from lyot_ray import stock
+from lyot_ray import cache
 from lyot_ray.model import config as model_config
 from lyot_ray.model import pretrained
 from lyot_ray.tasks import task, texts
@@ -75,7 +75,11 @@ def settings_in(folder, architecture="gpt2"):
 
 def forget_what_was_loaded():
     """As in a new process."""
-    for clear in (stock.HELD.clear, model_config._parsed.cache_clear, texts._splits.cache_clear):
+    for clear in (
+        cache.IN_MEMORY.clear,
+        model_config._parsed.cache_clear,
+        texts._splits.cache_clear,
+    ):
         clear()
     task._surveys.clear()
     pretrained._described.cache_clear()

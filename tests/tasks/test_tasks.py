@@ -13,7 +13,7 @@ from scipy import stats
 
 from lyot_ray import Chain, Dag, Flower, InputError, Star, Tree, TwinDag, UniformTree
 from lyot_ray.config.resolve import resolve
-from lyot_ray.curricula.labelled import Path, Ring
+from lyot_ray.methods.labelled import Path, Ring
 from lyot_ray.tasks.audit import audit
 from lyot_ray.tasks.files import TaskFile
 from lyot_ray.tasks.graph_sampler import GraphSampler

@@ -96,7 +96,7 @@ def test_a_parent_of_another_shape_or_with_no_space_is_refused(gpt2, llama, lyot
 
 @pytest.mark.slow
 def test_a_sweep_on_text(tune, lyot):
-    """Two workers have uneven shares of the last batch, and start from the sweep's own stock."""
+    """Two workers have uneven shares of the last batch, and start from the sweep's own cache."""
     base = settings_in(Path("files").absolute()) | {"model.dropout": 0, "batch_size": 10}
     lines = Path(base["task"]["train"]).read_text().splitlines(keepends=True)
     Path(base["task"]["train"]).write_text("".join(lines[:33]))
@@ -112,7 +112,7 @@ def test_a_sweep_on_text(tune, lyot):
     folder = folder_at("results", "space")
     rows = {row.arm: row for row in read_runs(folder)}
     assert {row.status for row in rows.values()} == {"exhausted"}
-    assert {file.name.partition("-")[0] for file in folder.stock.children()} == {
+    assert {file.name.partition("-")[0] for file in folder.cache.children()} == {
         "model",
         "records",
         "tokens",

@@ -36,7 +36,7 @@ def batch_of(state, stage):
 
 
 def gradients(state):
-    return [each.grad.clone() for each in state.updater.parameters]
+    return [each.grad.clone() for each in state.optimizer.parameters]
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "mistral"])
@@ -75,7 +75,7 @@ def test_the_loss_and_gradients_are_those_of_each_row_alone_with_no_cache(archit
 def test_a_batch_in_parts_has_the_same_loss_and_gradients(gpt2, curriculum):
     def step(most):
         state = begun(gpt2, {"curriculum": curriculum, "hardware.tokens_at_once": most})
-        state.updater.apply, given = lambda: None, batch_of(state, state.config.layout.last_stage)
+        state.optimizer.apply, given = lambda: None, batch_of(state, state.config.layout.last_stage)
         loss = Stepper(state.objective(), state)(*given)
         return len(given[0].parts(most)), (loss, gradients(state))
 

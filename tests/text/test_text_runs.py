@@ -14,7 +14,7 @@ from helpers import folder_at, readmes_answer
 from tiny_text import forget_what_was_loaded, lines, settings_in
 
 import lyot_ray
-from lyot_ray import stock
+from lyot_ray import cache
 from lyot_ray.checkpoints import pace
 from lyot_ray.checkpoints.format import Checkpoint
 from lyot_ray.config.resolve import recorded_config, resolve
@@ -89,7 +89,7 @@ def test_a_worker_needs_only_the_sweeps_stock_and_tokenises_nothing(folder, monk
     shutil.rmtree("files/gpt2")
     forget_what_was_loaded()
     monkeypatch.setattr(texts, "read_text_file", None)
-    with stock.stock_in(folder.stock):
+    with cache.cached_in(folder.cache):
         config = recorded_config(config.settings())
     outcome = execute(config, folder, new_row(config, "s", "a", {}), Observer())
     assert outcome.status is Status.EXHAUSTED

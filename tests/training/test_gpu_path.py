@@ -145,7 +145,7 @@ def test_a_replay_reads_each_new_batch_and_rate_from_tensors_that_stay(curriculu
 
     def losses(captures):
         state, _, (inputs, weights) = step_parts(config, stage=0)
-        for group, rate in state.updater._groups if captures else ():
+        for group, rate in state.optimizer._groups if captures else ():
             group["lr"] = torch.tensor(rate)
         step = Stepper(state.objective(), state, capture=captures)
         batches = (slice(start, start + 8) for start in range(0, 48, 8))

@@ -9,7 +9,7 @@ import pytest
 from helpers import tiny
 
 from lyot_ray.config.resolve import resolve
-from lyot_ray.curricula import marks
+from lyot_ray.methods import metrics as marks
 from lyot_ray.training import muon
 from lyot_ray.training.guard import change, guard_of
 

@@ -39,7 +39,7 @@ def test_every_rate_follows_the_step_alone(other):
     state = RunState.initial(config)
     rates = [record.scores["train/lr"].value for record in islice(Trainer(state).epochs(), 3)]
     assert rates == pytest.approx([config.optimizer.lr * f for f in (1, FALL[3], 0.2)])
-    muon = state.updater.optimizers[0].param_groups[0]
+    muon = state.optimizer.optimizers[0].param_groups[0]
     assert muon["lr"] == pytest.approx(0.2 * config.optimizer.matrix_lr)
 
 

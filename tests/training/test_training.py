@@ -66,7 +66,7 @@ def test_optimizer_resets(reset, steps):
     state = RunState.initial(tiny({"reset_optimizer": reset}))
     for _ in zip(range(4), Trainer(state).epochs(), strict=False):
         pass
-    assert state.updater.tensors()["1.0.step"] == steps
+    assert state.optimizer.tensors()["1.0.step"] == steps
 
 
 def test_the_arms_of_a_seed_share_their_weights_and_graphs():

@@ -10,11 +10,11 @@ from dataclasses import replace
 import ray
 import ray.train.torch
 
+from lyot_ray.cache import cached_in
 from lyot_ray.config.resolve import recorded_config
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError, warnings_to
 from lyot_ray.records import EpochRecord, Outcome, Score, Status
-from lyot_ray.stock import stock_in
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.execution.cluster.shared_storage import UnsharedFolderError, check_this_node
 from lyot_ray.sweep.execution.coordinator import is_called_off
@@ -36,7 +36,7 @@ POLL_SECONDS = 0.5
 def work(job: Job) -> None:
     ranks = Ranks.of_process_group()
     try:
-        with stock_in(job.folder.stock):
+        with cached_in(job.folder.cache):
             _work(job, ranks)
     except Exception as error:
         if is_a_lost_peer(error):

@@ -9,9 +9,9 @@ import numpy as np
 from lyot_ray.config.losses import SetLoss
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.staging import Clock, Gated
-from lyot_ray.curricula.bounds import stage_bounds
-from lyot_ray.curricula.marks import Bounds
 from lyot_ray.errors import InputError, describe_error, warn
+from lyot_ray.methods.bounds import stage_bounds
+from lyot_ray.methods.metrics import Bounds
 from lyot_ray.tasks.examples import Examples, NeedsAGraphError
 from lyot_ray.tasks.fields import how_to_name
 from lyot_ray.tasks.reading import warn_of_special_tokens
@@ -47,7 +47,7 @@ class Checker:
 
     def check(self, config: RunConfig) -> GateCheck:
         if not config.model.has_tuned_loop and (key := repr(config.model)) not in self._models:
-            from lyot_ray.model.fitness import check_architecture
+            from lyot_ray.model.checks import check_architecture
 
             check_architecture(config.model, config.layout.vocabulary)
             self._models.add(key)
@@ -105,7 +105,7 @@ def check_texts(config: RunConfig) -> None:
             "weights that it scores: leave out task.validation, and a part of the training file "
             "takes its place"
         )
-    if not config.layout.extent.steps and config.curriculum.needs_steps(config.layout):
+    if not config.layout.max_lengths.steps and config.curriculum.needs_steps(config.layout):
         names = task.read(task.train).fields
         raise InputError(
             f"the {config.curriculum.name} curriculum trains on steps, and no record of "

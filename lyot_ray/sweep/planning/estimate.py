@@ -37,7 +37,7 @@ class Estimate:
             if run.row.config_id in self._steps:
                 continue
             if size not in timed and len(timed) < MOST_TIMED:
-                from lyot_ray.training.rehearsal import step_seconds
+                from lyot_ray.training.dry_run import step_seconds
 
                 with suppress(Exception):  # a user's class may work only on a worker
                     asked = slots.resources(config)

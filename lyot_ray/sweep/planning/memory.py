@@ -50,7 +50,7 @@ def _training_bytes(config: RunConfig, on_gpu: bool) -> int:
 
 
 def _activation_bytes(config: RunConfig, device: str) -> int:
-    model, tokens = config.model, config.batch_size * config.task.extent().prompt
+    model, tokens = config.model, config.batch_size * config.task.max_lengths().prompt
     tokens = min(tokens, config.tokens_at_once(device) or tokens)
     tokens *= config.layout.slots(config.layout.last_stage) if model.looped else 1
     logits = len(config.vocabulary) * BYTES_PER_LOGIT * bool(model.pretrained)

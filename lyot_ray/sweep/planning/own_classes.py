@@ -33,12 +33,12 @@ def check_own_classes(runs: Iterable[PlannedRun]) -> None:
         classes = (run.row.arm, *map(type, own))
         if not own or options in tried or tries[classes] == MOST_TRIES:
             continue
-        from lyot_ray.training.conduct import check_conduct
+        from lyot_ray.training.checks import check_users_classes
 
         tried.add(options)
         tries[classes] += 1
         with on_trial(run):
-            state = check_conduct(run.config)
+            state = check_users_classes(run.config)
             for metric in run.config.metrics or ():
                 from lyot_ray.probes.measuring import measured
 

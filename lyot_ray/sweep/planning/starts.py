@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from lyot_ray.cache import IN_MEMORY
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError, describe_error, warn
 from lyot_ray.records import FINISHED
 from lyot_ray.runs.lookup import StoredRun
-from lyot_ray.stock import HELD
 from lyot_ray.store.folder import PARTWAY, SweepFolder, by_epoch
 from lyot_ray.store.reading import all_sweeps, read_runs
 from lyot_ray.store.schema import RunRow
@@ -100,10 +100,10 @@ def check_awaited(
 
 def stock_up(configs: Iterable[RunConfig], folder: SweepFolder) -> None:
     """Puts in the sweep what planning has fetched or tokenised, so that no worker needs to."""
-    for key in (key for key in HELD if not (folder.stock / key).exists()):
-        folder.put(folder.stock / key, HELD[key])
+    for key in (key for key in IN_MEMORY if not (folder.cache / key).exists()):
+        folder.put(folder.cache / key, IN_MEMORY[key])
     for model in {c.model.source(): c.model for c in configs if not c.init}.values():
-        if model.pretrained and not (file := folder.stock / model.weights_key).exists():
+        if model.pretrained and not (file := folder.cache / model.weights_key).exists():
             from lyot_ray.model.pretrained import weights_file
 
             folder.put(file, weights_file(model))
@@ -125,11 +125,11 @@ def _is_new(run_id: str, folder: SweepFolder) -> bool:
 def _starting_checkpoint(config: RunConfig, folder: SweepFolder) -> "Checkpoint":
     from lyot_ray.checkpoints.format import Checkpoint
     from lyot_ray.checkpoints.starting import other_sizes
-    from lyot_ray.checkpoints.trained import vocabulary_in, with_its_model_stocked
+    from lyot_ray.checkpoints.trained import vocabulary_in, with_its_model_cached
 
     parent = _parent(config, folder)
     start = Checkpoint.read(parent.checkpoint())
-    theirs = with_its_model_stocked(start.config)
+    theirs = with_its_model_cached(start.config)
     if theirs["profile"] != config.profile:
         raise InputError(f"{parent} has the {theirs['profile']} profile, which its fork must keep")
     if needed := other_sizes(theirs["model"], vocabulary_in(theirs), config):

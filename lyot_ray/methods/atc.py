@@ -5,10 +5,10 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from lyot_ray.curricula.answer_only import AnswerOnly, asking_about
-from lyot_ray.curricula.batch import Batch, Cue
-from lyot_ray.curricula.stages import Layout, StageMix
-from lyot_ray.tasks.examples import ABSENT, Examples, Extent, Floats, Ints, pick
+from lyot_ray.methods.answer_only import AnswerOnly, asking_about
+from lyot_ray.methods.batch import Batch, SpecialTokens
+from lyot_ray.methods.stages import Layout, StageMix
+from lyot_ray.tasks.examples import ABSENT, Examples, Floats, Ints, MaxLengths, pick
 from lyot_ray.tasks.graphs import Graphs
 from lyot_ray.tasks.vocabulary import Vocabulary
 
@@ -22,14 +22,14 @@ class Atc(AnswerOnly):
     """
 
     name: ClassVar[str] = "atc"
-    cue: ClassVar[Cue] = Cue(after=())
+    special_tokens: ClassVar[SpecialTokens] = SpecialTokens(after=())
     budget: Literal["depth", "stage", "most", "none"] = "depth"  # type: ignore[assignment]
 
     def layout_for(
-        self, vocabulary: Vocabulary, extent: Extent, cap: int | None, c_thought: int
+        self, vocabulary: Vocabulary, max_lengths: MaxLengths, cap: int | None, c_thought: int
     ) -> Layout:
-        layout = super().layout_for(vocabulary, extent, cap, c_thought)
-        last_stage = min(layout.last_stage, extent.hops - 1)
+        layout = super().layout_for(vocabulary, max_lengths, cap, c_thought)
+        last_stage = min(layout.last_stage, max_lengths.hops - 1)
         return replace(layout, last_stage=last_stage, marks_answer=False, prompt_is_a_pass=True)
 
     def _gives_most(self) -> bool:
@@ -47,7 +47,7 @@ class Atc(AnswerOnly):
         counted = {"stage": stages, "most": layout.last_stage, "none": 0}[self.budget]
         return np.broadcast_to(counted * layout.c_thought, len(tasks)).copy()
 
-    def lesson(
+    def collate(
         self, tasks: Examples, mix: StageMix, layout: Layout, rng: np.random.Generator
     ) -> tuple[Batch, Floats]:
         # A shallow row that isn't mixed stays at the run's stage, which its budget may count.

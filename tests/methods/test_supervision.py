@@ -9,9 +9,9 @@ from helpers import as_read, tiny
 
 from lyot_ray import Clock, Curriculum, Revisit, Threshold, Tree
 from lyot_ray.config.resolve import resolve
-from lyot_ray.curricula.stages import StageMix
 from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.lens import lens_scores
+from lyot_ray.methods.stages import StageMix
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
@@ -19,34 +19,34 @@ from lyot_ray.training.loop import Trainer
 from lyot_ray.training.state import RunState
 
 
-def lesson(settings, stage, rows=200):
+def collate(settings, stage, rows=200):
     config, rng = tiny(settings), np.random.default_rng(0)
     tasks = RunData(config).sampler.fresh(rows, rng)
-    batch, weights = config.curriculum.lesson(tasks, StageMix(stage, 0, True), config.layout, rng)
+    batch, weights = config.curriculum.collate(tasks, StageMix(stage, 0, True), config.layout, rng)
     return tasks, batch, weights, config.layout.vocabulary
 
 
 def test_only_the_last_stage_has_the_answer_marker():
-    tasks, batch, _, vocabulary = lesson({}, stage=1)
+    tasks, batch, _, vocabulary = collate({}, stage=1)
     assert batch.is_thought.tolist() == [[False, True]] * len(tasks)
     assert (np.take_along_axis(tasks.distance, batch.label, axis=1) == [1, 2]).all()
     assert 0.4 < np.take_along_axis(tasks.on_path, batch.label, axis=1).mean() < 0.6
 
-    tasks, batch, _, _ = lesson({}, stage=2)
+    tasks, batch, _, _ = collate({}, stage=2)
     assert (batch.tail[:, 1:] == [vocabulary[s] for s in ("<|latent|>", "<|latent|>", "[A]")]).all()
     assert (batch.readout[:, -1] == 3).all()
     assert (batch.label[:, -1] == tasks.target).all()
 
 
 def test_a_shallow_row_trains_at_its_own_depth():
-    tasks, batch, _, _ = lesson(TREES | {"c_thought": 2}, stage=3)
+    tasks, batch, _, _ = collate(TREES | {"c_thought": 2}, stage=3)
     assert set(tasks.depth) == {2, 3, 4}
     assert (batch.is_thought.sum(axis=1) == 2 * tasks.depth.clip(max=3)).all()
     assert (batch.label[:, -1] == tasks.target)[tasks.depth <= 3].all()
 
 
 def test_the_text_chain_is_a_shortest_path_then_the_answer():
-    tasks, batch, _, vocabulary = lesson({"curriculum": "text"}, stage=2, rows=20)
+    tasks, batch, _, vocabulary = collate({"curriculum": "text"}, stage=2, rows=20)
     assert not batch.is_thought.any()
     for edges, tail, label in zip(tasks.edges.tolist(), batch.tail, batch.label, strict=True):
         assert all(list(step) in edges for step in (tail[0:2], tail[1:3]))
@@ -55,7 +55,7 @@ def test_the_text_chain_is_a_shortest_path_then_the_answer():
 
 
 def test_answer_only_asks_about_a_ring_node_and_its_twin():
-    tasks, batch, _, vocabulary = lesson({"curriculum": "answer-only"}, stage=0, rows=1000)
+    tasks, batch, _, vocabulary = collate({"curriculum": "answer-only"}, stage=0, rows=1000)
     rows, label, shown = np.arange(len(tasks)), batch.label[:, 0], batch.context[:, -3:-1]
     hidden = (shown == vocabulary["<|no-answer|>"]).all(axis=1)
     assert hidden.mean() == pytest.approx(0.75, abs=0.04)

@@ -7,10 +7,10 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from lyot_ray.curricula.batch import Batch, Reader, Reading
-from lyot_ray.curricula.labelled import Ring
-from lyot_ray.curricula.marks import Bounds
-from lyot_ray.curricula.stages import Layout, StageMix
+from lyot_ray.methods.batch import Batch, Predictions, Reader
+from lyot_ray.methods.labelled import Ring
+from lyot_ray.methods.metrics import Bounds
+from lyot_ray.methods.stages import Layout, StageMix
 from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Floats, Ints, pick
 from lyot_ray.tasks.graphs import Graphs
 
@@ -25,7 +25,7 @@ class AnswerOnly(Ring):
     name: ClassVar[str] = "answer-only"
     hidden: float = Field(0.75, ge=0, le=1)
 
-    def lesson(
+    def collate(
         self, tasks: Examples, mix: StageMix, layout: Layout, rng: np.random.Generator
     ) -> tuple[Batch, Floats]:
         batch = self._asking(tasks.graphs, mix.draw(len(tasks), rng), self.hidden, layout, rng)
@@ -45,7 +45,7 @@ class AnswerOnly(Ring):
         return {"acc": shown, "set_acc": shown, "coverage": Bounds(0.0, float(is_alone.mean()))}
 
     def lens(
-        self, exam: Sequence[Batch], readings: Sequence[Reading], read: Reader, layout: Layout
+        self, exam: Sequence[Batch], readings: Sequence[Predictions], read: Reader, layout: Layout
     ) -> Floats:
         whole = exam[-1]
         slots = np.minimum(np.arange(layout.last_stage + 1) * layout.c_thought, whole.readout)
@@ -85,5 +85,5 @@ def asking_about(
     valid[:, 0, : vocabulary.node_ids] = ring & hides[:, None]
     valid[rows, 0, label] = True
     asked, readout = replace(tasks, target=shown[0], distractor=shown[1]), thoughts + is_marked
-    tokens = layout.cue.tokens(asked, thoughts, readout.max() + 1)
+    tokens = layout.special_tokens.tokens(asked, thoughts, readout.max() + 1)
     return Batch(*tokens, readout[:, None], label[:, None], valid)

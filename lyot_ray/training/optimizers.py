@@ -29,7 +29,7 @@ def build_optimizers(
     return [*optimizers, adamw]
 
 
-class Updater:
+class Optimizers:
     """A model's optimizers, driven as one."""
 
     def __init__(

@@ -6,11 +6,11 @@ import numpy as np
 from torch import Tensor, nn
 
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.curricula.batch import Batch
 from lyot_ray.errors import InputError
 from lyot_ray.fingerprint.values import Hasher
+from lyot_ray.methods.batch import Batch
+from lyot_ray.training.dry_run import LATER_STEP, DryRun
 from lyot_ray.training.process import process_prepared
-from lyot_ray.training.rehearsal import LATER_STEP, Rehearsal
 from lyot_ray.training.state import RunState
 
 NO_STATE = (
@@ -19,16 +19,16 @@ NO_STATE = (
 )
 
 
-def check_conduct(config: RunConfig) -> RunState:
+def check_users_classes(config: RunConfig) -> RunState:
     """Returns the state after an epoch in miniature."""
-    rehearsal = Rehearsal(config)
-    with process_prepared(rehearsal.config):
-        going_on = rehearsal.after_an_epoch()
-        (resumed := RunState.initial(rehearsal.config)).restore(going_on.checkpoint())
+    dry_run = DryRun(config)
+    with process_prepared(dry_run.config):
+        going_on = dry_run.after_an_epoch()
+        (resumed := RunState.initial(dry_run.config)).restore(going_on.checkpoint())
         losses, others, kept = [], [], []
         for state in (going_on, resumed):
-            others.append([rehearsal.surprise(state), config.stage_after(state.history)])
-            losses.append(rehearsal.loss(state, config.layout.last_stage, LATER_STEP))
+            others.append([dry_run.surprise(state), config.stage_after(state.history)])
+            losses.append(dry_run.loss(state, config.layout.last_stage, LATER_STEP))
             parts = config.own_parts()
             kept.append([Hasher(type(part)).digest(part.__pydantic_private__) for part in parts])
             np.random.random()  # noqa: NPY002  (scoring mustn't depend on it)
@@ -39,13 +39,13 @@ def check_conduct(config: RunConfig) -> RunState:
         if not np.allclose(first, again, rtol=1e-6, atol=0, equal_nan=True):
             raise InputError(f"the same rows and weights gave another result, {NO_STATE}")
         _check_weights(losses, going_on, resumed)
-        _check_asking(rehearsal)
+        _check_asking(dry_run)
     return going_on
 
 
 def _check_weights(losses: list[Tensor], *states: RunState) -> None:
     """A tensor that asks for a gradient in both losses is held somewhere, and so is a weight."""
-    trained = {weight for state in states for weight in state.updater.parameters}
+    trained = {weight for state in states for weight in state.optimizer.parameters}
     first, again = (set(_leaves(loss)) - trained for loss in losses)
     for stray in (each for each in first if isinstance(each, nn.Parameter) or each in again):
         raise InputError(
@@ -64,10 +64,10 @@ def _leaves(loss: Tensor) -> Iterator[Tensor]:
             yield from [node.variable] if hasattr(node, "variable") else []
 
 
-def _check_asking(rehearsal: Rehearsal) -> None:
+def _check_asking(dry_run: DryRun) -> None:
     """After training, a model gets its curriculum's prompt, and the usual thoughts after it."""
-    curriculum, layout = rehearsal.config.curriculum, rehearsal.config.layout
-    tasks = rehearsal.validation[:16]
+    curriculum, layout = dry_run.config.curriculum, dry_run.config.layout
+    tasks = dry_run.validation[:16]
     scored = curriculum.exam(tasks, layout, np.random.default_rng(1))[-1]
     thoughts = curriculum.thought_counts(tasks, layout.last_stage, layout)
 
@@ -81,5 +81,5 @@ def _check_asking(rehearsal: Rehearsal) -> None:
         raise InputError(
             f"{type(curriculum).__name__} asks for the answer in a way that `eval` and `predict` "
             "couldn't repeat: `encode` may change the prompt by the task alone, and nothing after "
-            "it; override `lesson` for what only training sees"
+            "it; override `collate` for what only training sees"
         )

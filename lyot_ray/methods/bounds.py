@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from lyot_ray.curricula.curriculum import Curriculum
-from lyot_ray.curricula.marks import METRICS, Bounds
-from lyot_ray.curricula.stages import Layout
+from lyot_ray.methods.curriculum import Curriculum
+from lyot_ray.methods.metrics import METRICS, Bounds
+from lyot_ray.methods.stages import Layout
 from lyot_ray.tasks.examples import Bools, Examples
 
 GateRows = Literal["deeper", "all", "lower"]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from lyot_ray.curricula.batch import Batch
 from lyot_ray.errors import InputError
+from lyot_ray.methods.batch import Batch
 from lyot_ray.model.agreement import agrees, loop_for
 from lyot_ray.model.architectures import quietly
 from lyot_ray.model.backbone import Backbone

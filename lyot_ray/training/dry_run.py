@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.curricula.batch import Batch, Reading
 from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.readouts import reader
+from lyot_ray.methods.batch import Batch, Predictions
 from lyot_ray.model.inputs import Inputs
 from lyot_ray.records import FLOPS, EpochRecord, Score
 from lyot_ray.tasks.splits import Split
@@ -31,7 +31,7 @@ SLOW_STEP_SECONDS = 0.1
 """A step that takes longer is timed on part of its batch."""
 
 
-class Rehearsal:
+class DryRun:
     """From random weights, a step at the first stage and one at the last, and then the scoring."""
 
     def __init__(self, config: RunConfig, device: str = "cpu") -> None:
@@ -70,7 +70,7 @@ class Rehearsal:
         return replace(state, history=[EpochRecord(1, 1, self.config.stage_after([]), scores)])
 
     def _figures(self) -> Iterator[tuple[str, float]]:
-        config, state, weights = self.config, self.state, self.state.updater.parameters
+        config, state, weights = self.config, self.state, self.state.optimizer.parameters
         first, last = config.stage_after([]), config.layout.last_stage
         scored = _vector(state.scored.parameters())
         for which, stage, step in (("first", first, 0), ("last", last, LATER_STEP)):
@@ -80,8 +80,8 @@ class Rehearsal:
             before, gradient = _vector(used), _vector(each.grad for each in used)
             yield f"gradient at the {which} stage", _dot(gradient, gradient) ** 0.5
             factor = next(lr_factors(config.lr_schedule, step)) * config.optimizer.rate_factor(step)
-            state.updater.set_rates(factor)
-            state.updater.apply()
+            state.optimizer.set_rates(factor)
+            state.optimizer.apply()
             state.update_average()
             # Along the gradient, as Muon's updates have one size whichever way they point.
             yield f"update at the {which} stage", _dot(gradient, before.sub_(_vector(used)))
@@ -100,14 +100,14 @@ class Rehearsal:
         return Evaluator(deepest, config.curriculum, config.layout, rng, config.gate_rows)
 
 
-def _made_up_reading(batch: Batch) -> Reading:
+def _made_up_reading(batch: Batch) -> Predictions:
     if not batch.valid.size:  # a pretrained model's tokens aren't listed
         top = batch.label * (np.random.default_rng(0).random(batch.label.shape) < 0.95)
-        return Reading(batch.valid * 1.0, top, np.ones(len(top)), top, np.ones(top.shape))
+        return Predictions(batch.valid * 1.0, top, np.ones(len(top)), top, np.ones(top.shape))
     guesses = (np.random.default_rng(0).random(batch.valid.shape) + 0.1 * batch.valid) ** 16
     guesses /= guesses.sum(axis=2, keepdims=True)
     last = guesses[:, -1:]
-    return Reading.of(guesses, batch.label, last.argmax(axis=2), last.max(axis=(1, 2)))
+    return Predictions.of(guesses, batch.label, last.argmax(axis=2), last.max(axis=(1, 2)))
 
 
 def _vector(tensors: Iterable[Any]) -> Tensor:

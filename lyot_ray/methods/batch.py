@@ -80,7 +80,7 @@ class Batch:
         return [row[skip:] for row, skip in zip(tokens, self.padding, strict=True)]
 
 
-class Reading(NamedTuple):
+class Predictions(NamedTuple):
     """What a model makes of a batch."""
 
     probabilities: Floats
@@ -110,11 +110,11 @@ class Reading(NamedTuple):
         return type(self)(*(each[chosen] for each in self))  # type: ignore[arg-type]
 
 
-Reader = Callable[[Batch], Reading]
+Reader = Callable[[Batch], Predictions]
 
 
 @dataclass(frozen=True)
-class Cue:
+class SpecialTokens:
     """What follows a prompt, before the model writes: symbols around each thought's input."""
 
     before: tuple[str, ...] = ()
@@ -139,4 +139,4 @@ class Cue:
         return prompt[:, :-1], padding, tail, thinks & (self.thought == THOUGHT)
 
 
-NO_CUE = Cue(thought=None, after=())
+NO_SPECIAL_TOKENS = SpecialTokens(thought=None, after=())

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lyot_ray.curricula.batch import Cue
-from lyot_ray.tasks.examples import Examples, Extent, Floats, Ints
+from lyot_ray.methods.batch import SpecialTokens
+from lyot_ray.tasks.examples import Examples, Floats, Ints, MaxLengths
 from lyot_ray.tasks.vocabulary import Vocabulary
 
 
@@ -14,8 +14,8 @@ class Layout:
     """How a run spells its tasks. `last_stage` is the deepest task's final stage, or the cap."""
 
     vocabulary: Vocabulary
-    extent: Extent
-    cue: Cue
+    max_lengths: MaxLengths
+    special_tokens: SpecialTokens
     last_stage: int
     cap: int | None = None
     """`max_latent_stage`"""
@@ -35,7 +35,7 @@ class Layout:
 
     def slots(self, stage: int) -> int:
         """The longest tail at a stage: the prompt's end, the cue, and all but the answer's end."""
-        return int(self.cue.length(stage * self.c_thought)) + self.extent.answer
+        return int(self.special_tokens.length(stage * self.c_thought)) + self.max_lengths.answer
 
 
 @dataclass(frozen=True)

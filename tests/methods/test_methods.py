@@ -76,7 +76,8 @@ class Oracle:
     def written(self, thoughts, steps):
         return [
             self.text_losses(
-                prompt + self.cue(thoughts), [*chain(*own[steps]), self.symbol("[A]"), *answer]
+                prompt + self.special_tokens(thoughts),
+                [*chain(*own[steps]), self.symbol("[A]"), *answer],
             )
             for prompt, own, answer in self.examples()
         ]
@@ -84,7 +85,7 @@ class Oracle:
     def assert_equal(self, expected, stage):
         batch, weights = next(RunData(self.config).blocks(1, stage))
         found = self.state.objective()(Inputs.of(batch), torch.from_numpy(weights))
-        parameters = self.state.updater.parameters
+        parameters = self.state.optimizer.parameters
         ours, theirs = (
             torch.autograd.grad(loss, parameters, materialize_grads=True)
             for loss in (found, expected)
@@ -157,7 +158,7 @@ def test_codi(task, model):
     for prompt, steps, _ in oracle.examples():
         rows = (
             prompt + middle + [oracle.symbol("[A]")]
-            for middle in (oracle.cue(6), [*chain(*steps[:-1])])
+            for middle in (oracle.special_tokens(6), [*chain(*steps[:-1])])
         )
         states.append(torch.stack([oracle.run(row)[:, -1] for row in rows]))
     student, teacher = torch.stack(states, dim=2)
@@ -198,7 +199,7 @@ def test_decoding_with_a_cache_writes_what_decoding_without_one_does(
     found = reader(oracle.state.stepped, oracle.feedback)(question)
     for (prompt, *_), count, written in zip(oracle.examples(), counts, found.answer, strict=True):
         cues = {"ring": [*[THINK] * count, symbol("[A]")], "text": [], "remove": []}
-        row, answer = prompt + cues.get(curriculum, oracle.cue(count)), []
+        row, answer = prompt + cues.get(curriculum, oracle.special_tokens(count)), []
         for room in range(question.room.steps or 0, -1, -1):
             if row[-1] != symbol("[A]"):
                 row.append(int(oracle.log_probs(row)[-1].argmax()) if room else symbol("[A]"))
@@ -219,14 +220,14 @@ def test_an_answer_is_right_only_if_it_is_whole():
 
 
 def test_codi_is_short_uses_only_exported_names_and_is_the_manuals_example():
-    source = (ROOT / "lyot_ray/config/codi.py").read_text()
+    source = (ROOT / "lyot_ray/methods/codi.py").read_text()
     assert len(source.splitlines()) < 60
     assert re.findall(r"(?:from|import) (lyot_ray\S*)", source) == ["lyot_ray"]
     assert source in code_blocks("docs/methods.md", "python")
 
 
 def test_a_copy_of_codi_trains_as_codi_does_and_ignores_staging():
-    source = (ROOT / "lyot_ray/config/codi.py").read_text().replace('"codi', '"my-codi')
+    source = (ROOT / "lyot_ray/methods/codi.py").read_text().replace('"codi', '"my-codi')
     Path("mine.py").write_text(f"{source}\nimport lyot_ray\nspace = lyot_ray.SearchSpace()\n")
     load_classes("mine.py")
     arms = {"codi": "clock", "my-codi": "revisit"}

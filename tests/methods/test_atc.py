@@ -10,8 +10,8 @@ from helpers import TINY, as_read, tiny
 import lyot_ray
 from lyot_ray import Tree
 from lyot_ray.checkpoints.card_format import card_state
-from lyot_ray.curricula.stages import StageMix
 from lyot_ray.evaluation.evaluator import Evaluator
+from lyot_ray.methods.stages import StageMix
 from lyot_ray.sweep.planning.plan import Choices, Planner
 from lyot_ray.sweep.planning.space import find_space, load_space
 from lyot_ray.training.data import RunData
@@ -32,7 +32,7 @@ def test_a_stage_asks_what_the_method_says(stage, budget):
     config, tasks, rng = drawn(TREES | {"curriculum.budget": budget})
     layout, vocabulary, rows = config.layout, config.layout.vocabulary, np.arange(len(tasks))
     mix = StageMix(stage, 0, False, layout.final_stages(tasks))
-    batch, _ = config.curriculum.lesson(tasks, mix, layout, rng)
+    batch, _ = config.curriculum.collate(tasks, mix, layout, rng)
     label, shown = batch.label[:, 0], np.sort(batch.context[:, -3:-1])
 
     assert layout.last_stage == 3
@@ -49,7 +49,7 @@ def test_a_stage_asks_what_the_method_says(stage, budget):
 def test_mixed_rows_draw_from_their_own_stages():
     config, tasks, rng = drawn(TREES | {"curriculum.budget": "stage"}, rows=8000)
     mix = StageMix(3, 0.2, False, config.layout.final_stages(tasks))
-    stages = config.curriculum.lesson(tasks, mix, config.layout, rng)[0].readout[:, 0]
+    stages = config.curriculum.collate(tasks, mix, config.layout, rng)[0].readout[:, 0]
     shares = np.bincount(stages[tasks.depth == 2]) / (tasks.depth == 2).sum()
     assert shares == pytest.approx([0.1, 0.1, 0, 0.8], abs=0.025)
 

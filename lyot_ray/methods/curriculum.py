@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from lyot_ray.curricula.batch import THOUGHT, Batch, Cue, Reader, Reading, Room
-from lyot_ray.curricula.marks import Bounds, label_bounds, label_marks
-from lyot_ray.curricula.stages import Layout, StageMix
 from lyot_ray.errors import InputError
+from lyot_ray.methods.batch import THOUGHT, Batch, Predictions, Reader, Room, SpecialTokens
+from lyot_ray.methods.metrics import Bounds, label_bounds, label_marks
+from lyot_ray.methods.stages import Layout, StageMix
 from lyot_ray.settings import Variant, is_ours
-from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Extent, Floats, Ints, pick, widened
+from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Floats, Ints, MaxLengths, pick, widened
 from lyot_ray.tasks.vocabulary import Vocabulary
 
 Budget = Literal["auto", "depth", "most"]
@@ -31,7 +31,7 @@ class Curriculum(Variant):
     """
 
     budget: Budget = "auto"
-    cue: ClassVar[Cue] = Cue()
+    special_tokens: ClassVar[SpecialTokens] = SpecialTokens()
 
     @abstractmethod
     def valid_nodes(self, tasks: Examples, hops: int) -> Bools:
@@ -56,10 +56,18 @@ class Curriculum(Variant):
     # Its stages and thoughts.
 
     def layout_for(
-        self, vocabulary: Vocabulary, extent: Extent, cap: int | None, c_thought: int
+        self, vocabulary: Vocabulary, max_lengths: MaxLengths, cap: int | None, c_thought: int
     ) -> Layout:
-        last_stage = extent.hops if cap is None else min(extent.hops, cap)
-        return Layout(vocabulary, extent, self.cue, last_stage, cap, c_thought, self._gives_most())
+        last_stage = max_lengths.hops if cap is None else min(max_lengths.hops, cap)
+        return Layout(
+            vocabulary,
+            max_lengths,
+            self.special_tokens,
+            last_stage,
+            cap,
+            c_thought,
+            self._gives_most(),
+        )
 
     def check_layout(self, layout: Layout) -> None:
         """Raises for settings that it would otherwise have to ignore."""
@@ -87,7 +95,7 @@ class Curriculum(Variant):
 
     def most_passes(self, layout: Layout) -> int:
         """Each thought that is fed back starts a pass, as it needs the output before it."""
-        return self.most_thoughts(layout) * (layout.cue.thought == THOUGHT) + 1
+        return self.most_thoughts(layout) * (layout.special_tokens.thought == THOUGHT) + 1
 
     def longest_tail(self, layout: Layout, top_stage: int) -> int:
         """The most slots that a run has trained, if it has come as far as that stage."""
@@ -98,7 +106,7 @@ class Curriculum(Variant):
 
     def has_marks(self, layout: Layout) -> bool:
         """Whether any of its rows has Coconut's tokens around its thoughts."""
-        return bool(layout.cue.before)
+        return bool(layout.special_tokens.before)
 
     def needs_steps(self, layout: Layout) -> bool:
         """Whether it would be another method on examples that have no steps."""
@@ -109,16 +117,18 @@ class Curriculum(Variant):
 
     def why_no_thoughts(self, layout: Layout) -> str | None:
         return (
-            None if layout.cue.thought else f"the {self.name} curriculum writes its steps as text"
+            None
+            if layout.special_tokens.thought
+            else f"the {self.name} curriculum writes its steps as text"
         )
 
     def why_no_feedback(self, layout: Layout) -> str | None:
-        feeds_back = layout.cue.thought == THOUGHT
+        feeds_back = layout.special_tokens.thought == THOUGHT
         return None if feeds_back else f"the {self.name} curriculum feeds nothing back"
 
     # How it trains.
 
-    def lesson(
+    def collate(
         self, tasks: Examples, mix: StageMix, layout: Layout, rng: np.random.Generator
     ) -> tuple[Batch, Floats]:
         """Rows to train on, and the weight of each readout."""
@@ -144,7 +154,9 @@ class Curriculum(Variant):
         valid[answers] = False
         valid[rows, :, tasks.answers[:, 0]] |= answers
 
-        tokens = layout.cue.tokens(tasks, stages[:, -1] * layout.c_thought, readout.max() + 1)
+        tokens = layout.special_tokens.tokens(
+            tasks, stages[:, -1] * layout.c_thought, readout.max() + 1
+        )
         return Batch(*tokens, readout, pick(valid, rng), valid)
 
     def loss(self, model: Callable[..., Any], batch: Sequence[Any]) -> Any:
@@ -158,7 +170,7 @@ class Curriculum(Variant):
     # How it is asked and marked.
 
     def room(self, layout: Layout) -> Room:
-        return Room(answer=layout.extent.answer)
+        return Room(answer=layout.max_lengths.answer)
 
     def question(self, tasks: Examples, thoughts: Ints, layout: Layout) -> Batch:
         """Asks only for the answer, after the curriculum's prompt and any number of thoughts."""
@@ -170,8 +182,8 @@ class Curriculum(Variant):
         return replace(question, context=own.context, padding=own.padding)
 
     def _plain_question(self, tasks: Examples, thoughts: Ints, layout: Layout) -> Batch:
-        readout, label = layout.cue.length(thoughts)[:, None], tasks.answers[:, :1]
-        tokens = layout.cue.tokens(tasks, thoughts, readout.max() + 1)
+        readout, label = layout.special_tokens.length(thoughts)[:, None], tasks.answers[:, :1]
+        tokens = layout.special_tokens.tokens(tasks, thoughts, readout.max() + 1)
         return Batch(*tokens, readout, label, layout.vocabulary.one_hot(label), self.room(layout))
 
     def exam(self, tasks: Examples, layout: Layout, rng: np.random.Generator) -> list[Batch]:
@@ -179,7 +191,7 @@ class Curriculum(Variant):
         return [self.encode(tasks, layout.last_stage, layout, rng)]
 
     def marks(
-        self, tasks: Examples, stage: int, exam: Sequence[Batch], readings: Sequence[Reading]
+        self, tasks: Examples, stage: int, exam: Sequence[Batch], readings: Sequence[Predictions]
     ) -> Bools:
         """[metric, task]: which pass each gate metric, of tasks that have more stages to come."""
         spread = np.concatenate([each.probabilities for each in readings], axis=1)[:, stage]
@@ -197,7 +209,7 @@ class Curriculum(Variant):
         return label_bounds(tasks, allowed, self.stage_nodes(tasks, stage + 1, for_gate=True))
 
     def lens(
-        self, exam: Sequence[Batch], readings: Sequence[Reading], read: Reader, layout: Layout
+        self, exam: Sequence[Batch], readings: Sequence[Predictions], read: Reader, layout: Layout
     ) -> Floats:
         """[task, hop, token]: each hop on the way to the answer, on the task's own prompt."""
         return np.concatenate([each.probabilities for each in readings], axis=1)

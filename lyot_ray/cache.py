@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-HELD: dict[str, bytes] = {}
+IN_MEMORY: dict[str, bytes] = {}
 """What this process has made or read. A key has the hash of all that went into its content."""
 _folders: list[Any] = []
 
 
 @contextmanager
-def stock_in(folder: Any) -> Iterator[None]:
+def cached_in(folder: Any) -> Iterator[None]:
     _folders.append(folder)
     try:
         yield
@@ -18,13 +18,13 @@ def stock_in(folder: Any) -> Iterator[None]:
         _folders.pop()
 
 
-def fetched(key: str, make: Callable[[], bytes]) -> bytes:
+def read_or_make(key: str, make: Callable[[], bytes]) -> bytes:
     copies = (file.read() for folder in _folders if (file := folder / key).exists())
     return next(copies, None) or make()
 
 
-def held(key: str, make: Callable[[], bytes]) -> bytes:
+def cached(key: str, make: Callable[[], bytes]) -> bytes:
     """The same, for what is small enough to stay in memory."""
-    if key not in HELD:
-        HELD[key] = fetched(key, make)
-    return HELD[key]
+    if key not in IN_MEMORY:
+        IN_MEMORY[key] = read_or_make(key, make)
+    return IN_MEMORY[key]

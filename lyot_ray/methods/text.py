@@ -5,12 +5,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from lyot_ray.curricula.batch import NO_CUE, PAUSE, Batch, Cue, Room
-from lyot_ray.curricula.curriculum import Budget
-from lyot_ray.curricula.labelled import Path, Ring
-from lyot_ray.curricula.marks import Bounds
-from lyot_ray.curricula.stages import Layout, StageMix
-from lyot_ray.curricula.writing import Row, Writing, written_rows
+from lyot_ray.methods.batch import NO_SPECIAL_TOKENS, PAUSE, Batch, Room, SpecialTokens
+from lyot_ray.methods.curriculum import Budget
+from lyot_ray.methods.labelled import Path, Ring
+from lyot_ray.methods.metrics import Bounds
+from lyot_ray.methods.stages import Layout, StageMix
+from lyot_ray.methods.writing import Row, Writing, written_rows
 from lyot_ray.tasks.examples import Bools, Examples, Floats
 
 
@@ -48,7 +48,7 @@ class Pause(Ring):
     """`ring` with pause tokens: as many positions to compute in, but nothing is fed back."""
 
     name: ClassVar[str] = "pause"
-    cue: ClassVar[Cue] = Cue(thought=PAUSE)
+    special_tokens: ClassVar[SpecialTokens] = SpecialTokens(thought=PAUSE)
 
     def for_text(self) -> Writing:
         return _PausesOnText()
@@ -59,10 +59,10 @@ class Text(Path):
 
     name: ClassVar[str] = "text"
     budget: Budget = "depth"
-    cue: ClassVar[Cue] = NO_CUE
+    special_tokens: ClassVar[SpecialTokens] = NO_SPECIAL_TOKENS
 
     def check_layout(self, layout: Layout) -> None:
-        if layout.c_thought > 1 or layout.last_stage < layout.extent.hops:
+        if layout.c_thought > 1 or layout.last_stage < layout.max_lengths.hops:
             raise ValueError("a text chain of thought takes neither c_thought nor max_latent_stage")
         if layout.hides_depth:
             raise ValueError("a text chain of thought ends when it likes, so it takes no budget")
@@ -74,16 +74,16 @@ class Text(Path):
         return True
 
     def longest_tail(self, layout: Layout, top_stage: int) -> int:
-        return 1 + layout.extent.hops + layout.extent.answer
+        return 1 + layout.max_lengths.hops + layout.max_lengths.answer
 
-    def lesson(
+    def collate(
         self, tasks: Examples, mix: StageMix, layout: Layout, rng: np.random.Generator
     ) -> tuple[Batch, Floats]:
         batch, is_text = self._written_out(tasks, layout, rng)
         return batch, (is_text / is_text.sum(axis=1, keepdims=True)).astype(np.float32)
 
     def room(self, layout: Layout) -> Room:
-        return Room(layout.extent.hops, layout.extent.answer)
+        return Room(layout.max_lengths.hops, layout.max_lengths.answer)
 
     def exam(self, tasks: Examples, layout: Layout, rng: np.random.Generator) -> list[Batch]:
         """Each hop is scored after the true ones before it. The answer is left to decoding."""
@@ -101,7 +101,9 @@ class Text(Path):
         self, tasks: Examples, layout: Layout, rng: np.random.Generator
     ) -> tuple[Batch, Bools]:
         all_alike = np.zeros(len(tasks), np.int64)
-        return written_rows(tasks, [Row()], all_alike, NO_CUE, rng, layout.last_stage + 2)
+        return written_rows(
+            tasks, [Row()], all_alike, NO_SPECIAL_TOKENS, rng, layout.last_stage + 2
+        )
 
 
 # A built-in's name stays with the first class that has it, so only `for_text` reaches these two.
@@ -109,7 +111,7 @@ class Text(Path):
 
 class _PausesOnText(Replace):
     name: ClassVar[str] = "pause"
-    cue: ClassVar[Cue] = replace(Replace.cue, thought=PAUSE)
+    special_tokens: ClassVar[SpecialTokens] = replace(Replace.special_tokens, thought=PAUSE)
 
 
 class _StepsOnText(Writing):

@@ -7,12 +7,29 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from lyot_ray.curricula.batch import MARKER, NO_CUE, ONE_TOKEN, Batch, Cue, Reader, Reading, Room
-from lyot_ray.curricula.curriculum import Curriculum
-from lyot_ray.curricula.marks import METRICS, Bounds
-from lyot_ray.curricula.stages import Layout, StageMix
 from lyot_ray.errors import InputError
-from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Extent, Floats, Ints, commonest_share
+from lyot_ray.methods.batch import (
+    MARKER,
+    NO_SPECIAL_TOKENS,
+    ONE_TOKEN,
+    Batch,
+    Predictions,
+    Reader,
+    Room,
+    SpecialTokens,
+)
+from lyot_ray.methods.curriculum import Curriculum
+from lyot_ray.methods.metrics import METRICS, Bounds
+from lyot_ray.methods.stages import Layout, StageMix
+from lyot_ray.tasks.examples import (
+    ABSENT,
+    Bools,
+    Examples,
+    Floats,
+    Ints,
+    MaxLengths,
+    commonest_share,
+)
 from lyot_ray.tasks.vocabulary import Vocabulary
 
 
@@ -32,7 +49,9 @@ class Writing(Curriculum):
     """
 
     budget: Literal["most"] = "most"
-    cue: ClassVar[Cue] = Cue(before=("<|start-latent|>",), after=("<|end-latent|>",))
+    special_tokens: ClassVar[SpecialTokens] = SpecialTokens(
+        before=("<|start-latent|>",), after=("<|end-latent|>",)
+    )
 
     @abstractmethod
     def rows(self, stage: int, layout: Layout) -> Sequence[Row]:
@@ -52,23 +71,33 @@ class Writing(Curriculum):
         return self.valid_nodes(tasks, hops)
 
     def layout_for(
-        self, vocabulary: Vocabulary, extent: Extent, cap: int | None, c_thought: int
+        self, vocabulary: Vocabulary, max_lengths: MaxLengths, cap: int | None, c_thought: int
     ) -> Layout:
-        last_stage = self.last_stage(extent.steps, cap)
-        layout = Layout(vocabulary, extent, self.cue, last_stage, cap, c_thought, hides_depth=True)
-        return replace(layout, cue=self._cue_of(self._asked(layout)))
+        last_stage = self.last_stage(max_lengths.steps, cap)
+        layout = Layout(
+            vocabulary,
+            max_lengths,
+            self.special_tokens,
+            last_stage,
+            cap,
+            c_thought,
+            hides_depth=True,
+        )
+        return replace(layout, special_tokens=self._cue_of(self._asked(layout)))
 
     def check_layout(self, layout: Layout) -> None:
         # A setting may have no effect on these examples, so it is tried on ones with more steps.
-        extent = layout.extent._replace(steps=max(layout.extent.steps, (layout.cap or 0) + 2))
+        max_lengths = layout.max_lengths._replace(
+            steps=max(layout.max_lengths.steps, (layout.cap or 0) + 2)
+        )
 
         def all_rows(cap: int | None, c_thought: int) -> list[list[Row]]:
-            return self._all_rows(self.layout_for(layout.vocabulary, extent, cap, c_thought))
+            return self._all_rows(self.layout_for(layout.vocabulary, max_lengths, cap, c_thought))
 
         own, others = all_rows(layout.cap, layout.c_thought), {}
         if layout.c_thought > 1:
             others["c_thought"] = all_rows(layout.cap, 1)
-        if layout.cap is not None and layout.cap < layout.extent.steps:
+        if layout.cap is not None and layout.cap < layout.max_lengths.steps:
             others["max_latent_stage"] = all_rows(None, layout.c_thought)
         for key, other in others.items():
             if other == own:
@@ -84,7 +113,7 @@ class Writing(Curriculum):
     def longest_tail(self, layout: Layout, top_stage: int) -> int:
         def slots(row: Row) -> int:
             cue = int(self._cue_of(row).length(row.thoughts or 0))
-            return 1 + cue + _most_words(row, layout.extent) + layout.extent.answer
+            return 1 + cue + _most_words(row, layout.max_lengths) + layout.max_lengths.answer
 
         return max(slots(row) for rows in self._all_rows(layout)[: top_stage + 1] for row in rows)
 
@@ -97,20 +126,20 @@ class Writing(Curriculum):
     def needs_steps(self, layout: Layout) -> bool:
         return any(row.steps != slice(0) for rows in self._all_rows(layout) for row in rows)
 
-    def lesson(
+    def collate(
         self, tasks: Examples, mix: StageMix, layout: Layout, rng: np.random.Generator
     ) -> tuple[Batch, Floats]:
         """Each example draws one stage. All of a batch's tokens of text weigh the same."""
         stages, kinds = mix.draw(len(tasks), rng), []
         for by_stage in zip(*self._all_rows(layout), strict=True):
-            batch, is_text = written_rows(tasks, by_stage, stages, self.cue, rng)
+            batch, is_text = written_rows(tasks, by_stage, stages, self.special_tokens, rng)
             batches = np.arange(len(tasks)) // (mix.batch_size or len(tasks))
             tokens_a_row = np.bincount(batches, is_text.sum(axis=1)) / np.bincount(batches)
             kinds.append((batch, (is_text / tokens_a_row[batches, None]).astype(np.float32)))
         return replace(kinds[0][0], further=tuple(kinds[1:])), kinds[0][1]
 
     def room(self, layout: Layout) -> Room:
-        return Room(_most_words(self._asked(layout), layout.extent), layout.extent.answer)
+        return Room(_most_words(self._asked(layout), layout.max_lengths), layout.max_lengths.answer)
 
     def exam(self, tasks: Examples, layout: Layout, rng: np.random.Generator) -> list[Batch]:
         """Each stage's text, and then the question."""
@@ -119,7 +148,7 @@ class Writing(Curriculum):
         return [*stages, self._plain_question(tasks, thoughts, layout)]
 
     def marks(
-        self, tasks: Examples, stage: int, exam: Sequence[Batch], readings: Sequence[Reading]
+        self, tasks: Examples, stage: int, exam: Sequence[Batch], readings: Sequence[Predictions]
     ) -> Bools:
         """Greedy decoding writes the whole text right if each token is, after the right ones."""
         top, text = readings[stage].top, exam[stage]
@@ -132,16 +161,16 @@ class Writing(Curriculum):
         return dict.fromkeys(METRICS, Bounds(chance, 1.0, forward))
 
     def lens(
-        self, exam: Sequence[Batch], readings: Sequence[Reading], read: Reader, layout: Layout
+        self, exam: Sequence[Batch], readings: Sequence[Predictions], read: Reader, layout: Layout
     ) -> Floats:
         thoughts = np.arange(0, (self._asked(layout).thoughts or 0) + 1, layout.c_thought)
-        slots = np.tile(len(layout.cue.before) + thoughts, (len(exam[-1]), 1))
+        slots = np.tile(len(layout.special_tokens.before) + thoughts, (len(exam[-1]), 1))
         return read(replace(exam[-1], readout=slots, room=ONE_TOKEN)).probabilities
 
     def lens_depths(self, tasks: Examples, layout: Layout) -> Ints:
         """A thought stands for a whole step, which is a hop only if it is one word."""
         steps = (self._asked(layout).thoughts or 0) // layout.c_thought
-        return np.asarray(np.minimum(tasks.depth, steps) * (layout.extent.step_words == 1))
+        return np.asarray(np.minimum(tasks.depth, steps) * (layout.max_lengths.step_words == 1))
 
     def meanings(self, steps: Sequence[str]) -> list[str]:
         return list(steps)
@@ -159,23 +188,23 @@ class Writing(Curriculum):
     def _asked(self, layout: Layout) -> Row:
         return self._all_rows(layout)[-1][0]
 
-    def _cue_of(self, row: Row) -> Cue:
-        return NO_CUE if row.thoughts is None else self.cue
+    def _cue_of(self, row: Row) -> SpecialTokens:
+        return NO_SPECIAL_TOKENS if row.thoughts is None else self.special_tokens
 
     def _text(self, tasks: Examples, stage: int, layout: Layout) -> Batch:
         rows, stages = self.rows(stage, layout)[:1], np.zeros(len(tasks), np.int64)
-        return written_rows(tasks, rows, stages, self.cue, np.random.default_rng(0))[0]
+        return written_rows(tasks, rows, stages, self.special_tokens, np.random.default_rng(0))[0]
 
 
-def _most_words(row: Row, extent: Extent) -> int:
-    return min(len(range(extent.steps)[row.steps]) * extent.step_words, extent.hops)
+def _most_words(row: Row, max_lengths: MaxLengths) -> int:
+    return min(len(range(max_lengths.steps)[row.steps]) * max_lengths.step_words, max_lengths.hops)
 
 
 def written_rows(
     tasks: Examples,
     choices: Sequence[Row],
     chosen: Ints,
-    cue: Cue,
+    cue: SpecialTokens,
     rng: np.random.Generator,
     least_width: int = 0,
 ) -> tuple[Batch, Bools]:

@@ -6,9 +6,9 @@ from helpers import TINY, as_read, tiny
 
 import lyot_ray
 from lyot_ray import Tree
-from lyot_ray.curricula.stages import StageMix
 from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.lens import lens_scores
+from lyot_ray.methods.stages import StageMix
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
 
@@ -31,7 +31,7 @@ def last_stage_rows(settings):
     tasks = RunData(config).sampler.fresh(200, rng)
     assert set(tasks.depth) == {1, 2, 3, 4}
     mix = StageMix(config.layout.last_stage, 0, True, config.layout.final_stages(tasks))
-    return tasks, *config.curriculum.lesson(tasks, mix, config.layout, rng)
+    return tasks, *config.curriculum.collate(tasks, mix, config.layout, rng)
 
 
 def scored(settings, probabilities):

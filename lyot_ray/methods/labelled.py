@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from lyot_ray.curricula.curriculum import Budget, Curriculum
+from lyot_ray.methods.curriculum import Budget, Curriculum
 from lyot_ray.tasks.examples import Bools, Examples
 
 
