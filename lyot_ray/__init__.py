@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from lyot_ray.config.thoughts import Thought as Thought
     from lyot_ray.errors import InputError as InputError
     from lyot_ray.methods.curriculum import Curriculum as Curriculum
+    from lyot_ray.methods.method import Method as Method
     from lyot_ray.methods.writing import Row as Row
     from lyot_ray.methods.writing import Writing as Writing
     from lyot_ray.sweep.planning.space import SearchSpace as SearchSpace
@@ -59,6 +60,7 @@ _EXPORTS = {
         *("list_sweeps", "list_runs", "describe", "remove"),
     ],
     "methods.curriculum": ["Curriculum"],
+    "methods.method": ["Method"],
     "methods.writing": ["Row", "Writing"],
     "tasks.sequences": ["DigitSum", "Multiplication", "Parity", "Permutations", "SignedSums"],
     "tasks.task": ["Task"],

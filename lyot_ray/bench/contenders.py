@@ -6,9 +6,7 @@ import torch
 
 from lyot_ray.bench.measure import Work, peak_bytes
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.model.inputs import Inputs
 from lyot_ray.training.data import RunData
-from lyot_ray.training.objective import Objective
 from lyot_ray.training.process import prepare_process
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Stepper
@@ -19,9 +17,13 @@ TUNED, EAGER, BASELINE, FUSED = "tuned", "eager", "baseline", "fused"
 
 def initial_state(name: str, config: RunConfig, device: str) -> RunState:
     prepare_process(config)
+    if name in (BASELINE, FUSED):  # transformers' own forward has no such truncation
+        config = config.model_copy(update={"backprop_passes": None})
     state = RunState.initial(config, device)
+    if name in (BASELINE, FUSED):
+        state.model.backbone.may_be_tuned = False
     if name == FUSED:
-        for block in state.stepped.causal_lm.transformer.h:
+        for block in state.model.causal_lm.transformer.h:
             block.mlp.act = torch.nn.GELU(approximate="tanh")
     return state
 
@@ -37,16 +39,12 @@ class Step:
     def of(cls, name: str, config: RunConfig, device: str = "cpu") -> "Step":
         state = initial_state(name, config, device)
         one_batch = config.model_copy(update={"steps_per_epoch": 1})
-        batch, shares = next(RunData(one_batch).blocks(1, config.layout.last_stage))
-        inputs, weights = Inputs.of(batch, device), torch.from_numpy(shares).to(device)
-        objective = Objective(
-            state.stepped, config, state.feedback, plain=name in (BASELINE, FUSED)
-        )
-        stepper = (Stepper.fastest if name == TUNED else Stepper)(objective, state)
-        return cls(state, lambda: stepper(inputs, weights))
+        batch = next(RunData(one_batch).blocks(1, config.layout.last_stage)).to(device)
+        stepper = (Stepper.fastest if name == TUNED else Stepper)(state.objective(), state)
+        return cls(state, lambda: stepper(batch))
 
     def peak_bytes(self) -> float:
-        """With the weights and the optimizer's state. It also serves as a first, untimed step."""
+        """The peak, with the weights and the optimizer's state. It also takes an untimed step."""
         peak = peak_bytes(self.run)
         held = [*self.state.optimizer.parameters, *self.state.optimizer.tensors().values()]
         return peak + sum(tensor.nbytes for tensor in held)

@@ -22,10 +22,10 @@ from lyot_ray.bench.verdicts import SCORES, SHARED_FILES, simulate, simulate_sha
 from lyot_ray.config.profiles import Settings
 from lyot_ray.config.resolve import resolve
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.evaluation.readouts import reader, scoring
+from lyot_ray.evaluation.predicting import ROWS_AT_ONCE, scoring
 from lyot_ray.limits import usable_cores
-from lyot_ray.model.backbone import Backbone
-from lyot_ray.model.inputs import Inputs
+from lyot_ray.methods.curriculum import Curriculum
+from lyot_ray.model.latent import LatentModel
 from lyot_ray.records import Status
 from lyot_ray.tasks.reading import read_file
 from lyot_ray.tasks.splits import Split
@@ -116,26 +116,25 @@ class Bench:
     def scoring(self) -> Iterator[Figure]:
         config = self.config("laptop")
         states = {name: initial_state(name, config, self.device) for name in NAMES}
-        evaluator, rng = (
-            Trainer(states[TUNED]).evaluator(Split.VALIDATION),
-            np.random.default_rng(0),
-        )
-        stages = range(config.layout.last_stage + 1)
-        batches = (config.curriculum.encode(evaluator.tasks, s, config.layout, rng) for s in stages)
-        per_stage = [Inputs.of(batch, self.device) for batch in batches]
+        evaluator = Trainer(states[TUNED]).evaluator(Split.VALIDATION)
+        method, rng = config.method, np.random.default_rng(0)
+        assert isinstance(method, Curriculum)
+        per_stage = [
+            method.encode(evaluator.tasks, stage, config.layout, rng).to(self.device)
+            for stage in range(config.layout.last_stage + 1)
+        ]
 
-        def a_pass_a_stage(backbone: Backbone) -> None:
-            with scoring(backbone):
-                for inputs in per_stage:
-                    rows = backbone.rows_at_once
-                    parts = (inputs[i : i + rows] for i in range(0, len(inputs), rows))
-                    last = torch.cat([backbone.plain_states(part)[:, -1] for part in parts])
-                    backbone.head(last).softmax(dim=-1).cpu()
+        def a_pass_a_stage(model: LatentModel) -> None:
+            with scoring(model):
+                for batch in per_stage:
+                    for start in range(0, len(batch), ROWS_AT_ONCE):
+                        rollout = model.think(batch[start : start + ROWS_AT_ONCE])
+                        rollout.logits().softmax(dim=-1).cpu()
 
         works: dict[str, measure.Work] = {
-            n: partial(a_pass_a_stage, states[n].stepped) for n in NAMES
+            n: partial(a_pass_a_stage, states[n].model) for n in NAMES
         }
-        works[TUNED] = lambda: evaluator.scores(evaluator.readings(reader(states[TUNED].stepped)))
+        works[TUNED] = lambda: evaluator.scores(evaluator.predict(states[TUNED].model))
         works[TUNED]()
         yield from _race(measure.interleaved(works, self.repeats), 10)
 
@@ -291,17 +290,14 @@ class Bench:
 
     def _building(self, config: RunConfig) -> measure.Rounds:
         """Drawing and encoding a batch, in percent of a step at the last stage."""
-        data, stage, step = (
-            RunData(config),
-            config.layout.last_stage,
-            Step.of(TUNED, config, self.device),
-        )
+        data, stage = RunData(config), config.layout.last_stage
+        step = Step.of(TUNED, config, self.device)
 
         def build_an_epoch() -> None:
-            for batch, _ in data.blocks(1, stage):
-                inputs = Inputs.of(batch)
-                for start in range(0, len(batch), config.batch_size):
-                    inputs[start : start + config.batch_size]
+            for block in data.blocks(1, stage):
+                tensors = block.to("cpu")
+                for start in range(0, len(block), config.batch_size):
+                    tensors[start : start + config.batch_size]
 
         step.run()
         times = measure.interleaved({"epoch": build_an_epoch, "step": step.run}, self.repeats, 3)

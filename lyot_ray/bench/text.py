@@ -10,15 +10,16 @@ from lyot_ray.bench.contenders import BASELINE, TUNED
 from lyot_ray.bench.measure import Work
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.evaluation.evaluator import Evaluator
-from lyot_ray.evaluation.readouts import reader
+from lyot_ray.evaluation.predicting import predict
+from lyot_ray.methods.batch import Batch
 from lyot_ray.methods.stages import StageMix
 from lyot_ray.model.architectures import quietly
-from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.named_weights import load_named_weights
 from lyot_ray.model.pretrained import LOADING, first_weights
 from lyot_ray.tasks.examples import ABSENT, Examples
 from lyot_ray.tasks.tokens import TextExamples, records_table
 from lyot_ray.tasks.words import Record
+from lyot_ray.training.objective import LOSS
 from lyot_ray.training.process import prepare_process
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Stepper
@@ -31,17 +32,19 @@ ALIKE, ONE_LONG = "short lines", "with one long line"
 
 
 class TextRace:
-    """On the first lines of `tasks`. The baseline has the end token for each of Coconut's."""
+    """Races on the first lines of `tasks`. The baseline has the end token for each of Coconut's."""
 
     def __init__(self, config: RunConfig, tasks: Examples, device: str) -> None:
         prepare_process(config)
         self.config, self.tasks, self.state = config, tasks, RunState.initial(config, device)
-        ours = self.state.stepped.causal_lm
+        ours = self.state.model.causal_lm
         load_named_weights(ours, first_weights(config.model), config.model)
         with quietly():
             self.stock = AutoModelForCausalLM.from_pretrained(config.model.pretrained, **LOADING)
         self.stock.loss_type = "ForCausalLM"  # its default, of which GPT-2 would warn
         self.stock.to(device)
+        assert config.model.tokens is not None
+        self.tokens = config.model.tokens
 
     @property
     def weight_bytes(self) -> int:
@@ -51,16 +54,16 @@ class TextRace:
         """Forward and backward, and then ours with its update too."""
         config, state, device = self.config, self.state, self.stock.device
         mix, rng = StageMix(STAGE, 0, False), np.random.default_rng(0)
-        lesson = config.curriculum.collate(self.tasks[: config.batch_size], mix, config.layout, rng)
-        inputs, weights = Inputs.of(lesson[0], device), torch.from_numpy(lesson[1]).to(device)
-        tokens, mask = self._padded(inputs)
+        tasks = self.tasks[: config.batch_size]
+        batch = config.method.collate(tasks, mix, config.layout, rng).to(device)
+        tokens, mask = self._padded(batch)
         labels = torch.full_like(tokens, NO_LABEL)
-        labels.scatter_(1, inputs.context.shape[1] + inputs.readout + 1, inputs.label)
+        labels.scatter_(1, batch.context.shape[1] + batch.label_positions + 1, batch.label)
         objective = state.objective()
         self.stock.train(config.model.dropout != 0)
 
         def ours() -> None:
-            objective(inputs, weights).backward()
+            objective(batch)[LOSS].backward()
             state.optimizer.clear_gradients()
 
         def theirs() -> None:
@@ -68,34 +71,29 @@ class TextRace:
             self.stock.zero_grad()
 
         step = Stepper(objective, state)
-        return {TUNED: ours, BASELINE: theirs, WHOLE: lambda: step(inputs, weights)}
+        return {TUNED: ours, BASELINE: theirs, WHOLE: lambda: step(batch)}
 
     def scorings(self) -> dict[str, Work]:
         """Neither knows an end token, so both write as many tokens as they may."""
-        config, tasks, most = (
-            self.config,
-            self.tasks[:SCORED_LINES],
-            self.config.model.max_new_tokens,
-        )
-        thoughts = config.curriculum.thought_counts(tasks, STAGE, config.layout)
-        question = config.curriculum.question(tasks, thoughts, config.layout)
-        bare = replace(question, tail=question.tail[:, :1], readout=0 * question.readout)
-        tokens, mask = (each[:, :-1] for each in self._padded(Inputs.of(bare, self.stock.device)))
+        config, tasks = self.config, self.tasks[:SCORED_LINES]
+        thoughts = config.method.thought_counts(tasks, STAGE, config.layout)
+        prompts = config.method.prompt_batch(tasks, thoughts, config.layout)
+        tokens, mask = (each[:, :-1] for each in self._padded(prompts.cut(1).to(self.stock.device)))
         options = {
-            "max_new_tokens": most,
+            "max_new_tokens": config.model.max_new_tokens,
             "do_sample": False,
-            "pad_token_id": config.model.tokens.end,
+            "pad_token_id": self.tokens.end,
         }
         self.stock.generation_config.eos_token_id = None
-        self.state.stepped.vocabulary = replace(config.model.tokens, end=ABSENT)
+        self.state.model.vocabulary = replace(self.tokens, end=ABSENT)
         return {
-            TUNED: lambda: reader(self.state.stepped, self.state.feedback)(question),
+            TUNED: lambda: predict(self.state.model, prompts),
             BASELINE: lambda: self.stock.eval().generate(tokens, attention_mask=mask, **options),
         }
 
     def scorings_with_a_long_record(self) -> dict[str, Work]:
         """A split of lines as validation scores it, and the same with one far longer line."""
-        config, tokens = self.config, self.config.model.tokens
+        config, tokens = self.config, self.tokens
         table = self.tasks[:SPLIT_LINES].table()
         records = [
             Record(" ".join(question.split()[:SHORT_WORDS]), steps[:1], answer)
@@ -107,23 +105,22 @@ class TextRace:
         room = config.model.n_positions - (config.model.max_new_tokens or 0) - lengths.max()
         word = len(tokens.tokenizer.encode(" the", add_special_tokens=False).ids)
         question = " the" * (min(TIMES_AS_LONG * int(lengths.mean()), room) // word)
-        read = reader(self.state.stepped, self.state.feedback)
 
         def scoring(own: list[Record]) -> Work:
             tasks = TextExamples.of(tokens.spelled(records_table(own)), tokens)
             rng = np.random.default_rng(0)
-            evaluator = Evaluator(tasks, config.curriculum, config.layout, rng)
-            return lambda: evaluator.scores(evaluator.readings(read))
+            evaluator = Evaluator(tasks, config.method, config.layout, rng)
+            return lambda: evaluator.scores(evaluator.predict(self.state.model))
 
         longer = [*records, records[0]._replace(question=question)]
         return {ALIKE: scoring(records), ONE_LONG: scoring(longer)}
 
-    def _padded(self, inputs: Inputs) -> tuple[torch.Tensor, torch.Tensor]:
-        """With one more slot, for the last label."""
-        end, context = self.config.model.tokens.end, inputs.context.shape[1]
-        tokens = torch.cat([inputs.context, inputs.tail, inputs.tail[:, :1] * 0 + end], dim=1)
+    def _padded(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        """The rows' tokens and their mask, with one more position for the last label."""
+        end, context = self.tokens.end, batch.context.shape[1]
+        last = torch.full_like(batch.suffix[:, :1], end)
+        tokens = torch.cat([batch.context, batch.suffix, last], dim=1)
         place = torch.arange(tokens.shape[1], device=tokens.device)
-        is_real = (place >= inputs.padding[:, None]) & (
-            place <= context + inputs.readout[:, -1:] + 1
-        )
+        ends = context + batch.label_positions[:, -1:] + 1
+        is_real = (place >= batch.padding[:, None]) & (place <= ends)
         return tokens.masked_fill(tokens >= self.stock.config.vocab_size, end), is_real.long()

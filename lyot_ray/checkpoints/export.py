@@ -19,6 +19,7 @@ from lyot_ray.checkpoints.card_format import card_state
 from lyot_ray.checkpoints.format import METADATA_KEY
 from lyot_ray.checkpoints.readme import readme
 from lyot_ray.checkpoints.trained import STAGE_COUNT, TrainedModel
+from lyot_ray.config.run_config import OWN_INFERENCE
 from lyot_ray.config.thoughts import Hidden
 from lyot_ray.errors import InputError
 from lyot_ray.records import LINEAGE_NAME
@@ -38,6 +39,11 @@ def export_model(model: TrainedModel, out: Path) -> None:
         )
     if model.shape.looped:
         raise InputError(f"{model.name} is looped, and other tools would run its blocks just once")
+    if model.method_weights or model.settings.get(OWN_INFERENCE):
+        raise InputError(
+            f"{model.name} has a method with its own modules, `think` or `predict`, which neither "
+            "export can hold: share its own checkpoint, and the file that defines the class"
+        )
     if out.suffix == ".pt" and not model.shape.is_stock_gpt2:
         raise InputError(
             f"the card's .pt file holds a plain GPT-2: export {model.name} to a folder"
@@ -52,7 +58,7 @@ def export_model(model: TrainedModel, out: Path) -> None:
     if out.suffix != ".pt":
         setattr(causal_lm.config, METADATA_KEY, settings)
         with _whole_folder(out) as draft:
-            description = model.shape.description if model.shape.pretrained else {}
+            description = model.shape.description
             _stop_at_the_end_tokens(causal_lm, model.vocabulary, description)
             causal_lm.save_pretrained(draft)
             _tokenizer(model.vocabulary, description).save_pretrained(draft)
@@ -98,7 +104,7 @@ def _stop_at_the_end_tokens(
 
 
 def _tokenizer(vocabulary: Vocabulary, description: Mapping[str, Any]) -> PreTrainedTokenizerFast:
-    """It pads on the left, as `generate` needs. Words have spaces between them."""
+    """A tokenizer that pads on the left, as `generate` needs. Words have spaces between them."""
     if isinstance(vocabulary, Tokens):
         words = vocabulary.tokenizer
     else:

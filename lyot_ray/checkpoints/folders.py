@@ -13,7 +13,7 @@ from lyot_ray.config.resolve import validated
 from lyot_ray.errors import InputError
 from lyot_ray.model.architectures import options_of, quietly, transformers_config
 from lyot_ray.model.backbone import Backbone
-from lyot_ray.model.config import FOR_PRETRAINED, GPT2, ModelConfig
+from lyot_ray.model.config import FOR_PRETRAINED, ModelConfig
 from lyot_ray.model.pretrained import loaded_again
 from lyot_ray.store.fetch import CONFIG_NAME, WEIGHTS_NAME
 from lyot_ray.tasks.vocabulary import Vocabulary
@@ -26,7 +26,7 @@ ARCHITECTURE_KEYS = (
 
 def exported_weights(file: Path, shape: ModelConfig, vocabulary: Vocabulary) -> dict[str, Tensor]:
     """transformers may rename weights as it saves them, so it reads them back, under our config."""
-    if shape.pretrained:
+    if shape.description:
         return Backbone(loaded_again(shape)[1], shape, vocabulary).weights()
     config, options = transformers_config(shape, vocabulary), {"trust_remote_code": False}
     model, report = AutoModelForCausalLM.from_pretrained(
@@ -38,11 +38,9 @@ def exported_weights(file: Path, shape: ModelConfig, vocabulary: Vocabulary) -> 
 
 
 def recorded_shape(settings: Mapping[str, Any]) -> ModelConfig | None:
-    """None for a plain GPT-2, whose weights show their own shape."""
+    """The model's settings, or None for a plain GPT-2, whose weights show their own shape."""
     model = settings.get("model", {})
-    is_other = model.get("architecture", GPT2) != GPT2 or model.get("options")
-    is_other = is_other or model.get("looped") or model.get("pretrained")
-    return validated(ModelConfig, model) if is_other else None
+    return None if ModelConfig.shows_in_weights(model) else validated(ModelConfig, model)
 
 
 def settings_beside(weights: Path) -> dict[str, Any]:
@@ -68,7 +66,7 @@ def settings_beside(weights: Path) -> dict[str, Any]:
 
 def _as_saved(shape: ModelConfig, folder: Path) -> ModelConfig:
     """The folder's own config holds, as it may have been changed since it was exported."""
-    if shape.pretrained:
+    if shape.source():  # reading its description would ask for the model that it began from
         kept = {key: getattr(shape, key) for key in FOR_PRETRAINED}
         return validated(ModelConfig, kept | {"pretrained": str(folder), "revision": None})
     with quietly():

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from lyot_ray.checkpoints.lineage import Lineage
 from lyot_ray.errors import InputError, refuse_lfs_pointer
+from lyot_ray.model.latent import Weights
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.store.ancestry import ancestors
 from lyot_ray.store.location import Location
@@ -23,6 +24,9 @@ FORMAT_VERSION = 5
 METADATA_KEY = "lyot_ray"
 SIZE_BYTES = 8
 """A safetensors file starts with the size of its JSON header."""
+SCORED = ("transformer", "thought", "method")
+UNAVERAGED = ("stepped", "stepped_thought", "stepped_method")
+"""How a file's tensors begin, for each part of `Weights`."""
 
 
 class DamagedCheckpointError(InputError):
@@ -33,22 +37,20 @@ class DamagedCheckpointError(InputError):
 class Checkpoint:
     """`weights` are the scored model's, less a head that is tied to its token embedding.
 
-    Where that model is an average, `stepped` holds the weights that training goes on from.
+    Where that model is an average, `unaveraged` holds the weights that training goes on from.
     """
 
-    weights: dict[str, Tensor]
-    stepped: dict[str, Tensor]
+    weights: Weights
+    unaveraged: Weights | None
     optimizer: dict[str, Tensor]
     config: dict[str, Any]
     warmup: dict[str, Score]
     history: list[EpochRecord]
     train_seconds: float
     inherited_steps: int = 0
-    """Those that the run took from a sibling, and didn't train itself."""
-    thought: dict[str, Tensor] = field(default_factory=dict)
-    stepped_thought: dict[str, Tensor] = field(default_factory=dict)
+    """The steps that the run took from a sibling, and didn't train itself."""
     partway: dict[str, Any] | None = None
-    """If it is from within an epoch: the `steps` of that so far, their `loss`, and a `guard`."""
+    """An unfinished epoch's `steps`, the sums of their `loss` and its `parts`, and a `guard`."""
     lineage: Lineage = field(default_factory=Lineage)
     began_from: int = 0
     """The epoch of the checkpoint that the run's first weights came from."""
@@ -58,8 +60,9 @@ class Checkpoint:
         return self.history[-1].step if self.history else 0
 
     def to_bytes(self) -> bytes:
-        parts = {"transformer": self.weights, "stepped": self.stepped, "optimizer": self.optimizer}
-        parts |= {"thought": self.thought, "stepped_thought": self.stepped_thought}
+        parts = dict(zip(SCORED, self.weights, strict=True)) | {"optimizer": self.optimizer}
+        if self.unaveraged:
+            parts |= zip(UNAVERAGED, self.unaveraged, strict=True)
         parts["lineage"] = {"questions": torch.tensor(self.lineage.questions.view(np.int64))}
         tensors = {
             f"{part}.{name}": tensor.detach().cpu().contiguous()
@@ -84,17 +87,19 @@ class Checkpoint:
         refuse_lfs_pointer(file, content := file.read())
         with _named_if_damaged(file):
             tensors, facts = safetensors.torch.load(content), _facts(content, file)
+        weights, unaveraged = (
+            Weights(*(_part(tensors, f"{name}.") for name in names))
+            for names in (SCORED, UNAVERAGED)
+        )
         return cls(
-            _part(tensors, "transformer."),
-            _part(tensors, "stepped."),
+            weights,
+            unaveraged if unaveraged.backbone else None,
             _part(tensors, "optimizer."),
             facts["config"],
             _scores(facts["warmup"]),
             _history(facts),
             facts["train_seconds"],
             facts.get("inherited_steps", 0),
-            _part(tensors, "thought."),
-            _part(tensors, "stepped_thought."),
             facts.get("partway"),
             _lineage(facts, tensors, file),
             facts.get("began_from", 0),
@@ -112,7 +117,7 @@ def config_in(file: Location) -> dict[str, Any]:
 
 
 def _header_facts(file: Location) -> dict[str, Any]:
-    """From the header alone, as the tensors may be large and far away."""
+    """Reads the header alone, as the tensors may be large and far away."""
     return _facts(file.read_start(SIZE_BYTES + _header_size(file.read_start(SIZE_BYTES))), file)
 
 

@@ -3,7 +3,7 @@
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.methods.batch import MARKER, PAUSE, THOUGHT
 from lyot_ray.tasks.answers import GROUPED_NUMBER
-from lyot_ray.tasks.tokens import MARK, Frame
+from lyot_ray.tasks.tokens import MARK, Frame, Tokens
 
 PLAIN_NUMBER = (
     f'found.replace(",", "") if re.fullmatch(r"{GROUPED_NUMBER.pattern}", found) else found'
@@ -44,32 +44,29 @@ give a shallower task fewer.
 
 
 def readme(model: TrainedModel) -> str:
-    layout, vocabulary, is_text = model.usual_layout, model.vocabulary, bool(model.shape.pretrained)
-    cue, eos, end_word = (
-        layout.special_tokens,
-        vocabulary["<eos>"],
-        vocabulary.spell(vocabulary["<eos>"]),
-    )
+    layout, vocabulary, method = model.usual_layout, model.vocabulary, model.method
+    special, is_text = layout.special_tokens, vocabulary.has_tokenizer
+    eos, end_word = vocabulary["<eos>"], vocabulary.spell(vocabulary["<eos>"])
     prompt, frame = "prompt", Frame()
-    if is_text:
-        frame = model.shape.tokens.frame
+    if isinstance(vocabulary, Tokens):
+        frame = vocabulary.frame
         opening = f"{frame.before!r} + " if frame.before else ""
         options = "add_special_tokens=False, split_special_tokens=True"
         prompt = f"{opening}prompt.strip() + {frame.after!r}, {options}"
-    if vocabulary.words and not is_text:
+    elif vocabulary.words:
         prompt = f"{end_word + ' '!r} + prompt + {' ' + vocabulary.spell(vocabulary['[Q]'])!r}"
     hidden = "model.base_model(inputs_embeds=inputs).last_hidden_state[:, -1:]"
     return TEMPLATE.format(
-        thoughts=model.curriculum.most_thoughts(layout) * bool(cue.thought),
+        thoughts=method.most_thoughts(layout) if special.thought else 0,
         prompt=prompt,
         imports="import re\n\n" if is_text else "",
         first=f"{list(frame.first)} + " if frame.first else "",
-        before=[*frame.last, *(vocabulary[symbol] for symbol in cue.before)],
+        before=[*frame.last, *(vocabulary[symbol] for symbol in special.before)],
         thought=hidden
-        if cue.thought == THOUGHT
+        if special.thought == THOUGHT
         else f"embed(torch.tensor([[{vocabulary[PAUSE]}]]))",
-        after=[vocabulary[symbol] for symbol in cue.after],
-        most=model.shape.max_new_tokens or model.curriculum.room(layout).tokens,
+        after=[vocabulary[symbol] for symbol in special.after],
+        most=model.shape.max_new_tokens or method.generation_limits(layout).total,
         end=eos,
         mark=MARK if is_text else vocabulary.spell(vocabulary[MARKER]),
         plain=PLAIN_NUMBER if is_text else f"found or {end_word!r}",

@@ -12,12 +12,12 @@ from lyot_ray.checkpoints.lineage import Lineage
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.config.parts import InitialWeights
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.config.thoughts import Hidden, Thought
-from lyot_ray.errors import InputError
+from lyot_ray.config.thoughts import Hidden
+from lyot_ray.errors import InputError, warn
 from lyot_ray.fingerprint import file_fingerprint
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.config import ModelConfig
-from lyot_ray.model.feedback import Feedback
+from lyot_ray.model.latent import LatentModel
 from lyot_ray.model.named_weights import load_named_weights, start_added_tokens
 from lyot_ray.model.pretrained import differing_option, first_weights
 from lyot_ray.records import Status, best_epoch, best_of_all
@@ -26,12 +26,6 @@ from lyot_ray.store.location import Location
 from lyot_ray.store.reading import read_history, read_runs
 from lyot_ray.store.schema import RunRow
 from lyot_ray.tasks.vocabulary import Vocabulary
-
-
-def feedback_of(thought: Thought, backbone: Backbone, seed: int) -> Feedback | None:
-    if type(thought) is Hidden:
-        return None
-    return Feedback.built(thought.build, backbone.causal_lm, seed)
 
 
 def other_sizes(model: Mapping[str, Any], vocabulary: Vocabulary, config: RunConfig) -> str:
@@ -56,8 +50,48 @@ def other_sizes(model: Mapping[str, Any], vocabulary: Vocabulary, config: RunCon
     )
 
 
-def load_start(config: RunConfig, folder: SweepFolder, backbone: Backbone) -> TrainedModel | None:
-    """Gives the backbone its first weights, and returns where they came from, unless at random."""
+def load_start(config: RunConfig, folder: SweepFolder, model: LatentModel) -> TrainedModel | None:
+    """Gives the model its first weights, and returns where they came from, unless at random."""
+    if (start := _load_backbone(config, folder, model.backbone)) is None:
+        return None
+    thought = config.thought.name
+    if start.thought_name == thought:
+        model.load_thought(start.thought_weights)
+    elif start.thought_name != Hidden.name:
+        weights = ", with its learned weights" if start.thought_weights else ""
+        warn(
+            f"a run with thought={thought} drops the thought {start.thought_name!r} of "
+            f"{start.name}{weights}"
+        )
+    model.restart_modules()
+    _inherit_modules(model, start)
+    return start
+
+
+def _inherit_modules(model: LatentModel, start: TrainedModel) -> None:
+    """A module goes on from the start's module of the same name. Any other starts anew."""
+    own, theirs = model.weights().method, start.method_weights
+    shared = _module_names(own) & _module_names(theirs)
+    kept = {key: each for key, each in own.items() if key.partition(".")[0] not in shared}
+    taken = {key: each for key, each in theirs.items() if key.partition(".")[0] in shared}
+    try:
+        model.load_modules(kept | taken)
+    except InputError as error:
+        raise InputError(f"the modules of {start.name} don't fit this run's: {error}") from None
+    if dropped := sorted(_module_names(theirs) - shared):
+        warn(
+            f"a run with curriculum={model.method.name} drops the trained module(s) "
+            f"{', '.join(dropped)} of {start.name}"
+        )
+
+
+def _module_names(weights: Mapping[str, Any]) -> set[str]:
+    return {key.partition(".")[0] for key in weights}
+
+
+def _load_backbone(
+    config: RunConfig, folder: SweepFolder, backbone: Backbone
+) -> TrainedModel | None:
     model, init = config.model, config.init
     if init is None and not model.pretrained:
         return None
@@ -83,24 +117,24 @@ def load_start(config: RunConfig, folder: SweepFolder, backbone: Backbone) -> Tr
     if needed := other_sizes(start.shape.settings(), start.vocabulary, config):
         raise InputError(f"to start from {start.name}, set {needed}")
     backbone.load_weights(start.backbone.weights())
-    if model.pretrained and _has_new_marks(config, start):
-        start_added_tokens(backbone.causal_lm, model.tokens)
+    if (tokens := model.tokens) and _has_new_markers(config, start):
+        start_added_tokens(backbone.causal_lm, tokens)
     return start
 
 
 def pretrained_lineage(model: ModelConfig) -> Lineage:
-    """It is empty, unless the pretrained model is an export of ours."""
+    """The lineage is empty, unless the pretrained model is an export of ours."""
     recorded = model.description.get("lineage")
     return Lineage.from_json(recorded) if recorded else Lineage()
 
 
-def _has_new_marks(config: RunConfig, start: TrainedModel) -> bool:
+def _has_new_markers(config: RunConfig, start: TrainedModel) -> bool:
     """Whether the run has Coconut's tokens in its rows, and the start never had."""
     try:
-        had_marks = start.curriculum.has_marks(start.usual_layout)
+        had_markers = start.method.has_thought_markers(start.usual_layout)
     except InputError:  # its class isn't loaded, so the tokens stay as it trained them
         return False
-    return config.curriculum.has_marks(config.layout) and not had_marks
+    return config.method.has_thought_markers(config.layout) and not had_markers
 
 
 def parents_best(init: InitialWeights, parent: RunRow, folder: SweepFolder) -> Location:

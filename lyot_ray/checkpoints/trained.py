@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import safetensors
 from pydantic import Field, ValidationError
 from torch import Tensor
@@ -22,12 +21,13 @@ from lyot_ray.checkpoints.recorded_task import check_task_files, recorded_task
 from lyot_ray.config.resolve import explain, layered, validated
 from lyot_ray.config.thoughts import Hidden, Thought
 from lyot_ray.errors import InputError
-from lyot_ray.methods.curriculum import Curriculum
+from lyot_ray.methods.choice import method_for
 from lyot_ray.methods.labelled import Ring
+from lyot_ray.methods.method import Method
 from lyot_ray.methods.stages import Layout
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.config import GPT2, ModelConfig, description_key
-from lyot_ray.model.feedback import Feedback
+from lyot_ray.model.latent import LatentModel
 from lyot_ray.records import LAST_STAGE, LINEAGE_NAME
 from lyot_ray.settings import SOURCE, Config
 from lyot_ray.store.ancestry import ancestors
@@ -45,7 +45,7 @@ from lyot_ray.tasks.text_files import USUAL
 from lyot_ray.tasks.vocabulary import SYMBOLS, Vocabulary
 
 CARD_HEADS, CARD_SHAPE = 8, (40, 768, 1024, 2)
-"""Of the published model, whose file doesn't say. Its shape is tokens, width, positions, layers."""
+"""The published model's heads, which its file lacks, and its tokens, width, positions, layers."""
 STAGE_COUNT = "stage_count"
 """An export's settings have this, as it holds no history."""
 MOST_NODE_IDS = 4096
@@ -63,8 +63,9 @@ class TrainedModel:
     stage: int = 0
     metrics: dict[str, Any] = field(default_factory=dict)
     top_stage: int | None = None
-    """The highest that it trained, where its file has the history."""
+    """The highest stage that it trained, where its file has the history."""
     thought_weights: dict[str, Tensor] = field(default_factory=dict)
+    method_weights: dict[str, Tensor] = field(default_factory=dict)
     held_out: Split = Split.TEST
     """The graphs that it is asked about. While it trains, they are the validation graphs."""
     recorded_lineage: Lineage | None = None
@@ -104,13 +105,15 @@ class TrainedModel:
         heads, settings = ours.config["model"]["n_head"], with_its_model_cached(ours.config)
         found = cls(
             "",
-            ours.weights,
+            ours.weights.backbone,
             heads,
             settings,
-            thought_weights=ours.thought,
+            thought_weights=ours.weights.thought,
+            method_weights=ours.weights.method,
             recorded_lineage=ours.lineage,
         )
-        for last in ours.history[-1:]:
+        if ours.history:
+            last = ours.history[-1]
             metrics = {name: score.value for name, score in last.scores.items()}
             found = replace(found, epoch=last.epoch, stage=last.stage, metrics=metrics)
             found = replace(found, top_stage=max(record.stage for record in ours.history))
@@ -194,47 +197,45 @@ class TrainedModel:
             ) from None
 
     @cached_property
-    def feedback(self) -> Feedback:
+    def model(self) -> LatentModel:
+        """The backbone with its trained modules, which takes the classes that trained it."""
         seed = self.settings.get("seed", 0)
-        feedback = Feedback.built(self.thought.build, self.backbone.causal_lm, seed)
-        feedback.eval().load_own_state(self.thought_weights)
-        return feedback
+        model = LatentModel(self.backbone, self.method, self.thought.build, seed)
+        model.load_thought(self.thought_weights)
+        model.load_modules(self.method_weights)
+        return model
 
     @cached_property
-    def curriculum(self) -> Curriculum:
-        """The one that trained it. The published layout is Coconut's, and records none."""
+    def curriculum(self) -> Method:
+        """The method as its settings name it. The published layout is Coconut's, and names none."""
         settings = self.settings.get("curriculum", Ring(budget="depth").settings())
-        if not (recorded := Curriculum.as_recorded(settings)):
+        if not (recorded := Method.as_recorded(settings)):
             raise InputError(
                 f"{self.name} has the unknown curriculum {settings['name']!r}: "
                 "pass the search space that defines it, as --space or `space=`"
             )
-        curriculum = Curriculum.model_validate(recorded)
-        return curriculum.for_text() if self.shape.pretrained else curriculum
+        try:
+            return Method.model_validate(recorded)
+        except ValidationError as error:
+            problem = explain(error)
+            raise InputError(f"{self.name} doesn't fit its method's class: {problem}") from None
+
+    @cached_property
+    def method(self) -> Method:
+        return method_for(self.curriculum, self.vocabulary.has_tokenizer, self.shape.looped)
 
     def positions_needed(self, tasks: Examples, thoughts: Ints) -> Ints:
-        if self.shape.looped:
-            return tasks.prompt_lengths
-        room = self.curriculum.room(layout := self.layout(tasks.max_lengths))
-        if self.shape.pretrained:  # it needs room to write the right text, where that is known
-            return np.asarray(tasks.lengths + layout.special_tokens.length(thoughts))
-        steps = 0 if room.steps is None else np.minimum(tasks.hops, room.steps) + 1
-        return (
-            tasks.prompt_lengths + layout.special_tokens.length(thoughts) + steps + room.answer - 1
-        )
+        return self.method.positions_needed(tasks, thoughts, self.layout(tasks.max_lengths))
 
     @property
     def usual_layout(self) -> Layout:
         return self.layout(self.max_lengths or MaxLengths(1, 1, 1, 1, 1))
 
     def why_no_thoughts(self) -> str | None:
-        return self.curriculum.why_no_thoughts(self.usual_layout)
+        return self.method.why_no_thoughts(self.usual_layout)
 
     def why_no_patch(self) -> str | None:
-        """Why a vector can't be fed back in place of a thought, if it can't."""
-        if self.shape.looped:
-            return "a looped model feeds back every position, and not one vector"
-        return self.curriculum.why_no_feedback(self.usual_layout)
+        return self.method.why_no_patch(self.usual_layout)
 
     def read_file(self, file: str | Path, fields: Fields = USUAL) -> TaskFile:
         path, task = hub.local_path(file), self.settings.get("task", {})
@@ -252,37 +253,37 @@ class TrainedModel:
 
     @cached_property
     def max_lengths(self) -> MaxLengths | None:
-        """Of the examples that it trained on, if that is known."""
+        """The sizes of the examples that it trained on, if those are known."""
         if "extent" in self.settings:
             return MaxLengths(*self.settings["extent"])
         return self.task.max_lengths() if self.task else None
 
     @cached_property
     def task(self) -> Task | None:
-        """The one that trained it, if that is recorded and can be rebuilt here."""
+        """The task that trained it, if that is recorded and can be rebuilt here."""
         return recorded_task(self.settings.get("task", {}), self.vocabulary)
 
     def check_task_files(self) -> None:
         check_task_files(self.settings.get("task", {}))
 
     def layout(self, max_lengths: MaxLengths) -> Layout:
-        """For tasks of that size. A budget that ignores their depth stays as it was trained."""
+        """The layout for tasks of that size. A budget that ignores depth stays as trained."""
         layout, stages = self.layout_reaching(max_lengths), self.stage_count
-        if self.curriculum.ignores_depth() and self.max_lengths:
+        if self.method.ignores_depth() and self.max_lengths:
             layout = self.layout_reaching(self.max_lengths)
-        elif self.curriculum.ignores_depth() and stages:
+        elif self.method.ignores_depth() and stages:
             layout = self.layout_reaching(max_lengths._replace(steps=stages, hops=stages))
             layout = replace(layout, last_stage=min(layout.last_stage, stages - 1))
         return replace(layout, max_lengths=max_lengths.widened(self.max_lengths))
 
     def layout_reaching(self, max_lengths: MaxLengths) -> Layout:
-        """As it would be, had the model trained on tasks of that size."""
+        """The layout as it would be, had the model trained on tasks of that size."""
         cap, c_thought = self.settings.get("max_latent_stage"), self.settings.get("c_thought", 1)
-        return self.curriculum.layout_for(self.vocabulary, max_lengths, cap, c_thought)
+        return self.method.layout_for(self.vocabulary, max_lengths, cap, c_thought)
 
     @property
     def stage_count(self) -> int:
-        """As far as its file shows them, by their scores or by the stage that it reached."""
+        """How many stages its file shows, by their scores or by the stage that it reached."""
         scored = sum(
             str(name).startswith("stage") and name.endswith("/acc") for name in self.metrics
         )
@@ -290,10 +291,10 @@ class TrainedModel:
         return int(self.settings.get(STAGE_COUNT, last and last + 1))
 
     def described(self, settings: Mapping[str, Any]) -> Self:
-        """With what its file doesn't say of how it was trained."""
+        """The same model, with what its file doesn't say of how it was trained."""
         if settings and "curriculum" in self.settings:
             raise InputError(f"{self.name} records its own settings, which can't be changed")
-        given = validated(_Method, layered(_Method, {}, settings))
+        given = validated(_Training, layered(_Training, {}, settings))
         if not isinstance(given.task, Family):
             raise InputError(f"{self.name} doesn't record its words, so it can only read graphs")
         said = {
@@ -302,16 +303,16 @@ class TrainedModel:
         return replace(self, settings=self.settings | said)
 
 
-class _Method(Config):
+class _Training(Config):
     task: Task = Star()
-    curriculum: Curriculum = Ring()
+    curriculum: Method = Ring()
     c_thought: int = Field(1, ge=1)
     max_latent_stage: int | None = Field(None, ge=0)
 
 
 def vocabulary_in(settings: Mapping[str, Any]) -> Vocabulary:
-    if settings.get("model", {}).get("pretrained"):
-        return ModelConfig.model_validate(settings["model"]).tokens
+    if (shape := recorded_shape(settings)) and (tokens := shape.tokens):
+        return tokens
     if "words" in settings:
         return Vocabulary.of_words(settings["words"])
     return Vocabulary(settings["data"]["node_ids"])

@@ -92,7 +92,7 @@ def predict(
     show(Table.of(found), form)
     right = np.array([each["correct"] for each in found if each["correct"] is not None])
     if len(right):
-        how = "" if model.shape.pretrained else f", with {model.shape.n_head} heads"
+        how = "" if model.vocabulary.has_tokenizer else f", with {model.shape.n_head} heads"
         say(f"{right.sum()} of {len(right)} right ({right.mean():.3f}){how}.")
         if seen := np.isin(given.tasks.question_ids(), model.lineage.questions).sum():
             say(f"It trained on {seen:,} of these questions, which `lyot eval` would leave out.")

@@ -1,4 +1,4 @@
-"""Losses: how a readout is scored against its valid labels."""
+"""Losses: how a prediction is scored against its valid labels."""
 
 from __future__ import annotations
 
@@ -27,6 +27,10 @@ class Loss(Variant):
 
     def asks_for(self, parameter: str) -> bool:
         return parameter in inspect.signature(self.__call__).parameters
+
+    def reads_valid(self) -> bool:
+        """Whether it needs `valid`, which takes much memory over a large vocabulary."""
+        return type(self).__call__ is not CrossEntropy.__call__
 
 
 class CrossEntropy(Loss):

@@ -71,8 +71,3 @@ CLOCK_EPOCHS = {"laptop": 2, "pretrained": 3}
 DEFAULT_PROFILES = ("card", "scratch")
 GPU_PROFILE = "card"
 """The one profile that needs a GPU."""
-METAS_STAGES: dict[str, Settings] = {
-    **dict.fromkeys(["replace", "pause"], {"c_thought": 2, "max_latent_stage": 3}),  # noqa: RUF024
-    "remove": {"max_latent_stage": 3},
-}
-"""What the `pretrained` profile adds for the curricula that have stages."""

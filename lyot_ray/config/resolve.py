@@ -4,15 +4,16 @@ import ast
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeVar, get_args, get_origin
+from typing import Any, Literal, Protocol, TypeVar, cast, get_args, get_origin
 
 from pydantic import ValidationError
 
 from lyot_ray.config.defaults import FITTED
-from lyot_ray.config.profiles import CLOCK_EPOCHS, METAS_STAGES, PROFILES, Settings
+from lyot_ray.config.profiles import CLOCK_EPOCHS, PROFILES, Settings
 from lyot_ray.config.run_config import Fork, RunConfig
 from lyot_ray.config.staging import Clock, Staging
 from lyot_ray.errors import InputError, unknown
+from lyot_ray.methods.method import Method
 from lyot_ray.model.config import GPT2, ONLY_GPT2, ModelConfig
 from lyot_ray.settings import CLASS, SOURCE, Config, Variant, dotted, is_ours
 from lyot_ray.store.upgrade import has_source
@@ -110,8 +111,8 @@ def _over_profile(profile: str, layers: Sequence[Settings]) -> dict[str, Any]:
         own = {key: value for key, value in own.items() if not key.startswith(("model", "warmup"))}
     elif model.get("architecture", GPT2) != GPT2:
         fitting = {f"model.{name}": None for name in ONLY_GPT2}
-    if profile == "pretrained":
-        fitting |= METAS_STAGES.get((tree["curriculum"] or {}).get("name", ""), {})
+    if profile == "pretrained" and tree.get("curriculum"):
+        fitting |= cast(type[Method], _class_of(Method, tree["curriculum"])).text_settings
     tree = layered(RunConfig, {"profile": profile}, own, fitting, *layers)
     staging = tree.get("staging")
     if staging and profile in CLOCK_EPOCHS and _class_of(Staging, staging) is Clock:

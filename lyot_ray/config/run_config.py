@@ -29,8 +29,10 @@ from lyot_ray.errors import InputError
 # Importing a variant is what lets a config name it.
 from lyot_ray.methods import atc, codi, text  # noqa: F401
 from lyot_ray.methods.bounds import GateRows
+from lyot_ray.methods.choice import method_for
 from lyot_ray.methods.curriculum import Curriculum
 from lyot_ray.methods.labelled import Ring
+from lyot_ray.methods.method import Method
 from lyot_ray.methods.stages import Layout
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.records import EpochRecord
@@ -45,6 +47,8 @@ from lyot_ray.tasks.task import Task
 from lyot_ray.tasks.vocabulary import Vocabulary
 from lyot_ray.tasks.words import shown
 
+OWN_INFERENCE = "own_inference"
+"""A checkpoint's settings have this if only its method's class can run the model."""
 TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 8192}
 MOST_EPOCH_ROWS = 1 << 30
 """Their order is drawn at once, at eight bytes each."""
@@ -61,7 +65,8 @@ class RunConfig(Config):
     init: InitialWeights | None = None
     fork: Fork | None = None
 
-    curriculum: Curriculum = Ring()
+    curriculum: Method = Ring()
+    """The method as it was named. `method` is the one that runs."""
     loss: Loss = CrossEntropy()
     staging: Staging = Revisit()
     thought: Thought = Hidden()
@@ -108,12 +113,14 @@ class RunConfig(Config):
         return ("epoch" if value else "never") if isinstance(value, bool) else value
 
     @model_validator(mode="after")
-    def _as_text_for_a_pretrained_model(self) -> Self:
-        if self.model.pretrained:
-            if self.warmup:
-                raise ValueError("a pretrained model takes no warm-up: set warmup=None")
-            task = self.task.spelled_in(self.model.tokens)
-            vars(self).update(task=task, curriculum=self.curriculum.for_text())
+    def _in_the_models_tokens(self) -> Self:
+        if (tokens := self.model.tokens) is None:
+            return self
+        if self.warmup:
+            raise ValueError("a pretrained model takes no warm-up: set warmup=None")
+        vars(self).update(task=self.task.spelled_in(tokens))
+        if self.curriculum.text_form():  # which is a `Writing`, and has no other budget
+            vars(self).update(curriculum=self.curriculum.model_copy(update={"budget": "most"}))
         return self
 
     @model_validator(mode="after")
@@ -128,14 +135,14 @@ class RunConfig(Config):
             "data.id_pool": self.data.id_pool,
             "shuffle_nodes": self.shuffle_nodes,
         }
-        by_depth = self.curriculum.budget == "depth" and layout.special_tokens.thought is not None
+        by_depth = self.method.thinks_by_depth(layout)
         self.task.check_use(
             (key for key, is_set in graph_settings.items() if is_set),
             thinks_by_depth=by_depth and variety(self.task).least_hops < layout.last_stage,
         )
         if not nodes <= self.id_pool <= layout.vocabulary.node_ids:
             raise ValueError(f"data.id_pool must be from {nodes} to data.node_ids")
-        self.curriculum.check_layout(layout)
+        self.method.check_layout(layout)
         if self._positions_for(layout.max_lengths) > positions:
             self.check_fits(self.task.sample(), layout.max_lengths)
         if self.warmup and self.warmup.length > positions:
@@ -157,8 +164,8 @@ class RunConfig(Config):
 
     @model_validator(mode="after")
     def _thought_fits_curriculum(self) -> Self:
-        thought, curriculum, layout = self.thought, self.curriculum, self.layout
-        if type(thought) is not Hidden and (why := curriculum.why_no_feedback(layout)):
+        thought, curriculum, layout = self.thought, self.method, self.layout
+        if not thought.is_hidden_state() and (why := curriculum.why_no_feedback(layout)):
             raise ValueError(f"{why}, so it can't take thought={thought.name}")
         is_forced = isinstance(thought, Mixture) and thought.teacher_forcing
         if is_forced and not curriculum.labels_each_thought(layout):
@@ -170,12 +177,23 @@ class RunConfig(Config):
 
     @model_validator(mode="after")
     def _model_can_run_it(self) -> Self:
-        if self.model.looped and (why := self.curriculum.why_no_feedback(self.layout)):
-            raise ValueError(f"{why}, so it has no thoughts that model.looped could replace")
-        if self.model.looped and self.curriculum.room(self.layout).steps is not None:
-            raise ValueError(f"model.looped reads no text, which {self.curriculum.name} writes")
-        if self.model.looped and (type(self.thought) is not Hidden or self.backprop_passes):
-            raise ValueError("model.looped has no thoughts: it takes no thought or backprop_passes")
+        method, layout = self.method, self.layout
+        if self.model.looped:
+            if method.has_own_think() or not isinstance(method, Curriculum):
+                raise ValueError(f"model.looped would replace the way that {method.name} thinks")
+            if why := method.why_no_feedback(layout):
+                raise ValueError(f"{why}, so it has no thoughts that model.looped could replace")
+            if method.generation_limits(layout).steps is not None:
+                raise ValueError(f"model.looped reads no text, which {method.name} writes")
+            if not self.thought.is_hidden_state() or self.backprop_passes:
+                raise ValueError(
+                    "model.looped has no thoughts: it takes no thought or backprop_passes"
+                )
+        if self.backprop_passes and (method.has_own_think() or not isinstance(method, Curriculum)):
+            raise ValueError(
+                f"backprop_passes can't count the passes of {method.name}, which can stop "
+                "gradients with rollout.detach()"
+            )
         if self.backprop_passes and not (self.model.has_tuned_loop or self.layout.prompt_is_a_pass):
             raise ValueError("only GPT-2's tuned loop has backprop_passes, but for ATC's kind")
         return self
@@ -186,9 +204,13 @@ class RunConfig(Config):
         return self
 
     @property
+    def method(self) -> Method:
+        return method_for(self.curriculum, self.model.tokens is not None, self.model.looped)
+
+    @property
     def layout(self) -> Layout:
         sizes = self.vocabulary, self.task.max_lengths()
-        return self.curriculum.layout_for(*sizes, self.max_latent_stage, self.c_thought)
+        return self.method.layout_for(*sizes, self.max_latent_stage, self.c_thought)
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -199,9 +221,9 @@ class RunConfig(Config):
             self._positions_for(max_lengths or tasks.max_lengths),
             self.model.n_positions,
         )
-        if needed > positions and self.model.pretrained:  # whose rows take no place for padding
-            cue = self.curriculum.special_tokens.length(self.curriculum.most_thoughts(self.layout))
-            needed = int(tasks.lengths.max() + cue)
+        if needed > positions and tasks.is_ragged:  # such rows take no place for padding
+            thoughts = self.method.most_thoughts(self.layout)
+            needed = int(tasks.lengths.max() + self.method.special_tokens.length(thoughts))
         if needed > positions:
             row = tasks[tasks.lengths.argmax(axis=0, keepdims=True)]
             longest = {name: column[0] for name, column in row.table().items()}
@@ -212,8 +234,7 @@ class RunConfig(Config):
 
     def _positions_for(self, max_lengths: MaxLengths) -> int:
         layout = replace(self.layout, max_lengths=max_lengths)
-        tail = 1 if self.model.looped else self.curriculum.longest_tail(layout, layout.last_stage)
-        return max_lengths.prompt - 1 + tail
+        return max_lengths.prompt - 1 + self.method.longest_suffix(layout, layout.last_stage)
 
     @property
     def has_one_shape(self) -> bool:
@@ -243,7 +264,7 @@ class RunConfig(Config):
 
     @property
     def epoch_rows(self) -> int:
-        """Those of `steps_per_epoch`, or else of one pass over the training set."""
+        """The rows of `steps_per_epoch`, or else of one pass over the training set."""
         if self.steps_per_epoch:
             return self.steps_per_epoch * self.batch_size
         return self.task.rows_in_a_pass(self.train_graphs or 0, self.batch_size)
@@ -253,7 +274,7 @@ class RunConfig(Config):
         return -(-self.epoch_rows // self.batch_size)
 
     def tokens_at_once(self, device: str) -> int | None:
-        usual = TOKENS_AT_ONCE[device] if self.model.pretrained else None
+        usual = TOKENS_AT_ONCE[device] if self.model.is_large else None
         return self.hardware.tokens_at_once or usual
 
     @property
@@ -262,9 +283,9 @@ class RunConfig(Config):
         return not (self.backprop_passes or self.tokens_at_once("cpu"))
 
     @property
-    def truncates_each_readout(self) -> bool:
-        """Whether `backprop_passes` cuts a tail that has readouts to train before its last pass."""
-        last_stage, passes = self.layout.last_stage, self.curriculum.most_passes(self.layout)
+    def truncates_each_label(self) -> bool:
+        """Whether `backprop_passes` cuts rows that have labels to train before its last pass."""
+        last_stage, passes = self.layout.last_stage, self.method.most_passes(self.layout)
         if self.backprop_passes is None or self.backprop_passes >= passes:
             return False
         return self.uniform_prob > 0 or variety(self.task).least_hops < last_stage
@@ -288,15 +309,15 @@ class RunConfig(Config):
         return stage
 
     def identity(self, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Of its own settings or of others, less those that can't affect a run like this one."""
+        """Its own settings or the given ones, less any that can't affect a run like this one."""
         flat = identity(settings or json.loads(self.as_json()))
         return flat | dict.fromkeys(
             k for k, is_idle in self.idle(flat).items() if is_idle and k in flat
         )
 
     def idle(self, flat: Mapping[str, Any]) -> dict[str, bool]:
-        """Whether each has no effect at its value in `flat`, where only the classes can tell."""
-        passes = self.curriculum.most_passes(self.layout)
+        """Whether each setting has no effect at its value, where only the classes can tell."""
+        passes = self.method.most_passes(self.layout)
         is_whole = is_ours(type(self.curriculum)) and (flat.get("backprop_passes") or 0) >= passes
         is_least = flat.get("data.id_pool") == self.task.fewest_ids()
         return {
@@ -306,17 +327,17 @@ class RunConfig(Config):
         }
 
     def recorded(self) -> dict[str, Any]:
-        """For a checkpoint: with what it takes to read prompts where the task's class is absent."""
-        if self.model.pretrained:
-            description = json.dumps(self.model.description)
-            return self.settings() | {
-                "pretrained": description,
-                "extent": [*self.task.max_lengths()],
-            }
-        words = list(self.vocabulary.words)
-        return self.settings() | (
-            {"words": words, "extent": [*self.task.max_lengths()]} if words else {}
-        )
+        """A checkpoint's settings, with what it takes to use it where the classes are absent."""
+        recorded = self.settings()
+        if description := self.model.description:
+            recorded["pretrained"] = json.dumps(description)
+        elif words := self.vocabulary.words:
+            recorded["words"] = list(words)
+        if self.vocabulary.words:
+            recorded["extent"] = list(self.task.max_lengths())
+        if self.method.has_own_inference():
+            recorded[OWN_INFERENCE] = True
+        return recorded
 
     def as_json(self) -> str:
         return json.dumps(self.settings(), default=_refuse_option)

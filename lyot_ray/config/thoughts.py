@@ -30,9 +30,12 @@ class Thought(Variant):
         with torch's generator seeded alike.
         """
 
+    def is_hidden_state(self) -> bool:
+        return type(self).build is Hidden.build
+
 
 class Hidden(Thought):
-    """Coconut's: the final hidden state itself."""
+    """Coconut's thought: the final hidden state itself."""
 
     name: ClassVar[str] = "hidden"
 
@@ -66,6 +69,6 @@ class Mixture(Thought):
     teacher_forcing: bool = False
 
     def build(self, gpt2: PreTrainedModel) -> nn.Module:
-        from lyot_ray.model.feedback import TokenMixture
+        from lyot_ray.model.mixture import TokenMixture
 
         return TokenMixture(gpt2, self.temperature, self.teacher_forcing)

@@ -35,13 +35,13 @@ def lens_scores(tasks: Examples, probabilities: Floats, final_stages: Ints) -> d
     votes = np.zeros((2, len(tasks)))
     for stage in range(int(final_stages.max())):
         asked = final_stages > stage
-        spread = probabilities[asked, stage]
-        on_nodes = spread[:, : tasks.vocabulary.node_ids]
+        at_stage = probabilities[asked, stage]
+        on_nodes = at_stage[:, : tasks.vocabulary.node_ids]
         parts = tasks[asked].regions(stage + 1)
         values = {name: (on_nodes * part).sum(axis=1) for name, part in parts.items()}
         ring, branches = parts["frontier"], parts["frontier"].sum(axis=1) > 1
         second, first = np.sort(on_nodes * ring, axis=1)[:, -2:].T
-        one_arm = branches & (first == spread.max(axis=1)) & (first > ONE_ARM_RATIO * second)
+        one_arm = branches & (first == at_stage.max(axis=1)) & (first > ONE_ARM_RATIO * second)
         values.update(strongest=first, weakest=np.where(ring, on_nodes, 1).min(axis=1))
         values.update(one_arm=one_arm[branches])
         for name, each in values.items():

@@ -1,1 +1,1 @@
-"""What is supervised: a task and a stage become tokens and targets."""
+"""The methods: how a model thinks, what it is taught, and how it is asked."""

@@ -7,9 +7,10 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from lyot_ray.methods.batch import Batch, Predictions, Reader
+from lyot_ray.methods.batch import Batch
 from lyot_ray.methods.labelled import Ring
 from lyot_ray.methods.metrics import Bounds
+from lyot_ray.methods.predictions import Predict, Predictions
 from lyot_ray.methods.stages import Layout, StageMix
 from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Floats, Ints, pick
 from lyot_ray.tasks.graphs import Graphs
@@ -27,11 +28,13 @@ class AnswerOnly(Ring):
 
     def collate(
         self, tasks: Examples, mix: StageMix, layout: Layout, rng: np.random.Generator
-    ) -> tuple[Batch, Floats]:
+    ) -> Batch:
         batch = self._asking(tasks.graphs, mix.draw(len(tasks), rng), self.hidden, layout, rng)
-        return batch, np.ones((len(tasks), 1), np.float32)
+        return replace(batch, weights=np.ones((len(tasks), 1), np.float32))
 
-    def exam(self, tasks: Examples, layout: Layout, rng: np.random.Generator) -> list[Batch]:
+    def evaluation_batches(
+        self, tasks: Examples, layout: Layout, rng: np.random.Generator
+    ) -> list[Batch]:
         stages = (np.full(len(tasks), stage) for stage in range(layout.last_stage + 1))
         return [self._asking(tasks.graphs, each, 0.0, layout, rng) for each in stages]
 
@@ -39,18 +42,18 @@ class AnswerOnly(Ring):
         return not layout.last_stage
 
     def bounds(self, tasks: Examples, stage: int, layout: Layout) -> dict[str, Bounds]:
-        """It asks for the one member of the ring that it shows."""
+        """A stage asks for the one member of the ring that its prompt shows."""
         is_alone = self.stage_nodes(tasks, stage + 1, for_gate=True).sum(axis=1) == 1
         shown = Bounds(tasks.chance, 1.0)
         return {"acc": shown, "set_acc": shown, "coverage": Bounds(0.0, float(is_alone.mean()))}
 
     def lens(
-        self, exam: Sequence[Batch], readings: Sequence[Predictions], read: Reader, layout: Layout
+        self, prompts: Batch, found: Sequence[Predictions], predict: Predict, layout: Layout
     ) -> Floats:
-        whole = exam[-1]
-        slots = np.minimum(np.arange(layout.last_stage + 1) * layout.c_thought, whole.readout)
-        slots[:, -1:] = whole.readout
-        return read(replace(whole, readout=slots)).probabilities
+        last = prompts.label_positions
+        positions = np.minimum(np.arange(layout.last_stage + 1) * layout.c_thought, last)
+        positions[:, -1:] = last
+        return predict(replace(prompts, label_positions=positions)).probabilities
 
     def _asking(
         self, tasks: Graphs, stages: Ints, hidden: float, layout: Layout, rng: np.random.Generator
@@ -73,7 +76,7 @@ def asking_about(
     layout: Layout,
     is_marked: Bools | bool = False,
 ) -> Batch:
-    """`label` beside its twin as the candidates. A row that `hides` them may name any of `ring`.
+    """Rows whose candidates are `label` and its twin. One that `hides` them may name any of `ring`.
 
     A row is read at its last thought, or if it `is_marked`, at the `[A]` after that.
     """
@@ -84,6 +87,6 @@ def asking_about(
     valid = np.zeros((len(tasks), 1, len(vocabulary)), bool)
     valid[:, 0, : vocabulary.node_ids] = ring & hides[:, None]
     valid[rows, 0, label] = True
-    asked, readout = replace(tasks, target=shown[0], distractor=shown[1]), thoughts + is_marked
-    tokens = layout.special_tokens.tokens(asked, thoughts, readout.max() + 1)
-    return Batch(*tokens, readout[:, None], label[:, None], valid)
+    asked = replace(tasks, target=shown[0], distractor=shown[1])
+    positions = (thoughts + is_marked)[:, None]
+    return layout.special_tokens.batch(asked, thoughts, positions, label[:, None], valid)

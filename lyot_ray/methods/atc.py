@@ -6,9 +6,10 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from lyot_ray.methods.answer_only import AnswerOnly, asking_about
-from lyot_ray.methods.batch import Batch, SpecialTokens
+from lyot_ray.methods.batch import Batch
+from lyot_ray.methods.special_tokens import SpecialTokens
 from lyot_ray.methods.stages import Layout, StageMix
-from lyot_ray.tasks.examples import ABSENT, Examples, Floats, Ints, MaxLengths, pick
+from lyot_ray.tasks.examples import ABSENT, Examples, Ints, MaxLengths, pick
 from lyot_ray.tasks.graphs import Graphs
 from lyot_ray.tasks.vocabulary import Vocabulary
 
@@ -38,8 +39,8 @@ class Atc(AnswerOnly):
     def ignores_depth(self) -> bool:
         return self.budget in ("stage", "most")
 
-    def longest_tail(self, layout: Layout, top_stage: int) -> int:
-        return layout.slots({"most": layout.last_stage, "none": 0}.get(self.budget, top_stage))
+    def longest_suffix(self, layout: Layout, top_stage: int) -> int:
+        return layout.positions({"most": layout.last_stage, "none": 0}.get(self.budget, top_stage))
 
     def thought_counts(self, tasks: Examples, stages: Ints | int, layout: Layout) -> Ints:
         if self.budget == "depth":
@@ -49,14 +50,16 @@ class Atc(AnswerOnly):
 
     def collate(
         self, tasks: Examples, mix: StageMix, layout: Layout, rng: np.random.Generator
-    ) -> tuple[Batch, Floats]:
+    ) -> Batch:
         # A shallow row that isn't mixed stays at the run's stage, which its budget may count.
         is_mixed = rng.random(len(tasks)) < mix.uniform_prob
         stages = np.where(is_mixed, replace(mix, uniform_prob=1).draw(len(tasks), rng), mix.stage)
         batch = self._rows(tasks.graphs, stages, layout, rng, is_training=True)
-        return batch, np.ones((len(tasks), 1), np.float32)
+        return replace(batch, weights=np.ones((len(tasks), 1), np.float32))
 
-    def exam(self, tasks: Examples, layout: Layout, rng: np.random.Generator) -> list[Batch]:
+    def evaluation_batches(
+        self, tasks: Examples, layout: Layout, rng: np.random.Generator
+    ) -> list[Batch]:
         stages = (np.full(len(tasks), stage) for stage in range(layout.last_stage + 1))
         return [self._rows(tasks.graphs, each, layout, rng, is_training=False) for each in stages]
 
@@ -73,7 +76,7 @@ class Atc(AnswerOnly):
         # Training asks about any of the deepest nodes, where each has a twin to stand beside it.
         has_twins = (tasks.twin != ABSENT).any(axis=1)
         label = np.where(is_whole & ~(is_training & has_twins), tasks.target, pick(ring, rng))
-        hides = rng.random(len(tasks)) < self.hidden * is_training
+        hides = rng.random(len(tasks)) < (self.hidden if is_training else 0.0)
         return asking_about(
             tasks, label, ring, hides, self.thought_counts(tasks, stages, layout), layout
         )

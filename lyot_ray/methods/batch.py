@@ -1,142 +1,237 @@
-"""Examples as tokens, with the places where a model is read and what is right there."""
+"""The one kind of batch: examples as rows of tokens, with the positions that have labels."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from lyot_ray.tasks.examples import Bools, Examples, Floats, Ints
+from lyot_ray.errors import InputError
+from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Ints
 
-ARRAYS = ("context", "padding", "tail", "is_thought", "readout", "label", "valid")
+Array = Any
+"""A NumPy array in a batch as it is collated, and a tensor after `Batch.to`."""
+ARRAYS = ("context", "padding", "suffix", "is_thought", "label_positions", "label", "valid")
 THOUGHT, PAUSE, MARKER = "a hidden state", "<|latent|>", "[A]"
 
 
-class Room(NamedTuple):
-    """The most tokens that a model may write, from a question's last readout on."""
+class NewTokens(NamedTuple):
+    """The most tokens that a model may write after its thoughts."""
 
     steps: int | None = None
-    """Before its `[A]`, which it is given if it is late. With None, it answers at once."""
+    """The most before `[A]`. With None, the row already ends where the answer starts."""
     answer: int = 1
 
     @property
-    def tokens(self) -> int:
-        return self.answer + (0 if self.steps is None else self.steps + 1)
+    def total(self) -> int:
+        return self.answer if self.steps is None else self.steps + 1 + self.answer
 
 
-ONE_TOKEN = Room()
+ONE_TOKEN = NewTokens()
+
+
+class Solutions:
+    """Some examples' steps and answers as tokens. They are spelled only if a method asks."""
+
+    def __init__(self, examples: Examples) -> None:
+        self.examples = examples
+
+    @cached_property
+    def steps(self) -> Ints:
+        examples = self.examples
+        chain = examples.chain(int(examples.hops.max()), np.random.default_rng(0))
+        row, hop = np.nonzero(chain.words != ABSENT)
+        step = chain.step[row, hop]
+        first_hop = (chain.step[row] == step[:, None]).argmax(axis=1) if len(row) else hop
+        shape = len(examples), int(examples.depth.max()), (hop - first_hop).max(initial=-1) + 1
+        steps = np.full(shape, ABSENT)
+        steps[row, step, hop - first_hop] = chain.words[row, hop]
+        return steps
+
+    @cached_property
+    def answers(self) -> Ints:
+        marker = self.examples.vocabulary[MARKER]
+        return np.pad(self.examples.answers, ((0, 0), (1, 0)), constant_values=marker)
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows of any length and depth. A row reads `context`, then `tail`.
+    """Rows of any length. A row reads its `context`, and then its `suffix`.
 
-    The tail starts with the prompt's last token, so every readout lies in it. A shallow row's
-    tail ends in filler, which nothing before it can see.
+    The suffix starts with the prompt's last token, and positions count from there. A curriculum
+    spells out the rest of the row in it, with a placeholder for each thought and with filler after
+    a short row's last label. Any other method adds what follows the prompt as it runs.
     """
 
-    context: Ints  # [row, token], padded on the left
-    padding: Ints  # [row]: how many tokens of the context are padding
-    tail: Ints  # [row, slot]
-    is_thought: Bools  # [row, slot]: the input is the hidden state of the slot before
-    readout: Ints  # [row, stage]: the slot whose output answers the stage
-    label: Ints  # [row, stage]: one valid token, drawn evenly
-    valid: Bools  # [row, stage, token], with no tokens in a pretrained model's vocabulary
-    room: Room = ONE_TOKEN
-    further: tuple[tuple["Batch", Floats], ...] = ()
-    """The same examples in other rows that train beside these, with their readouts' weights."""
+    context: Array  # [row, token]: the prompt but for its last token, padded on the left
+    padding: Array  # [row]: how many tokens of the context are padding
+    suffix: Array  # [row, position]
+    is_thought: Array  # [row, position]: the placeholders
+    label_positions: Array  # [row, label]: the position whose output predicts each label
+    label: Array  # [row, label]: one valid token, drawn evenly
+    valid: Array  # [row, label, token], with no tokens in a large vocabulary
+    weights: Array | None = None  # [row, label]
+    thoughts: int = 0
+    """The most thoughts that a row gets."""
+    max_new_tokens: NewTokens = ONE_TOKEN
+    is_ragged: bool = False
+    """Whether the rows differ so much in length that padding is worth skipping."""
+    others: tuple["Batch", ...] = ()
+    """The same examples in other rows, which train beside these."""
+    patch: Mapping[int, Array] = field(default_factory=dict)
+    """[row, width] vectors that replace the thoughts of those numbers, except where NaN."""
+    solutions: Solutions | None = None
+    rows: Ints | None = None
+    """Each row's place among the `solutions`."""
+
+    # `to` sets these, so that a step needn't wait for the device to learn them. A slice keeps the
+    # whole batch's, so that all of an epoch's steps have the same shapes.
+    host: Any = None
+    is_padded: bool = False
+    placeholders: tuple[int, int] = (0, 0)
+    """The first position at which any row has a placeholder, and the first after them all."""
+    fewest_thoughts: int = 0
 
     def __len__(self) -> int:
-        return len(self.tail)
+        return int(self.suffix.shape[0])
 
     def __getitem__(self, rows: slice | Ints | Bools) -> Self:
-        further = tuple((batch[rows], weights[rows]) for batch, weights in self.further)
-        return replace(self, further=further, **{k: getattr(self, k)[rows] for k in ARRAYS})
+        return replace(
+            self,
+            **{name: array[rows] for name, array in self.arrays().items()},
+            others=tuple(other[rows] for other in self.others),
+            patch={number: vectors[rows] for number, vectors in self.patch.items()},
+            rows=None if self.rows is None else self.rows[rows],
+            host=None if self.host is None else self.host[rows],
+        )
+
+    # What a method reads.
+
+    @property
+    def prompt(self) -> Array:
+        """[row, token], padded on the left with -1."""
+        host = self.host or self
+        tokens = np.concatenate([host.context, host.suffix[:, :1]], axis=1)
+        is_padding = np.arange(tokens.shape[1]) < host.padding[:, None]
+        return self._as_own(np.where(is_padding, ABSENT, tokens))
+
+    @property
+    def steps(self) -> Array:
+        """[row, step, token], padded with -1."""
+        steps = self._solutions("steps").steps[self.rows]
+        is_token = steps != ABSENT
+        return self._as_own(steps[:, is_token.any(axis=(0, 2))][..., is_token.any(axis=(0, 1))])
+
+    @property
+    def answer(self) -> Array:
+        """[row, token]: `[A]`, the answer and any end token, padded with -1."""
+        answers = self._solutions("answer").answers[self.rows]
+        return self._as_own(answers[:, (answers != ABSENT).any(axis=0)])
+
+    def is_right(self, generation: Any) -> Array:
+        """[row]: whether each text that `Rollout.generate` wrote has the right answer."""
+        examples = self._solutions("is_right").examples[np.asarray(self.rows)]
+        if len(generation) != len(self):
+            raise InputError(
+                f"is_right got {len(generation)} texts for a batch of {len(self)} rows: after "
+                "`fork(copies)`, ask the fork's own `batch`"
+            )
+        return self._as_own(examples.is_right(generation.answer.cpu().numpy()))
+
+    def _solutions(self, name: str) -> Solutions:
+        if self.solutions is None:
+            raise InputError(
+                f"only a method's `loss` can use batch.{name}: a model that is scored gets the "
+                "prompt alone"
+            )
+        return self.solutions
+
+    def _as_own(self, array: Array) -> Array:
+        return array if self.host is None else _tensor(array, self.suffix.device)
+
+    # What the trainer and the evaluator do with it.
+
+    def with_solutions(self, examples: Examples) -> Self:
+        own: dict[str, Any] = {"solutions": Solutions(examples), "rows": np.arange(len(self))}
+        return replace(self, **own, others=tuple(replace(each, **own) for each in self.others))
+
+    def to(self, device: Any) -> Self:
+        """The same batch, with tensors on that device in place of its arrays."""
+        columns = np.flatnonzero(self.is_thought.any(axis=0)).tolist()
+        return replace(
+            self,
+            **{name: _tensor(array, device) for name, array in self.arrays().items()},
+            others=tuple(other.to(device) for other in self.others),
+            patch={number: vectors.to(device) for number, vectors in self.patch.items()},
+            host=self,
+            is_padded=bool(self.padding.any()),
+            placeholders=(columns[0], columns[-1] + 1) if columns else (0, 0),
+            thoughts=len(columns) or self.thoughts,
+            fewest_thoughts=int(self.is_thought.sum(axis=1).min()),
+        )
+
+    def arrays(self) -> dict[str, Any]:
+        names = ARRAYS if self.weights is None else (*ARRAYS, "weights")
+        return {name: getattr(self, name) for name in names}
+
+    def mapped(self, change: Callable[[Array], Array]) -> Self:
+        changed = {name: change(array) for name, array in self.arrays().items()}
+        return replace(self, **changed, others=tuple(each.mapped(change) for each in self.others))
+
+    @property
+    def ends(self) -> Ints:
+        """Each row's last real position in the suffix."""
+        return np.asarray((self.host or self).label_positions.max(axis=1))
 
     @property
     def lengths(self) -> Ints:
         """Each row's real tokens."""
-        return np.asarray(self.context.shape[1] - self.padding + self.readout.max(axis=1) + 1)
-
-    def trimmed(self) -> Self:
-        """Without the padding, the filler and the repeated readouts that all its rows have."""
-        spare, slots = self.padding.min(), self.readout.max() + 1
-        is_new = (np.diff(self.readout, axis=1) != 0).any(axis=0)
-        readouts = 2 + np.flatnonzero(is_new).max(initial=-1)
-        return replace(
-            self,
-            context=self.context[:, spare:],
-            padding=self.padding - spare,
-            tail=self.tail[:, :slots],
-            is_thought=self.is_thought[:, :slots],
-            readout=self.readout[:, :readouts],
-            label=self.label[:, :readouts],
-            valid=self.valid[:, :readouts],
-        )
+        return np.asarray(self.context.shape[1] - (self.host or self).padding + self.ends + 1)
 
     @property
-    def prompts(self) -> list[list[int]]:
-        tokens = np.concatenate([self.context, self.tail[:, :1]], axis=1).tolist()
-        return [row[skip:] for row, skip in zip(tokens, self.padding, strict=True)]
+    def training_tokens(self) -> Ints:
+        """About how many real tokens each example has in a step, over all of its rows."""
+        tokens = self.lengths + sum(other.lengths for other in self.others)
+        if self.weights is None and self.solutions is not None:  # its method adds the rest
+            tokens += self.thoughts + self.solutions.examples.text_lengths[self.rows]
+        return np.asarray(tokens)
+
+    def parts(self, most_tokens: int | None) -> list[slice]:
+        """Runs of rows, of about one size, that have about so many real tokens or fewer."""
+        if most_tokens is None:
+            return [slice(None)]
+        tokens = self.training_tokens.cumsum()
+        count = -(-tokens[-1] // most_tokens)
+        ends = np.searchsorted(tokens, np.arange(count + 1) * tokens[-1] / count, "right")
+        return [slice(*each) for each in pairwise(np.unique(ends).tolist())]
+
+    def trimmed(self) -> Self:
+        """The batch without the padding and the filler that all its rows have."""
+        spare, cut = self.padding.min(), self.cut(int(self.ends.max()) + 1)
+        return replace(cut, context=self.context[:, spare:], padding=self.padding - spare)
+
+    def cut(self, positions: int, most_thoughts: int | None = None) -> Self:
+        """The batch with only so many positions. A label beyond them moves to the last."""
+        first, stop = (min(each, positions) for each in self.placeholders)
+        if most_thoughts is not None:
+            stop = min(stop, first + most_thoughts)
+        return replace(
+            self,
+            suffix=self.suffix[:, :positions],
+            is_thought=self.is_thought[:, :positions],
+            label_positions=self.label_positions.clip(max=positions - 1),
+            placeholders=(first, stop),
+            thoughts=stop - first if self.placeholders[1] else self.thoughts,
+            host=None if self.host is None else self.host.cut(positions),
+        )
+
+    def prompt_lists(self) -> list[list[int]]:
+        return [row[row != ABSENT].tolist() for row in (self.host or self).prompt]
 
 
-class Predictions(NamedTuple):
-    """What a model makes of a batch."""
+def _tensor(array: Array, device: Any) -> Array:
+    import torch
 
-    probabilities: Floats
-    """[row, readout, token]. In place of the last readout, it has the answer's first token.
-
-    A pretrained model has too many tokens to list: it gives none, or on request only that last.
-    """
-    answer: Ints
-    """[row, token], up to any end token."""
-    confidence: Floats
-    """The probability of that whole answer."""
-    top: Ints
-    """[row, readout]: the likeliest token."""
-    of_label: Floats
-    """[row, readout]: the label's probability."""
-
-    @classmethod
-    def of(cls, spreads: Floats, label: Ints, answer: Ints, confidence: Floats) -> Self:
-        of_label = np.take_along_axis(spreads, label[..., None], axis=2)[..., 0]
-        return cls(spreads, answer, confidence, spreads.argmax(axis=2), of_label)
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-    def rows(self, chosen: Ints | Bools) -> Self:
-        return type(self)(*(each[chosen] for each in self))  # type: ignore[arg-type]
-
-
-Reader = Callable[[Batch], Predictions]
-
-
-@dataclass(frozen=True)
-class SpecialTokens:
-    """What follows a prompt, before the model writes: symbols around each thought's input."""
-
-    before: tuple[str, ...] = ()
-    thought: str | None = THOUGHT
-    after: tuple[str, ...] = (MARKER,)
-
-    def length(self, thoughts: Ints | int) -> Ints:
-        return np.asarray(len(self.before) + thoughts * bool(self.thought) + len(self.after))
-
-    def tokens(self, tasks: Examples, thoughts: Ints, slots: int) -> tuple[Ints, Ints, Ints, Bools]:
-        """A batch's first four fields: each prompt, its cue, and then `[A]` as filler."""
-        (prompt, padding), vocabulary = tasks.prompts(), tasks.vocabulary
-        slot, first = np.arange(slots), 1 + len(self.before)
-        end = first + thoughts[:, None] * bool(self.thought)
-        thinks = (slot >= first) & (slot < end)
-        tail = np.where(thinks, vocabulary[PAUSE], vocabulary[MARKER])
-        for place, symbol in enumerate(self.before, 1):
-            tail[:, slot == place] = vocabulary[symbol]
-        for place, symbol in enumerate(self.after):
-            tail[slot == end + place] = vocabulary[symbol]
-        tail[:, 0] = prompt[:, -1]
-        return prompt[:, :-1], padding, tail, thinks & (self.thought == THOUGHT)
-
-
-NO_SPECIAL_TOKENS = SpecialTokens(thought=None, after=())
+    return torch.from_numpy(np.ascontiguousarray(array)).to(device)

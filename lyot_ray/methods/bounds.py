@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from lyot_ray.methods.curriculum import Curriculum
+from lyot_ray.methods.method import Method
 from lyot_ray.methods.metrics import METRICS, Bounds
 from lyot_ray.methods.stages import Layout
 from lyot_ray.tasks.examples import Bools, Examples
@@ -17,7 +18,7 @@ GateRows = Literal["deeper", "all", "lower"]
 def judged_groups(
     tasks: Examples, stage: int, curriculum: Curriculum, layout: Layout, rule: GateRows
 ) -> dict[str, list[Bools]]:
-    """For each gate metric, the groups of tasks of which the lowest score is the stage's."""
+    """Each gate metric's groups of tasks. The stage scores as its lowest group does."""
     searches = layout.final_stages(tasks) > stage
     groups = {"deeper": [searches], "all": [np.ones_like(searches)], "lower": [searches, ~searches]}
     found = dict.fromkeys(METRICS, groups[rule])
@@ -31,15 +32,23 @@ def judged_groups(
     return {metric: [rows for rows in each if rows.any()] for metric, each in found.items()}
 
 
+def all_stage_bounds(
+    tasks: Examples, method: Method, layout: Layout, rule: GateRows = "lower"
+) -> list[dict[str, Bounds]]:
+    """The bounds of each stage before the last that any of the tasks reaches."""
+    if not isinstance(method, Curriculum):
+        return []
+    stages = range(int(layout.final_stages(tasks).max()))
+    return [stage_bounds(tasks, stage, method, layout, rule) for stage in stages]
+
+
 def stage_bounds(
     tasks: Examples, stage: int, curriculum: Curriculum, layout: Layout, rule: GateRows = "lower"
 ) -> dict[str, Bounds]:
     """The bounds of the gate metrics at a stage before the last."""
     searches = layout.final_stages(tasks) > stage
-    groups, answer = (
-        judged_groups(tasks, stage, curriculum, layout, rule),
-        Bounds(tasks.chance, 1.0),
-    )
+    groups = judged_groups(tasks, stage, curriculum, layout, rule)
+    answer = Bounds(tasks.chance, 1.0)
 
     def of_group(rows: Bools) -> dict[str, Bounds]:
         if not searches[rows].any():

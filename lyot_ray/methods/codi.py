@@ -1,6 +1,6 @@
 """CODI (arXiv 2502.21074): a student that thinks learns from the same model writing its steps."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from lyot_ray import Row, Thought, Writing
@@ -32,11 +32,15 @@ class Codi(Writing):
         student, teacher = Row(self.thoughts, steps=slice(0)), Row(steps=slice(-1))
         return [student, teacher]
 
-    def loss(self, model: Callable[..., Any], batch: Sequence[Any]) -> Any:
+    def loss(self, model: Any, batch: Sequence[Any], step: int = 0) -> Any:
         from torch.nn.functional import smooth_l1_loss
 
         student, teacher = (model(rows, layers=True) for rows in batch)
         goal = teacher.before_answer.detach()  # [layer, row, width]
         distance = smooth_l1_loss(student.before_answer, goal, reduction="none").mean(dim=(1, 2))
         distilled = (distance / teacher.deviation).mean()
-        return student.loss + teacher.loss + self.distillation * distilled
+        return {
+            "student": student.loss,
+            "teacher": teacher.loss,
+            "distillation": self.distillation * distilled,
+        }

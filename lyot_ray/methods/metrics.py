@@ -23,16 +23,16 @@ class Bounds:
         return Bounds(*(own + share * (theirs - own) for own, theirs in pairs))
 
 
-def label_marks(spread: Floats, label: Ints, frontier: Bools) -> Bools:
-    """[metric, row], from the probabilities at one readout."""
-    ring, top = np.zeros(spread.shape, bool), spread.argmax(axis=1)
+def label_metrics(probabilities: Floats, label: Ints, frontier: Bools) -> Bools:
+    """[metric, row]: which rows pass each metric, given the probabilities at one position."""
+    ring, top = np.zeros(probabilities.shape, bool), probabilities.argmax(axis=1)
     ring[:, : frontier.shape[1]] = frontier
-    enough = spread >= COVERAGE_SHARE / ring.sum(axis=1, keepdims=True)
+    enough = probabilities >= COVERAGE_SHARE / ring.sum(axis=1, keepdims=True)
     return np.array([top == label, ring[np.arange(len(top)), top], (enough | ~ring).all(axis=1)])
 
 
 def label_bounds(tasks: Examples, allowed: Bools, frontier: Bools) -> dict[str, Bounds]:
-    """Where the label is drawn evenly from the `allowed` words."""
+    """Each metric's bounds, where the label is drawn evenly from the `allowed` words."""
     guess, guess_of_any, forward = tasks.guessing(allowed, frontier)
     return {
         "acc": Bounds(guess, float((1 / allowed.sum(axis=1)).mean()), forward),

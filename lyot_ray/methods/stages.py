@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lyot_ray.methods.batch import SpecialTokens
+from lyot_ray.methods.special_tokens import SpecialTokens
 from lyot_ray.tasks.examples import Examples, Floats, Ints, MaxLengths
 from lyot_ray.tasks.vocabulary import Vocabulary
 
@@ -18,7 +18,7 @@ class Layout:
     special_tokens: SpecialTokens
     last_stage: int
     cap: int | None = None
-    """`max_latent_stage`"""
+    """The setting `max_latent_stage`."""
     c_thought: int = 1
     hides_depth: bool = False
     """Whether every task goes through all the stages, however shallow it is."""
@@ -33,8 +33,8 @@ class Layout:
             return np.full(len(tasks), self.last_stage)
         return np.minimum(tasks.hops - (not self.marks_answer), self.last_stage)
 
-    def slots(self, stage: int) -> int:
-        """The longest tail at a stage: the prompt's end, the cue, and all but the answer's end."""
+    def positions(self, stage: int) -> int:
+        """A stage's longest suffix, from the prompt's last token to the answer's last but one."""
         return int(self.special_tokens.length(stage * self.c_thought)) + self.max_lengths.answer
 
 
@@ -55,11 +55,11 @@ class StageMix:
 
     @property
     def shares(self) -> Floats:
-        """[stage], for a row that is deep enough for them all."""
+        """[stage]: each stage's probability, for a row that is deep enough for them all."""
         return np.asarray(replace(self, final_stages=None).row_shares(1)[0])
 
     def row_shares(self, rows: int) -> Floats:
-        """[row, stage]"""
+        """[row, stage]: the probability that a row trains at each stage."""
         tops = np.full(rows, self.stage) if self.final_stages is None else self.final_stages
         top, stages = np.minimum(tops, self.stage)[:, None], np.arange(self.stage + 1)
         shares = (stages <= top) * (self.uniform_prob / (top + 1))
@@ -70,7 +70,7 @@ class StageMix:
         return np.asarray((below / below[:, -1:] <= rng.random((rows, 1))).sum(axis=1))
 
     def weights(self, rows: int, rng: np.random.Generator) -> Floats:
-        """[row, stage]"""
+        """[row, stage]: what each stage's label weighs in a row's loss."""
         if self.in_expectation:
             return self.row_shares(rows).astype(np.float32)
         return np.eye(self.stage + 1, dtype=np.float32)[self.draw(rows, rng)]

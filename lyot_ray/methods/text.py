@@ -1,26 +1,29 @@
 """A chain of thought in tokens, and the curricula with thoughts, pauses or nothing in its place."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from lyot_ray.methods.batch import NO_SPECIAL_TOKENS, PAUSE, Batch, Room, SpecialTokens
+from lyot_ray.methods.batch import PAUSE, Batch, NewTokens
 from lyot_ray.methods.curriculum import Budget
 from lyot_ray.methods.labelled import Path, Ring
 from lyot_ray.methods.metrics import Bounds
+from lyot_ray.methods.special_tokens import NO_SPECIAL_TOKENS, SpecialTokens
 from lyot_ray.methods.stages import Layout, StageMix
-from lyot_ray.methods.writing import Row, Writing, written_rows
-from lyot_ray.tasks.examples import Bools, Examples, Floats
+from lyot_ray.methods.writing import THOUGHT_MARKERS, Row, Writing, written_rows
+from lyot_ray.tasks.examples import Bools, Examples
 
 
 class Replace(Writing):
     """Meta's Coconut (arXiv 2412.06769): stage k has thoughts in place of the first k steps."""
 
     name: ClassVar[str] = "replace"
+    text_settings: ClassVar[Mapping[str, Any]] = {"c_thought": 2, "max_latent_stage": 3}
 
     def last_stage(self, steps: int, max_latent_stage: int | None) -> int:
-        """Past `max_latent_stage` comes one more, which drops the steps that are left."""
+        """One more stage follows `max_latent_stage`, and drops the steps that are left."""
         return steps if max_latent_stage is None else min(steps, max_latent_stage + 1)
 
     def rows(self, stage: int, layout: Layout) -> list[Row]:
@@ -33,9 +36,10 @@ class Replace(Writing):
 
 
 class Remove(Replace):
-    """Stepwise internalisation (Deng and others, arXiv 2405.14838): the same, with no thoughts."""
+    """Stepwise internalisation (Deng and others, arXiv 2405.14838): `replace` with no thoughts."""
 
     name: ClassVar[str] = "remove"
+    text_settings: ClassVar[Mapping[str, Any]] = {"max_latent_stage": 3}
 
     def rows(self, stage: int, layout: Layout) -> list[Row]:
         return [Row(steps=row.steps) for row in super().rows(stage, layout)]
@@ -49,9 +53,16 @@ class Pause(Ring):
 
     name: ClassVar[str] = "pause"
     special_tokens: ClassVar[SpecialTokens] = SpecialTokens(thought=PAUSE)
+    text_settings: ClassVar[Mapping[str, Any]] = Replace.text_settings
 
-    def for_text(self) -> Writing:
-        return _PausesOnText()
+    def text_form(self) -> type | None:
+        return PauseOnText
+
+
+class PauseOnText(Replace, Pause):
+    """`replace` with pause tokens, which is what `pause` is where steps are free text."""
+
+    special_tokens: ClassVar[SpecialTokens] = replace(THOUGHT_MARKERS, thought=PAUSE)
 
 
 class Text(Path):
@@ -67,30 +78,36 @@ class Text(Path):
         if layout.hides_depth:
             raise ValueError("a text chain of thought ends when it likes, so it takes no budget")
 
-    def for_text(self) -> Writing:
-        return _StepsOnText()
+    def text_form(self) -> type | None:
+        return StepsOnText
 
     def needs_steps(self, layout: Layout) -> bool:
         return True
 
-    def longest_tail(self, layout: Layout, top_stage: int) -> int:
+    def longest_suffix(self, layout: Layout, top_stage: int) -> int:
         return 1 + layout.max_lengths.hops + layout.max_lengths.answer
 
     def collate(
         self, tasks: Examples, mix: StageMix, layout: Layout, rng: np.random.Generator
-    ) -> tuple[Batch, Floats]:
+    ) -> Batch:
         batch, is_text = self._written_out(tasks, layout, rng)
-        return batch, (is_text / is_text.sum(axis=1, keepdims=True)).astype(np.float32)
+        weights = is_text / is_text.sum(axis=1, keepdims=True)
+        return replace(batch, weights=weights.astype(np.float32))
 
-    def room(self, layout: Layout) -> Room:
-        return Room(layout.max_lengths.hops, layout.max_lengths.answer)
+    def generation_limits(self, layout: Layout) -> NewTokens:
+        return NewTokens(layout.max_lengths.hops, layout.max_lengths.answer)
 
-    def exam(self, tasks: Examples, layout: Layout, rng: np.random.Generator) -> list[Batch]:
+    def evaluation_batches(
+        self, tasks: Examples, layout: Layout, rng: np.random.Generator
+    ) -> list[Batch]:
         """Each hop is scored after the true ones before it. The answer is left to decoding."""
-        (batch, _), hops = self._written_out(tasks, layout, rng), slice(layout.last_stage)
-        parts = {name: getattr(batch, name)[:, hops] for name in ("readout", "label", "valid")}
-        question = self._plain_question(tasks, tasks.hops, layout)
-        return [replace(batch, **parts), question] if layout.last_stage else [question]
+        batch, _ = self._written_out(tasks, layout, rng)
+        prompts = self._usual_prompt_batch(tasks, tasks.hops, layout)
+        if not layout.last_stage:
+            return [prompts]
+        names = "label_positions", "label", "valid"
+        hops = {name: getattr(batch, name)[:, : layout.last_stage] for name in names}
+        return [replace(batch, **hops), prompts]
 
     def bounds(self, tasks: Examples, stage: int, layout: Layout) -> dict[str, Bounds]:
         """A written step follows from the one before it, which narrows the choice."""
@@ -100,22 +117,12 @@ class Text(Path):
     def _written_out(
         self, tasks: Examples, layout: Layout, rng: np.random.Generator
     ) -> tuple[Batch, Bools]:
-        all_alike = np.zeros(len(tasks), np.int64)
-        return written_rows(
-            tasks, [Row()], all_alike, NO_SPECIAL_TOKENS, rng, layout.last_stage + 2
-        )
+        all_alike, width = np.zeros(len(tasks), np.int64), layout.last_stage + 2
+        return written_rows(tasks, [Row()], all_alike, NO_SPECIAL_TOKENS, rng, width)
 
 
-# A built-in's name stays with the first class that has it, so only `for_text` reaches these two.
-
-
-class _PausesOnText(Replace):
-    name: ClassVar[str] = "pause"
-    special_tokens: ClassVar[SpecialTokens] = replace(Replace.special_tokens, thought=PAUSE)
-
-
-class _StepsOnText(Writing):
-    name: ClassVar[str] = "text"
+class StepsOnText(Writing, Text):
+    """One row with all the steps and no stages, which is what `text` is on free text."""
 
     def rows(self, stage: int, layout: Layout) -> list[Row]:
         return [Row()]

@@ -1,4 +1,4 @@
-"""What computes: one of transformers' causal models, and the loop that makes it think."""
+"""What computes: one of transformers' causal models, and the choice of a back end to run it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,41 +7,87 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from lyot_ray.model.agreement import Loop, loop_for
-from lyot_ray.model.architectures import build_other
+from lyot_ray.errors import InputError
+from lyot_ray.methods.batch import Batch
+from lyot_ray.model.agreement import WINDOW, agrees
+from lyot_ray.model.architectures import build_other, quietly
+from lyot_ray.model.backend import Backend
+from lyot_ray.model.changes import Outline
 from lyot_ray.model.config import GPT2, ModelConfig
-from lyot_ray.model.feedback import FeedsBack
 from lyot_ray.model.gpt2 import build_gpt2
-from lyot_ray.model.inputs import Inputs
-from lyot_ray.model.plain import Plain, latent_states, looped_states, plain_states
-from lyot_ray.model.pretrained import build_pretrained
-from lyot_ray.model.tuned import tuned_states
+from lyot_ray.model.packed import Packed
+from lyot_ray.model.plain import Plain
+from lyot_ray.model.pretrained import build_described, windows_of
+from lyot_ray.model.tuned import Tuned
 from lyot_ray.tasks.vocabulary import Vocabulary
+
+_agreements: dict[tuple[Any, ...], bool] = {}
 
 
 class Backbone(nn.Module):
-    """All that code outside `model/` needs of a model. `causal_lm` is transformers' own."""
+    """transformers' own model, as `causal_lm`, with its sizes and its vocabulary."""
 
     def __init__(
-        self,
-        causal_lm: PreTrainedModel,
-        shape: ModelConfig,
-        vocabulary: Vocabulary,
-        loop: Loop = Plain,
+        self, causal_lm: PreTrainedModel, shape: ModelConfig, vocabulary: Vocabulary
     ) -> None:
-        """`loop` is the one that a pretrained model thinks and writes with."""
         super().__init__()
         self.causal_lm: Any = causal_lm
-        self.vocabulary, self.loop = vocabulary, loop
-        self.shape, self.takes_tuned_loop = shape, shape.has_tuned_loop
+        self.shape, self.vocabulary, self.width = shape, vocabulary, shape.n_embd
+        self.may_be_tuned = shape.is_stock_gpt2
+        """A benchmark's baseline and the count of arithmetic turn this off."""
+        self._as_built = Outline(self.body, with_options=shape.is_stock_gpt2)
 
     @classmethod
     def build(cls, shape: ModelConfig, vocabulary: Vocabulary, seed: int = 0) -> "Backbone":
-        """On the CPU, with random weights that depend on its shape and the seed alone."""
-        if shape.pretrained:
-            return cls(build_pretrained(shape, seed), shape, vocabulary, loop_for(shape) or Plain)
-        build = build_gpt2 if shape.architecture == GPT2 else build_other
-        return cls(build(shape, vocabulary, seed), shape, vocabulary)
+        """A model on the CPU, with random weights that depend on its shape and the seed alone."""
+        return cls(_causal_lm(shape, vocabulary, seed), shape, vocabulary)
+
+    def backend(
+        self,
+        batch: Batch,
+        *,
+        every_layer: bool = False,
+        runs_straight: bool = False,
+        needs_keys: bool = False,
+    ) -> Backend:
+        """The fastest back end that computes the model as it stands. Only this chooses one.
+
+        `Tuned` explains `runs_straight`. With `needs_keys`, it must build keys and values.
+        """
+        if not self.is_as_built():
+            if self.training and self.causal_lm.is_gradient_checkpointing:
+                raise InputError(
+                    "transformers keeps no cache under gradient checkpointing, so thoughts can't "
+                    "be fed back: lower hardware.tokens_at_once instead"
+                )
+            return Plain(self.causal_lm, batch, every_layer)
+        if self.may_be_tuned and not needs_keys:
+            return Tuned(self.causal_lm, batch, every_layer, runs_straight)
+        if batch.is_ragged and self.agrees_with(Packed, with_gaps=True):
+            return Packed(self.causal_lm, batch, every_layer)
+        return Plain(self.causal_lm, batch, every_layer)
+
+    @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+    def is_as_built(self) -> bool:
+        return self._as_built.still_holds(self.body)
+
+    def agrees_with(self, kind: type[Backend], *, with_gaps: bool) -> bool:
+        """Whether that back end gives this architecture's own results, as a miniature shows."""
+        shape = self.shape.miniature()
+        key = shape.source() or repr(shape), kind, with_gaps
+        if key not in _agreements:
+            with quietly(), torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+                miniature = _causal_lm(shape, self.vocabulary, seed=0, window=WINDOW)
+                # transformers counts a gap toward a window, which these rows may be too short for.
+                has_window = any(w < shape.n_positions for w in windows_of(miniature.config))
+                is_ruled_out = kind is Plain and with_gaps and has_window
+                _agreements[key] = not is_ruled_out and agrees(miniature, kind, with_gaps=with_gaps)
+        return _agreements[key]
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        """The embeddings of any shape of token ids. Padding, which is -1, gets token 0's."""
+        embeddings: Tensor = self.embeddings(tokens.clamp(min=0))
+        return embeddings
 
     @property
     def embeddings(self) -> nn.Module:
@@ -66,45 +112,19 @@ class Backbone(nn.Module):
     def dtype(self) -> torch.dtype:
         return next(self.parameters()).dtype
 
-    @property
-    def rows_at_once(self) -> int:
-        """When it is scored."""
-        return 64 if self.shape.pretrained else 256
-
     def matrices(self) -> list[nn.Parameter]:
-        """Those that Muon steps: all but the embeddings' and the head's."""
+        """The weights that Muon steps: all matrices but the embeddings' and the head's."""
         layers = (each for each in self.body.modules() if not isinstance(each, nn.Embedding))
         return [own for layer in layers for own in layer.parameters(recurse=False) if own.ndim == 2]
 
-    def states(
-        self, inputs: Inputs, backprop_passes: int | None = None, feedback: FeedsBack | None = None
-    ) -> Tensor:
-        """[row, slot, width]: the final hidden state of each slot of the tail, the fastest way.
-
-        Inputs that want `every_layer` get the blocks' outputs side by side, ending in that state.
-        """
-        if self.shape.pretrained:
-            loop = self.loop(self.causal_lm, inputs)
-            return latent_states(self.embeddings, loop, inputs, backprop_passes, feedback)
-        if self.takes_tuned_loop:
-            return tuned_states(self.causal_lm, inputs, backprop_passes, feedback)
-        return self.plain_states(inputs, backprop_passes, feedback)
-
-    def plain_states(
-        self, inputs: Inputs, backprop_passes: int | None = None, feedback: FeedsBack | None = None
-    ) -> Tensor:
-        """The same, through transformers' own forward."""
-        if self.shape.looped:
-            return looped_states(self.causal_lm, inputs)
-        return plain_states(self.causal_lm, inputs, backprop_passes, feedback)
-
     def weights(self) -> dict[str, Tensor]:
-        """The body's, and any of the head's that aren't tied to the embeddings."""
+        """The body's weights, and any of the head's that aren't tied to the embeddings."""
         return {name: each.detach() for name, each in self._saved().items()}
 
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         given, own = ({k: list(v.shape) for k, v in w.items()} for w in (weights, self._saved()))
-        for name in sorted(name for name in given | own if given.get(name) != own.get(name)):
+        if differing := [name for name in given | own if given.get(name) != own.get(name)]:
+            name = min(differing)
             raise ValueError(f"{name} is {given.get(name)}, where {own.get(name)} is expected")
         with torch.no_grad():
             for name, each in self._saved().items():
@@ -115,3 +135,12 @@ class Backbone(nn.Module):
         in_body = set(map(id, saved.values()))
         others = self.causal_lm.state_dict(keep_vars=True).items()
         return saved | {f"head.{name}": each for name, each in others if id(each) not in in_body}
+
+
+def _causal_lm(
+    shape: ModelConfig, vocabulary: Vocabulary, seed: int, window: int | None = None
+) -> Any:
+    if shape.description:
+        return build_described(shape, seed, window)
+    build = build_gpt2 if shape.architecture == GPT2 else build_other
+    return build(shape, vocabulary, seed)

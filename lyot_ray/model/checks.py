@@ -1,18 +1,21 @@
-"""Whether an architecture computes through our loops what its own forward does."""
+"""Whether an architecture computes through our back ends what its own forward does."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from lyot_ray.errors import InputError
 from lyot_ray.methods.batch import Batch
-from lyot_ray.model.agreement import agrees, loop_for
+from lyot_ray.methods.choice import method_for
+from lyot_ray.methods.labelled import Ring
 from lyot_ray.model.architectures import quietly
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.config import ModelConfig
-from lyot_ray.model.inputs import Inputs
+from lyot_ray.model.latent import LatentModel
+from lyot_ray.model.packed import Packed
 from lyot_ray.model.plain import Plain
 from lyot_ray.tasks.vocabulary import Vocabulary
 
@@ -23,44 +26,44 @@ SHORTEST_TRIAL = 16
 
 def check_architecture(shape: ModelConfig, vocabulary: Vocabulary) -> None:
     """Raises with the reason. Many ignore what they can't take, so each answer is compared."""
-    setting = "pretrained" if shape.pretrained else "architecture"
     try:
         with quietly(), torch.random.fork_rng(devices=[]):
             # What no setting can mend is named first.
             plain = shape.miniature().model_copy(update={"final_gain": 1, "dropout": 0.0})
-            _try(_with_large_logits(plain, vocabulary))
+            _try(backbone := _with_large_logits(plain, vocabulary))
             Backbone.build(shape.miniature(), vocabulary)
             _try_options(plain, vocabulary)
-            if not _runs_several_rows(plain, vocabulary):
+            if not _runs_several_rows(backbone):
                 raise InputError(
                     "with its cache and several padded rows, it computes other states than for "
                     "each row alone"
                 )
     except Exception as error:
         cause = " ".join(str(error).split())[:300]
-        if shape.pretrained and not isinstance(error, InputError):
+        if shape.description and not isinstance(error, InputError):
             cause = f"a narrow copy of it, which lyot-ray tries its loops on, fails ({cause})"
         elif not isinstance(error, InputError):
             cause = f"it fails at these sizes, which model.options may mend ({cause})"
-        raise InputError(f"model.{setting}={getattr(shape, setting)} can't run: {cause}") from None
+        raise InputError(f"{shape.named_by} can't run: {cause}") from None
 
 
-def _runs_several_rows(shape: ModelConfig, vocabulary: Vocabulary) -> bool:
-    if shape.pretrained:
-        return loop_for(shape) is not None
-    is_exempt = shape.looped or shape.n_positions < SHORTEST_TRIAL
-    return is_exempt or agrees(Backbone.build(shape, vocabulary).causal_lm, Plain)
+def _runs_several_rows(backbone: Backbone) -> bool:
+    if backbone.shape.looped or backbone.shape.n_positions < SHORTEST_TRIAL:
+        return True
+    if backbone.vocabulary.has_tokenizer and backbone.agrees_with(Packed, with_gaps=True):
+        return True
+    return backbone.agrees_with(Plain, with_gaps=False)
 
 
 def _with_large_logits(shape: ModelConfig, vocabulary: Vocabulary) -> Backbone:
-    """As a trained model has, so that a cap on them shows."""
+    """A model whose logits are as large as a trained one's, so that a cap on them shows."""
     backbone = Backbone.build(shape, vocabulary).eval()
     backbone.head.register_forward_hook(lambda _, __, logits: logits * LOGIT_GAIN)
     return backbone
 
 
 def _try_options(shape: ModelConfig, vocabulary: Vocabulary) -> None:
-    """Each must change what the model computes, unless it only repeats a default."""
+    """Each option must change what the model computes, unless it only repeats a default."""
     tokens = torch.arange(min(shape.n_positions, LONGEST_ROW))[None] % len(vocabulary)
 
     def behaviour(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[Any]]:
@@ -90,9 +93,9 @@ def _try(backbone: Backbone) -> None:
             raise InputError(problem)
 
     states = backbone.body(input_ids=tokens, use_cache=False).last_hidden_state
-    advice = (
-        ", which lyot-ray doesn't do" if backbone.shape.pretrained else "; see its model.options"
-    )
+    advice = "; see its model.options"
+    if backbone.shape.description:  # a saved config takes no options
+        advice = ", which lyot-ray doesn't do"
     check(backbone.head(states), expected, f"it scales or caps its logits{advice}")
     try:
         found = backbone.body(inputs_embeds=embedded, use_cache=False).last_hidden_state
@@ -112,7 +115,7 @@ def _try(backbone: Backbone) -> None:
     wanted = backbone.body(inputs_embeds=given, use_cache=False).last_hidden_state[:, -1]
     for padding, problem in {0: "it takes no cache", PADDING: "it takes no padded rows"}.items():
         try:
-            found = backbone.states(_one_thought(tokens[0].tolist(), padding))[:, -1]
+            found = _after_one_thought(backbone, tokens[0].tolist(), padding)
         except (TypeError, ValueError, AttributeError, RuntimeError) as error:
             raise InputError(f"{problem} ({error})") from None
         check(found, wanted, problem)
@@ -122,10 +125,11 @@ def _try(backbone: Backbone) -> None:
             raise InputError(f"its weight {name} would never be trained")
 
 
-def _one_thought(tokens: list[int], padding: int) -> Inputs:
-    context, tail = np.array([[0] * padding + tokens[:CONTEXT]]), np.array([tokens[CONTEXT:]])
-    unused = np.zeros((1, 1), np.int64)
-    is_thought = np.array([[False, True]])
-    return Inputs.of(
-        Batch(context, np.array([padding]), tail, is_thought, unused + 1, unused, unused > 0)
-    )
+def _after_one_thought(backbone: Backbone, tokens: list[int], padding: int) -> Tensor:
+    context, suffix = np.array([[0] * padding + tokens[:CONTEXT]]), np.array([tokens[CONTEXT:]])
+    unused, is_thought = np.zeros((1, 1), np.int64), np.array([[False, True]])
+    labels = unused + 1, unused, unused > 0
+    is_ragged = backbone.vocabulary.has_tokenizer
+    batch = Batch(context, np.array([padding]), suffix, is_thought, *labels, is_ragged=is_ragged)
+    method = method_for(Ring(), on_text=False, looped=backbone.shape.looped)
+    return LatentModel(backbone, method, nn.Identity).think(batch.to("cpu")).state

@@ -1,6 +1,7 @@
 """The model's shape, under transformers' names. Importing this loads no torch."""
 
 import json
+from collections.abc import Mapping
 from functools import cache
 from os.path import abspath, expanduser, isdir
 from pathlib import Path
@@ -107,25 +108,50 @@ class ModelConfig(Config):
     def has_tuned_loop(self) -> bool:
         return self.is_stock_gpt2 and not self.looped
 
+    @property
+    def is_large(self) -> bool:
+        """Whether it wants a GPU, a check of memory, and a limit on the tokens of a pass."""
+        return bool(self.pretrained)
+
+    @property
+    def has_long_epochs(self) -> bool:
+        """Whether its epochs take so long that a run must be able to go on from any step."""
+        return bool(self.pretrained)
+
+    @property
+    def named_by(self) -> str:
+        """The setting that chooses its layers, with its value."""
+        if self.pretrained:
+            return f"model.pretrained={self.pretrained}"
+        return f"model.architecture={self.architecture}"
+
+    @classmethod
+    def shows_in_weights(cls, settings: Mapping[str, Any]) -> bool:
+        """Whether those settings are of a plain GPT-2, whose weights show their own shape."""
+        is_gpt2 = settings.get("architecture", GPT2) == GPT2
+        return is_gpt2 and not any(map(settings.get, ("options", "looped", "pretrained")))
+
     def source(self) -> str | None:
         return self._source
 
     @property
     def description(self) -> dict[str, Any]:
-        """What builds a pretrained model and reads text for it, as `pretrained.py` writes it."""
-        return self._parsed()[0]
+        """The saved config and tokenizer, as `pretrained.py` writes them, or else nothing."""
+        return self._parsed()[0] if self.pretrained else {}
 
     @property
-    def tokens(self) -> Tokens:
-        return self._parsed()[1]
+    def tokens(self) -> Tokens | None:
+        """The vocabulary of its tokenizer, if it has one."""
+        return self._parsed()[1] if self.pretrained else None
 
     @property
-    def weights_key(self) -> str:
-        return f"{description_key(str(self._source))}-weights"
+    def weights_key(self) -> str | None:
+        """The name under which a sweep caches its first weights, unless they are random."""
+        return f"{description_key(str(self._source))}-weights" if self.pretrained else None
 
     @property
     def weights(self) -> int:
-        """About how many it has."""
+        """About how many weights the model has."""
         blocks = 12 * self.n_layer * self.n_embd**2
         return int(self.description["weights"]) if self.pretrained else blocks
 

@@ -1,4 +1,4 @@
-"""The tuned pass over the context: all that the tail will read from it, and no more."""
+"""The tuned pass over the context: all that later positions will read from it, and no more."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,19 +8,22 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import GPT2Model
 
+from lyot_ray.methods.batch import Batch
 from lyot_ray.model.kernels import gelu_
 
 CHUNK_VALUES = 1 << 21
 """A CPU takes rows in chunks whose widest activation has this many values, to stay in cache."""
 
 
-def context_memories(
-    body: GPT2Model, tokens: Tensor, positions: Tensor, padded: bool
-) -> list[Tensor]:
+def context_memories(body: GPT2Model, batch: Batch) -> list[Tensor]:
     """Each layer's normed input, [row, token, width]. Its keys and values are linear in that.
 
     Nothing reads the last layer's output at these tokens, so that layer isn't run.
     """
+    tokens, padded = batch.context, batch.is_padded
+    positions = torch.arange(tokens.shape[1], device=tokens.device)[None]
+    if padded:
+        positions = positions - batch.padding[:, None]
     project = _first_projection(body, tokens.shape[1])
     rows = max(1, CHUNK_VALUES // (tokens.shape[1] * 4 * body.config.n_embd))
     if rows >= len(tokens) or tokens.device.type != "cpu" or torch.compiler.is_compiling():

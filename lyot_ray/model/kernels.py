@@ -34,6 +34,11 @@ def gelu_(x: Tensor, bias: Tensor) -> Tensor:
     return result
 
 
+def gelu_alone_(x: Tensor) -> None:
+    """Turns `x` into its GELU, where no gradient is needed."""
+    x.mul_(torch.addcmul(x.new_full((), LINEAR), x, x, value=CUBIC).mul_(x).sigmoid_())
+
+
 def gelu_with_slope_(x: Tensor, slope: Tensor | None = None) -> Tensor:
     """Turns `x` into its GELU, and returns the slope there."""
     inner = torch.addcmul(x.new_full((), LINEAR), x, x, value=CUBIC).mul_(x)
@@ -53,9 +58,7 @@ class _Gelu(torch.autograd.Function):
         blocks = x.view(-1, len(bias)).split(rows)
         if not any(ctx.needs_input_grad):
             for block in blocks:
-                block.add_(bias)
-                inner = torch.addcmul(x.new_full((), LINEAR), block, block, value=CUBIC)
-                block.mul_(inner.mul_(block).sigmoid_())
+                gelu_alone_(block.add_(bias))
             return x
         slope = torch.empty_like(x)
         for block, its_slope in zip(blocks, slope.view(-1, len(bias)).split(rows), strict=True):

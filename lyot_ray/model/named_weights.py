@@ -25,9 +25,11 @@ def distinct_weights(model: Any) -> dict[str, Tensor]:
 
 def load_named_weights(model: Any, state: Mapping[str, Tensor], shape: ModelConfig) -> None:
     """The state may have rows for the added tokens, or as many as the pretrained model had."""
-    own_rows = shape.description.get("rows", len(shape.tokens) - len(ADDED_TOKENS))
+    tokens = shape.tokens
+    assert tokens is not None
+    first_added = len(tokens) - len(ADDED_TOKENS)
+    own_rows = shape.description.get("rows", first_added)
     by_token = {each.data_ptr() for each in _by_token(model)}
-    first_added = len(shape.tokens) - len(ADDED_TOKENS)
     needs_added_rows = False
     for name, own in distinct_weights(model).items():
         if name not in state:
@@ -41,7 +43,7 @@ def load_named_weights(model: Any, state: Mapping[str, Tensor], shape: ModelConf
         own.copy_(given)
     _check_all_are_used(model, state)
     if needs_added_rows:
-        start_added_tokens(model, shape.tokens, known)
+        start_added_tokens(model, tokens, known)
 
 
 @torch.no_grad()

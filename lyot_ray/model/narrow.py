@@ -1,19 +1,22 @@
-"""A narrow GPT-2 block as the tail sees it, with its backward pass written out.
+"""A narrow GPT-2 block as the suffix sees it, with its backward pass written out.
 
 At this size, autograd's bookkeeping costs more than the arithmetic. So a pass is one node of the
 graph, and it only notes the factors of the weights' gradients, which one last node multiplies.
 """
 
+import copy
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from lyot_ray.model.kernels import gelu_with_slope_, is_eager
+from lyot_ray.model.backend import rows_of
+from lyot_ray.model.kernels import gelu_alone_, gelu_with_slope_, is_eager
 from lyot_ray.model.private import private
+from lyot_ray.tasks.examples import Ints
 
 MOST_MERGED_VALUES = 1 << 15
 aten = torch.ops.aten
@@ -66,12 +69,15 @@ def _merged_weights(block: Any) -> _Weights:
 
 
 class NarrowLayer:
-    """What the passes have in common lies in buffers, which each pass fills further."""
+    """What the passes have in common lies in buffers, which each pass fills further.
 
-    def __init__(self, block: Any, memory: Tensor, slots: int) -> None:
+    Only a layer that has no gradients can outgrow its `positions`, or fork.
+    """
+
+    def __init__(self, block: Any, memory: Tensor, positions: int) -> None:
         weights = _merged_weights(block)
         (rows, context, width), heads = memory.shape, block.attn.num_heads
-        seen = memory.new_empty(rows, context + slots, width)
+        seen = memory.new_empty(rows, context + positions, width)
         seen[:, :context] = memory.detach()
         detached = _Weights(*(each.detach() for each in weights))
         self.shared = _Shared(detached, block.ln_1.eps, heads, context, seen)
@@ -79,16 +85,28 @@ class NarrowLayer:
         self.start = context
 
     def __call__(self, hidden: Tensor, blocked: Tensor | None) -> Tensor:
-        """Takes and returns [row and slot, width]."""
+        """Takes and returns [row and position, width]."""
         start, self.start = self.start, self.start + len(hidden) // len(self.shared.seen)
+        if self.start > (seen := self.shared.seen).shape[1]:
+            spare = seen.new_empty(len(seen), self.start, seen.shape[2])
+            self.shared = replace(self.shared, seen=torch.cat([seen, spare], dim=1))
         hidden, link = _Pass.apply(hidden, self.link, blocked, self.shared, start, self.start)
         self.link = link if link.requires_grad else self.link
         return hidden
 
+    def inputs(self) -> Tensor:
+        """[row, token, width]: the normed inputs so far."""
+        return self.shared.seen[:, : self.start]
+
+    def fork(self, rows: Ints | None) -> Self:
+        fork = copy.copy(self)
+        fork.shared = replace(self.shared, seen=rows_of(self.shared.seen, rows).clone())
+        return fork
+
 
 @dataclass
 class _Shared:
-    """`seen` holds the normed inputs, [row, token, width], of the context and the tail so far.
+    """`seen` holds the normed inputs, [row, token, width], of the context and the suffix so far.
 
     Its gradient is `left.mT @ right`, and each pass's backward fills its own rows of those two.
     """
@@ -151,11 +169,12 @@ class _Pass(torch.autograd.Function):
         middle = (hidden + w.project_bias).addmm_(mixed, w.project)
         normed_2, *stats_2 = torch.native_layer_norm(middle, [width], w.gain_2, w.shift_2, eps)
         active = w.widen_bias.addmm(normed_2, w.widen)
-        slope = gelu_with_slope_(active)
-
-        ctx.save_for_backward(hidden)
-        ctx.attention = shared, start, stop, seen, stats_1, normed_1, queries, shares, mixed
-        ctx.mlp = middle, stats_2, normed_2, slope, active
+        if any(ctx.needs_input_grad):
+            ctx.save_for_backward(hidden)
+            ctx.attention = shared, start, stop, seen, stats_1, normed_1, queries, shares, mixed
+            ctx.mlp = middle, stats_2, normed_2, gelu_with_slope_(active), active
+        else:
+            gelu_alone_(active)
         return (middle + w.narrow_bias).addmm_(active, w.narrow), link.new_empty(())
 
     @staticmethod

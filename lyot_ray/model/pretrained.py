@@ -34,7 +34,7 @@ ABOUT_ITS_FILES = ("_", "auto_map", "attn_impl", "experts_impl", "transformers_"
 """How the keys begin that say where a config came from, or name code to fetch."""
 LOADING = {"trust_remote_code": False, "dtype": torch.float32}
 BYTES_TO_LOAD = 12
-"""For each weight: itself, and two copies on its way to the workers."""
+"""A weight's own bytes, and those of two copies on its way to the workers."""
 MOST_POSITIONS = 65_536
 NOT_COMPUTED = re.compile(r"_token_id$|^use_cache$|^initializer_range$|^summary_")
 WINDOW = re.compile(r"(sliding_window|window_size|attention_chunk_size)$")
@@ -44,11 +44,11 @@ TEMPLATES_DAY = date(2024, 7, 26)
 
 
 class UnusableModelError(InputError):
-    """Its files were read, and asking the Hub for more of them wouldn't help."""
+    """A model whose files were read, where asking the Hub for more of them wouldn't help."""
 
 
 def described(name: str, revision: str | None = None) -> dict[str, Any]:
-    """The settings that follow from it. What a config needs besides is then in the cache."""
+    """The settings that follow from a pretrained model. Its description is then in the cache."""
     files = sorted(Path(name).iterdir()) if Path(name).is_dir() else []
     if files and revision:
         raise InputError(f"{name} is a folder, and only a model on the Hub has a revision")
@@ -82,22 +82,31 @@ def weights_file(shape: ModelConfig) -> bytes:
 
 
 def first_weights(shape: ModelConfig) -> dict[str, Tensor]:
-    """Under transformers' names."""
-    return safetensors.torch.load(read_or_make(shape.weights_key, lambda: weights_file(shape)))
+    """A pretrained model's weights, under transformers' names."""
+    return safetensors.torch.load(read_or_make(str(shape.weights_key), lambda: weights_file(shape)))
 
 
-def build_pretrained(shape: ModelConfig, seed: int, window: int | None = None) -> Any:
-    """With random weights, which a checkpoint's or its first ones then replace.
+def windows_of(config: Any) -> dict[int, list[str]]:
+    """The sizes of a config's windows of attention, each with the names that set it."""
+    windows: dict[int, list[str]] = {}
+    for name, value in config.to_dict().items():
+        if WINDOW.search(name) and type(value) is int and value > 0:
+            windows.setdefault(value, []).append(name)
+    return windows
+
+
+def build_described(shape: ModelConfig, seed: int, window: int | None = None) -> Any:
+    """The model of a saved config, with random weights that are to be replaced.
 
     `window` takes the place of any window of attention that the model has.
     """
     config = _config(shape.description["config"])
     _narrow(config, shape.n_embd)
-    for name, value in config.to_dict().items():
-        if window and WINDOW.search(name) and type(value) is int and value > window:
-            setattr(config, name, window)
-    for name in filter(DROPOUT.search, config.to_dict()) if shape.dropout is not None else ():
-        setattr(config, name, shape.dropout)
+    if window:
+        for size, names in windows_of(config).items():
+            config.update(dict.fromkeys(names, min(size, window)))
+    if shape.dropout is not None:
+        config.update(dict.fromkeys(filter(DROPOUT.search, config.to_dict()), shape.dropout))
     with torch.random.fork_rng(devices=[]), quietly():
         torch.default_generator.manual_seed(seed)
         model = AutoModelForCausalLM.from_config(config, **LOADING)
@@ -151,8 +160,8 @@ def _loaded(name: str, revision: str | None) -> tuple[str, bytes, Any]:
 
 
 def _read(name: str, **where: Any) -> tuple[str, bytes, Any]:
-    """Its hash, what builds it and reads text for it, and the model with Coconut's tokens."""
-    settings = _checked_settings(name, **where)
+    """A model's hash, its description, and the model itself with Coconut's tokens."""
+    settings, is_our_export = _checked_settings(name, **where)
     tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **where)
     if tokenizer.eos_token_id is None or MARK not in tokenizer.decode(tokenizer.encode(MARK)):
         raise InputError(f"it needs a tokenizer that has an end token, and can spell {MARK}")
@@ -187,7 +196,7 @@ def _read(name: str, **where: Any) -> tuple[str, bytes, Any]:
         | {"chat_template": tokenizer.chat_template},
         "chat": _around_a_message(tokenizer),
     }
-    if "lyot_ray" in PreTrainedConfig.get_config_dict(name, **where)[0]:  # an export of ours
+    if is_our_export:
         with suppress(OSError):
             description["lineage"] = Path(str(cached_file(name, LINEAGE_NAME, **where))).read_text()
     found = sha256(json.dumps([settings, tokens.words, tokens.end], sort_keys=True).encode())
@@ -198,14 +207,15 @@ def _read(name: str, **where: Any) -> tuple[str, bytes, Any]:
     return source, json.dumps(description).encode(), model
 
 
-def _checked_settings(name: str, **where: Any) -> dict[str, Any]:
-    """Its config.json, if that is of a model which can be trained here."""
+def _checked_settings(name: str, **where: Any) -> tuple[dict[str, Any], bool]:
+    """The config.json of a model that can be trained here, and whether lyot-ray exported it."""
     if find_adapter_config_file(name, **where):
         raise UnusableModelError(
             "it has an adapter, in adapter_config.json: merge that into the weights with peft's "
             "merge_and_unload(), and save them to a folder of their own"
         )
-    settings = _about_the_model(PreTrainedConfig.get_config_dict(name, **where)[0])
+    saved = PreTrainedConfig.get_config_dict(name, **where)[0]
+    settings = _about_the_model(saved)
     if not settings:
         raise InputError("it has no config.json")
     if (kind := settings.get("model_type")) not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
@@ -219,7 +229,7 @@ def _checked_settings(name: str, **where: Any) -> dict[str, Any]:
     if size * BYTES_TO_LOAD > usable_memory():
         memory = f"{usable_memory() / 1e9:.1f} GB of memory"
         raise UnusableModelError(f"its {size:,} weights don't fit {memory}")
-    return settings
+    return settings, "lyot_ray" in saved
 
 
 def _around_a_message(tokenizer: Any) -> list[str] | None:

@@ -1,88 +1,126 @@
-"""The tuned latent loop. It computes what `plain.py` does, with less arithmetic and copying."""
+"""The tuned GPT-2. It computes what `plain.py` does, with less arithmetic and copying."""
 
-from typing import Any
+import copy
+from itertools import pairwise
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from transformers import GPT2LMHeadModel, GPT2Model
+from transformers import DynamicCache
 
+from lyot_ray.methods.batch import Batch
+from lyot_ray.model.backend import Backend, Chunk, rows_of
 from lyot_ray.model.context import context_memories
-from lyot_ray.model.feedback import FeedsBack
-from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.kernels import Reused
 from lyot_ray.model.narrow import NarrowLayer, is_narrow
+from lyot_ray.model.plain import Plain
+from lyot_ray.tasks.examples import Ints
 
 REUSE_FROM_VALUES = 1 << 17
 """Below this size, a weight's gradient costs less than the Python that would defer it."""
 
 
-def tuned_states(
-    gpt2: GPT2LMHeadModel,
-    inputs: Inputs,
-    backprop_passes: int | None = None,
-    feedback: FeedsBack | None = None,
-) -> Tensor:
-    """[row, slot, width]: the final hidden state of each slot of the tail.
+class Tuned(Backend):
+    """It reads the layers' weights, and never calls their `forward`.
 
-    With `backprop_passes`, only the prompt and that many passes at the end keep a graph. With no
-    `feedback`, a thought is the hidden state itself.
+    `runs_straight` promises that the batch's suffix is all that will run, once and with no fork
+    after the first pass. A narrow layer's backward pass needs that.
     """
-    body = gpt2.transformer
-    return tail_states(body, inputs, prompt_memories(body, inputs), backprop_passes, feedback)
+
+    def __init__(
+        self, causal_lm: Any, batch: Batch, every_layer: bool = False, runs_straight: bool = False
+    ) -> None:
+        super().__init__(causal_lm, batch, every_layer)
+        self._body, self._has_gradients = causal_lm.transformer, torch.is_grad_enabled()
+        self._may_be_narrow = runs_straight or not self._has_gradients
+        self._expected_positions = batch.suffix.shape[1] + batch.max_new_tokens.total - 1
+        self._memories = context_memories(self._body, batch)
+        self._layers: list[NarrowLayer | _Layer] = []
+        self._planned = _planned_position_embeddings(self._body, batch)
+
+    def __call__(self, chunk: Chunk) -> Tensor:
+        body, (rows, new, _) = self._body, chunk.embeddings.shape
+        self._layers = self._layers or self._built_layers()
+        hidden = body.drop(chunk.embeddings + self._position_embeddings(chunk)).flatten(0, 1)
+        blocked, outputs = _blocked(chunk), []
+        for layer in self._layers:
+            outputs.append(hidden := layer(hidden, blocked))
+        states: Tensor = body.ln_f(hidden)
+        if self.every_layer:
+            states = torch.cat([*outputs[:-1], states], dim=1)
+        return states.view(rows, new, -1)
+
+    def fork(self, rows: Ints | None = None) -> Self:
+        fork = copy.copy(self)
+        fork._layers = [layer.fork(rows) for layer in self._layers]
+        fork._memories = [] if self._layers else [rows_of(each, rows) for each in self._memories]
+        fork._planned = self._planned if rows is None else {}
+        return fork
+
+    @torch.no_grad()
+    def detached(self) -> Plain:
+        """Keys and values are built now, or their weights would go on getting gradients."""
+        cache = DynamicCache(config=self.causal_lm.config)
+        for index, (block, layer) in enumerate(zip(self._body.h, self._layers, strict=True)):
+            heads = block.attn.c_attn(layer.inputs()).unflatten(2, (3, block.attn.num_heads, -1))
+            _, key, value = (each.transpose(1, 2) for each in heads.unbind(2))
+            cache.update(key, value, index)
+        return Plain.with_cache(self.causal_lm, cache, self.every_layer)
+
+    def _position_embeddings(self, chunk: Chunk) -> Tensor:
+        span = chunk.positions.shape[1], chunk.embeddings.shape[1]
+        if span in self._planned:
+            return self._planned[span]
+        return _looked_up(self._body, chunk.positions[:, -span[1] :])
+
+    def _built_layers(self) -> "list[NarrowLayer | _Layer]":
+        layers: list[NarrowLayer | _Layer] = []
+        with torch.set_grad_enabled(self._has_gradients):  # truncation's first passes have none
+            for block, memory in zip(self._body.h, self._memories, strict=True):
+                if self._may_be_narrow and is_narrow(block, memory):
+                    layers.append(NarrowLayer(block, memory, self._expected_positions))
+                else:
+                    layers.append(_Layer(block, memory))
+        return layers
 
 
-def prompt_memories(body: GPT2Model, inputs: Inputs) -> list[Tensor]:
-    positions = inputs.positions()[:, : inputs.context.shape[1]]
-    return context_memories(body, inputs.context, positions, inputs.padded)
+def _planned_position_embeddings(body: Any, batch: Batch) -> dict[tuple[int, int], Tensor]:
+    """Position embeddings for the passes that the placeholders make, by their end and length.
+
+    A lookup for each pass would make a whole table of gradients for each.
+    """
+    (first, stop), context, width = (
+        batch.placeholders,
+        batch.context.shape[1],
+        batch.suffix.shape[1],
+    )
+    if first == stop:
+        return {}
+    positions = torch.arange(context, context + width, device=batch.suffix.device)[None]
+    if batch.is_padded:
+        positions = positions - batch.padding[:, None]
+    ends = [*range(first, stop), width]
+    sizes = [end - start for start, end in pairwise([0, *ends])]
+    parts = zip(ends, sizes, _looked_up(body, positions).split(sizes, dim=1), strict=True)
+    return {(context + end, size): part for end, size, part in parts}
 
 
-def tail_states(
-    body: GPT2Model,
-    inputs: Inputs,
-    memories: list[Tensor],
-    backprop_passes: int | None,
-    feedback: FeedsBack | None,
-) -> Tensor:
-    positions, context_length = inputs.positions(), inputs.context.shape[1]
-    slots = inputs.tail.shape[1]
-    layers = [
-        NarrowLayer(block, memory, slots) if is_narrow(block, memory) else _Layer(block, memory)
-        for block, memory in zip(body.h, memories, strict=True)
-    ]
+def _looked_up(body: Any, positions: Tensor) -> Tensor:
     # A long but shallow row's filler may lie beyond the last position. Nothing reads it.
-    in_range = positions[:, context_length:].clamp(max=body.config.n_positions - 1)
-    sizes = [stop - start for start, stop in inputs.passes]
-    by_pass = (each.split(sizes, dim=1) for each in (body.wte(inputs.tail), body.wpe(in_range)))
-    first_tracked = len(inputs.passes) - (backprop_passes or len(inputs.passes))
-
-    states: list[Tensor] = []
-    by_layer: list[Tensor] = []
-    for (start, stop), hidden, placed in zip(inputs.passes, *by_pass, strict=True):
-        with torch.set_grad_enabled(torch.is_grad_enabled() and len(states) >= first_tracked):
-            if states:
-                before = states[-1] if states[-1].shape[1] == 1 else states[-1][:, -1:]
-                if feedback is not None:
-                    before = feedback(before[:, 0], inputs, start - 1)[:, None]
-                hidden = torch.where(inputs.is_thought[:, start:stop, None], before, hidden)
-            hidden = body.drop(hidden + placed).flatten(0, 1)
-            blocked = _blocked(positions[:, : context_length + stop], stop - start, inputs.padded)
-            outputs = []
-            for layer in layers:
-                outputs.append(hidden := layer(hidden, blocked))
-            states.append(body.ln_f(hidden).view(len(inputs), stop - start, -1))
-            if inputs.every_layer:
-                earlier = [each.view_as(states[-1]) for each in outputs[:-1]]
-                by_layer.append(torch.cat([*earlier, states[-1]], dim=2))
-    return torch.cat(by_layer or states, dim=1)
+    embeddings: Tensor = body.wpe(positions.clamp(max=body.wpe.num_embeddings - 1))
+    return embeddings
 
 
-def _blocked(positions: Tensor, slots: int, padded: bool) -> Tensor | None:
-    """[row, slot, 1, key]: what each of the newest slots may not see, or None if it sees all."""
-    if slots == 1 and not padded:
-        return None
-    key = positions[:, None, None, :]
-    return (key < 0) | (key > positions[:, -slots:, None, None])
+def _blocked(chunk: Chunk) -> Tensor | None:
+    """[row, new position, 1, token]: what each new position may not see, or None if it sees all."""
+    new, hidden = chunk.embeddings.shape[1], None
+    if chunk.visible is not None:
+        hidden = ~chunk.visible[:, None, None]
+    if new == 1:
+        return hidden
+    is_later = chunk.positions[:, None, None] > chunk.positions[:, -new:, None, None]
+    return is_later if hidden is None else is_later | hidden
 
 
 class _Linear:
@@ -99,9 +137,9 @@ class _Linear:
 
 
 class _Layer:
-    """One GPT-2 block as the tail sees it.
+    """One GPT-2 block as the positions after the context see it.
 
-    The tail has few queries and the context many keys, so no key or value is ever built: the key
+    A pass has few queries and the context many keys, so no key or value is ever built: the key
     weights are folded into each query, and the value weights applied after the mixing. The key
     bias moves all of a query's scores alike, so the softmax drops it.
     """
@@ -110,7 +148,7 @@ class _Layer:
         attention, mlp = block.attn, block.mlp
         self.block, self.heads = block, attention.num_heads
         self.rows, self.context_length, self.width = memory.shape
-        self.context = Reused(memory)
+        self.memory, self.context = memory, Reused(memory)
         self.earlier: list[Tensor] = []
 
         query, key, value = attention.c_attn.weight.split(self.width, dim=1)
@@ -123,33 +161,45 @@ class _Layer:
         self.narrow = _Linear(mlp.c_proj.weight, mlp.c_proj.bias)
 
     def __call__(self, hidden: Tensor, blocked: Tensor | None) -> Tensor:
-        """Takes and returns [row and slot, width]."""
+        """Takes and returns [row and position, width]."""
         block = self.block
         attended = self.output(self._attend(block.ln_1(hidden), blocked))
         hidden = hidden + block.attn.resid_dropout(attended)
         widened = functional.gelu(self.widen(block.ln_2(hidden)), approximate="tanh")
         return hidden + block.mlp.dropout(self.narrow(widened))
 
+    def inputs(self) -> Tensor:
+        """[row, token, width]: the normed inputs so far."""
+        return torch.cat([self.memory, *self.earlier], dim=1)
+
+    def fork(self, rows: Ints | None) -> Self:
+        fork = copy.copy(self)
+        fork.earlier = [rows_of(each, rows) for each in self.earlier]
+        if rows is not None:
+            fork.rows, fork.memory = len(rows), self.memory[rows]
+            fork.context = Reused(fork.memory)
+        return fork
+
     def _attend(self, normed: Tensor, blocked: Tensor | None) -> Tensor:
         rows, heads, width = self.rows, self.heads, self.width
         self.earlier.append(normed.view(rows, -1, width))
-        tail = torch.cat(self.earlier, dim=1)
+        suffix = torch.cat(self.earlier, dim=1)
 
         query = self.query(normed).unflatten(1, (heads, -1)).transpose(0, 1)
         folded = self.key.times(query).transpose(0, 1).reshape(rows, -1, width)
         scores = torch.cat(
-            [self.context.times(folded, transposed=True), torch.bmm(folded, tail.mT)], dim=2
+            [self.context.times(folded, transposed=True), torch.bmm(folded, suffix.mT)], dim=2
         )
         if blocked is not None:
-            by_slot = scores.unflatten(1, (-1, heads))
-            scores = by_slot.masked_fill(blocked, -torch.inf).flatten(1, 2)
+            by_position = scores.unflatten(1, (-1, heads))
+            scores = by_position.masked_fill(blocked, -torch.inf).flatten(1, 2)
         shares, bias = scores.softmax(dim=2), self.value_bias.view(heads, -1)
         dropout = self.block.attn.attn_dropout
         if dropout.training and dropout.p > 0:
             shares = functional.dropout(shares, dropout.p)
             bias = bias * shares.sum(dim=2).view(-1, heads, 1)  # they no longer sum to one
 
-        on_context, on_tail = shares.split([self.context_length, tail.shape[1]], dim=2)
-        mixed = torch.baddbmm(self.context.times(on_context), on_tail, tail)
+        on_context, on_suffix = shares.split([self.context_length, suffix.shape[1]], dim=2)
+        mixed = torch.baddbmm(self.context.times(on_context), on_suffix, suffix)
         values = self.value.times(mixed.view(-1, heads, width).transpose(0, 1))
         return (values.transpose(0, 1) + bias).flatten(1)

@@ -1,6 +1,7 @@
 """A trained model's answers, with any number of thoughts or with thoughts that were changed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,11 @@ import torch
 from torch import Tensor
 
 from lyot_ray.checkpoints.trained import TrainedModel
-from lyot_ray.config.thoughts import Hidden
 from lyot_ray.errors import InputError, warn
-from lyot_ray.evaluation.readouts import alike_in_length, read_rows
-from lyot_ray.methods.batch import Batch, Predictions
-from lyot_ray.model.feedback import FeedsBack
-from lyot_ray.model.inputs import Inputs
-from lyot_ray.tasks.examples import Examples, Ints
+from lyot_ray.evaluation.predicting import alike_in_length, generations, predict
+from lyot_ray.methods.batch import ONE_TOKEN, Batch
+from lyot_ray.methods.predictions import Predictions
+from lyot_ray.tasks.examples import Bools, Examples, Ints
 from lyot_ray.tasks.files import TaskFile
 
 Patch = Mapping[int, Tensor]
@@ -22,15 +21,15 @@ Patch = Mapping[int, Tensor]
 
 
 def usual_thoughts(model: TrainedModel, tasks: Examples) -> Ints:
-    """One a hop, or what the model's curriculum, `c_thought` and `max_latent_stage` give."""
+    """The most thoughts that the model's method and settings give each task."""
     layout = model.layout(tasks.max_lengths)
-    return model.curriculum.thought_counts(tasks, layout.last_stage, layout)
+    return model.method.thought_counts(tasks, layout.last_stage, layout)
 
 
 def warn_of_too_few(model: TrainedModel, tasks: Examples) -> None:
     """A budget that was fixed in training doesn't grow with a task."""
     layout, depth = model.layout_reaching(tasks.max_lengths), tasks.depth.max()
-    needed = model.curriculum.thought_counts(tasks, layout.last_stage, layout).max()
+    needed = model.method.thought_counts(tasks, layout.last_stage, layout).max()
     if needed > (given := usual_thoughts(model, tasks).max()):
         warn(
             f"the model gets the {given} thought(s) that it trained with, and a task of depth "
@@ -50,7 +49,8 @@ def warn_of_cut_texts(model: TrainedModel, tasks: Examples, written: Ints) -> No
 
 def check_fits(model: TrainedModel, tasks: Examples, thoughts: Ints) -> None:
     needed, limit = model.positions_needed(tasks, thoughts), model.shape.n_positions
-    for index in np.flatnonzero(needed > limit)[:1]:
+    if (needed > limit).any():
+        index = int((needed > limit).argmax())
         raise InputError(
             f"record {index + 1} takes {needed[index]} positions with its thoughts, "
             f"and the model has {limit}"
@@ -58,21 +58,25 @@ def check_fits(model: TrainedModel, tasks: Examples, thoughts: Ints) -> None:
 
 
 def ask(
-    model: TrainedModel, tasks: Examples, thoughts: Ints, patch: Patch | None = None, **how: bool
+    model: TrainedModel,
+    tasks: Examples,
+    thoughts: Ints,
+    patch: Patch | None = None,
+    *,
+    with_probabilities: bool = False,
 ) -> Predictions:
-    """A text model writes its own steps, and `thoughts` doesn't bind it. `how` is `read_rows`'s."""
-    check_fits(model, tasks, thoughts)
-    batches = _alike(model, tasks, thoughts)
-    parts = [
-        read_rows(model.backbone, _feedback(model, patch, rows), batch, **how)
-        for rows, batch in batches
-    ]
-    order = np.concatenate([rows for rows, _ in batches]).argsort()
-    return Predictions.joined(parts).rows(order)
+    """A model that writes its steps as text isn't bound by `thoughts`."""
+    groups, parts = [], []
+    for rows, batch in _prompt_batches(model, tasks, thoughts, patch):
+        groups.append(rows)
+        parts.append(predict(model.model, batch, with_probabilities=with_probabilities))
+    found = Predictions.joined(parts, groups)
+    # A pause stands where a thought would, and is counted as one.
+    return found._replace(thoughts=thoughts) if _feeds_nothing_back(model) else found
 
 
 def chosen_thoughts(model: TrainedModel, given: TaskFile, thoughts: int | None = None) -> Ints:
-    """That many for every task, or else a prompt's own, or else the usual."""
+    """The number given for every task, or else a prompt's own, or else the usual one."""
     if thoughts is None:
         if not given.thoughts.all():
             warn_of_too_few(model, given.tasks[given.thoughts == 0])
@@ -98,7 +102,7 @@ def predictions(model: TrainedModel, given: TaskFile, thoughts: Ints) -> list[di
             "answer": model.vocabulary.text(found.answer[index]),
             "probability": float(found.confidence[index]),
             "target": target,
-            "thoughts": int(thoughts[index]),
+            "thoughts": int(found.thoughts[index]),
             "correct": None if target is None else bool(is_right[index]),
             **{name: own[index] for name, own in transcripts.items() if own[index] is not None},
         }
@@ -106,7 +110,6 @@ def predictions(model: TrainedModel, given: TaskFile, thoughts: Ints) -> list[di
     ]
 
 
-@torch.no_grad()  # a tensor from inference mode couldn't be used to fit a probe
 def states_and_thoughts(
     model: TrainedModel, tasks: Examples, thoughts: Ints, patch: Patch | None = None
 ) -> tuple[Tensor, Tensor]:
@@ -116,21 +119,30 @@ def states_and_thoughts(
     """
     if why := model.why_no_thoughts():
         raise InputError(f"{model.name} has no thoughts, as {why}")
-    check_fits(model, tasks, thoughts)
     shape = len(tasks), int(thoughts.max()) + 1, model.shape.n_embd
     behind, fed_back = torch.full((2, *shape), torch.nan)
-    first = len(model.usual_layout.special_tokens.before)
-    for rows, question in _alike(model, tasks, thoughts):
-        feedback, count = _feedback(model, patch, rows), thoughts[rows[0]]
-        inputs = Inputs.of(question)
-        states = model.backbone.plain_states(inputs, None, feedback)
-        behind[rows, :count] = fed_back[rows, :count] = states[:, first : first + count]
-        behind[rows, -1] = states[:, -1]
-        for start, _ in inputs.passes[1:]:
-            fed_back[rows, start - 1 - first] = feedback(states[:, start - 1], inputs, start - 1)
-    if type(model.thought) is Hidden:  # a thought is its state, so the lens should show a patch
-        behind[:, :-1] = fed_back[:, :-1]
+    # Where a thought is its state, the lens should show a patch.
+    shows_patch = model.thought.is_hidden_state() and not model.method.has_own_inference()
+    for group, batch in _prompt_batches(model, tasks, thoughts, patch):
+        if not model.method.has_own_inference():  # so what it writes changes no thought
+            batch = replace(batch, max_new_tokens=ONE_TOKEN)
+        for part, found in generations(model.model, batch):
+            rows, vectors, states = group[part], found.thoughts, found.thought_states
+            if _feeds_nothing_back(model):
+                first = len(model.usual_layout.special_tokens.before)
+                vectors = states = found.states[:, first : first + thoughts[rows[0]]]
+            else:
+                skipped = ~found.thought_mask[..., None]
+                vectors, states = (x.masked_fill(skipped, torch.nan) for x in (vectors, states))
+            fed_back[rows, : vectors.shape[1]] = vectors.to(fed_back)
+            behind[rows, : vectors.shape[1]] = (vectors if shows_patch else states).to(behind)
+            behind[rows, -1] = found.state.to(behind)
     return behind, fed_back[:, :-1]
+
+
+def has_thought(thoughts: Tensor) -> Bools:
+    """[task, thought]: which of the thoughts from `states_and_thoughts` each task had."""
+    return np.asarray(~thoughts[..., 0].isnan())
 
 
 def checked_patch(model: TrainedModel, patch: object, thoughts: Ints) -> Patch:
@@ -159,25 +171,20 @@ def checked_patch(model: TrainedModel, patch: object, thoughts: Ints) -> Patch:
     return checked
 
 
-def _feedback(model: TrainedModel, patch: Patch | None, rows: Ints) -> FeedsBack:
-    if not patch:
-        return model.feedback
-
-    def patched(hidden: Tensor, inputs: Inputs, slot: int) -> Tensor:
-        number = slot + 1 - marks
-        return patch[number][rows] if number in patch else model.feedback(hidden, inputs, slot)
-
-    marks = len(model.usual_layout.special_tokens.before)
-    return patched
+def _feeds_nothing_back(model: TrainedModel) -> bool:
+    return model.method.why_no_feedback(model.usual_layout) is not None
 
 
-def _alike(model: TrainedModel, tasks: Examples, thoughts: Ints) -> list[tuple[Ints, Batch]]:
+def _prompt_batches(
+    model: TrainedModel, tasks: Examples, thoughts: Ints, patch: Patch | None
+) -> Iterator[tuple[Ints, Batch]]:
     """Batches of tasks with as many thoughts as each other, and their places among the tasks."""
-    batches, layout = [], model.layout(tasks.max_lengths)
+    check_fits(model, tasks, thoughts)
+    layout = model.layout(tasks.max_lengths)
     for count in np.unique(thoughts):
         alike = np.flatnonzero(thoughts == count)
-        for group in alike_in_length(tasks.prompt_lengths[alike], model.backbone.rows_at_once):
+        for group in alike_in_length(tasks.prompt_lengths[alike], tasks.is_ragged):
             rows = alike[group]
-            question = model.curriculum.question(tasks[rows].trimmed(), thoughts[rows], layout)
-            batches.append((rows, question))
-    return batches
+            batch = model.method.prompt_batch(tasks[rows].trimmed(), thoughts[rows], layout)
+            own = {number: vectors[rows] for number, vectors in (patch or {}).items()}
+            yield rows, replace(batch, patch=own)

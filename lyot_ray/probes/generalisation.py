@@ -72,7 +72,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """One that `all_of` returns is known to fit its model."""
+    """An evaluation that `all_of` returns is known to fit its model."""
 
     model: TrainedModel
     held_out: HeldOut
@@ -103,7 +103,8 @@ class Evaluation:
         if self.halt:
             top, used = halted_answers(model, tasks, int(self.thoughts[0]), self.halt)
         else:
-            top, used = answers.ask(model, tasks, self.thoughts).answer, self.thoughts
+            predicted = answers.ask(model, tasks, self.thoughts)
+            top, used = predicted.answer, predicted.thoughts
         right, flaws = tasks.is_right(top), tasks.flaws(top)
         answers.warn_of_cut_texts(model, tasks, top)
         subject = {"tasks": self.held_out.name, "thoughts": self.asked_thoughts, "halt": self.halt}

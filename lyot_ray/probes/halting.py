@@ -7,6 +7,7 @@ import torch
 
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError
+from lyot_ray.evaluation.predicting import ROWS_AT_ONCE
 from lyot_ray.probes.answers import states_and_thoughts
 from lyot_ray.tasks.examples import Examples, Ints, NeedsAGraphError
 
@@ -24,8 +25,10 @@ def checked_confidence(halt: object) -> float | None:
 def check_halting(model: TrainedModel, tasks: Examples) -> None:
     if why := model.why_no_thoughts():
         raise InputError(f"{model.name} has no thought to halt at, as {why}")
-    if model.curriculum.room(model.usual_layout).steps is not None:
+    if model.method.generation_limits(model.usual_layout).steps is not None:
         raise InputError(f"{model.name} can't halt, as no thought of its own names an answer")
+    if model.method.has_own_think():
+        raise InputError(f"{model.name} can't halt, as its thoughts may depend on later ones")
     try:
         _ = tasks.graphs
     except NeedsAGraphError as error:
@@ -41,10 +44,10 @@ def halted_answers(
     No thought depends on a later one, so running them all gives what stopping would.
     """
     parts = []
-    for start in range(0, len(tasks), rows := model.backbone.rows_at_once):
-        some = tasks[start : start + rows]
+    for start in range(0, len(tasks), ROWS_AT_ONCE):
+        some = tasks[start : start + ROWS_AT_ONCE]
         states, _ = states_and_thoughts(model, some, np.full(len(some), most))
-        parts.append(model.backbone.head(states).softmax(dim=-1).max(dim=-1))
+        parts.append(model.model.logits(states).softmax(dim=-1).max(dim=-1))
     probability, token = (torch.cat(each).numpy() for each in zip(*parts, strict=True))
     halts = (probability >= confidence) & (
         token[..., None] == tasks.graphs.candidates[:, None]

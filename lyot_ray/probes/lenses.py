@@ -1,5 +1,6 @@
 """The logit lens on single examples."""
 
+import numpy as np
 import torch
 
 from lyot_ray.checkpoints.trained import TrainedModel
@@ -15,7 +16,7 @@ KINDS: dict[type, type[Lens]] = {Graphs: GraphLens}
 
 def lens_of(model: TrainedModel, task: Examples, probabilities: Floats) -> Lens:
     steps, repeats = task.table().get("steps", [[]])[0], model.settings.get("c_thought", 1)
-    meanings = [each for each in model.curriculum.meanings(steps) for _ in range(repeats)]
+    meanings = [each for each in model.method.meanings(steps) for _ in range(repeats)]
     return KINDS.get(type(task), Lens)(task, probabilities, meanings)
 
 
@@ -24,9 +25,9 @@ def lens_probabilities(
     model: TrainedModel, tasks: Examples, thoughts: Ints, patch: answers.Patch | None = None
 ) -> list[Floats]:
     """[thought, token] for each task, and last the answer's first token."""
-    states, _ = answers.states_and_thoughts(model, tasks, thoughts, patch)
-    spreads = model.backbone.head(states).softmax(dim=-1).numpy()
-    spreads[:, -1] = answers.ask(model, tasks, thoughts, patch, with_spread=True).probabilities[
-        :, -1
-    ]
-    return [spread[[*range(count), -1]] for spread, count in zip(spreads, thoughts, strict=True)]
+    states, fed_back = answers.states_and_thoughts(model, tasks, thoughts, patch)
+    found = model.model.logits(states).softmax(dim=-1).numpy()
+    answer = answers.ask(model, tasks, thoughts, patch, with_probabilities=True)
+    found[:, -1] = answer.probabilities[:, -1]
+    had = answers.has_thought(fed_back)
+    return [own[[*np.flatnonzero(row), -1]] for own, row in zip(found, had, strict=True)]

@@ -10,7 +10,6 @@ import torch
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError, warn
 from lyot_ray.evaluation.evaluator import Evaluator
-from lyot_ray.evaluation.readouts import reader
 from lyot_ray.limits import usable_cores
 from lyot_ray.model.config import WIDE_FROM
 from lyot_ray.probes.held_out import HeldOut
@@ -37,15 +36,16 @@ def load_trained(
 def load_weights(
     source: str, results: Location, heads: int | None, settings: Mapping[str, Any] | None
 ) -> TrainedModel:
-    """Unlike `load_trained`, it needs none of the user's classes."""
+    """The same as `load_trained`, but with no need of the user's classes."""
     found = TrainedModel.load(checkpoint_source(source, results), heads)
     return replace(found, name=source).described(settings or {})
 
 
 def check_classes(model: TrainedModel) -> None:
-    """Raises unless its curriculum is loaded, and its thought can be built with its weights."""
-    parts: dict[str, Any] = {"thought": model.feedback and model.thought}
-    for key, part in (parts | {"curriculum": model.curriculum, "task": model.task}).items():
+    """Raises unless the model's method and thought are loaded, and fit its weights."""
+    parts: dict[str, Any] = {"thought": model.thought, "curriculum": model.curriculum}
+    _ = model.model
+    for key, part in (parts | {"task": model.task}).items():
         recorded = model.settings.get(key, {})
         if part and SOURCE in recorded and has_source(part, recorded[SOURCE]) is False:
             change = f"the {key} {recorded['name']!r} has changed since {model.name} trained"
@@ -55,14 +55,14 @@ def check_classes(model: TrainedModel) -> None:
 
 
 def _moved_score(model: TrainedModel) -> str | None:
-    """Of those that it recorded on its validation graphs, if those can be drawn here."""
+    """A recorded validation score that has moved, if its graphs can be drawn here."""
     if not model.task or not model.metrics:
         return None
     tasks = HeldOut.of_settings(replace(model, held_out=Split.VALIDATION), {}).given.tasks
     rng = Stream.EVALUATION.rng(model.settings["seed"], Split.VALIDATION)
     layout, rule = model.usual_layout, model.settings["gate_rows"]
-    evaluator = Evaluator(tasks, model.curriculum, layout, rng, rule)
-    scores = evaluator.scores(evaluator.readings(reader(model.backbone, model.feedback)))
+    evaluator = Evaluator(tasks, model.method, layout, rng, rule)
+    scores = evaluator.scores(evaluator.predict(model.model))
     for name, now in scores.items():
         then = model.metrics.get(name, now.value)
         if abs(now.value - then) > ROUNDING + 1 / (now.n or 1):

@@ -15,7 +15,7 @@ from lyot_ray.training.state import RunState
 
 
 def measured(metric: Metric, state: RunState) -> dict[str, Score]:
-    """It gets a model of its own on the CPU, so whatever it changes there is forgotten."""
+    """The metric gets a model of its own on the CPU, so whatever it changes there is forgotten."""
     with callers_settings_kept():
         trained = TrainedModel.of_checkpoint(state.checkpoint())
         trained = replace(trained, name=f"epoch {trained.epoch}", held_out=Split.VALIDATION)

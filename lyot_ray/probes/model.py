@@ -54,14 +54,18 @@ class Model:
     @property
     def gpt2(self) -> PreTrainedModel:
         """transformers' own model. A change to any layer, or a hook, shows in every answer."""
-        self._trained.backbone.takes_tuned_loop = False  # which does without the layers' forward
         causal_lm: PreTrainedModel = self._trained.backbone.causal_lm
         return causal_lm
 
     @property
     def thought_module(self) -> torch.nn.Module:
         """What its `Thought` built, with the trained weights."""
-        return self._trained.feedback.module
+        return self._trained.model.thought
+
+    @property
+    def own(self) -> torch.nn.Module:
+        """What its method's `modules` built, by name, with the trained weights."""
+        return self._trained.model.own
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -69,7 +73,7 @@ class Model:
         return self._trained.settings
 
     def tasks(self, n: int = 1000) -> pandas.DataFrame:
-        """Its run's first `n` test tasks, with `prompt`, `answer` and `depth`, among others."""
+        """The run's first `n` test tasks, with `prompt`, `answer` and `depth`, among others."""
         if type(n) not in (int, np.int64) or not 1 <= n <= MOST_TASKS:
             raise InputError(f"the number of tasks must be from 1 to {MOST_TASKS:,}, not {n!r}")
         tasks = HeldOut.of_settings(self._trained, {}, at_least=n).given.tasks[:n]
@@ -101,25 +105,25 @@ class Model:
         For a list, the rows' first index is the prompt's place in it.
         """
         tasks, counts, checked = self._read(prompt, thoughts, patch)
-        spreads = enumerate(lens_probabilities(self._trained, tasks, counts, checked))
-        frames = [lens_of(self._trained, tasks[i : i + 1], each).frame() for i, each in spreads]
+        found = enumerate(lens_probabilities(self._trained, tasks, counts, checked))
+        frames = [lens_of(self._trained, tasks[i : i + 1], each).frame() for i, each in found]
         if isinstance(prompt, str):
             return frames[0]
         differ = any(not frame.columns.equals(frames[0].columns) for frame in frames)
         return pandas.concat(frames, keys=range(len(frames)), names=["prompt", None], sort=differ)
 
     def lens(self, prompt: str, thoughts: int | None = None, *, patch: Patch = None) -> Figure:
-        """Those probabilities, drawn on the prompt's graph or as a grid of words."""
+        """The logit lens, drawn on the prompt's graph or as a grid of words."""
         if not isinstance(prompt, str):
             raise InputError("lens draws one prompt at a time")
         task, counts, checked = self._read(prompt, thoughts, patch)
-        (spreads,) = lens_probabilities(self._trained, task, counts, checked)
-        return lens_of(self._trained, self._with_its_steps(task), spreads).figure()
+        (found,) = lens_probabilities(self._trained, task, counts, checked)
+        return lens_of(self._trained, self._with_its_steps(task), found).figure()
 
     def predict(
         self, file: File, thoughts: int | None = None, *, fields: Mapping[str, str] | None = None
     ) -> pandas.DataFrame:
-        """As `lyot predict`: a row for each task in the file."""
+        """A row for each task in the file, as `lyot predict` gives."""
         given = self._trained.read_file(os.fspath(file), Fields.of(fields))
         counts = answers.chosen_thoughts(self._trained, given, thoughts)
         return pandas.DataFrame(answers.predictions(self._trained, given, counts))
@@ -158,7 +162,7 @@ class Model:
         return {name: pandas.DataFrame(records) for name, records in views.items()}
 
     def export(self, out: File) -> None:
-        """As `lyot export`: a transformers folder, or the card's file if `out` ends in `.pt`."""
+        """Writes a transformers folder, or the card's file if `out` ends in `.pt`."""
         export_model(self._trained, Path(out))
 
     def _read(

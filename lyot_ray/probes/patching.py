@@ -32,15 +32,15 @@ def patching_table(model: TrainedModel, tasks: Examples) -> list[dict[str, Any]]
         return []
     thoughts, rows = answers.usual_thoughts(model, tasks), []
     unpatched = flips(tasks, thoughts)
+    had = answers.has_thought(answers.states_and_thoughts(model, tasks, thoughts)[1])
     for branch, (donors, has_one) in tasks.donors().items():
         _, donated = answers.states_and_thoughts(model, donors, thoughts)
+        both_had = had & answers.has_thought(donated)
         for number in range(1, int(thoughts.max()) + 1):
-            if (has := has_one & (thoughts >= number)).any():
+            if (has := has_one & both_had[:, number - 1]).any():
                 patch = {number: donated[np.flatnonzero(has), number - 1]}
-                flipped, count = (
-                    float(flips(tasks[has], thoughts[has], patch).mean()),
-                    int(has.sum()),
-                )
+                flipped = float(flips(tasks[has], thoughts[has], patch).mean())
+                count = int(has.sum())
                 low, high = interval_across_tasks(flipped, count)
                 shares = {"flipped": flipped, "low": low, "high": high}
                 base = {"unpatched": float(unpatched[has].mean()), "n": count}

@@ -12,8 +12,7 @@ import torch
 from lyot_ray.analysis.statistics import interval_across_tasks
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError
-from lyot_ray.evaluation.evaluator import Evaluator, Readings
-from lyot_ray.evaluation.readouts import reader
+from lyot_ray.evaluation.evaluator import Evaluator, Found
 from lyot_ray.probes import answers
 from lyot_ray.probes.held_out import read_answered
 from lyot_ray.probes.lenses import lens_of, lens_probabilities
@@ -34,7 +33,7 @@ SEED = 0
 
 
 def held_out_tasks(model: TrainedModel, task: Task, count: int) -> Examples:
-    """Those that no run trains on whatever its seed."""
+    """Tasks that no run trains on, whatever its seed."""
     node_ids, nodes = model.vocabulary.node_ids, task.fewest_ids()
     if nodes > node_ids:
         raise InputError(f"the task has {nodes} nodes, and the model {node_ids} ids: pass --tasks")
@@ -45,7 +44,7 @@ def held_out_tasks(model: TrainedModel, task: Task, count: int) -> Examples:
 
 def with_steps(model: TrainedModel, file: Path) -> TaskFile:
     given = read_answered(model, file)
-    is_marked_by_steps = model.usual_layout.last_stage and not model.shape.pretrained
+    is_marked_by_steps = model.usual_layout.last_stage and not model.vocabulary.has_tokenizer
     if is_marked_by_steps and [] in given.tasks.table().get("steps", ()):
         raise InputError(f"{file}: each task needs its `steps`, by which the stages are scored")
     return given
@@ -63,7 +62,7 @@ class Probe:
     def of(
         cls, model: TrainedModel, file: Path | None, graphs: int, notify: Callable[[str], None]
     ) -> Self:
-        """On a file's tasks, or else on test graphs of the task that trained the model."""
+        """A probe on a file's tasks, or else on test graphs of the task that trained the model."""
         task = model.task
         if file is None:
             model.check_task_files()
@@ -103,16 +102,15 @@ class Probe:
         answers.warn_of_too_few(model, tasks)
         layout = model.layout(tasks.max_lengths)
         rng, rule = np.random.default_rng(SEED), model.settings.get("gate_rows", "lower")
-        return Evaluator(tasks, model.curriculum, layout, rng, rule)
+        return Evaluator(tasks, model.method, layout, rng, rule)
 
     @cached_property
-    def readings(self) -> Readings:
-        return self.evaluator.readings(reader(self.model.backbone, self.model.feedback))
+    def found(self) -> Found:
+        return self.evaluator.predict(self.model.model)
 
     @cached_property
     def lens(self) -> dict[str, Score]:
-        read = reader(self.model.backbone, self.model.feedback)
-        return self.evaluator.lens_scores(self.readings, read)
+        return self.evaluator.lens_scores(self.found, self.model.model)
 
     def picture(self, row: int) -> Lens:
         """A model that has no thoughts shows each hop that it writes."""
@@ -120,14 +118,14 @@ class Probe:
         thoughts = answers.usual_thoughts(model, one)
         if not model.why_no_thoughts():
             return lens_of(model, one, *lens_probabilities(model, one, thoughts))
-        shown = answers.ask(model, one, thoughts, with_spread=True).probabilities[0, -1:]
+        shown = answers.ask(model, one, thoughts, with_probabilities=True).probabilities[0, -1:]
         if depth := self.evaluator.lens_depths[row]:
-            hops = self.evaluator.through_the_lens(self.readings, reader(model.backbone))
+            hops = self.evaluator.through_the_lens(self.found, model.model)
             shown = np.concatenate([hops[row, :depth], shown])
         return lens_of(model, one, shown)
 
     def stages(self) -> list[Record]:
-        scores = self.evaluator.scores(self.readings)
+        scores = self.evaluator.scores(self.found)
         names = [name for name in scores if name.startswith("stage")] + ["eval/acc"]
         return [
             {
@@ -149,28 +147,25 @@ class Probe:
         return list(rows.values())
 
     def shortcut(self) -> Record:
-        """Empty for tasks with twins, on which no rule of thumb works."""
+        """The best rule of thumb's scores. None works on tasks with twins."""
         shortcut = best_shortcut(self.tasks)
-        return shortcut.beside(self.tasks.is_right(self.readings[-1].answer)) if shortcut else {}
+        return shortcut.beside(self.tasks.is_right(self.found[-1].answer)) if shortcut else {}
 
     def ablations(self) -> list[Record]:
         model, tasks = self.model, self.tasks
         usual = answers.usual_thoughts(model, tasks)
-        tops = {"all": self.readings[-1].answer}
+        tops = {"all": self.found[-1].answer}
         if not model.why_no_thoughts():
             for fewer in range(1, int(usual.max()) + 1):
-                tops[f"{fewer} fewer"] = answers.ask(
-                    model, tasks, (usual - fewer).clip(min=0)
-                ).answer
+                left = (usual - fewer).clip(min=0)
+                tops[f"{fewer} fewer"] = answers.ask(model, tasks, left).answer
         if usual.any() and not model.why_no_patch():
             _, own = answers.states_and_thoughts(model, tasks, usual)
             other = np.arange(len(tasks))
             for alike in (usual == count for count in np.unique(usual)):
                 other[alike] = np.roll(other[alike], 1)
-            for name, fed in {
-                "zeroed": torch.zeros_like(own),
-                "another task's": own[other],
-            }.items():
+            patches = {"zeroed": torch.zeros_like(own), "another task's": own[other]}
+            for name, fed in patches.items():
                 patch = dict(enumerate(fed.unbind(dim=1), 1))
                 tops[name] = answers.ask(model, tasks, usual, patch).answer
         return [{"thoughts": name, **_scored(tasks, top)} for name, top in tops.items()]

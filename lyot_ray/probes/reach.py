@@ -24,11 +24,12 @@ class Reach:
     def of(cls, model: TrainedModel, task: Task) -> Self:
         layout, settings = model.layout(task.max_lengths()), model.settings
         top_stage = layout.last_stage if model.top_stage is None else model.top_stage
-        slots = 1 if model.shape.looped else model.curriculum.longest_tail(layout, top_stage)
+        suffix = model.method.longest_suffix(layout, top_stage)
         warmup = (settings.get("warmup") or {}).get("length", 0)
         ids = settings.get("data", {}).get("id_pool") or task.fewest_ids()
-        positions = max(layout.max_lengths.prompt - 1 + slots, warmup)
-        positions = model.shape.n_positions if model.shape.pretrained else positions
+        positions = max(layout.max_lengths.prompt - 1 + suffix, warmup)
+        if model.shape.weights_key:  # its first weights had trained them all
+            positions = model.shape.n_positions
         return cls(ids or layout.vocabulary.node_ids, positions, variety(task).depths, model)
 
     def exceeded_by(self, tasks: Examples, thoughts: Ints) -> dict[str, int]:

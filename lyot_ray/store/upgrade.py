@@ -181,6 +181,6 @@ def was_computed_otherwise(stored: Mapping[str, Any], config: "RunConfig") -> bo
     retired = stored.get(RETIRED, {})
     if "patience_from" in retired or (retired and not config.has_one_shape):
         return True
-    if OTHERWISE not in stored or not config.truncates_each_readout:
+    if OTHERWISE not in stored or not config.truncates_each_label:
         return stored.get(OTHERWISE) == MISBUILT
     return stored[OTHERWISE] != BLANK_STATES or config.loss.asks_for("hidden")

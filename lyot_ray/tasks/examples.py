@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +49,9 @@ class Written(NamedTuple):
 class Examples(ABC):
     """A hop is one word of a step, and hops count from 1. On a graph, each step is one hop."""
 
+    is_ragged: ClassVar[bool] = False
+    """Whether rows differ so much in length that they can't share their padding."""
+
     if TYPE_CHECKING:
 
         @property
@@ -73,11 +76,11 @@ class Examples(ABC):
 
     @abstractmethod
     def frontier(self, hops: int) -> Bools:
-        """[row, word]: all that are right at that hop."""
+        """[row, word]: all the words that are right at that hop."""
 
     @abstractmethod
     def on_the_way(self, hops: int) -> Bools:
-        """[row, word]: those of them that lead to the answer."""
+        """[row, word]: the right words at that hop that lead to the answer."""
 
     @abstractmethod
     def chain(self, length: int, rng: np.random.Generator) -> Written:
@@ -85,7 +88,7 @@ class Examples(ABC):
 
     @abstractmethod
     def fingerprints(self) -> NDArray[np.uint64]:
-        """Rows that must fall in the same split have the same one."""
+        """A hash for each row, which is the same for rows that must fall in one split."""
 
     @abstractmethod
     def is_stray(self, written: Ints) -> Bools:
@@ -100,7 +103,7 @@ class Examples(ABC):
         """Examples whose thoughts could replace each row's own, with the rows that have one."""
 
     def question_ids(self) -> NDArray[np.uint64]:
-        """A model that trained on a row has seen every other row with the same one."""
+        """A hash for each row. A model that trained on a row has seen all with the same hash."""
         return self.fingerprints()
 
     def repeats(self, *also: Ints) -> Bools:
@@ -140,7 +143,7 @@ class Examples(ABC):
 
     @property
     def lengths(self) -> Ints:
-        """With all the steps and the answer."""
+        """Each row's tokens, with all the steps and the answer."""
         return np.asarray(self.prompt_lengths + self.hops + (self.answers != ABSENT).sum(axis=1))
 
     @property
@@ -167,7 +170,7 @@ class Examples(ABC):
         return self.prompts()[0], self.answers, self.depth, self.hops
 
     def shapes(self) -> Ints:
-        """Rows that have the same one have the same ceilings at every stage."""
+        """A key for each row. Rows with the same key have the same ceilings at every stage."""
         counts = (self.frontier(hop).sum(axis=1) for hop in range(1, int(self.hops.max()) + 1))
         return np.stack([self.hops, *counts], axis=1)
 
@@ -176,18 +179,21 @@ class Examples(ABC):
         return {"frontier": self.frontier(hops)}
 
     def reordered(self, rng: np.random.Generator) -> Self:
-        """With whatever may be shown in any order shown in a new one."""
+        """The same examples, with a new order for whatever may be shown in any order."""
         return self
 
     def trimmed(self) -> Self:
-        """With no padding that all the prompts have."""
+        """The same examples, without the padding that all the prompts have."""
         return self
 
 
 def widened(rows: NDArray[Any], width: int, filler: Any = ABSENT) -> NDArray[Any]:
-    """Padded or cut to that size in its second axis."""
-    more = [(0, max(width - rows.shape[1], 0) * (axis == 1)) for axis in range(rows.ndim)]
-    return np.pad(rows, more, constant_values=filler)[:, :width]
+    """The array, padded or cut to that size in its second axis."""
+    if rows.shape[1] >= width:
+        return rows[:, :width].copy()
+    more = [(0, 0)] * rows.ndim
+    more[1] = 0, width - rows.shape[1]
+    return np.pad(rows, more, constant_values=filler)
 
 
 def commonest_share(rows: Ints) -> float:

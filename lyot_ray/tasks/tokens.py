@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -54,7 +54,10 @@ class Frame(NamedTuple):
 
 @dataclass(frozen=True)
 class Tokens(Vocabulary):
-    """Its `[A]` is the first token of `###`. A label is the only right token, so none is listed."""
+    """A tokenizer's vocabulary, in which `[A]` is the first token of `###`."""
+
+    has_tokenizer: ClassVar[bool] = True
+    is_large: ClassVar[bool] = True
 
     end: int = 0
     digest: str = ""
@@ -84,17 +87,18 @@ class Tokens(Vocabulary):
         )
 
     def one_hot(self, tokens: Ints) -> Bools:
+        """A label is the only right token, so none is listed."""
         return np.zeros((*tokens.shape, 0), bool)
 
     def text(self, tokens: Iterable[int]) -> str:
-        """The answer in them."""
+        """The answer in those tokens."""
         return plain_answer(self.whole_text(tokens).rpartition(MARK)[2])
 
     def whole_text(self, tokens: Iterable[int]) -> str:
         return str(self.tokenizer.decode([int(token) for token in tokens if token != ABSENT]))
 
     def normalised(self, text: str) -> str:
-        """As its tokenizer changes a text before it reads it, if it does."""
+        """The text as the tokenizer changes it before reading it, if it does."""
         normalizer = self.tokenizer.normalizer
         return str(normalizer.normalize_str(text)) if normalizer else text
 
@@ -107,7 +111,7 @@ class Tokens(Vocabulary):
         return found and found[0]
 
     def spelled(self, records: pa.Table) -> pa.Table:
-        """Those records with their tokens. A question, each step and the answer are read apart."""
+        """The records with their tokens. A question, each step and the answer are read apart."""
         questions, steps, answers, *_ = (column.combine_chunks() for column in records.columns)
         first, before, after, last = self.frame
         prompts = self._encoded(questions, before, after, lambda ids: [*first, *ids, *last])
@@ -175,6 +179,8 @@ def _special_tokens(tokenizer: Any) -> dict[int, str]:
 @dataclass(frozen=True)
 class TextExamples(Examples):
     """Some `rows` of a table. Only those that are asked for are ever padded."""
+
+    is_ragged: ClassVar[bool] = True
 
     rows: Ints
     spelled: pa.Table

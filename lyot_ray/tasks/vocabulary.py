@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +32,12 @@ class Vocabulary:
     node_ids: int = 31
     """How many tokens stand before the symbols."""
     words: tuple[str, ...] = ()
-    """What those are, where they aren't node ids."""
+    """The spellings of those tokens, where they aren't node ids."""
+
+    has_tokenizer: ClassVar[bool] = False
+    """Whether its tokens spell free text, in which the answer is what follows the last `[A]`."""
+    is_large: ClassVar[bool] = False
+    """Whether it has too many tokens for a table of every label by every token."""
 
     @classmethod
     def of_words(cls, given: Iterable[object]) -> Self:
@@ -64,7 +69,7 @@ class Vocabulary:
         return self._spellings[token]
 
     def text(self, tokens: Iterable[int]) -> str:
-        """Less any padding, and the end token that follows an answer."""
+        """The tokens as words, without any padding or the end token that follows an answer."""
         words = [self._spellings[token] for token in tokens if token != ABSENT]
         return " ".join(
             words[:-1] if words[1:] and words[-1] == self.spell(self["<eos>"]) else words

@@ -1,23 +1,22 @@
 """A run's arithmetic, by torch's own counter."""
 
-import copy
 import math
 from collections.abc import Callable
 
 from torch.utils.flop_counter import FlopCounterMode
 
-from lyot_ray.checkpoints.starting import feedback_of
-from lyot_ray.model.backbone import Backbone
-from lyot_ray.model.inputs import Inputs
+from lyot_ray.methods.batch import Batch
 from lyot_ray.model.private import private
-from lyot_ray.training.process import callers_settings_kept
+from lyot_ray.training.objective import LOSS, Objective
+from lyot_ray.training.process import callers_settings_kept, seed_generators
 from lyot_ray.training.state import RunState
 
+SAMPLE_ROWS = 8
 _COUNTED: dict[str, int] = {}
 
 
 def flops(work: Callable[[], object]) -> int:
-    """Those of matrix products, with the CPU's fused attention, which torch doesn't count."""
+    """The FLOPs of matrix products, with the CPU's fused attention, which torch leaves out."""
 
     def attention(products: int, query: int) -> Callable[..., int]:
         return lambda *shapes, **_: 2 * products * math.prod(shapes[query]) * shapes[query + 1][2]
@@ -33,34 +32,57 @@ def flops(work: Callable[[], object]) -> int:
     return counter.get_total_flops()
 
 
-def training_flops(state: RunState, inputs: Inputs) -> int:
-    """Of a forward and a backward pass over those rows, all of which cost the same.
+class Arithmetic:
+    """An epoch's FLOPs: those of its method's own loss on its first rows, scaled to all tokens."""
 
-    Every model is counted through transformers' own forward, so that the tuned loop's savings
-    don't pass for a method's. It runs on a copy, since counting may round differently.
+    def __init__(self) -> None:
+        self._sample: Batch | None = None
+        self._tokens = 0
+
+    def add(self, batch: Batch) -> None:
+        if self._sample is None:
+            self._sample = batch[:SAMPLE_ROWS]
+        self._tokens += _computed_tokens(batch)
+
+    def total(self, state: RunState, step: int) -> float:
+        """A method's work may depend on its weights and its step, so these are the epoch's last."""
+        assert self._sample is not None
+        config = state.config
+        sample = self._sample[self._sample.parts(config.tokens_at_once("cpu"))[0]]
+        if not config.method.has_known_step():
+            count = _step_flops(state, sample, step)
+        else:
+            shapes = [_shape(each) for each in (sample, *sample.others)]
+            key = repr((config.model, config.thought, config.curriculum, config.loss, shapes))
+            if key not in _COUNTED:
+                _COUNTED[key] = _step_flops(state, sample, step)
+            count = _COUNTED[key]
+        return count * self._tokens / _computed_tokens(sample)
+
+
+def _step_flops(state: RunState, batch: Batch, step: int) -> int:
+    """The FLOPs of a forward and a backward pass, on a copy, so that the run stays as it was.
+
+    It takes no truncation and not the tuned GPT-2, whose savings would pass for a method's.
     """
-    config, row = state.config, inputs[:1]
-    further = sum(training_flops(state, rows) for rows, _ in inputs.further)
-    if config.model.pretrained:
-        return _text_flops(state.stepped, inputs) + further
-    key = repr((config.model, config.thought, row.context.shape, row.passes, row.valid.shape))
-    if key not in _COUNTED:
-        backbone = copy.deepcopy(state.stepped).eval()
-        feedback = feedback_of(config.thought, backbone, config.seed)
-
-        def step() -> None:
-            states = backbone.plain_states(row, None, feedback and feedback.eval())
-            backbone.head(row.read(states)).sum().backward()
-
-        with callers_settings_kept():  # a user's thought may draw at random
-            _COUNTED[key] = flops(step)
-    return _COUNTED[key] * len(inputs) + further
+    whole = {"backprop_passes": None, "precision": "float32"}
+    with callers_settings_kept():
+        seed_generators(step)
+        model = state.model.copy(shares_memory=True)
+        model.backbone.eval().may_be_tuned = False
+        objective = Objective(model, state.config.model_copy(update=whole))
+        return flops(lambda: objective(batch, step)[LOSS].backward())
 
 
-def _text_flops(backbone: Backbone, inputs: Inputs) -> int:
-    """Its rows all differ, so this is by formula: six for a weight's each use, and attention."""
-    shape, lengths = backbone.shape, inputs.lengths().double()
-    labels = (inputs.readout[:, -1] - inputs.readout[:, 0] + 1).sum()
-    in_blocks = lengths.sum() * sum(matrix.numel() for matrix in backbone.matrices())
-    attention = 2 * shape.n_layer * shape.n_embd * lengths.square().sum()
-    return 6 * int(in_blocks + attention + labels * shape.n_embd * len(backbone.vocabulary))
+def _computed_tokens(batch: Batch) -> int:
+    if batch.is_ragged:
+        return int(batch.training_tokens.sum())
+    rows = batch, *batch.others
+    return len(batch) * sum(each.context.shape[1] + each.suffix.shape[1] for each in rows)
+
+
+def _shape(batch: Batch) -> tuple[object, ...]:
+    sizes = [each.shape for each in batch.arrays().values()]
+    if batch.is_ragged or batch.weights is None:  # the work then depends on each row's length
+        return sizes, batch.placeholders, batch.training_tokens.tolist(), batch.ends.tolist()
+    return sizes, batch.placeholders

@@ -10,12 +10,14 @@ from lyot_ray.errors import InputError
 from lyot_ray.fingerprint.values import Hasher
 from lyot_ray.methods.batch import Batch
 from lyot_ray.training.dry_run import LATER_STEP, DryRun
+from lyot_ray.training.method_checks import check_method
+from lyot_ray.training.objective import LOSS
 from lyot_ray.training.process import process_prepared
 from lyot_ray.training.state import RunState
 
 NO_STATE = (
     "so a resumed run would differ: keep no state, and draw only from `rng` or torch's generator. "
-    "A loss may ask for `step`, and a thought may count in a buffer"
+    "A loss may take `step`, and a module may count in a buffer"
 )
 
 
@@ -27,8 +29,8 @@ def check_users_classes(config: RunConfig) -> RunState:
         (resumed := RunState.initial(dry_run.config)).restore(going_on.checkpoint())
         losses, others, kept = [], [], []
         for state in (going_on, resumed):
-            others.append([dry_run.surprise(state), config.stage_after(state.history)])
-            losses.append(dry_run.loss(state, config.layout.last_stage, LATER_STEP))
+            others.append([dry_run.validation_loss(state), config.stage_after(state.history)])
+            losses.append(dry_run.losses(state, config.layout.last_stage, LATER_STEP)[LOSS])
             parts = config.own_parts()
             kept.append([Hasher(type(part)).digest(part.__pydantic_private__) for part in parts])
             np.random.random()  # noqa: NPY002  (scoring mustn't depend on it)
@@ -40,6 +42,7 @@ def check_users_classes(config: RunConfig) -> RunState:
             raise InputError(f"the same rows and weights gave another result, {NO_STATE}")
         _check_weights(losses, going_on, resumed)
         _check_asking(dry_run)
+        check_method(dry_run)
     return going_on
 
 
@@ -47,11 +50,11 @@ def _check_weights(losses: list[Tensor], *states: RunState) -> None:
     """A tensor that asks for a gradient in both losses is held somewhere, and so is a weight."""
     trained = {weight for state in states for weight in state.optimizer.parameters}
     first, again = (set(_leaves(loss)) - trained for loss in losses)
-    for stray in (each for each in first if isinstance(each, nn.Parameter) or each in again):
+    if strays := [each for each in first if isinstance(each, nn.Parameter) or each in again]:
         raise InputError(
-            f"a weight of shape {list(stray.shape)} would never be trained. Only a thought's "
-            "module has weights, as attributes or in an nn.ModuleList; freeze any other with "
-            "requires_grad_(False)"
+            f"a weight of shape {list(strays[0].shape)} would never be trained. Only a thought's "
+            "module and a method's `modules` have weights, as attributes or in an nn.ModuleList; "
+            "freeze any other with requires_grad_(False)"
         )
 
 
@@ -61,25 +64,26 @@ def _leaves(loss: Tensor) -> Iterator[Tensor]:
         if node is not None and node not in seen:
             seen.add(node)
             nodes += [earlier for earlier, _ in node.next_functions]
-            yield from [node.variable] if hasattr(node, "variable") else []
+            if hasattr(node, "variable"):
+                yield node.variable
 
 
 def _check_asking(dry_run: DryRun) -> None:
     """After training, a model gets its curriculum's prompt, and the usual thoughts after it."""
-    curriculum, layout = dry_run.config.curriculum, dry_run.config.layout
+    method, layout = dry_run.config.method, dry_run.config.layout
     tasks = dry_run.validation[:16]
-    scored = curriculum.exam(tasks, layout, np.random.default_rng(1))[-1]
-    thoughts = curriculum.thought_counts(tasks, layout.last_stage, layout)
+    scored = method.evaluation_batches(tasks, layout, np.random.default_rng(1))[-1]
+    thoughts = method.thought_counts(tasks, layout.last_stage, layout)
 
     def read(batch: Batch, row: int) -> list[list[int]]:
-        seen = slice(batch.readout[row, -1] + 1)
-        parts = batch.context[row, batch.padding[row] :], batch.tail[row, seen]
+        seen = slice(batch.label_positions[row, -1] + 1)
+        parts = batch.context[row, batch.padding[row] :], batch.suffix[row, seen]
         return [part.tolist() for part in (*parts, batch.is_thought[row, seen])]
 
-    asked = curriculum.question(tasks[::-1], thoughts[::-1], layout)[::-1]
+    asked = method.prompt_batch(tasks[::-1], thoughts[::-1], layout)[::-1]
     if any(read(scored, row) != read(asked, row) for row in range(len(tasks))):
         raise InputError(
-            f"{type(curriculum).__name__} asks for the answer in a way that `eval` and `predict` "
+            f"{type(method).__name__} asks for the answer in a way that `eval` and `predict` "
             "couldn't repeat: `encode` may change the prompt by the task alone, and nothing after "
             "it; override `collate` for what only training sees"
         )

@@ -9,13 +9,13 @@ import numpy as np
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.methods.batch import Batch
 from lyot_ray.methods.stages import StageMix
-from lyot_ray.tasks.examples import Examples, Floats
+from lyot_ray.tasks.examples import Examples
 from lyot_ray.tasks.splits import Split
 
 BLOCK_ROWS = 8192
 """Batches are built this many rows at a time: few calls into NumPy, and bounded memory.
 
-Rows of text differ too much in length to share their padding, so there a block is one batch.
+Ragged rows can't share their padding, so a block of those is one batch.
 """
 
 
@@ -47,8 +47,8 @@ class RunData:
     def _training_set(self) -> Examples:
         return self.split(Split.TRAIN)
 
-    def blocks(self, epoch: int, stage: int) -> Iterator[tuple[Batch, Floats]]:
-        """An epoch's rows in blocks of whole batches, with the weight of each row's stages."""
+    def blocks(self, epoch: int, stage: int) -> Iterator[Batch]:
+        """An epoch's rows, in blocks of whole batches."""
         config = self.config
         # Labels have their own stream, so the arms of one seed train on the same graphs.
         labels = Stream.LABELS.rng(config.seed, epoch)
@@ -57,7 +57,7 @@ class RunData:
             in_expectation = config.stage_mixing == "expected"
             mix = StageMix(stage, config.uniform_prob, in_expectation, finals, config.batch_size)
             config.check_fits(tasks)
-            yield config.curriculum.collate(tasks, mix, config.layout, labels)
+            yield config.method.collate(tasks, mix, config.layout, labels).with_solutions(tasks)
 
     def epoch_tasks(self, epoch: int) -> Iterator[Examples]:
         rng = Stream.EPOCH.rng(self.config.seed, epoch)
@@ -65,7 +65,7 @@ class RunData:
 
     def _task_blocks(self, rng: np.random.Generator) -> Iterator[Examples]:
         config = self.config
-        batches = 1 if config.model.pretrained else max(1, BLOCK_ROWS // config.batch_size)
+        batches = 1 if config.task.sample().is_ragged else max(1, BLOCK_ROWS // config.batch_size)
         rows, block = config.epoch_rows, batches * config.batch_size
         if config.train_graphs is None:
             for start in range(0, rows, block):

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.evaluation.evaluator import Evaluator
-from lyot_ray.evaluation.readouts import reader
-from lyot_ray.methods.batch import Batch, Predictions
-from lyot_ray.model.inputs import Inputs
+from lyot_ray.methods.batch import Batch
+from lyot_ray.methods.predictions import Predictions
 from lyot_ray.records import FLOPS, EpochRecord, Score
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
 from lyot_ray.training.lr_factors import lr_factors
+from lyot_ray.training.objective import LOSS, Losses
 from lyot_ray.training.process import process_prepared, seed_generators
 from lyot_ray.training.ranks import Ranks
 from lyot_ray.training.state import RunState
@@ -32,7 +32,7 @@ SLOW_STEP_SECONDS = 0.1
 
 
 class DryRun:
-    """From random weights, a step at the first stage and one at the last, and then the scoring."""
+    """A step from random weights at the first stage, one at the last, and then the scoring."""
 
     def __init__(self, config: RunConfig, device: str = "cpu") -> None:
         warmup = config.warmup and config.warmup.model_copy(
@@ -45,36 +45,39 @@ class DryRun:
         with process_prepared(self.config):
             self.state = RunState.initial(self.config, device)
             if warmup:
-                copying_warmup(self.state.stepped, self.config, Ranks(), lambda _: None)
+                copying_warmup(self.state.model.backbone, self.config, Ranks(), lambda _: None)
+            self.loss_names: set[str] = set()
             self.figures = dict(self._figures())
 
-    def loss(self, state: RunState, stage: int, step: int) -> Tensor:
-        seed_generators(step)
-        batch, weights = next(self.data.blocks(1, stage))
-        inputs = Inputs.of(batch, self.device), torch.from_numpy(weights).to(self.device)
-        loss: Tensor = state.objective()(*inputs, step)
-        return loss
+    def batch(self, stage: int) -> Batch:
+        return next(self.data.blocks(1, stage))
 
-    def surprise(self, state: RunState) -> float:
+    def losses(self, state: RunState, stage: int, step: int) -> Losses:
+        seed_generators(step)
+        losses: Losses = state.objective()(self.batch(stage).to(self.device), step)
+        return losses
+
+    def validation_loss(self, state: RunState) -> float:
         """The scored model's cross-entropy on a few validation tasks, over all their stages."""
-        evaluator, read = self._evaluator(ROWS), reader(state.scored, state.scored_feedback)
-        of_labels = np.concatenate([each.of_label for each in evaluator.readings(read)], axis=1)
+        found = self.evaluator(ROWS).predict(state.ema)
+        of_labels = np.concatenate([each.of_label for each in found], axis=1)
         return float(-np.log(of_labels.clip(min=1e-30)).mean())  # a large rate can leave zeros
 
     def after_an_epoch(self) -> RunState:
-        """Its state, with an epoch's record that has every score which a real one has."""
-        state, evaluator = self.state, self._evaluator(ROWS)
-        scores = {name: Score(1.0) for name in ("train/loss", "train/lr", FLOPS)}
-        read = reader(state.scored, state.scored_feedback)
-        scores |= evaluator.scores(evaluator.readings(read))
+        """The state, with an epoch's record that has every score which a real one has."""
+        state, evaluator = self.state, self.evaluator(ROWS)
+        scores = {f"train/{name}": Score(1.0) for name in (*self.loss_names, "lr")}
+        scores |= {FLOPS: Score(1.0)} | evaluator.scores(evaluator.predict(state.ema))
         return replace(state, history=[EpochRecord(1, 1, self.config.stage_after([]), scores)])
 
     def _figures(self) -> Iterator[tuple[str, float]]:
         config, state, weights = self.config, self.state, self.state.optimizer.parameters
         first, last = config.stage_after([]), config.layout.last_stage
-        scored = _vector(state.scored.parameters())
+        scored = _vector(state.ema.backbone.parameters())
         for which, stage, step in (("first", first, 0), ("last", last, LATER_STEP)):
-            (loss := self.loss(state, stage, step)).backward()
+            losses = self.losses(state, stage, step)
+            self.loss_names.update(losses)
+            (loss := losses[LOSS]).backward()
             yield f"loss at the {which} stage", loss.item()
             used = [each for each in weights if each.grad is not None]
             before, gradient = _vector(used), _vector(each.grad for each in used)
@@ -82,32 +85,34 @@ class DryRun:
             factor = next(lr_factors(config.lr_schedule, step)) * config.optimizer.rate_factor(step)
             state.optimizer.set_rates(factor)
             state.optimizer.apply()
-            state.update_average()
+            state.update_ema()
             # Along the gradient, as Muon's updates have one size whichever way they point.
             yield f"update at the {which} stage", _dot(gradient, before.sub_(_vector(used)))
-        scored -= _vector(state.scored.parameters())
+        scored -= _vector(state.ema.backbone.parameters())
         yield "move of the scored weights", _dot(scored, scored) ** 0.5
-        yield "validation loss", self.surprise(state)
+        yield "validation loss", self.validation_loss(state)
         # A model's own top tokens could turn on rounding, so the scores are of made-up ones.
-        evaluator = self._evaluator(8 * ROWS)
-        scores = evaluator.scores(evaluator.readings(_made_up_reading))
+        evaluator = self.evaluator(8 * ROWS)
+        scores = evaluator.scores(list(map(_made_up_predictions, evaluator.batches)))
         yield "sum of scores", sum(score.value for score in scores.values())
 
-    def _evaluator(self, rows: int) -> Evaluator:
-        """Of the deepest tasks, which have a score at every stage."""
+    def evaluator(self, rows: int) -> Evaluator:
+        """An evaluator of the deepest tasks, which have a score at every stage."""
         config, tasks, rng = self.config, self.validation, np.random.default_rng(0)
         deepest = tasks[tasks.hops.argsort(kind="stable")[-rows:]]
-        return Evaluator(deepest, config.curriculum, config.layout, rng, config.gate_rows)
+        return Evaluator(deepest, config.method, config.layout, rng, config.gate_rows)
 
 
-def _made_up_reading(batch: Batch) -> Predictions:
-    if not batch.valid.size:  # a pretrained model's tokens aren't listed
-        top = batch.label * (np.random.default_rng(0).random(batch.label.shape) < 0.95)
-        return Predictions(batch.valid * 1.0, top, np.ones(len(top)), top, np.ones(top.shape))
-    guesses = (np.random.default_rng(0).random(batch.valid.shape) + 0.1 * batch.valid) ** 16
+def _made_up_predictions(batch: Batch) -> Predictions:
+    rng, thoughts = np.random.default_rng(0), np.zeros(len(batch), np.int64)
+    if not batch.valid.size:  # a large vocabulary's tokens aren't listed
+        top = batch.label * (rng.random(batch.label.shape) < 0.95)
+        sure = np.ones(top.shape)
+        return Predictions(batch.valid * 1.0, top, sure[:, 0], top, sure, thoughts)
+    guesses = (rng.random(batch.valid.shape) + 0.1 * batch.valid) ** 16
     guesses /= guesses.sum(axis=2, keepdims=True)
-    last = guesses[:, -1:]
-    return Predictions.of(guesses, batch.label, last.argmax(axis=2), last.max(axis=(1, 2)))
+    answer, confidence = guesses[:, -1:].argmax(axis=2), guesses[:, -1].max(axis=1)
+    return Predictions.of(guesses, batch.label, answer, confidence, thoughts)
 
 
 def _vector(tensors: Iterable[Any]) -> Tensor:
@@ -119,17 +124,16 @@ def _dot(a: Tensor, b: Tensor) -> float:
 
 
 def step_seconds(config: RunConfig, device: str = "cpu") -> float:
-    """A step at the last stage, which is the slowest."""
+    """The time of a step at the last stage, which is the slowest."""
     one_step = config.model_copy(update={"steps_per_epoch": 1})
     with process_prepared(config):
         state = RunState.initial(one_step, device)
         step = Stepper(state.objective(), state)
-        batch, stage_weights = next(RunData(one_step).blocks(1, config.layout.last_stage))
-        inputs, weights = Inputs.of(batch, device), torch.from_numpy(stage_weights).to(device)
+        batch = next(RunData(one_step).blocks(1, config.layout.last_stage)).to(device)
 
         def seconds(rows: int) -> float:
             started = time.perf_counter()
-            step(inputs[:rows], weights[:rows]).item()
+            step(batch[:rows])[LOSS].item()
             return time.perf_counter() - started
 
         whole = max(config.batch_size // config.workers, 1)

@@ -9,22 +9,19 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
-import torch
-
 from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.lens import lens_summary
-from lyot_ray.evaluation.readouts import reader
-from lyot_ray.model.inputs import Inputs
 from lyot_ray.records import FLOPS, INIT_EPOCH, UNKNOWN_START, EpochRecord, Score
 from lyot_ray.tasks.splits import LeftOut, Split
-from lyot_ray.training.arithmetic import training_flops
+from lyot_ray.training.arithmetic import Arithmetic
 from lyot_ray.training.data import RunData, Stream
 from lyot_ray.training.lr_factors import lr_factors
+from lyot_ray.training.objective import LOSS
 from lyot_ray.training.process import seed_generators
 from lyot_ray.training.ranks import Ranks
 from lyot_ray.training.seen import Seen, held_out
-from lyot_ray.training.state import RunState
-from lyot_ray.training.step import Stepper
+from lyot_ray.training.state import Partway, RunState
+from lyot_ray.training.step import Stepper, add_losses
 from lyot_ray.training.warmup import copying_warmup
 
 
@@ -64,9 +61,10 @@ class Trainer:
         state = self.state
         if self.config.warmup and not state.warmup and not state.history:
             with self._timed():
-                state.warmup = copying_warmup(state.stepped, self.config, self.ranks, self.on_step)
-                self.ranks.broadcast_weights(state.stepped)
-            state.scored.load_state_dict(state.stepped.state_dict())
+                backbone = state.model.backbone
+                state.warmup = copying_warmup(backbone, self.config, self.ranks, self.on_step)
+                self.ranks.broadcast_weights(backbone)
+            state.ema.backbone.load_state_dict(backbone.state_dict())
 
     def epochs(self) -> Iterator[EpochRecord]:
         """Train for as long as the caller keeps asking. The state is whole at each yield."""
@@ -75,7 +73,7 @@ class Trainer:
         with self._timed():
             validation = self.evaluator(Split.VALIDATION)
             objective = self.ranks.data_parallel(
-                state.objective(self.ranks), state.has_thought_weights
+                state.objective(self.ranks), state.may_skip_weights
             )
             step = Stepper.fastest(objective, state)
             schedule = lr_factors(config.lr_schedule, state.steps)
@@ -98,18 +96,16 @@ class Trainer:
         """Score the current weights on the test tasks."""
         with self._timed():
             evaluator = self.evaluator(Split.TEST)
-            readings = evaluator.readings(
-                read := reader(self.state.scored, self.state.scored_feedback)
-            )
-            scores = evaluator.answer_scores(readings, "test")
-            scores |= {f"test/{k}": v for k, v in evaluator.stage_scores(readings).items()}
-            scores |= evaluator.lens_scores(readings, read)
-            return TestResult(scores | self._left_out(), evaluator.predictions(readings))
+            found = evaluator.predict(self.state.ema)
+            scores = evaluator.answer_scores(found, "test")
+            scores |= {f"test/{k}": v for k, v in evaluator.stage_scores(found).items()}
+            scores |= evaluator.lens_scores(found, self.state.ema)
+            return TestResult(scores | self._left_out(), evaluator.table(found))
 
     def evaluator(self, split: Split) -> Evaluator:
         config, rng = self.config, Stream.EVALUATION.rng(self.config.seed, split)
         tasks, self._inherited[split] = held_out(config, self.state.lineage, split)
-        return Evaluator(tasks, config.curriculum, config.layout, rng, config.gate_rows)
+        return Evaluator(tasks, config.method, config.layout, rng, config.gate_rows)
 
     def _left_out(self) -> dict[str, Score]:
         """How many held-out questions aren't scored, for each reason that applies."""
@@ -128,49 +124,48 @@ class Trainer:
         return scores
 
     def _validation_scores(self, validation: Evaluator) -> dict[str, Score]:
-        read = reader(self.state.scored, self.state.scored_feedback)
-        readings = validation.readings(read)
-        return validation.scores(readings) | lens_summary(validation.lens_scores(readings, read))
+        found = validation.predict(model := self.state.ema)
+        return validation.scores(found) | lens_summary(validation.lens_scores(found, model))
 
     def _train_epoch(
         self, step: Stepper, schedule: Iterator[float], epoch: int, stage: int
     ) -> dict[str, Score]:
-        state, config, device = self.state, self.config, self.state.stepped.device
+        state, config, device = self.state, self.config, self.state.model.device
         moved = bool(state.history) and state.history[-1].stage != stage
         resets = config.reset_optimizer == "epoch" or (config.reset_optimizer == "stage" and moved)
         if resets and not state.partway:
             state.optimizer.reset()
-        done, total = state.partway or (0, torch.zeros((), device=device))
+        done, sums = state.partway or (0, {})
         self._seed_dropout(epoch)
 
         is_last, decayed_steps = stage == config.layout.last_stage, state.steps_at_last_stage()
-        arithmetic, steps = 0, count()
-        for batch, stage_weights in self.data.blocks(epoch, stage):
-            inputs, weights = Inputs.of(batch, device), torch.from_numpy(stage_weights).to(device)
-            arithmetic += training_flops(state, inputs)
-            for start in range(0, len(batch), config.batch_size):
-                rows, share = self.ranks.share(start, min(config.batch_size, len(batch) - start))
-                decay = config.optimizer.rate_factor(decayed_steps + is_last * (at := next(steps)))
+        arithmetic, steps = Arithmetic(), count()
+        for block in self.data.blocks(epoch, stage):
+            arithmetic.add(block := block.to(device))
+            for start in range(0, len(block), config.batch_size):
+                rows, share = self.ranks.share(start, min(config.batch_size, len(block) - start))
+                at = next(steps)
+                decay = config.optimizer.rate_factor(decayed_steps + (at if is_last else 0))
                 factor = next(schedule) * decay
                 if at < done:
                     continue
-                if config.model.pretrained:  # so that it can go on from any step
+                if config.model.has_long_epochs:  # so that it can go on from any step
                     self._seed_dropout(epoch, at)
-                    state.partway = at + 1, total
-                total += step(inputs[rows], weights[rows], factor, state.steps + at, share)
+                    state.partway = Partway(at + 1, sums)
+                add_losses(sums, step(block[rows], factor, state.steps + at, share))
                 which = f"epoch {epoch}" if state.history else "its first epoch"
                 is_told = state.partway or not state.history
                 self._add_time()
                 self.on_step(f"{which}: step {at + 1}/{self._epoch_steps}" if is_told else "")
 
         state.partway = None
-        loss = self.ranks.mean(total) / config.epoch_steps
-        if not math.isfinite(loss):
-            raise DivergedError(f"the loss became {loss} in epoch {epoch}")
+        means = {name: each / self._epoch_steps for name, each in self.ranks.means(sums).items()}
+        if not math.isfinite(means[LOSS]):
+            raise DivergedError(f"the loss became {means[LOSS]} in epoch {epoch}")
         return {
-            "train/loss": Score(loss, config.epoch_rows),
+            **{f"train/{name}": Score(mean, config.epoch_rows) for name, mean in means.items()},
             "train/lr": Score(config.optimizer.lr * factor),
-            FLOPS: Score(float(arithmetic)),
+            FLOPS: Score(arithmetic.total(state, state.steps + at)),
         }
 
     def _seed_dropout(self, epoch: int, *step: int) -> None:

@@ -40,8 +40,9 @@ class Optimizers:
         self._groups = [
             (group, group["lr"]) for each in self.optimizers for group in each.param_groups
         ]
-        for group, rate in self._groups if backbone.device.type == "cuda" else ():
-            group["lr"] = torch.tensor(rate, device=backbone.device)  # a CUDA graph reads it there
+        if backbone.device.type == "cuda":  # a CUDA graph reads the rate there
+            for group, rate in self._groups:
+                group["lr"] = torch.tensor(rate, device=backbone.device)
 
     def set_rates(self, factor: float) -> None:
         for group, rate in self._groups:
@@ -63,7 +64,7 @@ class Optimizers:
             parameter.grad = None
 
     def reset(self) -> None:
-        """In place, where a CUDA graph finds it. Both optimizers start from zeros."""
+        """Zeroes the state in place, where a CUDA graph finds it. Both optimizers start so."""
         for tensor in self.tensors().values():
             tensor.zero_()
 

@@ -35,7 +35,7 @@ def prepare_process(config: RunConfig) -> None:
 
 
 def seed_generators(seed: int) -> None:
-    """Those that dropout or a user's class may draw from."""
+    """Seeds the generators that dropout or a user's class may draw from."""
     torch.manual_seed(seed)
     random.seed(seed)
     np.random.seed(seed % 2**32)  # noqa: NPY002
@@ -64,7 +64,8 @@ def callers_settings_kept() -> Iterator[None]:
             torch.use_deterministic_algorithms(False)
         modes: list[Any] = [torch.inference_mode(False), torch.enable_grad(), sdpa_kernel(KERNELS)]
         modes += [torch.autocast(device, enabled=False) for device in ("cpu", "cuda")]
-        modes += [torch.device("cpu")] * (torch.get_default_device().type != "cpu")  # it is slow
+        if torch.get_default_device().type != "cpu":  # this mode slows every operation
+            modes.append(torch.device("cpu"))
         for mode in modes:
             stack.enter_context(mode)
         yield

@@ -1,6 +1,7 @@
 """The ranks that train one run together. With one worker, none of this touches the network."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -46,16 +47,20 @@ class Ranks:
         return DistributedDataParallel(module, find_unused_parameters=may_skip_weights)
 
     def broadcast_weights(self, module: nn.Module) -> None:
-        for parameter in module.parameters() if self.size > 1 else ():
-            distributed.broadcast(parameter.detach(), src=0)
-
-    def mean(self, value: Tensor) -> float:
         if self.size > 1:
-            distributed.all_reduce(value := value.clone())
-        return float(value) / self.size
+            for parameter in module.parameters():
+                distributed.broadcast(parameter.detach(), src=0)
+
+    def means(self, values: Mapping[str, Tensor]) -> dict[str, float]:
+        """Each value's mean over the ranks, in which a rank that lacks it counts as 0."""
+        every: list[Any] = [{name: float(value) for name, value in values.items()}] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(every, every[self.rank])
+        names = dict.fromkeys(name for own in every for name in own)
+        return {name: sum(own.get(name, 0.0) for own in every) / self.size for name in names}
 
     def deviation(self, values: Tensor) -> Tensor:
-        """Of each `values[i]`, taken together with the other ranks'."""
+        """The standard deviation of each `values[i]`, taken together with the other ranks'."""
         if self.size == 1:
             return values.flatten(1).std(dim=1)
         sums = torch.stack([values.flatten(1).double().pow(n).sum(dim=1) for n in range(3)])

@@ -81,7 +81,8 @@ class Recorder:
         if state.config.tested == "last":
             return tested
         if best and best != self.checkpoints.newest:
-            state.load_scored(checkpoint := Checkpoint.read(best))
+            checkpoint = Checkpoint.read(best)
+            state.ema.load_weights(checkpoint.weights)
             tested = len(checkpoint.history)
         if (wanted := best_of_all(state.history, state.config.forked_at)) != tested:
             warn(
@@ -139,6 +140,6 @@ def _path(location: Location | None) -> str | None:
 
 
 def _hardware(state: RunState) -> str:
-    config, device = state.config, state.stepped.device
+    config, device = state.config, state.model.device
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else provenance.processor()
     return f"{name}; workers {config.workers}, threads {torch.get_num_threads()}"

@@ -20,6 +20,7 @@ from lyot_ray.store.schema import RunRow
 from lyot_ray.training.endings import own_ending, stalled
 from lyot_ray.training.guard import change, guard_of
 from lyot_ray.training.loop import Trainer
+from lyot_ray.training.objective import LOSS
 from lyot_ray.training.process import process_prepared
 from lyot_ray.training.ranks import Ranks
 from lyot_ray.training.recorder import Recorder
@@ -37,12 +38,12 @@ class Observer:
         """Rank 0 may add to the run's checkpoints, before the ranks load the newest."""
 
     def doing(self, activity: str) -> None:
-        """It hears how far the run is with whatever takes time and ends no epoch."""
+        """Hears how far the run is with whatever takes time and ends no epoch."""
 
     def started(self, state: RunState) -> None: ...
 
     def warm_up(self, trainer: Trainer) -> None:
-        """It may do the warm-up, or load its result. Otherwise the trainer does it."""
+        """An observer may do the warm-up, or load its result. Otherwise the trainer does it."""
 
     def measure(self, state: RunState) -> dict[str, Score]:
         """The scores of the config's own metrics, on rank 0."""
@@ -53,11 +54,11 @@ class Observer:
     def tested(self, scores: dict[str, Score]) -> None: ...
 
     def early_ending(self, state: RunState) -> Outcome | None:
-        """Asked between epochs, before any request: so a pause can't put off a stall."""
+        """This is asked between epochs before any request, so a pause can't put off a stall."""
         return stalled(state.config, state.history)
 
     def stop_request(self) -> Outcome | None:
-        """An urgent one takes effect within a few steps, and any other when the epoch ends."""
+        """An urgent request takes effect within a few steps, and any other when the epoch ends."""
         return None
 
 
@@ -138,7 +139,7 @@ def rebuild_scores(config: RunConfig, folder: SweepFolder, row: RunRow) -> bool:
         return False
     with process_prepared(config):
         (state := RunState.initial(config)).restore(checkpoint)
-        state.load_scored(Checkpoint.read(tested))
+        state.ema.load_weights(Checkpoint.read(tested).weights)
         Recorder(folder, row, state).write_scores(Trainer(state).test())
     return True
 
@@ -150,8 +151,10 @@ def ending_of(error: BaseException) -> Outcome:
 
 
 def _go_on_partway(state: RunState, checkpoints: RunCheckpoints, guard: str | None) -> bool:
-    """Returns whether the state now stands within an epoch, where only a pretrained model saves."""
-    saved = checkpoints.load_partway(state.history) if state.config.model.pretrained else None
+    """Returns whether the state now stands within an epoch, as only long epochs are saved."""
+    if not state.config.model.has_long_epochs:
+        return False
+    saved = checkpoints.load_partway(state.history)
     if not saved or not saved.partway or change(saved.partway["guard"], guard):
         return False
     state.restore(saved)
@@ -200,7 +203,8 @@ def _after_each_step(
             is_due = bool(recorder and recorder.pace.is_due_within_an_epoch())
             request, is_due = ranks.broadcast((observer.stop_request(), is_due))
             if state.partway and (is_due or (request and request.is_urgent)):
-                within = {"steps": state.partway[0], "loss": ranks.mean(state.partway[1])}
+                parts = ranks.means(state.partway.losses)
+                within = {"steps": state.partway.steps, "loss": parts.pop(LOSS), "parts": parts}
                 if recorder:
                     recorder.save_partway(within | {"guard": guard})
             if request and request.is_urgent:

@@ -5,12 +5,14 @@ from contextlib import nullcontext
 from typing import Self
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from lyot_ray.errors import describe_error, warn
-from lyot_ray.model.inputs import Inputs
+from lyot_ray.methods.batch import Batch
 from lyot_ray.model.private import private
+from lyot_ray.settings import is_ours
 from lyot_ray.training.capture import MOST_GRAPHS, Captured, can_capture
+from lyot_ray.training.objective import LOSS, Losses
 from lyot_ray.training.state import RunState
 
 
@@ -20,14 +22,12 @@ class Stepper:
     def __init__(
         self, objective: nn.Module, state: RunState, *, compile: bool = False, capture: bool = False
     ) -> None:
-        self.eager, self.state, config = objective, state, state.config
-        most = config.tokens_at_once(state.stepped.device.type)
-        self.tokens_at_once = None if config.curriculum.may_tie_rows() else most
-        self.compiled: Callable[[Inputs, Tensor], Tensor] | None = None
+        self.eager, self.state, device = objective, state, state.model.device.type
+        most = state.config.tokens_at_once(device)
+        self.tokens_at_once = None if state.model.method.needs_whole_batch() else most
+        self.compiled: Callable[[Batch], Losses] | None = None
         if compile:
-            mode = (
-                "reduce-overhead" if state.stepped.device.type == "cuda" and not capture else None
-            )
+            mode = "reduce-overhead" if device == "cuda" and not capture else None
             self.compiled = torch.compile(objective, mode=mode, dynamic=False)
             if private("torch._dynamo.config:recompile_limit"):
                 more_graphs = torch._dynamo.config.patch(recompile_limit=MOST_GRAPHS)
@@ -36,56 +36,63 @@ class Stepper:
 
     @classmethod
     def fastest(cls, objective: nn.Module, state: RunState) -> Self:
-        config = state.config
-        # Either would make each step a new graph.
-        varies = config.loss.asks_for("step") or not config.has_fixed_shapes
-        capture = state.stepped.device.type == "cuda" and config.hardware.cuda_graph
-        if capture and not (capture := can_capture(config)):
-            warn("this run's step can't be a CUDA graph, so hardware.cuda_graph is ignored")
-        return cls(
-            objective, state, compile=config.hardware.compile and not varies, capture=capture
+        config, method = state.config, state.model.method
+        reads_step = config.loss.asks_for("step") or (
+            method.loss_takes_step() and not is_ours(method.loss)
         )
+        # Any of these would make each step a new graph.
+        varies = reads_step or method.reads_values or not config.has_fixed_shapes
+        capture = state.model.device.type == "cuda" and config.hardware.cuda_graph
+        if capture and not can_capture(config):
+            capture = False
+            warn("this run's step can't be a CUDA graph, so hardware.cuda_graph is ignored")
+        compile = config.hardware.compile and not varies
+        return cls(objective, state, compile=compile, capture=capture)
 
     def __call__(
-        self,
-        inputs: Inputs,
-        weights: Tensor,
-        rate_factor: float = 1.0,
-        step: int = 0,
-        share: float = 1.0,
-    ) -> Tensor:
+        self, batch: Batch, rate_factor: float = 1.0, step: int = 0, share: float = 1.0
+    ) -> Losses:
         """`share` is what this worker's rows weigh, where the workers' batches differ in size."""
         self.state.optimizer.set_rates(rate_factor)
         if self.captured:
-            return self.captured(inputs, weights)
-        return self._step(inputs, weights, step, share)
+            return self.captured(batch)
+        return self._step(batch, step, share)
 
-    def _step(self, inputs: Inputs, weights: Tensor, step: int = 0, share: float = 1.0) -> Tensor:
-        *earlier, last = inputs.parts(self.tokens_at_once)
+    def _step(self, batch: Batch, step: int = 0, share: float = 1.0) -> Losses:
+        *earlier, last = batch.parts(self.tokens_at_once)
+        total: Losses = {}
 
-        def loss_of(rows: slice) -> Tensor:
-            own = inputs[rows] if earlier else inputs
-            return self._backpropagate(own, weights[rows], step, share * len(own) / len(inputs))
+        def backpropagate(part: Batch) -> None:
+            add_losses(total, self._backpropagate(part, step, share * len(part) / len(batch)))
 
         with getattr(self.eager, "no_sync", nullcontext)():
-            losses = list(map(loss_of, earlier))
-        loss = sum(losses, loss_of(last))
+            for rows in earlier:
+                backpropagate(batch[rows])
+        backpropagate(batch[last] if earlier else batch)
         self.state.optimizer.apply()
-        self.state.update_average()
-        return loss
+        self.state.update_ema()
+        return total
 
-    def _backpropagate(self, inputs: Inputs, weights: Tensor, step: int, share: float) -> Tensor:
+    def _backpropagate(self, batch: Batch, step: int, share: float) -> Losses:
         if self.compiled is not None:
             try:
+                losses = _backward(self.compiled(batch), share)
                 # A CUDA graph writes its next result over this one.
-                return _backward(self.compiled(inputs, weights), share).clone()
+                return {name: each.clone() for name, each in losses.items()}
             except private("torch._dynamo.exc:TorchDynamoException", RuntimeError) as error:
                 warn(f"compiling failed, so steps run eagerly: {describe_error(error)}")
                 self.compiled = None
                 self.state.optimizer.clear_gradients()
-        return _backward(self.eager(inputs, weights, step), share)
+        return _backward(self.eager(batch, step), share)
 
 
-def _backward(loss: Tensor, share: float) -> Tensor:
-    (loss := loss if share == 1 else loss * share).backward()
-    return loss.detach()
+def add_losses(total: Losses, losses: Losses) -> None:
+    for name, loss in losses.items():
+        total[name] = total[name] + loss if name in total else loss
+
+
+def _backward(losses: Losses, share: float) -> Losses:
+    if share != 1:
+        losses = {name: each * share for name, each in losses.items()}
+    losses[LOSS].backward()
+    return losses | {LOSS: losses[LOSS].detach()}

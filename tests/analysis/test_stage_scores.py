@@ -7,7 +7,6 @@ from helpers import ROOT, TINY, tiny
 
 import lyot_ray
 from lyot_ray.checkpoints.format import Checkpoint
-from lyot_ray.evaluation.readouts import reader
 from lyot_ray.store.location import Location
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.loop import Trainer
@@ -18,7 +17,7 @@ def scores_on(split, row):
     state = RunState.initial(tiny({"seed": row.seed}))
     state.restore(Checkpoint.read(Location(row.checkpoint)))
     evaluator = Trainer(state).evaluator(split)
-    return evaluator.scores(evaluator.readings(reader(state.scored)))
+    return evaluator.scores(evaluator.predict(state.ema))
 
 
 def test_each_stage_is_scored_on_test_across_seeds(lyot):

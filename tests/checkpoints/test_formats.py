@@ -143,7 +143,7 @@ def test_a_run_starts_from_given_weights(ours):
     torch.save(card_state(ours.backbone.causal_lm), "start.pt")
     start = {"init.checkpoint": "start.pt", "warmup": None}
     (state := RunState.initial(tiny(start))).load_starting_weights(None)
-    started = state.stepped.causal_lm
+    started = state.model.causal_lm
     torch.testing.assert_close(started.state_dict(), ours.backbone.causal_lm.state_dict())
     with pytest.raises(lyot_ray.InputError, match="n_embd=16"):
         lyot_ray.train({**TINY, **start, "model.n_embd": 32})

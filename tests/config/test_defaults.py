@@ -82,8 +82,8 @@ class Mine(lyot_ray.Curriculum):
 @pytest.mark.parametrize("curriculum", ["ring", "path", "pause", Mine()], ids=str)
 def test_the_number_of_thoughts_doesnt_tell_the_depth(curriculum):
     config = resolve("scratch", {"task": Tree(), "curriculum": curriculum})
-    batch, _ = next(RunData(config).blocks(1, config.layout.last_stage))
-    assert set(batch.readout[:, -1]) == {5}
+    batch = next(RunData(config).blocks(1, config.layout.last_stage))
+    assert set(batch.label_positions[:, -1]) == {5}
     assert resolve("scratch", {"curriculum": curriculum}).curriculum.budget == "depth"
 
 
@@ -95,7 +95,7 @@ def test_text_and_atc_keep_their_own_budgets(name):
 @pytest.mark.parametrize(("given", "expected"), [({}, 1), ({"uniform_prob": 0.5}, 0.625)])
 def test_no_staging_trains_only_the_answer(given, expected):
     config = tiny({"task": Chain(length=3), "staging": "none"}, given)
-    _, weights = next(RunData(config).blocks(1, 3))
+    weights = next(RunData(config).blocks(1, 3)).weights
     assert np.allclose(weights[:, -1], expected)
 
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import TINY
 
 import lyot_ray
-from lyot_ray import Curriculum, Staging, Star, Task
+from lyot_ray import Method, Staging, Star, Task
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.config.resolve import recorded_config, resolve
 from lyot_ray.methods.labelled import Ball, Ring
@@ -17,7 +17,7 @@ from lyot_ray.methods.labelled import Ball, Ring
 @pytest.fixture
 def forget_classes(monkeypatch):
     """Call it to be as a process that never loaded the test's own classes."""
-    jobs = Curriculum, Task, Staging
+    jobs = Method, Task, Staging
     before = {job: (dict(job.choices), list(job.replaced_classes)) for job in jobs}
 
     def forget():

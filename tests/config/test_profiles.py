@@ -8,7 +8,6 @@ from helpers import TINY, folder_at, stored_run
 
 import lyot_ray
 from lyot_ray.config.resolve import resolve
-from lyot_ray.evaluation.readouts import reader
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.loop import Trainer
 from lyot_ray.training.state import RunState
@@ -45,17 +44,17 @@ def test_scratch_trains_nothing_before_stage_0_and_no_stage_changes_its_rate():
 def test_scratch_starts_knowing_nothing_of_the_task():
     state = RunState.initial(resolve("scratch"))
     evaluator = Trainer(state).evaluator(Split.VALIDATION)
-    scores = evaluator.scores(evaluator.readings(reader(state.stepped)))
+    scores = evaluator.scores(evaluator.predict(state.model))
     for name in (f"stage{stage}/set_acc" for stage in range(5)):
         assert scores[name].value < scores[name].chance + 0.03
     other_task = RunState.initial(resolve("scratch", {"task": "chain", "curriculum": "path"}))
-    torch.testing.assert_close(other_task.stepped.state_dict(), state.stepped.state_dict())
+    torch.testing.assert_close(other_task.model.state_dict(), state.model.state_dict())
 
 
 @pytest.mark.parametrize("width", [64, 9])
 def test_sinusoids_and_the_mimetic_start_have_their_sizes(width):
     config = resolve("scratch", {"model.n_embd": width, "model.n_head": 1})
-    body = RunState.initial(config).stepped.body
+    body = RunState.initial(config).model.backbone.body
     assert body.wpe.weight.square().mean().sqrt().item() == pytest.approx(0.3, rel=0.02)
     for block in body.h:
         product = block.attn.c_attn.weight[:, 2 * width :] @ block.attn.c_proj.weight

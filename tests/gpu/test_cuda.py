@@ -10,12 +10,10 @@ from tiny_text import settings_in
 
 from lyot_ray.checkpoints.format import Checkpoint
 from lyot_ray.config.resolve import resolve
-from lyot_ray.model.inputs import Inputs
 from lyot_ray.store.location import Location
 from lyot_ray.training.data import RunData
 from lyot_ray.training.gpu_check import gpu_problem
 from lyot_ray.training.loop import Trainer
-from lyot_ray.training.objective import Objective
 from lyot_ray.training.process import callers_settings_kept, prepare_process
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Stepper
@@ -116,13 +114,12 @@ def test_a_checkpoint_resumes_on_either_device(profile, tmp_path):
 @only_cuda
 def test_a_step_never_waits_for_the_host():
     config = resolve("card", SMALL, {"model.dropout": 0.1})
-    state, (batch, weights) = RunState.initial(config, "cuda"), next(RunData(config).blocks(1, 2))
-    given = Inputs.of(batch, "cuda"), torch.from_numpy(weights).cuda()
-    step = Stepper(Objective(state.stepped, config), state)
-    step(*given)
+    state, batch = RunState.initial(config, "cuda"), next(RunData(config).blocks(1, 2)).to("cuda")
+    step = Stepper(state.objective(), state)
+    step(batch)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        loss = step(*given)
+        loss = step(batch)["loss"]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, as_read, tiny
+from helpers import TINY, as_predicted, tiny
 
 import lyot_ray
 from lyot_ray import Tree
@@ -32,14 +32,14 @@ def test_a_stage_asks_what_the_method_says(stage, budget):
     config, tasks, rng = drawn(TREES | {"curriculum.budget": budget})
     layout, vocabulary, rows = config.layout, config.layout.vocabulary, np.arange(len(tasks))
     mix = StageMix(stage, 0, False, layout.final_stages(tasks))
-    batch, _ = config.curriculum.collate(tasks, mix, layout, rng)
+    batch = config.curriculum.collate(tasks, mix, layout, rng)
     label, shown = batch.label[:, 0], np.sort(batch.context[:, -3:-1])
 
     assert layout.last_stage == 3
     assert (tasks.distance[rows, label] == np.minimum(stage + 1, tasks.depth)).all()
     thoughts = {"depth": np.minimum(stage, tasks.depth - 1), "stage": stage, "most": 3, "none": 0}
     assert (batch.is_thought.sum(axis=1) == thoughts[budget]).all()
-    assert (batch.readout[:, 0] == thoughts[budget]).all()  # so no [A] is read
+    assert (batch.label_positions[:, 0] == thoughts[budget]).all()  # so no [A] is read
     hidden = (shown == vocabulary["<|no-answer|>"]).all(axis=1)
     assert hidden.mean() == pytest.approx(0.75, abs=0.06)
     pair = np.sort(np.stack([label, tasks.twin[rows, label]], axis=1))
@@ -49,14 +49,14 @@ def test_a_stage_asks_what_the_method_says(stage, budget):
 def test_mixed_rows_draw_from_their_own_stages():
     config, tasks, rng = drawn(TREES | {"curriculum.budget": "stage"}, rows=8000)
     mix = StageMix(3, 0.2, False, config.layout.final_stages(tasks))
-    stages = config.curriculum.collate(tasks, mix, config.layout, rng)[0].readout[:, 0]
+    stages = config.curriculum.collate(tasks, mix, config.layout, rng).label_positions[:, 0]
     shares = np.bincount(stages[tasks.depth == 2]) / (tasks.depth == 2).sum()
     assert shares == pytest.approx([0.1, 0.1, 0, 0.8], abs=0.025)
 
 
 def test_the_exam_shows_the_candidates_and_ends_with_the_task_itself():
     config, tasks, rng = drawn(TREES)
-    *earlier, last = config.curriculum.exam(tasks, config.layout, rng)
+    *earlier, last = config.curriculum.evaluation_batches(tasks, config.layout, rng)
     assert (last.context[:, -3:-1] == tasks.candidates).all()
     assert (last.label[:, 0] == tasks.target).all()
     assert all((each.context[:, -3:-1] == each.label).any(axis=1).all() for each in earlier)
@@ -107,7 +107,7 @@ def test_a_perfect_model_of_the_ball_passes_its_gates():
     batch = config.curriculum.encode(tasks, 4, config.layout, rng)
     assert batch.valid.sum(axis=2).tolist() == [[2, 4, 6, 8, 1]] * 50
     perfect = batch.valid / batch.valid.sum(axis=2, keepdims=True)
-    scores = Evaluator(tasks, config.curriculum, config.layout, rng).scores(as_read(perfect))
+    scores = Evaluator(tasks, config.curriculum, config.layout, rng).scores(as_predicted(perfect))
     for metric in ("set_acc", "coverage"):
         assert scores[f"stage3/{metric}"].value == scores[f"stage3/{metric}"].ceiling == 1
     assert scores["stage3/acc"].ceiling == 1 / 8
@@ -123,6 +123,6 @@ def test_each_arm_of_tree20_takes_steps(width):
     assert len(runs) == 8
     for run in runs:
         state = RunState.initial(run.config)
-        before = state.stepped.embeddings.weight.clone()
+        before = state.model.embeddings.weight.clone()
         assert np.isfinite(next(Trainer(state).epochs()).scores["train/loss"].value)
-        assert not torch.equal(state.stepped.embeddings.weight, before)
+        assert not torch.equal(state.model.embeddings.weight, before)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import TINY, as_read, tiny
+from helpers import TINY, as_predicted, tiny
 
 import lyot_ray
 from lyot_ray import Tree
@@ -31,7 +31,8 @@ def last_stage_rows(settings):
     tasks = RunData(config).sampler.fresh(200, rng)
     assert set(tasks.depth) == {1, 2, 3, 4}
     mix = StageMix(config.layout.last_stage, 0, True, config.layout.final_stages(tasks))
-    return tasks, *config.curriculum.collate(tasks, mix, config.layout, rng)
+    batch = config.curriculum.collate(tasks, mix, config.layout, rng)
+    return tasks, batch, batch.weights
 
 
 def scored(settings, probabilities):
@@ -39,11 +40,11 @@ def scored(settings, probabilities):
     tasks, rng = RunData(config).split(Split.VALIDATION), np.random.default_rng(0)
     evaluator = Evaluator(tasks, config.curriculum, config.layout, rng, config.gate_rows)
     found = probabilities(evaluator)
-    return evaluator.scores(as_read(found)) | lens_scores(tasks, found, evaluator.lens_depths)
+    return evaluator.scores(as_predicted(found)) | lens_scores(tasks, found, evaluator.lens_depths)
 
 
 def perfect(evaluator):
-    valid = evaluator.exam[0].valid
+    valid = evaluator.batches[0].valid
     return valid / valid.sum(axis=2, keepdims=True)
 
 
@@ -52,8 +53,12 @@ def perfect(evaluator):
 )
 def test_no_row_shows_its_depth_and_each_trains(name):
     tasks, batch, weights = last_stage_rows(most(name))
-    assert len(np.unique(batch.tail[:, 1:], axis=0)) == len(np.unique(batch.readout, axis=0)) == 1
-    assert (batch.readout[0, -1], weights[:, -1].min()) == (5, 1)
+    assert (
+        len(np.unique(batch.suffix[:, 1:], axis=0))
+        == len(np.unique(batch.label_positions, axis=0))
+        == 1
+    )
+    assert (batch.label_positions[0, -1], weights[:, -1].min()) == (5, 1)
     assert (batch.label[:, -1] == tasks.target).all()
     assert batch.valid.any(axis=2).all()
     row = lyot_ray.train({**TINY, **most(name), "loss": "uniform", "max_epochs": 5})

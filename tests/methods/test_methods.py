@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, code_blocks
+from helpers import ROOT, code_blocks, loss_at
 from torch.nn import functional
 from word_tasks import SMALL, Ragged
 
 import lyot_ray
 from lyot_ray.config.resolve import resolve
-from lyot_ray.evaluation.readouts import reader
-from lyot_ray.model.inputs import Inputs
+from lyot_ray.evaluation.predicting import predict
 from lyot_ray.sweep.planning.space import load_classes
 from lyot_ray.training.data import RunData
 from lyot_ray.training.state import RunState
@@ -32,8 +31,7 @@ class Oracle:
         plain = {"batch_size": 5, "steps_per_epoch": 1, "uniform_prob": 0, "loss": "uniform"}
         self.config = config = resolve("scratch", SMALL, plain, settings)
         self.state, self.symbol = RunState.initial(config), config.vocabulary.__getitem__
-        self.model, self.feedback = self.state.stepped.double().causal_lm, self.state.feedback
-        self.thought = self.feedback.double().module if self.feedback else torch.nn.Identity()
+        self.model, self.thought = self.state.model.double().causal_lm, self.state.model.thought
         (self.tasks,) = RunData(config).epoch_tasks(1)
 
     def examples(self):
@@ -69,22 +67,21 @@ class Oracle:
     def text_losses(self, start, text):
         return -self.log_probs(start + text[:-1])[range(-len(text), 0), text]
 
-    def cue(self, thoughts):
+    def markers(self, thoughts):
         marks = self.symbol("<|start-latent|>"), self.symbol("<|end-latent|>")
         return [] if thoughts is None else [marks[0], *[THINK] * thoughts, marks[1]]
 
     def written(self, thoughts, steps):
         return [
             self.text_losses(
-                prompt + self.special_tokens(thoughts),
+                prompt + self.markers(thoughts),
                 [*chain(*own[steps]), self.symbol("[A]"), *answer],
             )
             for prompt, own, answer in self.examples()
         ]
 
     def assert_equal(self, expected, stage):
-        batch, weights = next(RunData(self.config).blocks(1, stage))
-        found = self.state.objective()(Inputs.of(batch), torch.from_numpy(weights))
+        found = loss_at(self.state, stage)
         parameters = self.state.optimizer.parameters
         ours, theirs = (
             torch.autograd.grad(loss, parameters, materialize_grads=True)
@@ -158,7 +155,7 @@ def test_codi(task, model):
     for prompt, steps, _ in oracle.examples():
         rows = (
             prompt + middle + [oracle.symbol("[A]")]
-            for middle in (oracle.special_tokens(6), [*chain(*steps[:-1])])
+            for middle in (oracle.markers(6), [*chain(*steps[:-1])])
         )
         states.append(torch.stack([oracle.run(row)[:, -1] for row in rows]))
     student, teacher = torch.stack(states, dim=2)
@@ -172,8 +169,8 @@ def test_codi(task, model):
 
 def test_rows_of_one_batch_may_be_at_different_stages():
     config = resolve("scratch", {"task": "digit-sum", "curriculum": "replace", "c_thought": 2})
-    batch, weights = next(RunData(config).blocks(1, 3))
-    stages = batch.is_thought.sum(axis=1) // 2
+    batch = next(RunData(config).blocks(1, 3))
+    stages, weights = batch.is_thought.sum(axis=1) // 2, batch.weights
     assert np.bincount(stages) / len(stages) == pytest.approx([1 / 8] * 3 + [5 / 8], abs=0.03)
     assert ((weights > 0).sum(axis=1) == 8 - stages + 3).all()
     assert weights.reshape(100, -1).sum(axis=1) == pytest.approx(32)
@@ -195,15 +192,15 @@ def test_decoding_with_a_cache_writes_what_decoding_without_one_does(
     with torch.no_grad():  # so that rows write their marks and ends at many places
         oracle.model.get_input_embeddings().weight[[symbol("[A]"), symbol("<eos>")]] *= 2
     counts = (np.arange(5) % 3) * (curriculum not in ("text", "remove"))
-    question = method.question(oracle.tasks, counts, layout)
-    found = reader(oracle.state.stepped, oracle.feedback)(question)
+    question = method.prompt_batch(oracle.tasks, counts, layout)
+    found = predict(oracle.state.model, question)
     for (prompt, *_), count, written in zip(oracle.examples(), counts, found.answer, strict=True):
         cues = {"ring": [*[THINK] * count, symbol("[A]")], "text": [], "remove": []}
-        row, answer = prompt + cues.get(curriculum, oracle.special_tokens(count)), []
-        for room in range(question.room.steps or 0, -1, -1):
+        row, answer = prompt + cues.get(curriculum, oracle.markers(count)), []
+        for room in range(question.max_new_tokens.steps or 0, -1, -1):
             if row[-1] != symbol("[A]"):
                 row.append(int(oracle.log_probs(row)[-1].argmax()) if room else symbol("[A]"))
-        while len(answer) < question.room.answer and symbol("<eos>") not in answer:
+        while len(answer) < question.max_new_tokens.answer and symbol("<eos>") not in answer:
             answer.append(int(oracle.log_probs(row + answer)[-1].argmax()))
         assert written[written >= 0].tolist() == answer
 
@@ -223,7 +220,7 @@ def test_codi_is_short_uses_only_exported_names_and_is_the_manuals_example():
     source = (ROOT / "lyot_ray/methods/codi.py").read_text()
     assert len(source.splitlines()) < 60
     assert re.findall(r"(?:from|import) (lyot_ray\S*)", source) == ["lyot_ray"]
-    assert source in code_blocks("docs/methods.md", "python")
+    assert source in code_blocks("docs/write-a-method.md", "python")
 
 
 def test_a_copy_of_codi_trains_as_codi_does_and_ignores_staging():

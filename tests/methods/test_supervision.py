@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import as_read, tiny
+from helpers import as_predicted, tiny
 
 from lyot_ray import Clock, Curriculum, Revisit, Threshold, Tree
 from lyot_ray.config.resolve import resolve
@@ -22,8 +22,8 @@ from lyot_ray.training.state import RunState
 def collate(settings, stage, rows=200):
     config, rng = tiny(settings), np.random.default_rng(0)
     tasks = RunData(config).sampler.fresh(rows, rng)
-    batch, weights = config.curriculum.collate(tasks, StageMix(stage, 0, True), config.layout, rng)
-    return tasks, batch, weights, config.layout.vocabulary
+    batch = config.curriculum.collate(tasks, StageMix(stage, 0, True), config.layout, rng)
+    return tasks, batch, batch.weights, config.layout.vocabulary
 
 
 def test_only_the_last_stage_has_the_answer_marker():
@@ -33,8 +33,10 @@ def test_only_the_last_stage_has_the_answer_marker():
     assert 0.4 < np.take_along_axis(tasks.on_path, batch.label, axis=1).mean() < 0.6
 
     tasks, batch, _, _ = collate({}, stage=2)
-    assert (batch.tail[:, 1:] == [vocabulary[s] for s in ("<|latent|>", "<|latent|>", "[A]")]).all()
-    assert (batch.readout[:, -1] == 3).all()
+    assert (
+        batch.suffix[:, 1:] == [vocabulary[s] for s in ("<|latent|>", "<|latent|>", "[A]")]
+    ).all()
+    assert (batch.label_positions[:, -1] == 3).all()
     assert (batch.label[:, -1] == tasks.target).all()
 
 
@@ -48,7 +50,7 @@ def test_a_shallow_row_trains_at_its_own_depth():
 def test_the_text_chain_is_a_shortest_path_then_the_answer():
     tasks, batch, _, vocabulary = collate({"curriculum": "text"}, stage=2, rows=20)
     assert not batch.is_thought.any()
-    for edges, tail, label in zip(tasks.edges.tolist(), batch.tail, batch.label, strict=True):
+    for edges, tail, label in zip(tasks.edges.tolist(), batch.suffix, batch.label, strict=True):
         assert all(list(step) in edges for step in (tail[0:2], tail[1:3]))
         assert label.tolist() == [tail[1], tail[2], vocabulary["[A]"], tail[2]]
     assert (batch.label[:, -1] == tasks.target).all()
@@ -125,7 +127,7 @@ def perfect_search(tasks, one_arm):
 
 def test_chance_and_ceiling_come_from_the_task():
     ring, path = (star2x5_evaluator(name) for name in ("ring", "path"))
-    scores = ring.scores(as_read(perfect_search(ring.tasks, one_arm=False)))
+    scores = ring.scores(as_predicted(perfect_search(ring.tasks, one_arm=False)))
     expected = {
         "eval/acc": (1, 0.5, 1),
         "stage2/set_acc": (1, 2 / 22, 1),
@@ -144,7 +146,7 @@ def test_coverage_and_the_lens_see_what_averages_hide():
     evaluator = star2x5_evaluator("ring")
     for one_arm in (False, True):
         probabilities = perfect_search(evaluator.tasks, one_arm)
-        scores = evaluator.scores(as_read(probabilities)) | lens_scores(
+        scores = evaluator.scores(as_predicted(probabilities)) | lens_scores(
             evaluator.tasks, probabilities, evaluator.tasks.depth
         )
         assert scores["stage0/set_acc"].value == 1
@@ -157,7 +159,7 @@ def test_naming_neither_candidate_is_counted():
     evaluator = star2x5_evaluator("ring")
     probabilities = np.zeros((1000, 6, 40))
     probabilities[np.arange(1000), 5, evaluator.tasks.root] = 1
-    assert evaluator.scores(as_read(probabilities))["eval/no_candidate"].value == 1
+    assert evaluator.scores(as_predicted(probabilities))["eval/no_candidate"].value == 1
 
 
 TREES = {"task": Tree(), "model.n_positions": 80, "curriculum.budget": "depth"}
@@ -166,8 +168,8 @@ TREES = {"task": Tree(), "model.n_positions": 80, "curriculum.budget": "depth"}
 @pytest.mark.parametrize("mixing", ["sampled", "expected"])
 def test_a_shallow_rows_draw_is_over_its_own_stages(mixing):
     settings = {"stage_mixing": mixing, "batch_size": 8000}
-    batch, weights = next(RunData(tiny(TREES, settings)).blocks(epoch=1, stage=4))
-    depth = batch.is_thought.sum(axis=1)
+    batch = next(RunData(tiny(TREES, settings)).blocks(epoch=1, stage=4))
+    depth, weights = batch.is_thought.sum(axis=1), batch.weights
     assert weights[depth == 2, 0].mean() == pytest.approx(0.5 / 3, abs=0.02)
     assert weights[depth == 4, 0].mean() == pytest.approx(0.1, abs=0.02)
     assert weights.sum(axis=1) == pytest.approx(1)
@@ -181,7 +183,7 @@ def test_rows_that_already_answer_count_in_the_authors_gate():
         only_answers = np.zeros((50, 5, 40))
         only_answers[..., -1] = 0.1
         only_answers[np.arange(50), -1, evaluator.tasks.target] = 1
-        return evaluator.scores(as_read(only_answers))["stage3/coverage"], (
+        return evaluator.scores(as_predicted(only_answers))["stage3/coverage"], (
             evaluator.tasks.depth <= 3
         ).mean()
 

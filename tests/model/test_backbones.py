@@ -13,11 +13,14 @@ from transformers import AutoModelForCausalLM
 
 import lyot_ray
 from lyot_ray.config.resolve import resolve
+from lyot_ray.methods.choice import method_for
+from lyot_ray.methods.labelled import Ring
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.checks import check_architecture
-from lyot_ray.model.inputs import Inputs
+from lyot_ray.model.latent import LatentModel
 from lyot_ray.store.upgrade import upgraded_config, was_computed_otherwise
 from lyot_ray.training.data import RunData
+from lyot_ray.training.truncation import label_states
 
 RAGGED = {
     "task": {"name": "dag", "nodes": 10, "max_edges": 12, "min_depth": 1, "max_depth": 3},
@@ -36,14 +39,14 @@ def backbone_and_batch(settings):
         for parameter in backbone.parameters():
             parameter += 0.1 * torch.randn_like(parameter)
     batch = config.curriculum.encode(RunData(config).sampler.fresh(6, rng), 3, config.layout, rng)
-    assert len(set(batch.padding)) > 1 < len(set(batch.readout[:, -1]))
+    assert len(set(batch.padding)) > 1 < len(set(batch.label_positions[:, -1]))
     return backbone, batch
 
 
 def thinking_oracle(backbone, prompt, batch, row):
     sequence, states = backbone.embeddings(prompt[:-1]), []
-    for slot in range(batch.readout[row].max() + 1):
-        token = backbone.embeddings(torch.tensor(batch.tail[row, slot]))
+    for slot in range(batch.label_positions[row].max() + 1):
+        token = backbone.embeddings(torch.tensor(batch.suffix[row, slot]))
         sequence = torch.cat(
             [sequence, (states[-1] if batch.is_thought[row, slot] else token)[None]]
         )
@@ -53,10 +56,15 @@ def thinking_oracle(backbone, prompt, batch, row):
 
 def looping_oracle(backbone, prompt, batch, row):
     embedded, hidden, states = backbone.embeddings(prompt)[None], 0, []
-    for _ in range(batch.readout[row].max() + 1):
+    for _ in range(batch.label_positions[row].max() + 1):
         hidden = backbone.body(inputs_embeds=embedded + hidden, use_cache=False)[0]
         states.append(hidden[0, -1])
     return states
+
+
+def after_thinking(backbone, batch):
+    method = method_for(Ring(), on_text=False, looped=backbone.shape.looped)
+    return LatentModel(backbone, method, torch.nn.Identity).think(batch.to("cpu"))
 
 
 @pytest.mark.parametrize("looped", [False, True])
@@ -67,10 +75,10 @@ def test_logits_and_gradients_are_those_of_each_row_alone(architecture, looped):
     )
     oracle, alone = looping_oracle if looped else thinking_oracle, []
     for row in range(len(batch)):
-        prompt = torch.tensor([*batch.context[row, batch.padding[row] :], batch.tail[row, 0]])
-        alone.append(torch.stack(oracle(backbone, prompt, batch, row))[batch.readout[row]])
-    inputs, results = Inputs.of(batch), []
-    for states in (inputs.read(backbone.states(inputs)), torch.stack(alone)):
+        prompt = torch.tensor([*batch.context[row, batch.padding[row] :], batch.suffix[row, 0]])
+        alone.append(torch.stack(oracle(backbone, prompt, batch, row))[batch.label_positions[row]])
+    results = []
+    for states in (label_states(after_thinking(backbone, batch)), torch.stack(alone)):
         logits = backbone.head(states)
         results.append([logits, *torch.autograd.grad(logits.sin().sum(), backbone.parameters())])
     torch.testing.assert_close(*results, rtol=0, atol=TOLERANCES[architecture])
@@ -79,9 +87,9 @@ def test_logits_and_gradients_are_those_of_each_row_alone(architecture, looped):
 def test_a_loop_is_the_last_norm_of_the_blocks_of_the_state_plus_both_embeddings():
     backbone, batch = backbone_and_batch(LOOPED)
     row, body = batch[batch.padding.argmax(keepdims=True)], backbone.body
-    prompt = torch.tensor([*row.context[0, row.padding[0] :], row.tail[0, 0]])
+    prompt = torch.tensor([*row.context[0, row.padding[0] :], row.suffix[0, 0]])
     embedded, hidden = (body.wte(prompt) + body.wpe(torch.arange(len(prompt))))[None], 0
-    for found in backbone.states(Inputs.of(row))[0]:
+    for found in after_thinking(backbone, row).states[0]:
         hidden = hidden + embedded
         for block in body.h:
             hidden = block(hidden)

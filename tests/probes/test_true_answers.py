@@ -8,12 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import EVERY_EPOCH_SAVED, TINY, code_blocks, folder_at, stored_run, tiny
+from helpers import EVERY_EPOCH_SAVED, TINY, code_blocks, folder_at, loss_at, stored_run, tiny
 
 import lyot_ray
 from lyot_ray.errors import LyotWarning
-from lyot_ray.model.inputs import Inputs
-from lyot_ray.training.data import RunData
 from lyot_ray.training.ranks import is_a_lost_peer
 from lyot_ray.training.state import RunState
 
@@ -70,8 +68,7 @@ def test_a_loss_gets_every_true_state_however_gradients_are_cut():
     def loss(passes):
         settings = {"task.length": 4, "stage_mixing": "sampled", "backprop_passes": passes}
         config = tiny(settings, {"loss": names["Distinct"]()})
-        batch, weights = next(RunData(config).blocks(1, 4))
-        return RunState.initial(config).objective()(Inputs.of(batch), torch.from_numpy(weights))
+        return loss_at(RunState.initial(config), stage=4)
 
     torch.testing.assert_close(loss(2), loss(None))
 

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import safetensors.torch
 import torch
 
 import lyot_ray
 from lyot_ray.config.resolve import resolve
-from lyot_ray.methods.batch import Predictions
+from lyot_ray.methods.predictions import Predictions
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.store.reading import read_runs
@@ -22,6 +23,7 @@ from lyot_ray.sweep.planning.rows import new_row
 from lyot_ray.sweep.request import Request
 from lyot_ray.sweep.rules.observer import RunObserver
 from lyot_ray.sweep.sweep import Sweep
+from lyot_ray.training.data import RunData
 from lyot_ray.training.run import execute
 
 ROOT = Path(__file__).parents[2]
@@ -79,6 +81,14 @@ def tiny(*layers):
     return resolve("laptop", TINY, *layers)
 
 
+def first_batch(config, stage, device="cpu"):
+    return next(RunData(config).blocks(1, stage)).to(device)
+
+
+def loss_at(state, stage):
+    return state.objective()(first_batch(state.config, stage))["loss"]
+
+
 def train_on_laptop(settings, **options):
     return lyot_ray.train(settings, profile="laptop", **options)
 
@@ -121,8 +131,8 @@ def assert_same_tensors(checkpoint, other, **tolerance):
     torch.testing.assert_close(ours, theirs, **(tolerance or {"rtol": 0, "atol": 0}))
 
 
-def as_read(probabilities):
-    """An evaluator's readings of a model that gives these, [task, stage, token]."""
+def as_predicted(probabilities):
+    """An evaluator's predictions from a model that gives these, [task, stage, token]."""
     last = probabilities[:, -1]
     return [
         Predictions.of(
@@ -130,6 +140,7 @@ def as_read(probabilities):
             probabilities.argmax(axis=2),
             last.argmax(axis=1)[:, None],
             last.max(axis=1),
+            np.zeros(len(last), np.int64),
         )
     ]
 

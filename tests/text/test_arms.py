@@ -123,7 +123,7 @@ def test_a_sweep_on_text(tune, lyot):
     inherited = best.weights | {"wte.weight": best.weights["wte.weight"].clone()}
     opening = state.config.model.tokens.tokenizer.encode("<<", add_special_tokens=False).ids[0]
     inherited["wte.weight"][-3:] = inherited["wte.weight"][opening]  # its parent never used them
-    torch.testing.assert_close(state.stepped.weights(), inherited, atol=0, rtol=0)
+    torch.testing.assert_close(state.model.weights(), inherited, atol=0, rtol=0)
 
     def values(sweep, run_id, metric):
         table = read_table(Path("results", sweep), "metrics").sort_values("epoch")

@@ -132,7 +132,7 @@ def test_a_child_starts_its_marks_anew_and_remembers_where_it_began(gpt2, folder
     parent, child = train_in_order(study(gpt2), folder, {"max_epochs": 1})
     config = recorded_config(json.loads(child.config))
     (state := RunState.initial(config)).load_starting_weights(folder)
-    rows = state.stepped.embeddings.weight
+    rows = state.model.backbone.embeddings.weight
     assert rows[-3:].equal(rows[[config.vocabulary["<<"]] * 3])
 
     lyot_ray.remove(child)
@@ -201,7 +201,9 @@ def test_one_long_record_pads_no_other(gpt2):
         test=[*LINES[12:40], "why " * 18 + "|| #### 1"],
     )
     state, sizes = RunState.initial(resolve("pretrained", gpt2, QUICK, {"task": task})), []
-    state.stepped.embeddings.register_forward_hook(lambda _, ids, __: sizes.append(ids[0].shape))
+    state.model.backbone.embeddings.register_forward_hook(
+        lambda _, ids, __: sizes.append(ids[0].shape)
+    )
     with torch.no_grad():
         Trainer(state).test()
     assert {rows for rows, tokens in sizes if tokens > 40} == {1}

@@ -17,7 +17,6 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 import lyot_ray
 from lyot_ray import InputError
 from lyot_ray.config.resolve import resolve
-from lyot_ray.evaluation.readouts import reader
 from lyot_ray.model.packed import Packed
 from lyot_ray.model.plain import Plain
 from lyot_ray.sweep.planning.checks import Checker
@@ -71,10 +70,12 @@ def test_it_writes_what_transformers_writes_for_each_row_alone(gpt2, architectur
     theirs, _ = saved(architecture, **options)
     state = begun(gpt2, MODEL, TEXT, {"model.max_new_tokens": 8})
     Checker().check(state.config)
-    assert state.stepped.loop is loop
     evaluator = Trainer(state).evaluator(Split.TEST)
-    (reading,) = evaluator.readings(reader(state.scored))
-    for prompt, written in zip(evaluator.exam[-1].prompts, reading.answer.tolist(), strict=True):
+    assert type(state.model.backend(evaluator.batches[-1].to("cpu"))) is loop
+    (reading,) = evaluator.predict(state.ema)
+    for prompt, written in zip(
+        evaluator.batches[-1].prompt_lists(), reading.answer.tolist(), strict=True
+    ):
         # An added token is a copy of `<<`, so it can only tie with that, and the first one wins.
         written = [token for token in written if token >= 0]
         logits = theirs(torch.tensor([prompt + written[:-1]])).logits[0, len(prompt) - 1 :]
@@ -102,7 +103,7 @@ def test_a_token_with_no_row_gets_the_same_one_at_each_load(gpt2):
 def test_a_head_of_its_own_is_kept_whatever_the_config_says(gpt2):
     theirs, _ = saved(tie_word_embeddings=False)
     edited_config(tie_word_embeddings=True)
-    ours = begun(gpt2, MODEL).stepped
+    ours = begun(gpt2, MODEL).model
     assert ours.head.weight[:-3].equal(theirs.lm_head.weight)
     assert ours.embeddings.weight[:-3].equal(theirs.model.embed_tokens.weight)
 
@@ -111,7 +112,7 @@ def test_a_checkpoint_may_have_padded_rows_but_no_weight_without_a_place(gpt2):
     torch.save(saved(num_hidden_layers=3, vocab_size=320)[0].state_dict(), "deeper")
     torch.save(saved(vocab_size=320)[0].state_dict(), "own")
     first, again = (
-        begun(gpt2, MODEL, more).stepped.weights() for more in ({}, {"init.checkpoint": "own"})
+        begun(gpt2, MODEL, more).model.weights() for more in ({}, {"init.checkpoint": "own"})
     )
     torch.testing.assert_close(first, again, atol=0, rtol=0)
     with pytest.raises(InputError, match=r"no place for its weight model\.layers\.2\."):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from helpers import first_batch, loss_at
 from tiny_text import save_model, settings_in
 from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -13,8 +14,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import lyot_ray
 from lyot_ray import InputError
 from lyot_ray.config.resolve import resolve
-from lyot_ray.evaluation.readouts import reader
-from lyot_ray.model.inputs import Inputs
 from lyot_ray.sweep.planning.capacity import Capacity, Node
 from lyot_ray.sweep.planning.checks import Checker
 from lyot_ray.tasks.splits import Split
@@ -30,11 +29,6 @@ def begun(*layers):
     return state
 
 
-def batch_of(state, stage):
-    batch, weights = next(RunData(state.config).blocks(1, stage))
-    return Inputs.of(batch), torch.from_numpy(weights)
-
-
 def gradients(state):
     return [each.grad.clone() for each in state.optimizer.parameters]
 
@@ -43,8 +37,8 @@ def gradients(state):
 @pytest.mark.parametrize("stage", range(4))
 def test_the_loss_and_gradients_are_those_of_each_row_alone_with_no_cache(architecture, stage):
     state = begun(settings_in("files", architecture))
-    model, config = state.stepped.causal_lm.double(), state.config
-    (loss := state.objective()(*batch_of(state, stage))).backward()
+    model, config = state.model.causal_lm.double(), state.config
+    (loss := loss_at(state, stage)).backward()
     found, tokenizer = gradients(state), AutoTokenizer.from_pretrained(config.model.pretrained)
     model.zero_grad()
 
@@ -75,9 +69,10 @@ def test_the_loss_and_gradients_are_those_of_each_row_alone_with_no_cache(archit
 def test_a_batch_in_parts_has_the_same_loss_and_gradients(gpt2, curriculum):
     def step(most):
         state = begun(gpt2, {"curriculum": curriculum, "hardware.tokens_at_once": most})
-        state.optimizer.apply, given = lambda: None, batch_of(state, state.config.layout.last_stage)
-        loss = Stepper(state.objective(), state)(*given)
-        return len(given[0].parts(most)), (loss, gradients(state))
+        state.optimizer.apply = lambda: None
+        batch = first_batch(state.config, state.config.layout.last_stage)
+        losses = Stepper(state.objective(), state)(batch)
+        return len(batch.parts(most)), (losses, gradients(state))
 
     (one, whole), (several, in_parts) = step(10_000), step(90)
     assert one == 1 < several
@@ -86,33 +81,34 @@ def test_a_batch_in_parts_has_the_same_loss_and_gradients(gpt2, curriculum):
 
 def test_only_labels_get_logits_and_padding_meets_no_layer(gpt2):
     state, rows = begun(gpt2), []
-    inputs, weights = batch_of(state, 1)
-    for layer in (state.stepped.head, state.stepped.body.h[0].mlp):
+    batch = first_batch(state.config, 1)
+    state.model.backbone.is_as_built = lambda: True  # or the hook would bring in the plain back end
+    for layer in (state.model.backbone.head, state.model.backbone.body.h[0].mlp):
         layer.register_forward_hook(lambda _, given, __: rows.append(given[0].shape[:-1].numel()))
-    state.objective()(inputs, weights)
-    assert (sum(rows[:-1]), rows[-1]) == (inputs.lengths().sum(), (weights > 0).sum())
-    assert inputs.valid.numel() == 0
+    state.objective()(batch)
+    assert (sum(rows[:-1]), rows[-1]) == (batch.lengths.sum(), (batch.weights > 0).sum())
+    assert batch.valid.numel() == 0
 
 
 def test_scoring_keeps_no_table_over_the_tokens(gpt2):
     state = begun(gpt2)
     evaluator = Trainer(state).evaluator(Split.TEST)
-    readings = evaluator.readings(reader(state.scored))
-    arrays = [*tree_leaves(readings), *(batch.valid for batch in evaluator.exam)]
+    readings = evaluator.predict(state.ema)
+    arrays = [*tree_leaves(readings), *(batch.valid for batch in evaluator.batches)]
     assert all(len(state.config.vocabulary) not in each.shape for each in arrays)
 
 
 @pytest.mark.parametrize("loss", ["set", "uniform"])
 def test_with_one_right_token_the_other_losses_are_cross_entropy(gpt2, loss):
     states = begun(gpt2), begun(gpt2, {"loss": loss})
-    torch.testing.assert_close(*(state.objective()(*batch_of(state, 1)) for state in states))
+    torch.testing.assert_close(*(loss_at(state, 1) for state in states))
 
 
 def test_added_tokens_start_as_metas_do_and_the_rest_is_the_pretrained_model(llama):
     state = begun(llama)
     theirs = AutoModelForCausalLM.from_pretrained(llama["model.pretrained"])
     like = AutoTokenizer.from_pretrained(llama["model.pretrained"]).convert_tokens_to_ids("<<")
-    for name, weight in state.stepped.causal_lm.state_dict().items():
+    for name, weight in state.model.causal_lm.state_dict().items():
         own = theirs.state_dict()[name]
         assert weight.equal(own if own.shape == weight.shape else torch.cat([own, own[[like] * 3]]))
 
@@ -132,7 +128,7 @@ def test_a_run_is_known_by_its_weights_and_not_by_their_folder(gpt2):
 
 def test_its_dropout_is_its_own_unless_it_is_set(gpt2):
     def rates(*more):
-        backbone = RunState.initial(resolve("pretrained", gpt2, *more)).stepped
+        backbone = RunState.initial(resolve("pretrained", gpt2, *more)).model
         return {each.p for each in backbone.modules() if isinstance(each, torch.nn.Dropout)}
 
     assert (rates(), rates({"model.dropout": 0.25})) == ({0.1}, {0.25})
@@ -221,7 +217,7 @@ def test_a_run_starts_from_a_checkpoint_that_metas_code_saved(architecture, is_c
         saved = {f"base_causallm.{name}": each for name, each in theirs.state_dict().items()}
         saved["embedding.weight"] = theirs.get_input_embeddings().weight.detach()
     torch.save(saved, "checkpoint_6")
-    ours = begun(settings, {"init.checkpoint": "checkpoint_6"}).stepped.causal_lm.state_dict()
+    ours = begun(settings, {"init.checkpoint": "checkpoint_6"}).model.causal_lm.state_dict()
     assert all(ours[name][: len(each)].equal(each) for name, each in theirs.state_dict().items())
     other = settings_in("files", {"gpt2": "llama", "llama": "gpt2"}[architecture])
     with pytest.raises(InputError, match=r"checkpoint_6 doesn't fit .* it lacks"):

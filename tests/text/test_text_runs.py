@@ -22,7 +22,7 @@ from lyot_ray.records import Outcome, Status
 from lyot_ray.store.location import Location
 from lyot_ray.store.reading import read_runs
 from lyot_ray.sweep.planning.rows import new_row
-from lyot_ray.sweep.planning.starts import stock_up
+from lyot_ray.sweep.planning.starts import fill_cache
 from lyot_ray.tasks import texts
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
@@ -77,7 +77,7 @@ def test_a_run_goes_on_from_within_an_epoch_exactly(gpt2, steps, crashes, monkey
     assert 1000 - counter.left == 12 - steps
     a, b = (Checkpoint.read(Location(read_runs(each)[0].checkpoint)) for each in (whole, cut))
     assert a.history == b.history
-    torch.testing.assert_close((a.weights, a.thought), (b.weights, b.thought), atol=0, rtol=0)
+    torch.testing.assert_close(a.weights, b.weights, atol=0, rtol=0)
     assert not (cut.checkpoints(row.run_id) / "partway.safetensors").exists()
 
 
@@ -85,7 +85,7 @@ def test_a_worker_needs_only_the_sweeps_stock_and_tokenises_nothing(folder, monk
     forget_what_was_loaded()
     config = resolve("pretrained", settings_in("files"), {"max_epochs": 1})
     RunData(config).split(Split.TEST)
-    stock_up([config], folder)
+    fill_cache([config], folder)
     shutil.rmtree("files/gpt2")
     forget_what_was_loaded()
     monkeypatch.setattr(texts, "read_text_file", None)

@@ -4,18 +4,15 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import TINY, tiny
+from helpers import TINY, first_batch, tiny
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from lyot_ray.config.losses import CrossEntropy
 from lyot_ray.config.resolve import resolve
-from lyot_ray.model.inputs import Inputs
 from lyot_ray.sweep.planning.capacity import Capacity, Node
 from lyot_ray.training import capture
 from lyot_ray.training.capture import can_capture
-from lyot_ray.training.data import RunData
-from lyot_ray.training.objective import Objective
 from lyot_ray.training.process import process_prepared
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Stepper
@@ -27,9 +24,7 @@ def small_card(*layers):
 
 def step_parts(config, device="cpu", stage=2):
     state = RunState.initial(config, device)
-    batch, weights = next(RunData(config).blocks(1, stage))
-    given = Inputs.of(batch, device), torch.from_numpy(weights).to(device)
-    return state, Objective(state.stepped, config), given
+    return state, state.objective(), first_batch(config, stage, device)
 
 
 class Devices(TorchDispatchMode):
@@ -49,7 +44,7 @@ def test_a_step_reads_no_value_and_strays_to_no_other_device(loss):
     # A meta tensor has no values, so any sync with the host would raise.
     _, objective, given = step_parts(small_card({"loss": loss}), "meta")
     with Devices() as devices:
-        objective(*given).backward()
+        objective(given)["loss"].backward()
     assert devices.seen == {"meta"}
 
 
@@ -61,11 +56,10 @@ def test_a_stage_is_one_graph_for_all_of_its_batches():
         return graph
 
     torch.compiler.reset()
-    _, objective, (inputs, weights) = step_parts(small_card({"model.dropout": 0}))
+    _, objective, batch = step_parts(small_card({"model.dropout": 0}))
     compiled = torch.compile(objective, backend=backend, fullgraph=True, dynamic=False)
     for rows in (slice(0, 8), slice(8, 16)):
-        given = inputs[rows], weights[rows]
-        torch.testing.assert_close(compiled(*given), objective(*given))
+        torch.testing.assert_close(compiled(batch[rows]), objective(batch[rows]))
     assert len(graphs) == 1
 
 
@@ -75,19 +69,19 @@ def test_a_failed_compile_falls_back_to_eager_steps():
 
     torch.compiler.reset()
     state, objective, given = step_parts(small_card({"model.dropout": 0}), stage=0)
-    step, expected = Stepper(objective, state), objective(*given).item()
+    step, expected = Stepper(objective, state), objective(given)["loss"].item()
     step.compiled = torch.compile(objective, backend=no_compiler)
     with pytest.warns(UserWarning, match="eagerly"):
-        assert step(*given).item() == pytest.approx(expected)
-    assert step(*given).item() < expected
+        assert step(given)["loss"].item() == pytest.approx(expected)
+    assert step(given)["loss"].item() < expected
 
 
 def test_bf16_autocast_follows_float32():
     gradients = []
     for precision in ("float32", "bf16"):
         state, objective, given = step_parts(tiny({"precision": precision}))
-        objective(*given).backward()
-        gradients.append(torch.cat([p.grad.flatten() for p in state.stepped.parameters()]))
+        objective(given)["loss"].backward()
+        gradients.append(torch.cat([p.grad.flatten() for p in state.model.parameters()]))
     assert gradients[1].dtype == torch.float32
     assert not torch.equal(*gradients)
     assert torch.cosine_similarity(*gradients, dim=0) > 0.99
@@ -100,10 +94,17 @@ def test_trials_can_share_a_gpu():
 
 
 def test_only_a_step_that_is_all_ours_and_of_fixed_shape_is_captured():
+    class Renamed(CrossEntropy):
+        name = "renamed"
+
     class Mine(CrossEntropy):
         name = "mine-uncaptured"
 
+        def __call__(self, log_probs, label, valid):
+            return 2 * super().__call__(log_probs, label, valid)
+
     assert can_capture(small_card())
+    assert can_capture(small_card({"loss": Renamed()}))
     for change in (
         {"loss": Mine()},
         {"backprop_passes": 1},
@@ -123,7 +124,7 @@ def test_bf16_sees_each_update_of_the_weights():
         config = tiny({"precision": precision, "model.architecture": "llama", "optimizer.lr": 0.02})
         with process_prepared(config):
             state, objective, given = step_parts(config)
-            return [Stepper(objective, state)(*given).item() for _ in range(6)]
+            return [Stepper(objective, state)(given)["loss"].item() for _ in range(6)]
 
     assert losses("bf16") == pytest.approx(losses("float32"), rel=0.02)
 
@@ -132,11 +133,10 @@ def test_bf16_sees_each_update_of_the_weights():
 def test_a_replay_reads_each_new_batch_and_rate_from_tensors_that_stay(curriculum, monkeypatch):
     """A stand-in for a graph: it takes the step again on the tensors that it was recorded with."""
 
-    def recorded(self, inputs, weights):
-        rows, loss = torch.arange(len(inputs)), torch.zeros(())
-        copies = inputs[rows], weights[rows]
-        graph = SimpleNamespace(replay=lambda: loss.copy_(self.step(*copies)))
-        return graph, list(capture._tensors(*copies)), loss
+    def recorded(self, batch):
+        copy, losses = batch.mapped(torch.clone), {}
+        graph = SimpleNamespace(replay=lambda: losses.update(self.step(copy)))
+        return graph, list(capture._tensors(copy)), losses
 
     monkeypatch.setattr(capture.Captured, "_recorded", recorded)
     for name in ("Stream", "graph_pool_handle"):
@@ -144,12 +144,13 @@ def test_a_replay_reads_each_new_batch_and_rate_from_tensors_that_stay(curriculu
     config = tiny({"curriculum": curriculum, "steps_per_epoch": 6})
 
     def losses(captures):
-        state, _, (inputs, weights) = step_parts(config, stage=0)
-        for group, rate in state.optimizer._groups if captures else ():
-            group["lr"] = torch.tensor(rate)
+        state, _, block = step_parts(config, stage=0)
+        if captures:
+            for group, rate in state.optimizer._groups:
+                group["lr"] = torch.tensor(rate)
         step = Stepper(state.objective(), state, capture=captures)
         batches = (slice(start, start + 8) for start in range(0, 48, 8))
-        found = [step(inputs[b], weights[b], 1 + b.start).item() for b in batches]
+        found = [step(block[b], 1 + b.start)["loss"].item() for b in batches]
         return found, step.captured and len(step.captured.graphs)
 
     (expected, _), (found, graphs) = losses(False), losses(True)

@@ -9,7 +9,7 @@ import pytest
 from helpers import tiny
 
 from lyot_ray.config.resolve import resolve
-from lyot_ray.methods import metrics as marks
+from lyot_ray.methods import metrics
 from lyot_ray.training import muon
 from lyot_ray.training.guard import change, guard_of
 
@@ -34,7 +34,7 @@ def test_it_follows_each_part_of_a_run(other):
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "value"), [(muon, "ROUNDS", 4), (marks, "COVERAGE_SHARE", 0.3)]
+    ("module", "name", "value"), [(muon, "ROUNDS", 4), (metrics, "COVERAGE_SHARE", 0.3)]
 )
 def test_it_follows_the_packages_own_code(monkeypatch, module, name, value):
     before = guard_of(tiny())

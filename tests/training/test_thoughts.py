@@ -8,12 +8,10 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from helpers import CARD_LIKE, ROOT, TINY, assert_same_tensors, losses, tiny
+from helpers import CARD_LIKE, ROOT, TINY, assert_same_tensors, loss_at, losses, tiny
 from tripwires import Gated
 
 import lyot_ray
-from lyot_ray.model.inputs import Inputs
-from lyot_ray.training.data import RunData
 from lyot_ray.training.loop import Trainer
 from lyot_ray.training.state import RunState
 
@@ -31,24 +29,24 @@ def test_the_default_is_no_part_of_a_runs_id_and_any_other_is():
     ids = [tiny({"thought": thought}).run_id for thought in ("hidden", "mixture", *THOUGHTS)]
     assert ids[0] == tiny().run_id
     assert len(set(ids)) == len(ids)
-    assert RunState.initial(tiny()).feedback is None
 
 
 def test_projected_starts_as_coconut_and_then_learns():
     (_, plain), (state, projected) = trained({}), trained({"thought": "projected"})
     assert projected[0] == plain[0] != projected[2] != plain[2]  # stage 0 has no thought
-    stepped, scored = (each.module.weight for each in (state.feedback, state.scored_feedback))
-    moved = [(weight - torch.eye(16)).norm().item() for weight in (stepped, scored)]
+    moved = [
+        (each.thought.weight - torch.eye(16)).norm().item() for each in (state.model, state.ema)
+    ]
     assert moved[0] > moved[1] > 0  # the average lags behind
 
 
 def test_the_averaged_model_thinks_with_its_own_parts():
     state, _ = trained({"thought": Gated()})
-    stepped, scored, hidden = state.feedback.module, state.scored_feedback.module, torch.ones(1, 16)
-    assert scored.tokens is state.scored.embeddings
-    assert torch.equal(scored.predict(hidden), state.scored.head(hidden).softmax(dim=-1))
+    stepped, scored, hidden = state.model.thought, state.ema.thought, torch.ones(1, 16)
+    assert scored.tokens is state.ema.backbone.embeddings
+    assert torch.equal(scored.predict(hidden), state.ema.backbone.head(hidden).softmax(dim=-1))
     assert scored.calls == stepped.calls == 3 + 2 * 3
-    assert set(state.checkpoint().thought) == {"calls", "gate.weight", "gate.bias"}
+    assert set(state.checkpoint().weights.thought) == {"calls", "gate.weight", "gate.bias"}
 
 
 @pytest.mark.parametrize("recipe", [{}, CARD_LIKE], ids=["laptop", "card-like"])
@@ -69,10 +67,7 @@ def test_teacher_forcing_is_for_training_alone():
         RunState.initial(tiny({"thought": {"name": "mixture", "teacher_forcing": forced}}))
         for forced in (False, True)
     ]
-    batch, weights = next(RunData(tiny()).blocks(1, 2))
-    own, forced = (
-        state.objective()(Inputs.of(batch), torch.from_numpy(weights)) for state in states
-    )
+    own, forced = (loss_at(state, stage=2) for state in states)
     assert own != forced
     own, forced = (Trainer(state).test().predictions["probability"] for state in states)
     assert own == forced
@@ -133,10 +128,10 @@ def test_a_run_starts_from_a_checkpoints_thought_if_it_is_the_same():
     start = {"init.checkpoint": row.checkpoint, "warmup": None}
     same, other = (RunState.initial(tiny(start, {"thought": t})) for t in ("projected", Gated()))
     same.load_starting_weights(None)
-    assert torch.equal(same.scored_feedback.module.weight, saved)
+    assert torch.equal(same.ema.thought.weight, saved)
     with pytest.warns(UserWarning, match="drops the thought"):
         other.load_starting_weights(None)
-    assert other.feedback.module.calls == 0
+    assert other.model.thought.calls == 0
 
 
 @pytest.mark.slow

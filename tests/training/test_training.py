@@ -73,7 +73,7 @@ def test_the_arms_of_a_seed_share_their_weights_and_graphs():
     def start(settings):
         config = tiny(settings)
         graphs = [torch.tensor(RunData(config).split(s).edges) for s in list(Split)[:2]]
-        return [RunState.initial(config).stepped.head.weight, *graphs]
+        return [RunState.initial(config).model.backbone.head.weight, *graphs]
 
     assert all(map(torch.equal, start({}), start({"curriculum": "path", "loss": "set"})))
     assert not any(map(torch.equal, start({}), start({"seed": 1})))

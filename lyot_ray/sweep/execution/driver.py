@@ -30,7 +30,7 @@ from lyot_ray.sweep.execution.tuner import HEAD_NODE, run_trials
 from lyot_ray.sweep.planning.estimate import Estimate
 from lyot_ray.sweep.planning.plan import PlannedRun
 from lyot_ray.sweep.planning.slots import Slots
-from lyot_ray.sweep.planning.starts import awaited, stock_up
+from lyot_ray.sweep.planning.starts import awaited, fill_cache
 from lyot_ray.sweep.rules import orders
 from lyot_ray.sweep.rules.reports import REPORT
 from lyot_ray.sweep.rules.schedule import Run, Schedule, State
@@ -146,7 +146,7 @@ class Driver(tune.Callback):
         return None if self.schedule.turns else Searcher.FINISHED
 
     def _add(self, due: Sequence[PlannedRun]) -> None:
-        stock_up((run.config for run in due), self.folder)
+        fill_cache((run.config for run in due), self.folder)
         runs = []
         for run in due:
             row, key = self.rows.get(run.row.run_id, run.row), sibling_key(run.row)

@@ -59,7 +59,7 @@ class Capacity:
     def worker_resources(self, config: RunConfig) -> Resources:
         """The least that one worker needs."""
         hardware, may_have_gpus = config.hardware, self.gpus > 0 or self.may_grow
-        is_large = config.profile == GPU_PROFILE or bool(config.model.pretrained)
+        is_large = config.profile == GPU_PROFILE or config.model.is_large
         by_choice = hardware.device == "auto" and is_large and may_have_gpus
         on_gpu = hardware.device == "cuda" or by_choice
         if on_gpu and (problem := self.gpu_problem()):
@@ -74,7 +74,7 @@ class Capacity:
         asked = self.worker_resources(config)
         if "GPU" in asked and asked["GPU"] < 1 < config.workers:
             raise InputError("workers of one run can't share a GPU: set hardware.gpu_share=1")
-        if config.model.pretrained and not self.may_grow:
+        if config.model.is_large and not self.may_grow:
             host = max(node.memory for node in self.nodes)
             check_memory(config, host, self.gpu_memory() if "GPU" in asked else None)
         if not (runs := self.room_for(asked, config.workers)):

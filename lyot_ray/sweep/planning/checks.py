@@ -10,7 +10,7 @@ from lyot_ray.config.losses import SetLoss
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.staging import Clock, Gated
 from lyot_ray.errors import InputError, describe_error, warn
-from lyot_ray.methods.bounds import stage_bounds
+from lyot_ray.methods.bounds import all_stage_bounds
 from lyot_ray.methods.metrics import Bounds
 from lyot_ray.tasks.examples import Examples, NeedsAGraphError
 from lyot_ray.tasks.fields import how_to_name
@@ -28,7 +28,7 @@ LEFT_OUT = {
 }
 
 StageBounds = list[dict[str, Bounds]]
-"""By stage and metric."""
+"""The bounds by stage and metric."""
 
 
 @dataclass(frozen=True)
@@ -65,15 +65,13 @@ class Checker:
             raise InputError(describe_error(error)) from None
 
     def _stage_bounds(self, config: RunConfig) -> StageBounds:
-        curriculum, layout, rule = config.curriculum, config.layout, config.gate_rows
-        parts = [part.settings() for part in (config.task, config.data, curriculum)]
-        if (
-            key := json.dumps([*parts, layout.last_stage, rule, config.model.source()])
-        ) not in self._bounds:
+        method, layout, rule = config.method, config.layout, config.gate_rows
+        parts = [part.settings() for part in (config.task, config.data, config.curriculum)]
+        key = json.dumps([*parts, layout.last_stage, rule, config.model.source()])
+        if key not in self._bounds:
             config.check_fits(tasks := self._held_out(config)[Split.VALIDATION])
-            curriculum.exam(tasks[:2], layout, np.random.default_rng(0))
-            stages = range(int(layout.final_stages(tasks).max()))
-            self._bounds[key] = [stage_bounds(tasks, s, curriculum, layout, rule) for s in stages]
+            method.evaluation_batches(tasks[:2], layout, np.random.default_rng(0))
+            self._bounds[key] = all_stage_bounds(tasks, method, layout, rule)
         return self._bounds[key]
 
     def _held_out(self, config: RunConfig) -> dict[Split, Examples]:
@@ -105,7 +103,7 @@ def check_texts(config: RunConfig) -> None:
             "weights that it scores: leave out task.validation, and a part of the training file "
             "takes its place"
         )
-    if not config.layout.max_lengths.steps and config.curriculum.needs_steps(config.layout):
+    if not config.layout.max_lengths.steps and config.method.needs_steps(config.layout):
         names = task.read(task.train).fields
         raise InputError(
             f"the {config.curriculum.name} curriculum trains on steps, and no record of "
@@ -116,7 +114,7 @@ def check_texts(config: RunConfig) -> None:
 
 def _warn_of_cut_texts(config: RunConfig, splits: Mapping[Split, Examples]) -> None:
     most = config.model.max_new_tokens or 0
-    writes_steps = config.curriculum.room(config.layout).steps
+    writes_steps = config.method.generation_limits(config.layout).steps
     for split, tasks in splits.items():
         lengths = tasks.text_lengths if writes_steps else tasks.text_lengths - tasks.hops
         if count := int((lengths > most).sum()):

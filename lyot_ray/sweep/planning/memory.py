@@ -8,11 +8,11 @@ from lyot_ray.limits import usable_memory
 
 MB = 1 << 20
 DRIVER_BYTES = 1100 * MB
-"""With Ray's own processes."""
+"""The driver's memory, with that of Ray's own processes."""
 TRIAL_BYTES, FORKED_TRIAL_BYTES, WORKER_BYTES = 1500 * MB, 650 * MB, 500 * MB
 """A trial's processes with one worker, alone or sharing the fork server's imports; one more."""
 BYTES_PER_WEIGHT = 32
-"""With its gradient, the optimizer's state, and a checkpoint on its way out."""
+"""A weight with its gradient, the optimizer's state, and a checkpoint on its way out."""
 BYTES_PER_ACTIVATION, BYTES_PER_LOGIT = 60, 6
 
 
@@ -27,7 +27,7 @@ def local_trials(configs: Iterable[RunConfig], *, forked: bool, on_gpu: bool) ->
 
 
 def check_memory(config: RunConfig, host_bytes: float, gpu_bytes: float | None) -> None:
-    """Of a pretrained model's one worker. With no `gpu_bytes`, it trains on the host."""
+    """Raises unless one worker can hold a large model: on the host, if `gpu_bytes` is None."""
     needs = {
         "memory": (_training_bytes(config, gpu_bytes is not None) / config.workers, host_bytes)
     }
@@ -52,8 +52,8 @@ def _training_bytes(config: RunConfig, on_gpu: bool) -> int:
 def _activation_bytes(config: RunConfig, device: str) -> int:
     model, tokens = config.model, config.batch_size * config.task.max_lengths().prompt
     tokens = min(tokens, config.tokens_at_once(device) or tokens)
-    tokens *= config.layout.slots(config.layout.last_stage) if model.looped else 1
-    logits = len(config.vocabulary) * BYTES_PER_LOGIT * bool(model.pretrained)
+    tokens *= config.method.passes_over_prompt(config.layout)
+    logits = len(config.vocabulary) * BYTES_PER_LOGIT if config.vocabulary.is_large else 0
     return tokens * (model.n_layer * model.n_embd * BYTES_PER_ACTIVATION + logits)
 
 

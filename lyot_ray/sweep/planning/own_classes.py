@@ -12,13 +12,13 @@ from lyot_ray.sweep.planning import by_value
 from lyot_ray.sweep.planning.plan import PlannedRun
 
 MOST_TRIES = 8
-"""For each arm's set of classes, however many values its samplers give their options."""
+"""The most tries of an arm's set of classes, however many values their options are given."""
 
 NEEDS_A_WORKER = re.compile(r"\b(CUDA|NVIDIA|cuda:\d|process group|ray\.train)\b")
 
 
 def sent_classes(runs: Iterable[PlannedRun], open_choices: Sequence[Settings]) -> bytes:
-    """Those of the runs, and those among which a searcher may yet choose."""
+    """The classes of the runs, and those among which a searcher may yet choose."""
     configs = {run.row.config_id: run.config for run in runs}.values()
     own = [part for config in configs for part in config.own_parts()]
     return by_value.dumps((own, open_choices)) if own or open_choices else b""
@@ -52,7 +52,8 @@ def on_trial(run: PlannedRun) -> Iterator[None]:
         yield
     except Exception as error:
         names = ", ".join(type(part).__name__ for part in run.config.own_parts())
-        problem = f"{describe_error(error)} (arm {run.row.arm}{', with ' * bool(names)}{names})"
+        where = f"arm {run.row.arm}, with {names}" if names else f"arm {run.row.arm}"
+        problem = f"{describe_error(error)} ({where})"
         if isinstance(error, OSError) or not NEEDS_A_WORKER.search(str(error)):
             raise InputError(problem) from error
         warn(f"a trial step on this CPU failed, as a worker's may not: {problem}")

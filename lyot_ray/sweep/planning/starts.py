@@ -22,13 +22,13 @@ if TYPE_CHECKING:
 
 
 def check_start(seeds: Mapping[str, RunConfig], folder: SweepFolder) -> None:
-    """Of one config's runs, by id. One that has begun no longer needs its parent."""
+    """Checks the start of one config's runs. A run that has begun no longer needs its parent."""
     config = next((each for key, each in seeds.items() if _is_new(key, folder)), None)
     if config is None:
         return
     if not any(read_runs(folder, run_id) for run_id in seeds):
         check_texts(config)
-    if config.model.pretrained and not config.init and not config.fork:
+    if config.model.weights_key and not config.init and not config.fork:
         from lyot_ray.checkpoints.starting import pretrained_lineage
 
         return check_held_out(config, pretrained_lineage(config.model))
@@ -98,12 +98,12 @@ def check_awaited(
             raise InputError(f"{run.row.arm} can't begin, as {error}") from None
 
 
-def stock_up(configs: Iterable[RunConfig], folder: SweepFolder) -> None:
+def fill_cache(configs: Iterable[RunConfig], folder: SweepFolder) -> None:
     """Puts in the sweep what planning has fetched or tokenised, so that no worker needs to."""
     for key in (key for key in IN_MEMORY if not (folder.cache / key).exists()):
         folder.put(folder.cache / key, IN_MEMORY[key])
     for model in {c.model.source(): c.model for c in configs if not c.init}.values():
-        if model.pretrained and not (file := folder.cache / model.weights_key).exists():
+        if model.weights_key and not (file := folder.cache / model.weights_key).exists():
             from lyot_ray.model.pretrained import weights_file
 
             folder.put(file, weights_file(model))

@@ -1,6 +1,6 @@
-"""Both latent loops against an oracle that has no cache, no padding and no batch."""
+"""GPT-2's back ends against an oracle that has no cache, no padding and no batch."""
 
-from unittest import mock
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,19 +13,19 @@ from lyot_ray.config.resolve import resolve
 from lyot_ray.methods.stages import StageMix
 from lyot_ray.model import context, narrow, tuned
 from lyot_ray.model.backbone import Backbone
-from lyot_ray.model.feedback import Feedback
 from lyot_ray.model.gpt2 import build_gpt2
-from lyot_ray.model.inputs import Inputs
 from lyot_ray.model.kernels import gelu_
-from lyot_ray.model.plain import plain_states
-from lyot_ray.model.tuned import tuned_states
+from lyot_ray.model.latent import LatentModel
+from lyot_ray.model.rollout import Rollout
 from lyot_ray.training.data import RunData
 from lyot_ray.training.objective import Objective
+from lyot_ray.training.truncation import label_states
 
 RAGGED = {
     "task": {"name": "dag", "nodes": 10, "max_edges": 12, "min_depth": 1, "max_depth": 3},
     "curriculum.budget": "depth",
 }
+BACK_ENDS = ("narrow", "wide", "plain")
 EXACT = {"rtol": 0, "atol": 1e-9}
 
 
@@ -41,25 +41,42 @@ def model_and_batch(settings, stage, rows=6):
     return gpt2, config.curriculum.encode(tasks, stage, config.layout, rng)
 
 
-def oracle_logits(gpt2, batch, think=lambda state, row, slot: state):
-    """Each row alone, with the whole sequence run again for every slot."""
+def oracle_logits(gpt2, batch, think=lambda state, row, position: state):
+    """Each row alone, with the whole sequence run again for every position."""
     found = []
     for row in range(len(batch)):
         tokens = torch.tensor(batch.context[row, batch.padding[row] :])
         sequence, states = gpt2.transformer.wte(tokens), []
-        for slot in range(batch.readout[row].max() + 1):
-            token = gpt2.transformer.wte(torch.tensor(batch.tail[row, slot]))
-            given = think(states[-1], row, slot - 1) if batch.is_thought[row, slot] else token
+        for position in range(batch.label_positions[row].max() + 1):
+            token = gpt2.transformer.wte(torch.tensor(batch.suffix[row, position]))
+            given = (
+                think(states[-1], row, position - 1) if batch.is_thought[row, position] else token
+            )
             sequence = torch.cat([sequence, given[None]])
             output = gpt2.transformer(inputs_embeds=sequence[None], use_cache=False)
             states.append(output.last_hidden_state[0, -1])
-        found.append(torch.stack(states)[batch.readout[row]])
+        found.append(torch.stack(states)[batch.label_positions[row]])
     return gpt2.lm_head(torch.stack(found))
 
 
-def loop_logits(loop, gpt2, batch, *options):
-    inputs = Inputs.of(batch)
-    return gpt2.lm_head(inputs.read(loop(gpt2, inputs, *options)))
+def latent(gpt2, settings=None):
+    config = tiny(settings or {})
+    shape = config.model.model_copy(update={"n_embd": gpt2.config.n_embd})
+    backbone = Backbone(gpt2, shape, config.vocabulary)
+    return LatentModel(backbone, config.method, config.thought.build)
+
+
+def logits_on(back_end, model, batch, tracked_passes=99):
+    model, batch = model if isinstance(model, LatentModel) else latent(model), batch.to("cpu")
+    backend = model.backend(
+        batch, runs_straight=back_end == "narrow", needs_keys=back_end == "plain"
+    )
+    rollout = Rollout(model, batch, backend, batch.thoughts + 1 - tracked_passes)
+    return model.logits(label_states(model.think(rollout)))
+
+
+def loss_of(gpt2, settings, batch):
+    return Objective(latent(gpt2, settings), tiny(settings))(batch.to("cpu"))["loss"]
 
 
 def with_gradients(model, logits):
@@ -69,15 +86,10 @@ def with_gradients(model, logits):
     return {"logits": logits, **dict(zip(names, gradients, strict=True))}
 
 
-def tuned_as_if_wide(*arguments):
-    with mock.patch.object(narrow, "MOST_MERGED_VALUES", 0):
-        return tuned_states(*arguments)
-
-
 def assert_loops_match_oracle(gpt2, batch):
     expected = with_gradients(gpt2, oracle_logits(gpt2, batch))
-    for loop in (tuned_states, tuned_as_if_wide, plain_states):
-        found = with_gradients(gpt2, loop_logits(loop, gpt2, batch))
+    for back_end in BACK_ENDS:
+        found = with_gradients(gpt2, logits_on(back_end, gpt2, batch))
         torch.testing.assert_close(found, expected, **EXACT)
 
 
@@ -122,24 +134,23 @@ def test_both_loops_feed_back_a_thought(thought):
     forced = {"name": "mixture", "teacher_forcing": True}
     settings = {**RAGGED, "thought": forced if thought == "forced" else thought}
     gpt2, batch = model_and_batch(settings, stage=3)
-    feedback = Feedback.built(tiny(settings).thought.build, gpt2, seed=0)
+    both = latent(gpt2, settings)
     with torch.no_grad():
-        for parameter in feedback.own_parameters():
+        for parameter in both.added_parameters():
             parameter += 0.1 * torch.randn_like(parameter)
 
-    def think(state, row, slot):
+    def think(state, row, position):
         tokens = gpt2.transformer.wte.weight
         if thought == "forced":
-            return tokens[batch.valid[row, slot]].mean(dim=0)
+            return tokens[batch.valid[row, position]].mean(dim=0)
         if thought == "mixture":
             return gpt2.lm_head(state).softmax(dim=0) @ tokens
-        return feedback.module(state[None])[0]
+        return both.thought(state[None])[0]
 
-    both = torch.nn.ModuleList([gpt2, feedback])
     expected = with_gradients(both, oracle_logits(gpt2, batch, think))
     assert not torch.allclose(expected["logits"], oracle_logits(gpt2, batch))
-    for loop in (tuned_states, tuned_as_if_wide, plain_states):
-        found = with_gradients(both, loop_logits(loop, gpt2, batch, None, feedback))
+    for back_end in BACK_ENDS:
+        found = with_gradients(both, logits_on(back_end, both, batch))
         torch.testing.assert_close(found, expected, **EXACT)
 
 
@@ -151,13 +162,13 @@ def test_atcs_truncation_fixes_all_before_a_rows_last_passes(passes):
     settings = {**trees, "curriculum": "atc", "backprop_passes": passes}
     (gpt2, _), config = model_and_batch(trees, stage=0), tiny(settings)
     tasks = RunData(config).sampler.fresh(8, rng := np.random.default_rng(1)).reordered(rng)
-    batch, weights = config.curriculum.collate(tasks, StageMix(2, 0.5, False), config.layout, rng)
-    assert set(batch.readout[:, 0]) == {0, 1, 2}
+    batch = config.curriculum.collate(tasks, StageMix(2, 0.5, False), config.layout, rng)
+    assert set(batch.label_positions[:, 0]) == {0, 1, 2}
 
     def alone(row):
         """With no cache: hooks cut the earlier tokens' keys, values and states from the graph."""
-        tokens = torch.tensor([*batch.context[row, batch.padding[row] :], batch.tail[row, 0]])
-        thoughts = int(batch.readout[row, 0])
+        tokens = torch.tensor([*batch.context[row, batch.padding[row] :], batch.suffix[row, 0]])
+        thoughts = int(batch.label_positions[row, 0])
         fixed = len(tokens) + thoughts - passes if thoughts >= passes else 0
 
         def fix(module, given, output):
@@ -177,15 +188,13 @@ def test_atcs_truncation_fixes_all_before_a_rows_last_passes(passes):
         return -gpt2.lm_head(state).log_softmax(dim=0)[batch.label[row, 0]]
 
     expected = sum(alone(row) for row in range(8)) / 8
-    found = Objective(Backbone(gpt2, config.model, config.vocabulary), config)(
-        Inputs.of(batch), torch.from_numpy(weights)
-    )
+    found = loss_of(gpt2, settings, batch)
     torch.testing.assert_close(with_gradients(gpt2, found), with_gradients(gpt2, expected), **EXACT)
 
 
 def test_one_pass_scores_each_stage_as_a_pass_of_its_own_would():
     gpt2, whole = model_and_batch({}, stage=2)
-    at_once = loop_logits(tuned_states, gpt2, whole)
+    at_once = logits_on("narrow", gpt2, whole)
     for stage in range(3):
         alone = oracle_logits(gpt2, model_and_batch({}, stage)[1])
         torch.testing.assert_close(at_once[:, stage], alone[:, -1], **EXACT)
@@ -211,10 +220,9 @@ def test_the_narrow_models_take_the_narrow_layer_and_the_cards_doesnt():
 def test_truncated_backpropagation_changes_gradients_and_not_logits():
     gpt2, batch = model_and_batch({}, stage=2)
     full, roomy, cut = (
-        with_gradients(gpt2, loop_logits(tuned_states, gpt2, batch, passes))
-        for passes in (None, 3, 1)
+        with_gradients(gpt2, logits_on("narrow", gpt2, batch, passes)) for passes in (99, 3, 1)
     )
-    cut_if_wide = with_gradients(gpt2, loop_logits(tuned_as_if_wide, gpt2, batch, 1))
+    cut_if_wide = with_gradients(gpt2, logits_on("wide", gpt2, batch, 1))
     torch.testing.assert_close((roomy, cut), (full, cut_if_wide), **EXACT)
     torch.testing.assert_close(cut["logits"], full["logits"], **EXACT)
     # Only the first passes see these two positions, so no gradient may reach them.
@@ -225,36 +233,29 @@ def test_truncated_backpropagation_changes_gradients_and_not_logits():
 
 @pytest.mark.parametrize("passes", [1, 2])
 @pytest.mark.parametrize("mixing", ["sampled", "expected"])
-def test_each_readout_is_truncated_to_its_own_last_passes(passes, mixing):
+def test_each_label_is_truncated_to_its_own_last_passes(passes, mixing):
     gpt2, batch = model_and_batch(RAGGED, stage=3, rows=8)
     mix = StageMix(3, 0.9, in_expectation=mixing == "expected")
-    weights = torch.from_numpy(mix.weights(8, np.random.default_rng(0))).double()
-    config, inputs = tiny(RAGGED, {"backprop_passes": passes}), Inputs.of(batch)
+    weights = mix.weights(8, np.random.default_rng(0)).astype(np.float64)
+    settings = RAGGED | {"backprop_passes": passes}
 
     def alone(row, stage):
-        """The loss of one readout, from a tail that ends with it."""
-        own = Inputs.of(batch[row : row + 1])
-        slot = int(own.readout[0, stage])
-        own = own.first_passes(sum(start <= slot for start, _ in own.passes), slot + 1)
-        logits = gpt2.lm_head(own.read(tuned_states(gpt2, own, passes)))
-        return config.loss(logits.log_softmax(-1), own.label, own.valid)[0, stage]
+        """The loss of one label, from a row that ends with it."""
+        own = batch[row : row + 1].cut(batch.label_positions[row, stage] + 1)
+        log_probs = logits_on("narrow", gpt2, own, passes).log_softmax(-1)
+        return -log_probs[0, stage, batch.label[row, stage]]
 
-    expected = sum(weights[row, s] * alone(row, s) for row, s in weights.nonzero().tolist()) / 8
-    found = Objective(Backbone(gpt2, config.model, config.vocabulary), config)(inputs, weights)
+    expected = sum(weights[row, s] * alone(row, s) for row, s in np.argwhere(weights)) / 8
+    found = loss_of(gpt2, settings, replace(batch, weights=weights))
     torch.testing.assert_close(with_gradients(gpt2, found), with_gradients(gpt2, expected), **EXACT)
 
 
 @pytest.mark.parametrize("passes", [1, 2])
 def test_a_row_at_stage_0_teaches_all_that_it_would_without_truncation(passes):
     gpt2, batch = model_and_batch({}, stage=2)
-    weights = torch.tensor([[1.0, 0, 0]] * len(batch))
+    batch = replace(batch, weights=np.array([[1.0, 0, 0]] * len(batch)))
     cut, full = (
-        with_gradients(
-            gpt2,
-            Objective(Backbone(gpt2, tiny().model, tiny().vocabulary), tiny(settings))(
-                Inputs.of(batch), weights
-            ),
-        )
+        with_gradients(gpt2, loss_of(gpt2, settings, batch))
         for settings in ({"backprop_passes": passes}, {})
     )
     torch.testing.assert_close(cut, full, **EXACT)
@@ -269,8 +270,8 @@ def test_a_row_at_stage_0_teaches_all_that_it_would_without_truncation(passes):
         ({"backprop_passes": 2, "uniform_prob": 0, **RAGGED}, True),
     ],
 )
-def test_truncation_matters_where_a_readout_precedes_the_last_passes(settings, matters):
-    assert tiny(settings).truncates_each_readout == matters
+def test_truncation_matters_where_a_label_precedes_the_last_passes(settings, matters):
+    assert tiny(settings).truncates_each_label == matters
 
 
 @pytest.mark.parametrize(
@@ -280,19 +281,19 @@ def test_each_dropout_keeps_gpt2s_distribution(kind):
     gpt2, batch = model_and_batch({}, stage=2, rows=1)
     copies = batch[np.zeros(2000, np.int64)]
 
-    def samples(loop, rate):
+    def samples(back_end, rate):
         for name, module in gpt2.named_modules():
             if name.endswith(kind):
                 module.p = rate
         with torch.no_grad():
-            return loop_logits(loop, gpt2.train(), copies).flatten(1).numpy()
+            return logits_on(back_end, gpt2.train(), copies).flatten(1).numpy()
 
     def smallest_corrected_p(a, b):
         return stats.ks_2samp(a, b, method="asymp").pvalue.min() * a.shape[1]
 
-    stock = samples(plain_states, 0.3)
-    assert smallest_corrected_p(samples(tuned_states, 0.3), stock) > 0.001
-    assert smallest_corrected_p(samples(tuned_states, 0.15), stock) < 0.001  # the test has power
+    stock = samples("plain", 0.3)
+    assert smallest_corrected_p(samples("wide", 0.3), stock) > 0.001
+    assert smallest_corrected_p(samples("wide", 0.15), stock) < 0.001  # the test has power
 
 
 def test_the_card_profile_has_the_cards_size():

@@ -1,0 +1,53 @@
+"""What a back end does for a rollout: it runs the layers on new positions, and keeps a cache."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, Self
+
+from torch import Tensor
+
+from lyot_ray.methods.batch import Batch
+from lyot_ray.tasks.examples import Ints
+
+
+class Chunk(NamedTuple):
+    """The new positions of one pass. Its tokens count from the start of the batch's context."""
+
+    embeddings: Tensor
+    """[row, new position, width]"""
+    positions: Tensor
+    """[row, token], or one row for all: the position id of every token so far."""
+    visible: Tensor | None
+    """[row, token]: which tokens so far aren't padding. With None, all are visible."""
+    wanted: Tensor | None = None
+    """[row, new position], on the host: the positions worth computing, where that is known."""
+
+
+class Backend(ABC):
+    """Its first pass follows the batch's context.
+
+    With `every_layer`, a pass returns the blocks' outputs side by side, ending in the final state.
+    """
+
+    skips_padding = False
+    """Whether it has a use for a chunk's `wanted`."""
+    takes_positions = True
+    """Whether each new position counts toward the model's `n_positions`."""
+
+    def __init__(self, causal_lm: Any, batch: Batch, every_layer: bool = False) -> None:
+        self.causal_lm, self.every_layer = causal_lm, every_layer
+
+    @abstractmethod
+    def __call__(self, chunk: Chunk) -> Tensor:
+        """[row, new position, width]: the final hidden states."""
+
+    @abstractmethod
+    def fork(self, rows: Ints | None = None) -> Self:
+        """A back end that goes on from the same cache, with those rows or with all."""
+
+    @abstractmethod
+    def detached(self) -> "Backend":
+        """A back end that goes on from the same cache, through which no gradient flows."""
+
+
+def rows_of(tensor: Tensor, rows: Ints | None) -> Tensor:
+    return tensor if rows is None else tensor[rows]
