@@ -73,7 +73,7 @@ def run_sweep(
     time: str | float | timedelta | None = None,
     results: Place = "results",
 ) -> pandas.DataFrame:
-    """As `lyot tune`: run or continue a sweep, and return its `compare`.
+    """Run or continue a sweep, as `lyot tune` does, and return its `compare`.
 
     `space` is a `SearchSpace`, a file or a bundled space's name. `settings` are those of `--set`.
     `time` is a deadline for this call: text such as "30m", a number of seconds or a `timedelta`.
@@ -118,7 +118,9 @@ def compare(
     stages: bool = False,
     results: Place = "results",
 ) -> pandas.DataFrame:
-    """As `lyot compare`: a row for each config, with a column for each setting that a grid varies.
+    """The table of `lyot compare`.
+
+    It has a row for each config, and a column for each setting that a grid varies.
 
     `attrs["notes"]` holds the notes that stand under the command's table.
     """
@@ -141,7 +143,7 @@ def compare(
 def report(
     sweep: Names, out: Place, *, arms: Names = (), by: Names = (), results: Place = "results"
 ) -> Path:
-    """As `lyot report`: write the page, figures and LaTeX into `out`. Returns the page's path."""
+    """Write the page, figures and LaTeX of `lyot report` into `out`. Returns the page's path."""
     from lyot_ray.analysis.questions import Question
     from lyot_ray.analysis.report import write_report
 
@@ -152,7 +154,7 @@ def report(
 def load(
     table: str = "runs", *, results: Place = "results", sweep: str | None = None
 ) -> pandas.DataFrame:
-    """`runs`, `metrics`, `predictions` or `evaluations`, of one sweep or of all."""
+    """The table `runs`, `metrics`, `predictions` or `evaluations`, of one sweep or of all."""
     from lyot_ray.store.query import query
 
     if table not in SCHEMAS:
@@ -193,7 +195,7 @@ def evaluate(
     results: Place = "results",
     space: Place | None = None,
 ) -> pandas.DataFrame:
-    """As `lyot eval`: score runs on a family or a task file, and keep that in `evaluations`.
+    """Score runs on a family or a task file, as `lyot eval` does, and keep that in `evaluations`.
 
     `halt` is True, or the confidence at which a task stops thinking. `fields` are as in `Texts`.
     """
@@ -206,21 +208,21 @@ def evaluate(
 
 
 def list_sweeps(*, results: Place = "results") -> pandas.DataFrame:
-    """As `lyot ls`."""
+    """The sweeps with their disk use, as `lyot ls` lists them."""
     from lyot_ray.runs.listing import sweep_records
 
     return pandas.DataFrame(sweep_records(Location.parse(results)))
 
 
 def list_runs(sweep: Names | None = None, *, results: Place = "results") -> pandas.DataFrame:
-    """As `lyot ls --sweep`: with the runs that are running or queued."""
+    """The runs that `lyot ls --sweep` lists, with those that are running or queued."""
     from lyot_ray.runs.listing import run_records
 
     return pandas.DataFrame(run_records(Location.parse(results), *_listed(sweep)))
 
 
 def describe(run: Run, other: Run | None = None, *, results: Place = "results") -> dict[str, Any]:
-    """As `lyot show`: one run in full, or what differs between two."""
+    """One run in full, or what differs between two, as `lyot show` gives it."""
     from lyot_ray.runs.description import describe_pair, describe_run
     from lyot_ray.runs.lookup import find_run
 
@@ -231,7 +233,7 @@ def describe(run: Run, other: Run | None = None, *, results: Place = "results") 
 def remove(
     runs: Run | Sequence[Run], *, checkpoints: bool = False, results: Place = "results"
 ) -> int:
-    """As `lyot rm --yes`: delete runs, or only their checkpoints. Returns the bytes freed."""
+    """Delete runs, or only their checkpoints, as `lyot rm --yes` does. Returns the bytes freed."""
     from lyot_ray.runs.removal import remove_runs
 
     found = _found(runs, results, even_damaged=True)

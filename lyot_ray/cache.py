@@ -24,7 +24,7 @@ def read_or_make(key: str, make: Callable[[], bytes]) -> bytes:
 
 
 def cached(key: str, make: Callable[[], bytes]) -> bytes:
-    """The same, for what is small enough to stay in memory."""
+    """The result of `read_or_make`, kept in memory, for content that is small enough."""
     if key not in IN_MEMORY:
         IN_MEMORY[key] = read_or_make(key, make)
     return IN_MEMORY[key]

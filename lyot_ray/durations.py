@@ -10,7 +10,10 @@ UNITS = {"s": 1, "min": 60, "m": 60, "h": 3600, "d": 86_400}
 
 
 def parse_duration(given: str | float | timedelta) -> float:
-    """In seconds. Text needs a unit, as Slurm would read minutes and `timeout` seconds."""
+    """A length of time in seconds.
+
+    Text needs a unit, as Slurm would read minutes and `timeout` seconds.
+    """
     if isinstance(given, Real | timedelta):
         seconds = given.total_seconds() if isinstance(given, timedelta) else float(given)
     else:

@@ -41,7 +41,7 @@ def warnings_to(listener: Callable[[str], None]) -> Iterator[None]:
 
 
 def refuse_lfs_pointer(name: object, start: bytes) -> None:
-    """`start` is the file's first bytes."""
+    """Refuse a file that is only a Git LFS pointer. `start` is the file's first bytes."""
     if start.startswith(b"version https://git-lfs"):
         raise InputError(f"{name} is only a Git LFS pointer: `git lfs pull` fetches the real file")
 
@@ -55,7 +55,7 @@ def unknown(kind: str, given: str, known: Iterable[str]) -> InputError:
 
 
 def describe_error(error: BaseException) -> str:
-    """In a line, after its place in the user's own code: the last that it passed through."""
+    """An error in one line, after the last place in the user's own code that it passed through."""
     own = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

@@ -33,7 +33,7 @@ def local_path(place: str | Path) -> Path:
 
 
 def cause_of(error: BaseException) -> str:
-    """Libraries wrap the Hub's answer in advice of their own, so this looks for that answer."""
+    """The Hub's own answer behind an error, which libraries wrap in advice of their own."""
     from huggingface_hub import errors
 
     link: BaseException | None = error

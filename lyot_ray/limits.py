@@ -18,7 +18,10 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> int:
-    """In bytes. Ray's own figure misses a job's limit, as it reads only the topmost group."""
+    """The memory that this process may use, in bytes.
+
+    Ray's own figure misses a job's limit, as it reads only the topmost group.
+    """
     import psutil
 
     limits = [psutil.virtual_memory().total]
@@ -41,12 +44,12 @@ def _control_groups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(group: Path, *names: str) -> list[int]:
-    """Those in the group's files. "max" and -1 mean no limit, and are left out."""
+    """The numbers in the group's files. "max" and -1 mean no limit, and are left out."""
     files = (group / name for name in names if os.access(group / name, os.R_OK))
     return [int(word) for file in files for word in file.read_text().split() if word.isdigit()]
 
 
 def _from_slurm(variable: str) -> list[int]:
-    """To Slurm, 0 means the whole node."""
+    """The limit in one of Slurm's variables, if any. To Slurm, 0 means the whole node."""
     value = os.getenv(variable, "")
     return [int(value)] if value.isdigit() and int(value) else []

@@ -22,20 +22,20 @@ FINISHED = (Status.SOLVED, Status.EXHAUSTED, *STOPPED)
 """The runs that count in a table. A paused run has a test score too, but it isn't final."""
 
 CUSTOM, LENS = "custom/", "lens/"
-"""How the names begin of the scores that only watch a run: nothing in its training reads them."""
+"""The prefixes of the scores that only watch a run: nothing in its training reads them."""
 
 INIT_EPOCH = "init/epoch"
-"""In a first epoch's scores: the epoch of `init.arm`'s run whose weights it began from."""
+"""A score of a first epoch: the epoch of `init.arm`'s run whose weights the run began from."""
 UNKNOWN_START = "test/unknown_start"
-"""Only a run has this whose first weights trained on examples that can't be had any more."""
+"""A score that marks a run whose first weights trained on examples that can't be had any more."""
 FLOPS = "train/flops"
 FORWARD_CEILING = "forward_ceiling/"
-"""Stands before a metric's name, where a forward search can't reach that metric's ceiling."""
+"""A prefix of a metric's name, where a forward search can't reach that metric's ceiling."""
 LAST_STAGE = "eval/last_stage"
-"""Only a run whose validation tasks are too shallow to score every stage has this."""
+"""A score that marks a run whose validation tasks are too shallow to score every stage."""
 
 LINEAGE_NAME = "lineage.json"
-"""In an export's folder, what its weights have trained on."""
+"""The file in an export's folder that says what its weights have trained on."""
 
 QUEUED = "queued"
 """What a run shows as until it starts. No row in the store has that status."""
@@ -53,7 +53,10 @@ class Outcome:
     status: Status
     reason: str
     at_once: bool = False
-    """Whether, as a request, it can't wait for the epoch to end. An interruption never waits."""
+    """Whether the outcome, as a request, can't wait for the epoch's end.
+
+    An interruption never does.
+    """
 
     @property
     def is_urgent(self) -> bool:
@@ -85,7 +88,7 @@ class EpochRecord:
 
 
 def best_epoch(epochs: Iterable[int], history: Sequence[EpochRecord], forked_at: int = 0) -> int:
-    """That of best validation accuracy at the highest stage. Of equals, it is the latest.
+    """The epoch of best validation accuracy at the highest stage, and of equals the latest.
 
     An epoch that a fork took from its parent counts only if the fork has none of its own.
     """

@@ -15,7 +15,7 @@ from lyot_ray.store.schema import RunRow
 
 
 class Accuracies(NamedTuple):
-    """Each arm's by seed, with the noise of their questions."""
+    """Each arm's accuracies by seed, with the noise of their questions."""
 
     values: list[list[float]]
     noise: QuestionNoise
@@ -24,13 +24,16 @@ class Accuracies(NamedTuple):
 
 
 class StoredAnswers:
-    """It reads each run's predictions once, for all the looks and comparisons that have it."""
+    """A reader of the runs' predictions, which reads each once for all looks and comparisons."""
 
     def __init__(self) -> None:
         self._tables: dict[tuple[str, str], pa.Table] = {}
 
     def accuracies(self, a: Group, b: Group, *, on_validation: bool) -> Accuracies:
-        """Of two rows that have the same seeds. No answers to validation questions are stored."""
+        """The accuracies of two rows that have the same seeds.
+
+        No answers to validation questions are stored.
+        """
         values, pair = [[*group.by_seed.values()] for group in (a, b)], f"{a.label} and {b.label}"
         if on_validation or not (answers := self._answers(a, b)):
             warning = f"{pair} weren't scored on as many questions."
@@ -77,7 +80,7 @@ class StoredAnswers:
 def _by_seed(
     runs: Sequence[RunRow], asked: Sequence[np.ndarray], correct: Sequence[np.ndarray], count: int
 ) -> Answers:
-    """Where a row pools configs, a seed is the mean of its runs."""
+    """One arm's answers by seed. Where a row pools configs, a seed is the mean of its runs."""
     runs_a_seed = Counter(run.seed for run in runs)
     seeds = sorted(runs_a_seed)
     weights, scores = np.zeros((2, len(seeds), count))

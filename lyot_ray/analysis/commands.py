@@ -11,7 +11,7 @@ from lyot_ray.store.folder import SweepFolder
 
 
 def settling_commands(lacking: Sequence[Group], seeds: Sequence[int]) -> str:
-    """They train those rows to their end on those seeds. Each sweep has a line."""
+    """The commands that train the `lacking` rows to their end on `seeds`, a line a sweep."""
     is_a_count = list(seeds) == list(range(len(seeds)))
     chosen = ["--seeds", str(len(seeds))] if is_a_count else [f"--seed={seed}" for seed in seeds]
     sweeps: dict[SweepFolder, dict[int, Group]] = {}
@@ -23,7 +23,7 @@ def settling_commands(lacking: Sequence[Group], seeds: Sequence[int]) -> str:
 
 
 def train_on_command(groups: Sequence[Group]) -> str | None:
-    """For the rows whose runs might yet score more."""
+    """The command that trains on the rows whose runs might yet score more."""
     climbing = [group for group in groups if group.rising]
     if len(folders := {group.folder_of(group.runs[0]) for group in climbing}) != 1:
         return None
@@ -40,7 +40,10 @@ def train_on_command(groups: Sequence[Group]) -> str | None:
 
 
 def _tune(folder: SweepFolder, groups: Sequence[Group]) -> list[str]:
-    """A row that pools configs names none, so all of the sweep's go on."""
+    """The words of a `lyot tune` command for the groups.
+
+    A row that pools configs names no arm, so all of the sweep's configs go on.
+    """
     arms = (str(replace(group.place, shows_sweep=False)) for group in groups if group.place.arm)
     return ["lyot", "tune", _address(folder), *(word for arm in arms for word in ("--arm", arm))]
 

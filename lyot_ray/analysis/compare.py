@@ -189,7 +189,7 @@ class SweepComparison:
         return f"{group.flops / 1e12:.3g}" if group.flops and self._arithmetic_differs else None
 
     def _score_text(self, mean: float | None, runs: Sequence[RunRow]) -> str | None:
-        """With no mean, the lowest and highest score so far of those runs."""
+        """The mean as text, or with no mean, the runs' lowest and highest score so far."""
         scores = sorted(r.test_acc or 0 for r in runs if r.status in (*FINISHED, Status.PAUSED))
         if mean is not None or not scores or self.question.at_step:
             return share_text(mean)

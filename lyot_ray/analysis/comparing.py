@@ -29,7 +29,7 @@ from lyot_ray.store.schema import RunRow
 
 
 def compare_sweeps(folders: Sequence[SweepFolder], question: Question) -> list[SweepComparison]:
-    """Each sweep has its own, unless the question chooses among their arms."""
+    """Each sweep's own comparisons, or joint ones if the question chooses among their arms."""
     if len(folders) == 1 or question.versus or question.arms:
         return compare_together(folders, question)
     found = []
@@ -40,7 +40,7 @@ def compare_sweeps(folders: Sequence[SweepFolder], question: Question) -> list[S
 
 
 def compare_together(folders: Sequence[SweepFolder], question: Question) -> list[SweepComparison]:
-    """One for each profile, since no table mixes two."""
+    """One comparison for each profile, since no table mixes two."""
     every = [group for folder in folders for group in sweep_groups(folder, question.at_step)]
     if not every:
         for file in table_files(folders[0], "runs"):

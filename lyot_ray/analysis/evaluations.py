@@ -28,14 +28,14 @@ class Evaluation:
     """Whether the graphs have node ids or positions that some run never trained on."""
     shortcut: tuple[str, float] | None
     thoughts_used: dict[int, float]
-    """By seed. It is empty where none is recorded, as for a text model."""
+    """The thoughts used, by seed. It is empty where none is recorded, as for a text model."""
     is_depth_trained: bool
     chance: float
     questions: int
 
     @property
     def budget(self) -> str:
-        """Empty if the model had its usual thoughts."""
+        """The thoughts and halting that were asked for, or "" for the model's usual thoughts."""
         thoughts = "" if self.thoughts is None else f"{self.thoughts} thoughts"
         halting = f"halting at {self.halt:g}" if self.halt else ""
         return ", ".join(filter(None, [thoughts, halting]))
@@ -50,7 +50,10 @@ class Evaluation:
 
 
 def read_evaluations(comparison: SweepComparison) -> list[Evaluation]:
-    """Of finished runs' tested weights. A single depth says nothing more, so it is left out."""
+    """The evaluations of finished runs' tested weights.
+
+    A single depth says nothing more, so it is left out.
+    """
     owners = {(r.sweep, r.run_id): (r, group) for group in comparison.groups for r in group.counted}
     cells = defaultdict(list)
     files = {f: each.name for each in comparison.folders for f in table_files(each, "evaluations")}

@@ -35,7 +35,7 @@ class Label:
         return self.without() + mark
 
     def without(self, *keys: str) -> str:
-        """What the rows along those settings have in common."""
+        """The label without `keys`: what the rows along those settings have in common."""
         parts = (
             f"{short_key(key, self.point)}={setting_text(value)}"
             for key, value in self.point.items()
@@ -79,7 +79,7 @@ def value_order(value: Any) -> tuple[bool, Any]:
 
 
 def run_settings(run: RunRow) -> dict[str, Any]:
-    """By dotted key."""
+    """A run's settings by dotted key."""
     config = json.loads(run.config)
     for optional in ("warmup", "init", "fork", "stall"):  # so that one that is on differs from None
         if config.get(optional):
@@ -88,7 +88,10 @@ def run_settings(run: RunRow) -> dict[str, Any]:
 
 
 def varying_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:
-    """An option that only one variant has isn't among them: it comes with that variant."""
+    """The keys whose values differ among the configs.
+
+    An option that only one variant has isn't among them: it comes with that variant.
+    """
     keys = dict.fromkeys(key for config in configs for key in config)
     differing = [key for key in keys if len({repr(config.get(key)) for config in configs}) > 1]
     return [
@@ -100,13 +103,13 @@ def varying_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def telling_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Those that vary, and can affect one of the runs or name its files."""
+    """The keys that vary, and can affect one of the runs or name its files."""
     idle = set.intersection(*map(idle_keys, configs)) - {*PLACES} if configs else set()
     return [key for key in varying_keys(configs) if is_identity(key) and key not in idle]
 
 
 def config_labels(runs: Iterable[RunRow]) -> dict[str, Label]:
-    """By config id. No two read alike."""
+    """The configs' labels by config id. No two read alike."""
     arms: dict[str, list[RunRow]] = defaultdict(list)
     for run in _one_of_each_config(runs):
         arms[run.arm].append(run)
@@ -122,7 +125,7 @@ def config_labels(runs: Iterable[RunRow]) -> dict[str, Label]:
 
 
 def pooled_labels(runs: Iterable[RunRow], keys: Sequence[str]) -> dict[str, Label]:
-    """By config id. Configs with the same values of those keys have the same label."""
+    """Labels by config id, where configs with the same values of `keys` have the same label."""
     settings = {run.config_id: run_settings(run) for run in _one_of_each_config(runs)}
     known = {key for each in settings.values() for key in each} - {"seed"}
     for key in keys:

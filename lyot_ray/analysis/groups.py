@@ -38,17 +38,17 @@ class Group:
 
     @property
     def sweeps(self) -> str:
-        """Only a row that pools configs can have several."""
+        """The names of the runs' sweeps. Only a row that pools configs can have several."""
         return ", ".join(dict.fromkeys(run.sweep for run in self.runs))
 
     @cached_property
     def histories(self) -> list[tuple[RunRow, list[EpochRecord]]]:
-        """Of the counted runs that have one."""
+        """The histories of the counted runs that have one."""
         return self.all_histories if self.counted else []
 
     @cached_property
     def all_histories(self) -> list[tuple[RunRow, list[EpochRecord]]]:
-        """With those of a row that has no mean, as some of its runs are unfinished."""
+        """The begun runs' histories, even where some are unfinished and the row has no mean."""
         read = ((run, read_history(self.folder_of(run), run.run_id)) for run in self.begun)
         return [(run, history) for run, history in read if history]
 
@@ -84,19 +84,22 @@ class Group:
 
     @property
     def shares_questions(self) -> bool:
-        """Each seed draws its own, unless they come from a file or the task has no others."""
+        """Whether all seeds answer the same questions.
+
+        Each seed draws its own, unless they come from a file or the task has no others.
+        """
         drawn = self.settings.get("data.test_graphs", 0)
         has_files = "train" in json.loads(self.runs[0].config)["task"]
         return has_files or any(0 < (run.test_n or 0) < drawn for run in self.runs)
 
     @cached_property
     def questions(self) -> set[int]:
-        """How many each of its runs was scored on."""
+        """The numbers of questions that the group's runs were scored on."""
         return {self.readings[run.run_id].tasks for run in self.runs if run.run_id in self.readings}
 
     @cached_property
     def chances(self) -> set[float]:
-        """What the best guess scores on those, as each config's first scored run records it."""
+        """What the best guess scores on the questions, by each config's first scored run."""
         by_config: dict[str, float] = {}
         for run in self.runs:
             if (trace := self.traces.get(run.run_id)) and trace.chance:
@@ -121,12 +124,12 @@ class Group:
 
     @cached_property
     def finished(self) -> list[RunRow]:
-        """Those in a count. None is while any is unfinished, since the winners finish first."""
+        """The runs in a count: none while any is unfinished, since the winners finish first."""
         return self.begun if all(run.status in FINISHED for run in self.begun) else []
 
     @cached_property
     def counted(self) -> list[RunRow]:
-        """Those in a mean: the finished, or at equal steps the begun, once all are there."""
+        """The runs in a mean: the finished, or at equal steps the begun, once all are there."""
         return self.begun if all(run.run_id in self.readings for run in self.begun) else []
 
     @cached_property
@@ -144,7 +147,7 @@ class Group:
         return f"{self.endings[Status.SOLVED]}/{len(self.finished)}"
 
     def ended_while(self, *trends: Trend) -> list[RunRow]:
-        """Of the finished and paused runs."""
+        """The finished and paused runs that ended with one of `trends`."""
         ended = (r for r in self.runs if r.status in (*FINISHED, Status.PAUSED))
         return [
             r for r in ended if r.run_id in self.traces and self.traces[r.run_id].trend in trends
@@ -168,7 +171,10 @@ class Group:
 
     @cached_property
     def budgets(self) -> set[int]:
-        """In steps. A solved run needed no more, so its budget counts only if all are solved."""
+        """The runs' budgets in steps.
+
+        A solved run needed no more, so its budget counts only if all are solved.
+        """
         trained = [run for run in self.finished if run.epochs]
         bound = [run for run in trained if run.status != Status.SOLVED] or trained
         return {run.budget for run in bound}
@@ -194,7 +200,7 @@ class Group:
 
     @property
     def epochs_by_stage(self) -> list[float]:
-        """A mean over the runs."""
+        """The epochs spent at each stage, as a mean over the runs."""
         stages = np.concatenate([trace.stages for _, trace in self.traced])
         return [count / len(self.traced) for count in np.bincount(stages).tolist()]
 
@@ -257,7 +263,7 @@ def group_runs(
 
 
 def side_by_side(groups: Sequence[Group]) -> list[Group]:
-    """Those of any sweeps, of which no two then read alike."""
+    """The groups of any sweeps, labelled so that no two read alike."""
     arms = Counter(arm for arm, _ in {(group.place.arm, group.place.sweep) for group in groups})
     places = (replace(group.place, shows_sweep=arms[group.place.arm] > 1) for group in groups)
     return [
@@ -266,7 +272,10 @@ def side_by_side(groups: Sequence[Group]) -> list[Group]:
 
 
 def pooled(groups: Sequence[Group], by: Sequence[str]) -> list[Group]:
-    """A run that several sweeps have counts once, as it stands where it has come furthest."""
+    """The groups' runs, regrouped by the config keys in `by`.
+
+    A run that several sweeps have counts once, as it stands where it has come furthest.
+    """
     runs = ((run, group) for group in groups for run in group.runs)
     ranked = sorted(runs, key=lambda each: (each[0].run_id in each[1].readings, each[0].steps))
     furthest = {run_key(run): (run, group) for run, group in ranked}
@@ -294,7 +303,7 @@ def named_groups(groups: Sequence[Group], name: str) -> list[Group]:
 
 
 def chosen_groups(groups: Sequence[Group], names: Sequence[str]) -> list[Group]:
-    """Those that any of the names means, in their own order."""
+    """The groups that any of the names means, in their own order."""
     chosen: set[int] = set()  # not by label, which two sweeps may share
     for name in names:
         if not (found := named_groups(groups, name)):

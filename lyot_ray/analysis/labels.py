@@ -38,7 +38,7 @@ def run_label(row: RunRow) -> str:
 
 
 def seeds_text(seeds: Collection[int]) -> str:
-    """Four or more in a row read as a range: `seeds 2, 7 to 59`."""
+    """Seeds as text, where four or more in a row read as a range: `seeds 2, 7 to 59`."""
     parts: list[str] = []
     for _, numbered in groupby(enumerate(sorted(seeds)), lambda each: each[1] - each[0]):
         row = [str(seed) for _, seed in numbered]

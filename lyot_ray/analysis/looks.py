@@ -6,16 +6,19 @@ from lyot_ray.analysis.permutations import smallest_p
 from lyot_ray.analysis.statistics import ALPHA
 
 LOOKS = (4, 5, 6, 8, 10, 16, 20, 32)
-"""Numbers of seeds."""
+"""The numbers of seeds at which a comparison is tested."""
 
 LONE_LEVELS = dict(
     zip(LOOKS, (ALPHA, 0.016, 0.007, 0.004, 0.003, 0.003, 0.003, 0.003), strict=True)
 )
-"""For one unpaired comparison. At four seeds only a p of 0.029 can pass. They add up to more than
-`ALPHA`, as the looks share their first seeds: `lyot bench --part verdicts` gives the true rate."""
+"""The level of each look, for one unpaired comparison.
+
+At four seeds only a p of 0.029 can pass. The levels add up to more than `ALPHA`, as the looks share
+their first seeds: `lyot bench --part verdicts` gives the true rate.
+"""
 
 MOST_FOR_A_FIRST_LOOK = 0.65
-"""As a share of the comparison's level."""
+"""The largest share of a comparison's level that its first look may take."""
 
 
 FOR_THE_QUESTIONS = 0.6
@@ -23,12 +26,15 @@ FOR_THE_QUESTIONS = 0.6
 
 
 def questions_level(comparisons: int) -> float:
-    """More seeds bring no new draw of a file's questions, so the looks needn't divide this."""
+    """The level at which the questions' noise is tested.
+
+    More seeds bring no new draw of a file's questions, so the looks needn't divide it.
+    """
     return FOR_THE_QUESTIONS * ALPHA / comparisons
 
 
 def first_seeds(known: Collection[int], count: int) -> list[int]:
-    """Those of a look: the known ones in their order, and then the next numbers."""
+    """The seeds of a look: the known ones in their order, and then the next numbers."""
     after = max(known) + 1
     return [*sorted(known), *range(after, after + count)][:count]
 

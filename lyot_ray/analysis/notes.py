@@ -75,7 +75,7 @@ def on_climbing(groups: Sequence[Group]) -> Iterator[str]:
 
 
 def on_the_runs(groups: Sequence[Group], at_step: int | None) -> Iterator[str]:
-    """Which runs count, and with what."""
+    """Notes on which runs count, and with what values."""
     carried = Counter(run.status for group in groups for run in group.carried_to(at_step))
     if counts := ", ".join(f"{count} {status}" for status, count in carried.items()):
         yield f"A run that ended sooner has its last value carried forward: {counts}."
@@ -102,7 +102,7 @@ def _on_head_starts(groups: Sequence[Group]) -> Iterator[str]:
 
 
 def left_out(runs: Iterable[RunRow]) -> str:
-    """Such as `seed 2 (paused); seeds 3, 4 (not started)`."""
+    """The runs' seeds by why they don't count: `seed 2 (paused); seeds 3, 4 (not started)`."""
     seeds = defaultdict(set)
     for run in runs:
         why = "not started" if run.status == QUEUED else run.status

@@ -12,12 +12,12 @@ import numpy as np
 from lyot_ray.tasks.examples import Floats
 
 MOST_PERMUTATIONS = 50_000
-"""The test is exact up to this many, and draws this many beyond."""
+"""The test is exact up to this many permutations, and draws this many beyond."""
 
 
 @dataclass(frozen=True)
 class PermutationTest:
-    """Two-sided, on as many values of a as of b. SciPy has the test, but not its interval.
+    """A two-sided test, on as many values of a as of b. SciPy has the test, but no interval.
 
     A permutation swaps some of a's values with some of b's. Take the gap between the swapped ones,
     and the gap between the rest. If the true difference lies between those two, and only then, the
@@ -43,14 +43,14 @@ class PermutationTest:
         return float(((self.lows <= 0) & (self.highs >= 0)).mean())
 
     def interval(self, level: float) -> tuple[float, float] | None:
-        """Of the differences whose p is over `level`. None if it can rule out none."""
+        """The range of differences whose p is over `level`, or None if none can be ruled out."""
         rank = int(level * len(self.lows) + 1e-9)
         low, high = np.sort(self.lows)[rank], np.sort(self.highs)[-1 - rank]
         return (float(low) + 0.0, float(high) + 0.0) if math.isfinite(low) else None  # no -0.0
 
 
 def smallest_p(seeds: int, *, paired: bool) -> float:
-    """That of arms which don't overlap at all."""
+    """The p of two arms that don't overlap at all."""
     return min(max(2 / _count(max(seeds, 0), paired), 1 / MOST_PERMUTATIONS), 1)
 
 
@@ -60,7 +60,7 @@ def _count(seeds: int, paired: bool) -> int:
 
 @cache
 def _swaps(seeds: int, paired: bool) -> tuple[Floats, Floats]:
-    """[permutation, a's values and then b's]: which change sides. And how many of a's do."""
+    """Which values change sides, as [permutation, a's and then b's], and how many of a's do."""
     rng, is_exact = np.random.default_rng(0), _count(seeds, paired) <= MOST_PERMUTATIONS
     in_a = np.arange(2 * seeds) < seeds
     if paired:

@@ -18,13 +18,19 @@ from lyot_ray.analysis.permutations import PermutationTest
 from lyot_ray.tasks.examples import Floats
 
 UNSEEN_DISAGREEMENTS = 2
-"""One for each arm, so that arms which agree on a few questions aren't taken to agree on all."""
+"""Disagreements credited to the arms, one each.
+
+So arms which agree on a few questions aren't taken to agree on all.
+"""
 HARDLY, MOSTLY = 0.01, 0.5
 """Shares of their questions that two seeds may have in common."""
 
 
 class Answers(NamedTuple):
-    """One arm's, as [seed, question]. A seed's `weights` add up to 1, and are 0 where not asked."""
+    """One arm's answers, as [seed, question].
+
+    A seed's `weights` add up to 1, and are 0 where not asked.
+    """
 
     weights: Floats
     correct: Floats
@@ -38,9 +44,9 @@ class Answers(NamedTuple):
 @dataclass(frozen=True)
 class QuestionNoise:
     covariance: float
-    """Of the differences between the arms on two seeds."""
+    """The covariance of two seeds' differences between the arms."""
     questions: float
-    """How many distinct ones stand behind the difference, in effect."""
+    """How many distinct questions stand behind the difference, in effect."""
     overlap: float
     """The share of a seed's questions that another seed is asked too."""
 
@@ -54,12 +60,12 @@ class QuestionNoise:
 
     @classmethod
     def at_most(cls, a: float, b: float, questions: int) -> Self:
-        """For two accuracies on shared questions, where the answers to them aren't stored."""
+        """The most noise that two accuracies on shared questions allow, with no stored answers."""
         disagreement = min(a + b, 2 - a - b)
         return cls((disagreement - (a - b) ** 2) / max(questions - 1, 1), questions, 1.0)
 
     def reach(self, level: float) -> float:
-        """How far this noise alone moves a difference, but for that share of the draws."""
+        """How far this noise alone moves a difference, in all but a share `level` of the draws."""
         return -float(special.stdtrit(self._freedom, min(level, 1) / 2)) * self._error
 
     def level_of(self, reach: float) -> float:
@@ -98,7 +104,7 @@ class WidenedTest:
         gap, count = abs(self.difference), len(bounds)
 
         def questions_level(rank: int) -> float:
-            """That at which their noise fits into what the seeds' reach leaves of the gap."""
+            """The level at which question noise fits in what the seeds' reach leaves of the gap."""
             if rank >= count or bounds[rank] <= 0:
                 return math.inf
             spare = max(gap**2 - (gap - bounds[rank]) ** 2, 0.0)
@@ -119,7 +125,7 @@ class WidenedTest:
         return max(self.difference - below, -1.0), min(self.difference + above, 1.0)
 
     def needs_more_questions(self, level: float) -> bool:
-        """Whether wherever more seeds could take the difference, the questions' noise covers it."""
+        """Whether the questions' noise covers any difference that more seeds could give."""
         across_seeds = self.seeds.interval(level)
         if not across_seeds or self.noise.overlap < MOSTLY:
             return False

@@ -39,7 +39,10 @@ class Comparison(Config):
 
 @dataclass(frozen=True)
 class Question:
-    """`at_step` reads validation at equal steps. `versus` replaces the sweep's own comparisons."""
+    """What is asked of a sweep.
+
+    `at_step` reads validation at equal steps. `versus` replaces the sweep's own comparisons.
+    """
 
     at_step: int | None = None
     by: Sequence[str] = ()

@@ -27,7 +27,7 @@ def trails(run: RunRow, curves: Curves) -> Trails:
 
 
 def common_epochs(runs: Sequence[RunRow], curves: Sequence[Curves]) -> int:
-    """Of two runs. A run's repeat has to match it exactly."""
+    """How many epochs two runs trained the same. A run's repeat has to match it exactly."""
     epochs = min(map(len, curves))
     ours, theirs = (trails(run, c.until(epochs)) for run, c in zip(runs, curves, strict=True))
     keys = [key for key in ours if key in theirs and epochs]

@@ -14,7 +14,7 @@ from lyot_ray.tasks.task import Task
 
 
 def shortcut_note(scores: Mapping[str, Any]) -> str:
-    """From what `BestShortcut.beside` returns."""
+    """The note on the best shortcut, from what `BestShortcut.beside` returns."""
     note = f"The best shortcut, {scores['shortcut']}, scores {scores['shortcut_acc']:.3f}"
     if scores.get("hard_acc") is None:
         return f"{note}."
@@ -23,7 +23,10 @@ def shortcut_note(scores: Mapping[str, Any]) -> str:
 
 
 def on_the_test_tasks(groups: Sequence[Group]) -> Iterator[str]:
-    """For files and for DAGs, which have no twins. It goes by each row's first seed."""
+    """Notes on the best shortcut for files and DAGs, which have no twins.
+
+    They go by each row's first seed.
+    """
     labels = defaultdict(list)
     for group in groups:
         scored, kind = group.counted, Task.choices.get(group.settings.get("task", ""), Task)

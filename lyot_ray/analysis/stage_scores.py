@@ -25,7 +25,7 @@ ANSWER = "answer"
 
 Record = dict[str, Any]
 Scores = Mapping[tuple[str, str], Score]
-"""By stage and metric."""
+"""A run's scores by stage and metric."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class StageScores:
         return [record for group in self.comparison.groups for record in self._records(group)]
 
     def tables(self) -> dict[str, Table]:
-        """One for each row of the comparison that has a score."""
+        """A table for each row of the comparison that has a score."""
         scored = [group for group in self.comparison.groups if group.scored]
         return {group.label: self._table(group, explained=group is scored[-1]) for group in scored}
 
@@ -54,7 +54,7 @@ class StageScores:
 
     @cached_property
     def split(self) -> str:
-        """A table never mixes the two."""
+        """The split that the scores are on, test or validation. A table never mixes the two."""
         lacks_test = any(
             "stage0/acc" in scores and "test/stage0/acc" not in scores
             for scores in self._stored.values()

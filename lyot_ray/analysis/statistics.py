@@ -10,11 +10,14 @@ from scipy import stats
 
 ALPHA = 0.05
 LEAST_SEEDS = 4
-"""For an interval. Fewer may all miss one of the two levels at which this task's runs often end."""
+"""The fewest seeds for an interval.
+
+Fewer may all miss one of the two levels at which this task's runs often end.
+"""
 
 
 def mean_by_seed(values: Iterable[tuple[int, float]]) -> dict[int, float]:
-    """Where configs are pooled, a seed is their mean, since they aren't independent."""
+    """Each seed's mean value, since the configs that a row pools aren't independent."""
     seeds = defaultdict(list)
     for seed, value in values:
         seeds[seed].append(value)
@@ -24,7 +27,7 @@ def mean_by_seed(values: Iterable[tuple[int, float]]) -> dict[int, float]:
 def interval_of_mean(
     shares: Sequence[float], questions: int, *, is_shared: bool
 ) -> tuple[float, float] | None:
-    """Across the seeds' shares, of which each is over so many questions.
+    """The interval for the mean of the seeds' `shares`, each of which is over `questions`.
 
     The spread of the seeds can't show the noise of questions that they share, so that is added.
     Otherwise the interval is only never narrower than all their questions together allow.

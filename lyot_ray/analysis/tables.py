@@ -22,7 +22,7 @@ LATEX_ESCAPES = {
 
 
 def printable(text: str) -> str:
-    """Control characters in users' text would move a terminal's cursor."""
+    """The text with its control characters replaced, as they would move a terminal's cursor."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
 
 
@@ -37,7 +37,7 @@ def share_text(value: float | None) -> str | None:
 
 
 def interval_text(low: float, high: float) -> str:
-    """Rounded outwards, so that it never reads as narrower than it is."""
+    """An interval as text, rounded outwards so that it never reads as narrower than it is."""
     low, high = round(1000 * low, 6), round(1000 * high, 6)
     return f"{math.floor(low) / 1000:.3f}-{math.ceil(high) / 1000:.3f}"
 
@@ -49,7 +49,7 @@ class Table:
     title: str | None = None
     notes: Sequence[str] = ()
     command: tuple[str, str] | None = None
-    """What some commands are for, and those, a line each. LaTeX leaves them out."""
+    """A purpose, and the commands for it, a line each. LaTeX leaves them out."""
 
     @classmethod
     def of(

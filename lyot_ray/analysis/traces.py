@@ -31,23 +31,23 @@ class Reading:
 
 @dataclass(frozen=True)
 class Trace:
-    """`stages` has the stage that each epoch trained."""
+    """A run's course, as a table needs it. `stages` has the stage that each epoch trained."""
 
     stages: Ints
     last_stage: int
     trails: Trails
     validation: Reading
-    """In the last of those epochs."""
+    """The validation reading in the trace's last epoch."""
     trend: Trend
-    """At the run's end, even where the trace is cut short of that."""
+    """The trend at the run's end, even where the trace is cut short of that."""
     one_arm: float
-    """The share of tasks in which its last thoughts followed one branch, or NaN."""
+    """The share of tasks in which the run's last thoughts followed one branch, or NaN."""
     chance: float | None
-    """On the test questions, or in a trace up to a step, on the validation questions."""
+    """Chance on the test questions, or in a trace up to a step, on the validation questions."""
     cut: float
-    """The share of those questions on which its text was cut off."""
+    """The share of the scored questions on which the model's text was cut off."""
     left_out: int
-    """How many test questions it or an ancestor had trained on."""
+    """How many test questions the run or an ancestor had trained on."""
     has_unknown_start: bool
 
     @classmethod
@@ -81,17 +81,17 @@ class Trace:
 
     @property
     def repeated_epochs(self) -> int:
-        """Those at a stage that had been trained before, apart from the last stage."""
+        """The epochs at a stage that had been trained before, apart from the last stage."""
         return int((self.epochs_by_stage[: self.last_stage] - 1).clip(min=0).sum())
 
     @property
     def ends_sent_back(self) -> bool:
-        """Whether it has trained the last stage, but its newest epoch was at an earlier one."""
+        """Whether the run has trained the last stage, but its newest epoch was at a lower one."""
         return bool(self.stages[-1] < self.last_stage <= self.stages.max())
 
 
 def read_traces(folder: SweepFolder, runs: Sequence[RunRow], step: int | None) -> dict[str, Trace]:
-    """Of each run that has trained, up to `step` if there is one."""
+    """The trace of each run that has trained, up to `step` if there is one."""
     return dict(in_batches(partial(_traces, folder, step), runs, folder))
 
 

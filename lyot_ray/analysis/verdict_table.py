@@ -51,7 +51,10 @@ def _signed(verdict: Verdict, value: float | None) -> str | None:
 
 
 def _interval(verdict: Verdict) -> str | None:
-    """Rounded outwards, but never across 0, which would disagree with the verdict."""
+    """A verdict's interval as text, rounded outwards.
+
+    It is never rounded across 0, which would disagree with the verdict.
+    """
     if verdict.low is None or verdict.high is None:
         return None
     scale = 1 if verdict.on == "steps" else 1000

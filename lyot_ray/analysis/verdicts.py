@@ -26,7 +26,7 @@ NEEDS_QUESTIONS = "needs more questions"
 
 @dataclass(frozen=True)
 class Verdict:
-    """`difference` is a's mean less b's, with its interval from `low` to `high`.
+    """A comparison's result. `difference` is a's mean less b's, between `low` and `high`.
 
     `p` allows for all looks and comparisons: at 0.05 it decides, and the interval leaves out 0.
     `next_look` is the number of seeds at which it could be decided, if it isn't yet.
@@ -44,14 +44,17 @@ class Verdict:
     p: float | None = None
     next_look: int | None = None
     command: str | None = None
-    """What settles one that is waiting."""
+    """The command that settles a verdict which is waiting."""
     warnings: Sequence[str] = ()
 
 
 def judge(
     groups: Sequence[Group], comparisons: Sequence[Comparison], step: int | None = None
 ) -> list[Verdict]:
-    """One for each comparison. One that can't be made says why, and still has its share of 0.05."""
+    """A verdict for each comparison.
+
+    One that can't be made says why, and still has its share of 0.05.
+    """
     answers = StoredAnswers()
     pairs = [
         _obstacle(groups, each) or _Pair.of(groups, each, step, answers) for each in comparisons
@@ -93,7 +96,7 @@ class _Pair:
     b: Group
     step: int | None
     seeds: Sequence[int]
-    """In order, up to where either arm's end."""
+    """The arms' seeds in order, up to the last seed of the arm that ends first."""
     answers: StoredAnswers
 
     @classmethod
@@ -114,7 +117,7 @@ class _Pair:
         return look.test().p if count and not (look := self._first(count)).lacking else 1.0
 
     def verdict(self, levels: Mapping[int, float], questions_level: float) -> Verdict:
-        """That of the first look that decides or has to wait, or else of the last there is."""
+        """The verdict of the first look that decides or has to wait, or else of the last look."""
         due = [count for count in levels if count <= len(self.seeds) or self.comparison.seeds]
         for count in due or [len(self.seeds)]:
             look, later = self._first(count), min((n for n in levels if n > count), default=None)
@@ -141,7 +144,7 @@ class _Look:
 
     @cached_property
     def arms(self) -> list[Group]:
-        """With a row for each of those seeds, and no others."""
+        """Both arms, with a run for each of the look's seeds, and no others."""
         found = []
         for group in (self.pair.a, self.pair.b):
             absent = set(self.seeds) - {run.seed for run in group.runs}
@@ -163,7 +166,7 @@ class _Look:
 
     @cached_property
     def accuracies(self) -> Accuracies | None:
-        """None for a comparison on steps, which have no questions."""
+        """The arms' accuracies, or None for a comparison on steps, which have no questions."""
         if self.pair.comparison.on == "steps":
             return None
         return self.pair.answers.accuracies(*self.arms, on_validation=self.pair.step is not None)
@@ -180,7 +183,7 @@ class _Look:
         return fmean(self.values[0]) - fmean(self.values[1])
 
     def test(self, scale: float = 1.0) -> PermutationTest | WidenedTest:
-        """`scale` is the questions' level over the seeds'."""
+        """The look's test. `scale` is the questions' level over the seeds'."""
         across_seeds = PermutationTest.of(*self.values, paired=self.pair.comparison.is_paired)
         if not self.accuracies:
             return across_seeds

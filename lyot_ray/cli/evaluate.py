@@ -84,7 +84,7 @@ def evaluate(
 
 
 def _names(record: dict[str, Any]) -> dict[str, Any]:
-    """With the thoughts that it got: a range where that goes by depth, or a mean if it halted."""
+    """A row's arm, seed and thoughts: a range if those go by depth, or a mean if it halted."""
     if record["thoughts_used"] is None:
         thoughts = "none"
     elif record["halt"]:
@@ -124,7 +124,7 @@ def _accuracies(records: list[dict[str, Any]]) -> Table:
 
 
 def _by_depth(records: list[dict[str, Any]], score: str, digits: int, title: str) -> list[Table]:
-    """Several tables where one would be too wide to read."""
+    """A table of a score by depth, or several where one would be too wide to read."""
     depths = _depths(records)
     scores = [
         {each["depth"]: f"{each[score]:.{digits}f}" for each in r["by_depth"]} for r in records

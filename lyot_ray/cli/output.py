@@ -127,7 +127,7 @@ def _print_plain(table: Table, piped_width: int) -> None:
 
 
 def _continued(command: str, width: int) -> str:
-    """Broken before an option, in a way that a shell reads."""
+    """A long command, broken before its options in a way that a shell reads."""
     options: list[str] = []
     for word in map(shlex.quote, shlex.split(command)):
         options.append(word if word.startswith("--") or not options else f"{options.pop()} {word}")

@@ -15,7 +15,7 @@ LONGEST_SHOWN = 2000
 
 
 def show_first_records(configs: "Iterable[RunConfig]") -> None:
-    """Of each file of text that those configs read."""
+    """Show the first record of each file of text that the configs read."""
     from lyot_ray.tasks.texts import Texts
 
     tasks = (config.task for config in configs if isinstance(config.task, Texts))

@@ -26,7 +26,10 @@ def command_streams() -> Iterator[None]:
 
 
 class _Outliving:
-    """When its reader, such as `head`, has seen enough, the command goes on unheard."""
+    """A stream that outlives its reader.
+
+    When a reader such as `head` has seen enough, the command goes on unheard.
+    """
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream

@@ -18,7 +18,7 @@ class Constant(LRSchedule):
 
 
 class Cosine(LRSchedule):
-    """From step `start`, half a cosine down to `final` over `steps` steps. It then stays there."""
+    """Half a cosine from step `start`, down to `final` over `steps` steps. It then stays there."""
 
     name: ClassVar[str] = "cosine"
     start: int = Field(0, ge=0)

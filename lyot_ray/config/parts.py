@@ -31,15 +31,15 @@ class InitialWeights(Config):
     checkpoint: str = ""
     arm: str | None = None
     arm_epochs: int | None = Field(None, ge=1)
-    """That arm's budget, which planning fills in, as a larger one may give other weights."""
+    """The budget of `arm`, which planning fills in, as a larger one may give other weights."""
     named: str | None = None
-    """What the user called it, by which a run that has begun knows it again."""
+    """What the user called the checkpoint, by which a run that has begun knows it again."""
     _source: str = ""
 
     @model_validator(mode="wrap")
     @classmethod
     def _with_its_hash(cls, given: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
-        """Stored settings have that already, and may outlive the file."""
+        """Add the checkpoint's hash. Stored settings have it already, and may outlive the file."""
         if not isinstance(given, dict):
             return build(given)
         if bool(given.get("checkpoint")) == bool(given.get("arm")):
@@ -61,7 +61,7 @@ class Fork(Config):
     run: str
     epoch: int = Field(ge=1)
     sweep: str | None = None
-    """Where to look for it first. Its id says what it computed, wherever it is."""
+    """Where to look for the run first. Its id says what it computed, wherever it is."""
     named: str | None = None
 
 
@@ -80,19 +80,22 @@ class HardwareConfig(Config):
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: int | None = Field(None, ge=1, le=4096)
-    """None is one, or for a wide model its share of the machine's cores."""
+    """A worker's threads. None is one, or for a wide model its share of the machine's cores."""
     gpu_share: float = Field(1.0, gt=0, le=1)
     """The least of a GPU that a run gets. Runs share one only when they outnumber the GPUs."""
     compile: bool = False
     cuda_graph: bool = False
     tokens_at_once: int | None = Field(None, ge=1)
-    """A larger batch runs in parts. None is all of it, but for a pretrained model."""
+    """The most tokens in one pass: a larger batch runs in parts.
+
+    None is the whole batch, but for a pretrained model.
+    """
 
 
 class LoggingConfig(Config):
     wandb: Literal["auto", "offline", "off"] = "auto"
     wandb_project: str = Field("lyot-ray", min_length=1)
     checkpoint_every: int | None = Field(None, ge=1)
-    """In epochs. None is as often as fits in a twentieth of the run's time."""
+    """Epochs between checkpoints. None is as often as fits in a twentieth of the run's time."""
     keep_every: int | None = Field(None, ge=1)
     """Every so many epochs, a checkpoint is saved and stays until `lyot rm` deletes it."""

@@ -58,7 +58,10 @@ class Gated(Staging):
 
     metric: Literal["acc", "set_acc", "coverage"] = "acc"
     threshold: float | None = Field(None, gt=0, le=1)
-    """None is `GATE_SHARE` of the most that a forward search can score at each stage."""
+    """The score that passes a stage.
+
+    None is `GATE_SHARE` of the most that a forward search can score at each stage.
+    """
     patience: int = Field(1, ge=1)
 
     def gate_metric(self, stage: int, last_stage: int) -> str:

@@ -15,12 +15,12 @@ from lyot_ray.tasks.examples import Floats, Ints
 
 STANDARD_ERRORS = 2.0
 LARGE_RISE = 0.05
-"""It counts however the scores scatter: a run that swings that widely can't be called flat."""
+"""A rise that counts however the scores scatter: a run that swings so widely isn't flat."""
 NEAR_CEILING = 0.995
 CLEAR_RISE = 0.02
 """What a table calls a climb. The rule spares a run for half of that, which noise can make."""
 BEGUN_AT = 0.15
-"""On a scale from 0 at chance to 1 at the ceiling."""
+"""The score above which a run has begun, on a scale from 0 at chance to 1 at the ceiling."""
 FINDS_THE_RING = 0.5
 """The `set_acc` above which a stage's coverage is more than guessing."""
 MOST_UNANSWERED, CURRICULUM_PATIENCE = 0.25, 3
@@ -35,7 +35,7 @@ class StallConfig(Config):
 
     gain: float = Field(0.01, gt=0, le=1)
     factor: float = Field(1.4, ge=1)
-    """The window reaches back to the run's epochs divided by this."""
+    """The window reaches back to the run's epochs divided by this factor."""
     epochs: int = Field(12, ge=1)
     """The shortest window."""
 
@@ -106,7 +106,7 @@ def first_stall(
 
 
 def _has_begun(curves: Curves, window: int) -> bool:
-    """It can take the first hop or answer, or it has been through all its stages.
+    """Whether the run can take the first hop or answer, or has been through all its stages.
 
     The later stages prove nothing, as a model can score there by copying a candidate.
     """
@@ -125,7 +125,7 @@ def _has_begun(curves: Curves, window: int) -> bool:
 
 
 def _has_more_to_show(curves: Curves, window: int) -> bool:
-    """It has just entered a new stage, or is on its way through them and doesn't answer yet."""
+    """Whether the run has just entered a new stage, or is partway and doesn't answer yet."""
     entered = int(curves.stages.argmax()) + 1
     unanswered = curves["eval/no_candidate"][curves.stages >= curves.last_stage]
     answers = bool((unanswered <= MOST_UNANSWERED).any())
@@ -166,7 +166,7 @@ def _fits(curves: Curves, window: int) -> list[Ints]:
 
 
 def _any_rises(scores: Floats, variances: Floats, groups: Ints, gain: float) -> bool:
-    """By least squares, and by more than the scatter around the line or the draw explains."""
+    """Whether a least-squares line rises by more than its scatter or the draw explains."""
     points = np.vstack([np.linspace(0, 1, len(groups)), scores])  # a slope is the window's rise
     for group in (distinct := np.unique(groups)):
         points[:, groups == group] -= points[:, groups == group].mean(axis=1, keepdims=True)

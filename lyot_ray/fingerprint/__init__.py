@@ -20,15 +20,18 @@ class Fingerprint:
 
 
 FIXED: dict[type, Fingerprint] = {}
-"""Of the classes that came from another process, whose source this one lacks."""
+"""The fingerprints of the classes from another process, whose source this process lacks."""
 _remembered: list[dict[type, Fingerprint]] = []
 _before_training: dict[str, str] = {}
-"""A class's digest as it was, by the one that it has since it wrote to its own caches or logs."""
+"""A class's digest before training, by its digest since it wrote to its own caches or logs."""
 
 
 @contextmanager
 def each_class_hashed_once() -> Iterator[None]:
-    """For a command that trains, as nothing that a class does to itself may rename its runs."""
+    """Keep each class's first hash throughout a command that trains.
+
+    Nothing that a class does to itself may rename its runs.
+    """
     _remembered.append({})
     try:
         yield

@@ -24,7 +24,7 @@ DEPENDENCIES = ("torch", "transformers", "numpy", "pydantic")
 
 
 def is_users(module: object) -> bool:
-    """By its file, or by its folders if it is a package with no `__init__.py`."""
+    """Whether a module is the user's, by its file, or with no `__init__.py` by its folders."""
     names = vars(module) if isinstance(module, ModuleType) else {}
     places = [names["__file__"]] if names.get("__file__") else names.get("__path__", ())
     return not all(is_library_file(str(place)) for place in places)
@@ -32,7 +32,7 @@ def is_users(module: object) -> bool:
 
 @cache
 def is_library_file(file: str) -> bool:
-    """Whether it belongs to Python, to lyot-ray or to an installed package, wherever that lies."""
+    """Whether a file belongs to Python, to lyot-ray or to an installed package, wherever it is."""
     path = Path(file)
     if file.startswith("<frozen") or any(map(path.is_relative_to, LIBRARY_FOLDERS)):
         return True
@@ -50,14 +50,14 @@ def is_library_file(file: str) -> bool:
 
 @cache
 def _dependency_folders() -> list[Path]:
-    """They may have been built in place, and so have no record of an installation."""
+    """The folders of `DEPENDENCIES`, which have no record of installation if built in place."""
     specs = filter(None, map(find_spec, DEPENDENCIES))
     return [Path(folder) for spec in specs for folder in spec.submodule_search_locations or ()]
 
 
 @cache
 def _installed_in(folder: Path) -> set[str]:
-    """The files and folders there that an installer's records list, as after `pip --target`."""
+    """The names in `folder` that an installer's records list, as after `pip --target`."""
     names: set[str] = set()
     with suppress(OSError):
         for record in folder.glob("*.dist-info/RECORD"):
@@ -66,7 +66,7 @@ def _installed_in(folder: Path) -> set[str]:
 
 
 def source_of(code: CodeType) -> str:
-    """Without comments or layout. Where no file has that very code, it is the bytecode."""
+    """A function's source without comments or layout, or its bytecode if no file has that code."""
     linecache.checkcache(code.co_filename)
     text, compiled = "".join(linecache.getlines(code.co_filename)), _instructions(code)
     return _sources(text).get(compiled, compiled)
@@ -74,7 +74,7 @@ def source_of(code: CodeType) -> str:
 
 @cache
 def _sources(text: str) -> dict[str, str]:
-    """Of a file's functions, by what they compile to."""
+    """The sources of a file's functions, by what they compile to."""
     try:
         tree, module = ast.parse(text), compile(text, "", "exec", dont_inherit=True)
     except SyntaxError:  # it has been edited since it ran
@@ -117,7 +117,7 @@ def globals_read(function: FunctionType) -> dict[str, Any]:
 
 
 def imported_by(function: FunctionType) -> Iterator[Any]:
-    """The modules that it imports as it runs, of which the user's are imported now."""
+    """The modules that a function imports as it runs, of which the user's are imported now."""
     package, steps = function.__globals__.get("__package__"), _steps(function.__code__)
     for level, parts, step in zip(steps, steps[1:], steps[2:], strict=False):
         if step.opname == "IMPORT_NAME":

@@ -23,7 +23,7 @@ def short_hash(value: object) -> str:
 
 
 class Hasher:
-    """The package of `kind` counts as the user's, even if it is installed."""
+    """A hasher for the class `kind`, whose package counts as the user's even if it is installed."""
 
     def __init__(self, kind: type) -> None:
         self._home = _package(kind.__module__)
@@ -31,7 +31,10 @@ class Hasher:
         self._words: set[str] = set()
 
     def digest(self, value: Any) -> str:
-        """The same in every process. An absolute path is a place, so it counts for nothing."""
+        """A hash of a value that is the same in every process.
+
+        An absolute path is a place, so it counts for nothing.
+        """
         if isinstance(value, str | PurePath):
             self._words.add(text := str(value))
             return "a place" if os.path.isabs(text) else repr(text)
@@ -86,7 +89,7 @@ class Hasher:
         )
 
     def _attributes(self, kind: type) -> Iterator[tuple[str, Any]]:
-        """Less those that Python and pydantic add to a class."""
+        """A class's attributes, less those that Python and pydantic add."""
         own = vars(kind)
         fields = own.get("__pydantic_fields__", {}) | own.get("__private_attributes__", {})
         yield from ((n, fields[n].default) for n in fields if n not in _inherited(kind))
@@ -127,7 +130,7 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _contents(value: Any) -> list[Any]:
-    """What pickle would save of it. A log, a lock or an open file has only its type."""
+    """What pickle would save of a value. A log, a lock or an open file has only its type."""
     if value is os.environ or isinstance(value, Logger):
         return []
     try:

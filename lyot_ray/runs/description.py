@@ -25,7 +25,7 @@ Record = dict[str, Any]
 
 
 def describe_run(run: StoredRun) -> Record:
-    """Its row, with `settings`, `stages`, `files` and the `command` that repeats it."""
+    """A run's row, with `settings`, `stages`, `files` and the `command` that repeats it."""
     folder, (row, history) = run.folder, _as_it_stood(run)
     (row,), checkpoints = without_dead_paths(folder, [row]), folder.checkpoints(row.run_id)
     places = [place for place in run_files(folder, [row])[row.run_id] if place != checkpoints]
@@ -60,7 +60,7 @@ def describe_pair(a: StoredRun, b: StoredRun) -> Record:
 
 
 def _as_it_stood(run: StoredRun) -> tuple[RunRow, list[EpochRecord]]:
-    """At the epoch that `RUN@EPOCH` names, where it was as if paused, or else now."""
+    """A run's row and history: as if paused at the epoch that `RUN@EPOCH` names, or else now."""
     row, history = run.row, read_history(run.folder, run.row.run_id)[: run.epoch]
     if run.epoch and history and run.epoch < row.epochs:
         last = history[-1]
@@ -102,7 +102,7 @@ def _differing(pairs: Record) -> Record:
 
 
 def _parting(rows: Sequence[RunRow], curves: Sequence[Curves]) -> Record:
-    """`part_at_epoch` is the first that they trained differently, or None if there is none."""
+    """Where two runs part. `part_at_epoch` is the first epoch that differs, or None."""
     if (common := common_epochs(rows, curves)) == min(map(len, curves)):
         return {"common_epochs": common, "part_at_epoch": None, "at_that_epoch": {}}
     then = {"stage": [int(each.stages[common]) for each in curves]}

@@ -23,7 +23,7 @@ def sweep_records(results: Location) -> list[dict[str, Any]]:
 
 
 def run_records(results: Location, *sweeps: str) -> list[dict[str, Any]]:
-    """Those that have yet to start are among them, as `queued`."""
+    """A record for each run of the sweeps. Runs that have yet to start are `queued`."""
     records = []
     for folder in find_sweeps(results, *sweeps, starting=True):
         labels = config_labels(rows := planned_runs(folder, live=True))

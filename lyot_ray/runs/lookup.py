@@ -42,7 +42,7 @@ class UnknownRunError(InputError):
 
 @dataclass(frozen=True)
 class StoredRun:
-    """`epoch` is the one that `RUN@EPOCH` asked for, which has a checkpoint."""
+    """A run in the store. `epoch` is the one that `RUN@EPOCH` asked for, which has a checkpoint."""
 
     folder: SweepFolder
     row: RunRow
@@ -63,7 +63,7 @@ class StoredRun:
         return replace(self, epoch=epoch)
 
     def checkpoint(self) -> Location:
-        """That of its epoch, or else the one that its setting `tested` names."""
+        """The checkpoint of `epoch`, or else the one that the run's setting `tested` names."""
         epoch = self.epoch or self.at(json.loads(self.row.config).get("tested", LAST)).epoch
         return self._saved()[epoch or 0]
 
@@ -113,7 +113,10 @@ class NamedRuns:
         return self._checkpoints(name)
 
     def fork(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        """With the parent's id. A stored config has that already, and may outlive the parent."""
+        """A fork's settings, with the parent's id.
+
+        A stored config has that id already, and may outlive the parent.
+        """
         name, epoch = _without_epoch(str(given["run"]))
         if (epoch := given.get("epoch", epoch)) is None:
             raise InputError(f"fork takes RUN@EPOCH, such as {name}@10, and not {name!r}")
@@ -155,7 +158,7 @@ def find_run(results: Location, name: str, *, even_damaged: bool = False) -> Sto
 def find_runs(
     results: Location, names: Sequence[str], *, even_damaged: bool = False
 ) -> list[StoredRun]:
-    """Each once. `*` in place of an ARM or a SEED means all of them."""
+    """The runs that the names mean, each once. `*` in place of an ARM or a SEED means all."""
     found: list[StoredRun] = []
     for name in names:
         pattern, epoch = _without_epoch(name)
@@ -188,7 +191,7 @@ def _newest_if_a_runs_folder(name: str) -> str:
 
 
 def _damaged(results: Location, name: str) -> list[StoredRun]:
-    """Those with an id that begins so whose row can't be read, each with a blank one."""
+    """The runs whose id begins with `name` and whose row can't be read, each with a blank row."""
     sweep, slash, prefix = name.rpartition("/")
     blank = dict.fromkeys(("config_id", "arm", "profile", "curriculum", "loss", "staging"), "")
     blank |= {"varied": "{}", "config": "{}", "status": DAMAGED}
@@ -222,7 +225,7 @@ def _by_id(folder: SweepFolder, prefix: str) -> list[RunRow]:
 
 
 def _by_arm(folder: SweepFolder, arm_and_seed: str) -> list[RunRow]:
-    """The ARM may be a row's label, or anything else that `--versus` takes."""
+    """The rows that ARM/SEED means. The ARM may be a label, or anything that `--versus` takes."""
     arm, _, seed = arm_and_seed.rpartition("/")
     rows = current_runs(folder)
     if arm != ANY:

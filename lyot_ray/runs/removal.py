@@ -26,7 +26,10 @@ from lyot_ray.store.schema import SCHEMAS
 
 @dataclass(frozen=True)
 class Deletion:
-    """`run` is None for shared checkpoints, which go with the last of their siblings' own."""
+    """Files to delete.
+
+    `run` is None for shared checkpoints, which go with the last of their siblings' own.
+    """
 
     folder: SweepFolder
     run: StoredRun | None
@@ -93,7 +96,7 @@ def _plan(folder: SweepFolder, runs: Sequence[StoredRun], only_checkpoints: bool
 
 
 def _warn_of_dependants(plan: Sequence[Deletion], only_checkpoints: bool) -> None:
-    """Those that are yet to start from a checkpoint which is about to go, in any sweep."""
+    """Warn of the runs, in any sweep, that have yet to start from a checkpoint about to go."""
     going = [each.run for each in plan if each.run]
     gone = set() if only_checkpoints else {(run.folder, run.row.run_id) for run in going}
     for folder in all_sweeps(plan[0].folder.results, starting=True) if plan else ():
@@ -119,7 +122,7 @@ def _starts_from(config: Mapping[str, Any], run: StoredRun) -> bool:
 
 
 def _forget_unstarted_seeds(folder: SweepFolder, runs: Sequence[StoredRun]) -> None:
-    """No RUN names them, so they go with the last run of their config, or of their sweep."""
+    """Drop queued seeds with the last run of their config or sweep, as no RUN names them."""
     gone, staying = {run.row.run_id for run in runs}, {row.config_id for row in read_runs(folder)}
     emptied = {run.row.config_id for run in runs} - staying
     trim_queue(folder, lambda r: bool(staying) and not {r.config_id, r.run_id} & (emptied | gone))

@@ -16,7 +16,7 @@ Ancestor = tuple[Mapping[str, Any] | None, int]
 
 
 def ancestors(settings: Mapping[str, Any], checkpoint: Location | None) -> Iterator[Ancestor]:
-    """The parent first. The store is the one in which that checkpoint lies, if any."""
+    """A run's ancestors, the parent first, from the store in which `checkpoint` lies, if any."""
     if not (parent := _parent(settings)):
         return
     rows = _rows_around(checkpoint)
@@ -32,7 +32,7 @@ def ancestors(settings: Mapping[str, Any], checkpoint: Location | None) -> Itera
 
 
 def _parent(settings: Mapping[str, Any]) -> str | None:
-    """As one of its `_names`. Weights from outside the store have no parent."""
+    """A run's parent, as one of its `_names`. Weights from outside the store have no parent."""
     if fork := settings.get("fork"):
         return str(fork["run"])
     init = settings.get("init") or {}

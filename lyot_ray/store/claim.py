@@ -55,7 +55,10 @@ def _lock_file(folder: SweepFolder) -> Path:
 
 
 def _has_locks(folder: SweepFolder) -> bool:
-    """S3 has none, and nor have some shared disks, such as Lustre mounted without `flock`."""
+    """Whether the sweep's folder can be locked.
+
+    S3 has no locks, and nor have some shared disks, such as Lustre mounted without `flock`.
+    """
     if folder.results.on_s3:
         return False
     _lock_file(folder).parent.mkdir(parents=True, exist_ok=True)
@@ -89,7 +92,7 @@ def _locked(folder: SweepFolder) -> Iterator[threading.Event]:
 
 
 def _last_holder(folder: SweepFolder) -> str:
-    """Empty once a driver has let go."""
+    """The name in the lock file, which is empty once a driver has let go."""
     try:
         return _lock_file(folder).read_text()
     except PermissionError:  # Windows lets nobody read a locked file
@@ -113,7 +116,10 @@ def driver_died(folder: SweepFolder) -> bool:
 
 
 def is_claimed(folder: SweepFolder) -> bool:
-    """At a glance, which for a lease trusts the clocks. Whatever writes takes the claim instead."""
+    """Whether a driver holds the sweep, at a glance.
+
+    For a lease, this trusts the clocks. Whatever writes takes the claim instead.
+    """
     beat = (folder.root / LEASE_NAME).modified()
     if beat and (datetime.now(UTC) - beat).total_seconds() < Lease.lapse_seconds:
         return True

@@ -16,7 +16,7 @@ COLUMNS = ("epoch", "step", "stage", "metric", "value", "n", "chance", "ceiling"
 
 @dataclass(frozen=True)
 class Curves:
-    """`values` is [metric, epoch], and NaN where an epoch lacks a metric."""
+    """A run's scores by epoch. `values` is [metric, epoch], and NaN where an epoch lacks one."""
 
     steps: Ints
     stages: Ints
@@ -37,7 +37,7 @@ class Curves:
 
     @classmethod
     def of_table(cls, metrics: pa.Table) -> Self:
-        """From the `COLUMNS` of one run's metrics. The warm-up, which is epoch 0, is left out."""
+        """The curves in the `COLUMNS` of one run's metrics, less the warm-up, which is epoch 0."""
         if not len(metrics):
             return cls.of([])
         (batch,) = metrics.combine_chunks().to_batches()

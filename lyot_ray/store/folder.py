@@ -21,7 +21,7 @@ RESERVE_BYTES = 1 << 20
 LONGEST_NAME_BYTES = 200
 QUEUE_PATH = "queue.parquet"
 PARTWAY = "partway.safetensors"
-"""Among a run's checkpoints, the one from within an epoch."""
+"""The name of a run's checkpoint from within an epoch."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class SweepFolder:
         self._write("predictions", run_id, columns)
 
     def write_evaluation(self, rows: Sequence[Mapping[str, Any]], is_latest: bool = True) -> None:
-        """One run's on one set of tasks. It replaces the last of its kind.
+        """Write one run's evaluation on one set of tasks, in place of the last of its kind.
 
         That of an earlier epoch than the run's latest has a file of its own.
         """

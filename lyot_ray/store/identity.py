@@ -37,7 +37,7 @@ def is_identity(key: str) -> bool:
 
 
 def idle_keys(flat: Mapping[str, Any]) -> set[str]:
-    """The settings that can't affect a run which has the others. A file counts by its hash."""
+    """The settings that can't affect a run, given its other settings. A file counts by its hash."""
     has_files = flat.get("task.source", "").startswith(("tasks:", "bytes:"))
     has_one_shape = flat.get("task") in ONE_SHAPE and "task.source" not in flat
     sizes = (f"data.{split}_graphs" for split in ("train", "validation", "test"))
@@ -61,7 +61,10 @@ def identity(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def digest(settings: Mapping[str, Any], without: Collection[str] = ()) -> str:
-    """Of all but those keys, and the keys below them. `np.arange`'s 0.30000000000000004 is 0.3."""
+    """A hash of the settings, less the keys in `without` and the keys below them.
+
+    `np.arange`'s 0.30000000000000004 is 0.3.
+    """
     kept = {
         k: v for k, v in settings.items() if k not in without and k.split(".")[0] not in without
     }
@@ -74,7 +77,7 @@ def new_run_id(config_id: str, seed: int) -> str:
 
 
 def run_key(row: RunRow) -> tuple[str, int]:
-    """The same for a run in any sweep, whichever id it has there."""
+    """A key that is the same for a run in any sweep, whichever id it has there."""
     return digest(identity(json.loads(row.config))), row.seed
 
 
@@ -84,7 +87,10 @@ def recipe(row: RunRow) -> str:
 
 
 def sibling_key(row: RunRow) -> str:
-    """Workers, threads and our own code are no part of a run's id, but they change its rounding."""
+    """A hash that siblings share.
+
+    Workers, threads and our own code are no part of a run's id, but they change its rounding.
+    """
     config = json.loads(row.config)
     same = [config[key] for key in ("seed", "metrics", "workers", "hardware")]
     kept = config["logging"]["keep_every"]  # a follower needs its leader to keep them

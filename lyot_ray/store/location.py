@@ -22,7 +22,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Location:
-    """`path` is absolute, or `bucket/key` on S3. An outage is retried for `patience` seconds."""
+    """A file or a folder.
+
+    `path` is absolute, or `bucket/key` on S3. An outage is retried for `patience` seconds.
+    """
 
     path: str
     on_s3: bool = False

@@ -29,6 +29,9 @@ def in_batches(
 
 
 def _may_fork() -> bool:
-    """Not in a notebook, whose other threads may hold locks, nor in another pool's process."""
+    """Whether a fork is safe.
+
+    It isn't in a notebook, whose other threads may hold locks, nor in another pool's process.
+    """
     is_alone = threading.active_count() == 1 and multiprocessing.parent_process() is None
     return sys.platform == "linux" and is_alone

@@ -15,7 +15,7 @@ def read_queue(folder: SweepFolder) -> list[RunRow]:
 
 
 def enqueue(folder: SweepFolder, rows: Sequence[RunRow]) -> None:
-    """The caller holds the sweep's claim, as for `trim_queue`."""
+    """Add runs to the queue. The caller holds the sweep's claim, as for `trim_queue`."""
     folder.write_queue(list({row.run_id: row for row in (*read_queue(folder), *rows)}.values()))
 
 

@@ -37,7 +37,7 @@ class DamagedFileError(InputError):
 
 
 def all_sweeps(results: Location, *, starting: bool = False) -> list[SweepFolder]:
-    """With `starting`, also those whose driver has yet to record a run."""
+    """The sweeps that have runs, and with `starting` those whose driver has yet to record one."""
     results.check_usable()
     names = [
         child.name
@@ -61,7 +61,10 @@ def find_sweeps(results: Location, *wanted: str, starting: bool = False) -> list
 
 
 def files_by_key(folder: SweepFolder, table: str) -> dict[str, list[Location]]:
-    """By `file_key`. A sync tool may have left copies, which come after the file of that name."""
+    """A table's files by `file_key`.
+
+    A sync tool may have left copies, which come after the file of that name.
+    """
     found = defaultdict(list)
     for file in sorted(_parquet_files(folder, table), key=lambda file: not _is_named_by_id(file)):
         first = [] if _is_named_by_id(file) else read_file(file, table).slice(0, 1).to_pylist()
@@ -70,7 +73,7 @@ def files_by_key(folder: SweepFolder, table: str) -> dict[str, list[Location]]:
 
 
 def table_files(folder: SweepFolder, table: str) -> list[Location]:
-    """Those that hold each row once."""
+    """The files that hold each of a table's rows once."""
     return [first for first, *_ in files_by_key(folder, table).values()]
 
 
@@ -106,7 +109,10 @@ def read_files(
 
 
 def read_file(file: Location, table: str, columns: Sequence[str] | None = None) -> pa.Table:
-    """A damaged one is empty, with a warning, so that it keeps no other run from being read."""
+    """A file as a table.
+
+    A damaged file is empty, with a warning, so that it keeps no other run from being read.
+    """
     try:
         return read_whole_file(file, table, columns)
     except DamagedFileError as error:
@@ -122,7 +128,10 @@ def is_whole(file: Location, table: str) -> bool:
 
 
 def read_whole_file(file: Location, table: str, columns: Sequence[str] | None = None) -> pa.Table:
-    """With `columns`, only those, and with any `metric` as a dictionary."""
+    """A file as a table, or an error if it is damaged.
+
+    With `columns`, it has only those, and any `metric` as a dictionary.
+    """
     schema = SCHEMAS[table]
     try:
         refuse_lfs_pointer(file, content := file.read())
@@ -166,7 +175,10 @@ def rows_in(folder: SweepFolder, files: Sequence[Location]) -> list[RunRow]:
 
 
 def _rows_in(folder: SweepFolder, files: Sequence[Location]) -> list[RunRow]:
-    """The folder may have been renamed or moved, so its name and place outrank what they hold."""
+    """The rows in the files.
+
+    The folder may have been renamed or moved, so its name and place outrank what they hold.
+    """
     rows = pa.concat_tables(read_files(files, "runs")).combine_chunks().to_pylist()
     for row in rows:
         row["sweep"] = folder.name
@@ -179,7 +191,7 @@ def _rows_in(folder: SweepFolder, files: Sequence[Location]) -> list[RunRow]:
 
 
 def without_dead_paths(folder: SweepFolder, rows: Iterable[RunRow]) -> list[RunRow]:
-    """A copy of a sweep may have left its checkpoints behind."""
+    """The rows without paths to missing checkpoints, which a copied sweep may have left behind."""
     there = {str(replace(folder.root, path=path)) for path in (folder.root / "checkpoints").sizes()}
 
     def alive(path: str | None) -> str | None:

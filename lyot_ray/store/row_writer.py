@@ -13,7 +13,10 @@ from lyot_ray.store.schema import RunRow
 
 
 class RowWriter:
-    """A run's worker holds it while the run trains. Before and after that, the driver may."""
+    """The writer of one run's row.
+
+    A run's worker holds it while the run trains. Before and after that, the driver may.
+    """
 
     def __init__(self, folder: SweepFolder, row: RunRow) -> None:
         self.folder, self.row = folder, row
@@ -26,7 +29,10 @@ class RowWriter:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """With a heartbeat, by which readers tell a live run from one whose writer died."""
+        """Mark the run as running, and keep up a heartbeat.
+
+        By that, readers tell a live run from one whose writer died.
+        """
         self.update(status=Status.RUNNING)
         done = threading.Event()
         heart = threading.Thread(target=self._beat, args=(done,), daemon=True)

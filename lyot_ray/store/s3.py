@@ -22,7 +22,7 @@ BAD_REQUEST = re.compile(r"NO_SUCH_BUCKET|HTTP status (30[17]|40[045])")
 
 @cache
 def connect(bucket: str, endpoint: str | None, region: str | None) -> fs.FileSystem:
-    """In the region that was given, unless the server says that the bucket lies in another."""
+    """A bucket's file system, in the given region unless the server names another."""
 
     def in_region(name: str) -> fs.FileSystem:
         return fs.S3FileSystem(
@@ -45,7 +45,10 @@ def connect(bucket: str, endpoint: str | None, region: str | None) -> fs.FileSys
 
 
 def retried(action: Callable[[], T], place: str, patience: float) -> T:
-    """Through an outage of up to `patience` seconds. Asking again wouldn't change a refusal."""
+    """Retry `action` through an outage of up to `patience` seconds.
+
+    Asking again wouldn't change a refusal.
+    """
     deadline, has_warned = time.monotonic() + patience, False
     while True:
         try:

@@ -12,7 +12,7 @@ from lyot_ray.records import Outcome
 FORMAT_VERSION = 1
 FORMAT_KEY = b"lyot_ray.format"
 THEN = ", then "
-"""Stands between the versions, or the machines, that have trained a run."""
+"""The text between the versions, or the machines, that have trained a run."""
 
 
 @dataclass(frozen=True)
@@ -58,12 +58,12 @@ class RunRow:
 
     @property
     def forked_at(self) -> int:
-        """How many of its epochs are its parent's."""
+        """How many of the run's epochs are its parent's."""
         return int((json.loads(self.config).get("fork") or {}).get("epoch", 0))
 
     @property
     def budget(self) -> int:
-        """In steps, once it has trained an epoch."""
+        """The run's budget in steps, once it has trained an epoch."""
         return self.max_epochs * self.steps // max(self.epochs, 1)
 
     def ended(self, outcome: Outcome) -> Self:

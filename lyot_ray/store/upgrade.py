@@ -34,7 +34,7 @@ DERIVED_COLUMNS: dict[str, Callable[[pa.Table], Any]] = {
     "tested_epoch": lambda runs: pc.if_else(pc.is_valid(runs["test_acc"]), runs["epochs"], None),
     "correct": lambda predictions: pc.equal(predictions["prediction"], predictions["answer"]),
 }
-"""Of the added columns, those that follow from others."""
+"""The added columns that follow from other columns."""
 
 ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "run": {"thought": {"name": "hidden"}, "gate_rows": "deeper", "tested": "last"}
@@ -59,7 +59,10 @@ RETIRED = "retired"
 DROPPED_READOUTS, BLANK_STATES = "dropped readouts", "blank states"
 MISBUILT = "other embeddings or dropout"
 SCALED_EMBEDDINGS = r".*gemma.*|biogpt|xglm|minicpm3|trocr|(m|pl)?bart|blenderbot|bigbird_pegasus"
-"""Up to format 3, these scaled `token_std` once more, and BioGPT kept its own dropout."""
+"""The architectures that scaled `token_std` once more, up to format 3.
+
+Until then, BioGPT also kept its own dropout.
+"""
 
 
 def upgraded_table(found: pa.Table, table: str) -> pa.Table:
@@ -72,7 +75,7 @@ def upgraded_table(found: pa.Table, table: str) -> pa.Table:
 
 
 def upgraded_config(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Of a row, a checkpoint or an export. One that is in today's form stays as it is."""
+    """The config of a row, a checkpoint or an export in today's form, if it isn't already."""
     config = {key: _upgraded_part(key, part) for key, part in stored.items()}
     if "profile" not in stored:  # it describes weights that other code trained
         return config
@@ -107,7 +110,10 @@ def _retire_settings(config: dict[str, Any]) -> None:
 
 
 def upgraded_guard(guard: str | None, stored: Mapping[str, Any]) -> str | None:
-    """Up to format 4, two of its figures counted repeated questions and cut-off texts."""
+    """A run's guard in today's form.
+
+    Up to format 4, two of its figures counted repeated questions and cut-off texts.
+    """
     if not guard or "tested" in stored:
         return guard
     figures = json.loads(guard)
@@ -140,7 +146,10 @@ def _skips_stages(config: Mapping[str, Any]) -> bool:
 
 
 def _upgraded_source(source: str) -> str:
-    """Up to format 3, it had the hashes of three files' bytes, or of a class, or of both."""
+    """A `source` in today's form.
+
+    Up to format 3, it had the hashes of three files' bytes, or of a class, or of both.
+    """
     if ":" in source:
         return source
     hashes = source.split("-")
@@ -151,7 +160,10 @@ def _upgraded_source(source: str) -> str:
 def upgraded_comparison(
     stored: dict[str, Any], runs: Callable[[], Sequence[RunRow]]
 ) -> dict[str, Any]:
-    """Up to format 3, each was a single test on the seeds that both its arms had."""
+    """A planned comparison in today's form.
+
+    Up to format 3, each was a single test on the seeds that both its arms had.
+    """
     if "seeds" in stored:
         return stored
     a, b = ({run.seed for run in runs() if run.arm == stored[arm]} for arm in "ab")

@@ -22,7 +22,10 @@ from lyot_ray.watching.progress import Progress, View
 
 
 def run_in_a_child(request: Request, view: View) -> Result:
-    """An interruption stops its runs in good order, and is then raised."""
+    """Run a sweep in a child process.
+
+    An interruption stops its runs in good order, and is then raised.
+    """
     with by_value.refused_if_unsendable():
         cloudpickle.dumps((request.space.scheduler, request.space.searcher))  # as Tune will
     sent, (ours, theirs) = by_value.dumps(request), Pipe()
@@ -56,7 +59,7 @@ def run_in_a_child(request: Request, view: View) -> Result:
 
 
 class _Parent:
-    """As the child's view. If the parent has gone, the sweep goes on unheard."""
+    """The parent process, as the child's view. If it has gone, the sweep goes on unheard."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection, self._sending = connection, threading.Lock()

@@ -26,7 +26,7 @@ class Request:
     profile: str
     choices: Choices
     address: str | None
-    """Of the cluster to join. With none, the sweep starts a private Ray."""
+    """The address of the cluster to join. With none, the sweep starts a private Ray."""
     until_verdict: bool = False
     deadline: float = math.inf
     """When the command should have ended, by `time.monotonic`."""
@@ -58,7 +58,7 @@ class Result:
     """The time that this command spent training, per run that can train at once."""
     steps: int = 0
     trained_steps: int = 0
-    """Of the steps that it added to the runs' records, those that it computed."""
+    """How many of `steps`, which the command added to the runs' records, it computed itself."""
 
     def remarks(self, wall_seconds: float) -> list[str]:
         busy, saved = self.busy_seconds / wall_seconds, self.steps - self.trained_steps

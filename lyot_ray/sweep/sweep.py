@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from lyot_ray.sweep.rules.until_verdict import UntilVerdict
 
 CLOSING_SECONDS = 3.0
-"""Kept back from a deadline, for the last scores and the table."""
+"""The time kept back from a deadline, for the last scores and the table."""
 S3_PATIENCE_SECONDS = 600.0
 
 
@@ -92,7 +92,7 @@ class Sweep:
         return estimate.seconds(runs, slots.at_once)
 
     def disk_bytes(self, plan: Plan) -> int:
-        """The most that its checkpoints will add, with all the seeds that a verdict may take."""
+        """The most disk that a plan's checkpoints add, with all seeds that a verdict may take."""
         needed = needed_bytes(plan.due + plan.unproposed, plan.stored)
         if not self._rounds:
             return needed
@@ -261,7 +261,7 @@ class Sweep:
         return f"continue from epoch {epoch}" if epoch else "train"
 
     def _enqueue(self, plan: Plan, adoptions: Adoptions) -> list[PlannedRun]:
-        """With the claim: put the folder in order, and return the runs that are then due."""
+        """Put the folder in order, and return the runs that are then due. This needs the claim."""
         folder, planner = self.folder, plan.planner
         plan.stored = {row.run_id: row for row in read_runs(folder)}
         for run in (run for run in plan.due if run.row.run_id in plan.stored):

@@ -19,10 +19,10 @@ NUMBER = re.compile(
     [ ]? (?:\\?%|[$€£¥])? \.?""",
     re.VERBOSE,
 )
-"""One with leading zeros is text, as it may be a string of bits."""
+"""A number. One with leading zeros is text, as it may be a string of bits."""
 AS_DIGITS = FULL_WIDTH | {0x2212: "-"}
 FLOAT_ROUNDING = Decimal("1e-15")
-"""Relative. A program wrote some benchmarks' answers, such as 47.099999999999994."""
+"""A relative tolerance. A program wrote some benchmarks' answers, such as 47.099999999999994."""
 
 SPACE_BESIDE_A_SYMBOL = re.compile(r" (?=[^\w.])|(?<=[^\w.]) ")
 LATEX_WORDS = re.compile(r"\\text\w*\{[^}]*\}|\^\{?\\circ|\\!|\\[a-zA-Z]+")
@@ -37,7 +37,7 @@ LONGEST_EXPRESSION, DIGITS = 200, 12
 
 
 def plain_answer(text: str) -> str:
-    """As tables show it: with no outer spaces, and if it is a number, no thousands separators."""
+    """An answer as tables show it: no outer spaces, and in a number no thousands separators."""
     text = text.strip()
     return text.replace(",", "") if GROUPED_NUMBER.fullmatch(text) else text
 

@@ -21,7 +21,10 @@ from lyot_ray.tasks.tokens import question_ids_of
 
 
 def audit(splits: Mapping[str, Iterable[TaskFile]]) -> dict[str, Any]:
-    """Each split comes in parts, of which only a few numbers a task are kept."""
+    """The splits' depths, overlap and shortcuts.
+
+    Each split comes in parts, of which only a few numbers a task are kept.
+    """
     each_depth, wins, graphs, orders_candidates = [], Counter[str](), {}, True
     for name, parts in splits.items():
         fingerprints = []
@@ -47,7 +50,10 @@ def audit_texts(files: Mapping[str, TextFile]) -> dict[str, Any]:
 
 
 def holds_text(path: Path) -> bool:
-    """By its first record. One that has a question and `edges` too, as in ProsQA, is a graph."""
+    """Whether a file holds text, by its first record.
+
+    A record that has a question and `edges` too, as in ProsQA, is a graph.
+    """
     with suppress(InputError):  # reading it will say so
         for _, first in raw_records(path):
             if isinstance(first, str):

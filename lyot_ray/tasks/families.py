@@ -77,7 +77,7 @@ class Family(Task):
         return [*map(str, range(self.size().nodes)), *SYMBOLS]
 
     def example(self, rng: np.random.Generator) -> Example:
-        """Training doesn't call it, but draws whole arrays."""
+        """One task as words. Training doesn't call this, but draws whole arrays."""
         one = self.sampler_for(Vocabulary(nodes := self.size().nodes), nodes).fresh(1, rng)
         one, hops = one.reordered(rng), range(1, one.depth[0] + 1)
         valid = [np.flatnonzero(one.frontier(hop)).tolist() for hop in hops]
@@ -109,7 +109,7 @@ class Family(Task):
         return GraphSampler(self, vocabulary.node_ids, pool)
 
     def check_use(self, graph_settings: Iterable[str], *, thinks_by_depth: bool) -> None:
-        """A graph suits them all."""
+        """Accept every setting, since a graph suits them all."""
 
     def harder_tasks(self, node_ids: int) -> Iterator["Star"]:
         """Longer arms, then more of them at the greatest length that the ids allow."""

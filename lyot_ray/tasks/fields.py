@@ -43,7 +43,10 @@ USUAL_NAMES = {
     ),
     "answer": ("answer", "final_answer", "answerkey", "correct", "target", "output", "label"),
 }
-"""A prompt has all of a record's context. Of each other kind, its first field counts."""
+"""The usual field names for each kind of content.
+
+A prompt has all of a record's context. Of each other kind, its first field counts.
+"""
 PARTS = ("question", "steps", "answer")
 
 QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*" """.strip()
@@ -122,7 +125,7 @@ class RecordFields:
         return [text for step in given if (text := as_text(step, "step"))]
 
     def answer(self) -> str:
-        """Call `question` first, as an answer may be the number of one of its options."""
+        """The record's answer. Call `question` first, as an answer may be an option's number."""
         if (template := self._templates.answer) is not None:
             return as_text(self._filled_in(template), "answer")
         name = next((name for name in USUAL_NAMES["answer"] if name in self._keys), "")
@@ -139,7 +142,7 @@ class RecordFields:
         return answer
 
     def _options(self) -> list[str]:
-        """A line for each. Those that have no label get the letters from A on."""
+        """A line for each option. Options that have no label get the letters from A on."""
         given = _by_label(_unprinted(self._usual("options")))
         if given is None:
             given = self._option_columns()
@@ -256,7 +259,7 @@ def _unprinted(value: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def _by_plain_name(keys: tuple[str, ...]) -> dict[str, str]:
-    """Of two keys that differ only in their case, the one that is plain already counts."""
+    """Keys by plain name. Of two that differ only in case, the one that is plain already counts."""
     in_order = sorted(keys, key=lambda key: key == field_name(key))
     return {field_name(key): key for key in in_order}
 

@@ -21,14 +21,17 @@ DECIMAL_COMMA = re.compile(
     r"-?(0|[1-9]\d*),(\d{1,2}|\d{4,})|-?(0|[1-9]\d{0,2}([. \xa0]\d{3})+),\d+"
 )
 BETWEEN_OBJECTS = re.compile(r'\}(?=[ \t]*[\r\n]\s*\{|\s*\{\s*"\w+"\s*:)')
-"""It can't match within a string, which holds no bare line end or quote."""
+"""The end of an object that another follows.
+
+It can't match within a string, which holds no bare line end or quote.
+"""
 OPENS_AN_OBJECT = re.compile(r"[\s\[,]*\{")
 HEADER_WITHIN_LINES = 20
-"""A spreadsheet may have a title above it."""
+"""How far down a header may stand, since a spreadsheet may have a title above it."""
 
 
 Records = Iterator[tuple[str, Any]]
-"""Each with its place in the file."""
+"""A file's records, each with its place in the file."""
 
 
 def field_name(key: str) -> str:
@@ -39,7 +42,7 @@ def field_name(key: str) -> str:
 def find_records(
     path: Path, columns: Collection[str] | None = None, most: int = MOST_TASKS
 ) -> tuple[bool, Records]:
-    """Goes by the file's content. Returns whether the records are lines of text, and the records.
+    """Whether a file's records are lines of text, and the records, going by its content.
 
     `columns` are the names by which a table of text is known. With None, the file holds graphs.
     """
@@ -99,7 +102,10 @@ def _lines(text: str) -> Iterator[str]:
 
 
 def _rows(text: str, above: int, delimiter: str) -> Any:
-    """Some write tabs with no quoting, so there a stray quote is an error, and isn't dropped."""
+    """A reader of a table's rows.
+
+    Some programs write tabs with no quoting, so there a stray quote is an error, and isn't dropped.
+    """
     lines = islice(_lines(text), above, None)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=delimiter == "\t")
 
@@ -160,7 +166,7 @@ def _with_numbers(records: Records, delimiter: str) -> Records:
 
 
 def _graph_rows(records: Records, has_edges: bool) -> tuple[bool, Records]:
-    """With the fields as columns, or else a `prompt` column, as our own tables have."""
+    """Graphs from a table that has their fields as columns, or a `prompt` column as ours do."""
     named = ((place, {field_name(k): v for k, v in row.items()}) for place, row in records)
     if not has_edges:
         return True, ((place, row.get("prompt") or "") for place, row in named)

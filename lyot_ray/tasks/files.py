@@ -17,9 +17,9 @@ from lyot_ray.tasks.graphs import Graphs, distances
 
 PART = 1000
 MOST_EDGES = 330
-"""The most that fit GPT-2's 1,024 positions, with room for thoughts."""
+"""The most edges that fit GPT-2's 1,024 positions, with room for thoughts."""
 MOST_CELLS = 50_000_000
-"""Tasks times the longest task's edges, or times the node ids."""
+"""The limit on tasks times the longest task's edges, or times the node ids."""
 
 PROMPT = re.compile(
     r"(?:<eos>)?(?P<edges>[^\[\]<>]*)\[Q\](?P<candidates>[^\[\]<>]*)\[R\]\s*(?P<root>[^\s\[<]+?)"
@@ -39,7 +39,10 @@ class _Record(NamedTuple):
 
 @dataclass(frozen=True)
 class TaskFile:
-    """`thoughts` is 0 where a task brings none. Only prompts fix the order of their candidates."""
+    """The tasks of a file.
+
+    `thoughts` is 0 where a task brings none. Only prompts fix the order of their candidates.
+    """
 
     tasks: Examples
     thoughts: Ints
@@ -67,7 +70,7 @@ def read_tasks(path: Path, node_ids: int) -> TaskFile:
 
 
 def read_parts(path: Path, node_ids: int) -> Iterator[TaskFile]:
-    """The same a few at a time, so that memory needn't hold them all at the longest one's size."""
+    """A file's tasks a few at a time, so that memory needn't hold all at the longest's size."""
     try:
         are_prompts, found = find_records(Path(expanduser(path)))
         count, widest = 0, node_ids
@@ -92,7 +95,7 @@ def _parsed(place: str, value: Any, is_prompt: bool, node_ids: int) -> _Record:
 
 
 def read_prompts(prompts: Sequence[str], node_ids: int) -> TaskFile:
-    """Each as a line of a text file would give it."""
+    """The tasks of some prompts, each of which reads as a line of a text file would."""
     places = [f"prompt {n}" if prompts[1:] else "the prompt" for n in range(1, len(prompts) + 1)]
     pairs = zip(places, prompts, strict=True)
     records = [_parsed(place, prompt.strip(), True, node_ids) for place, prompt in pairs]

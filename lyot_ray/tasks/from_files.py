@@ -28,7 +28,10 @@ MOST_NODE_IDS = 250
 
 
 class FromFiles(Task):
-    """Without a `validation` or a `test` file, that split is cut from `train` by hash."""
+    """A task that is read from files.
+
+    Without a `validation` or a `test` file, that split is cut from `train` by hash.
+    """
 
     paths: ClassVar[tuple[str, ...]] = ("train", "validation", "test")
     train: str
@@ -37,7 +40,7 @@ class FromFiles(Task):
 
     @abstractmethod
     def digest(self, path: str) -> str:
-        """Of a file's tasks, and not of its bytes, so that it holds however the file is saved."""
+        """A hash of a file's tasks, and not of its bytes, so it holds however the file is saved."""
 
     @abstractmethod
     def split_files(self, vocabulary: Vocabulary) -> "Splits": ...

@@ -25,7 +25,7 @@ class GraphSampler(Sampler):
     family: "Family"
     node_ids: int
     pool: int
-    """Tasks use the ids below this."""
+    """Tasks use the node ids below this number."""
 
     def distinct(self, split: Split, count: int, rng: np.random.Generator) -> Graphs:
         """`count` tasks of a split, each on a graph of its own."""
@@ -60,7 +60,10 @@ class GraphSampler(Sampler):
         return Graphs.join(parts)
 
     def chance_to_draw(self, tasks: Examples) -> float:
-        """It is small, since a draw shuffles the ids."""
+        """An upper bound on the share of draws that give one of `tasks`.
+
+        It is small, since a draw shuffles the ids.
+        """
         total, graphs = 0.0, tasks.graphs[tasks.graphs.edges.max(axis=(1, 2)) < self.pool]
         for edges, distance in zip(graphs.edges.tolist(), graphs.distance.tolist(), strict=True):
             leaving, entering = (Counter(each) for each in zip(*edges, strict=True))

@@ -166,7 +166,10 @@ class Graphs(Examples):
         }
 
     def exchanged(self, children: Bools) -> Self:
-        """The root leads to those children's twins, and its twin to them. Only the edges change."""
+        """The graphs with the root leading to the twins of `children`, and its twin to `children`.
+
+        Only the edges change.
+        """
         rows, (start, end) = np.arange(len(self))[:, None], np.moveaxis(self.edges, 2, 0)
         partner, (task, child) = np.full_like(self.twin, ABSENT), np.nonzero(children)
         partner[task, child], partner[task, self.twin[task, child]] = self.twin[task, child], child
@@ -230,7 +233,7 @@ def distances(edges: Ints, start: Ints, node_ids: int) -> Ints:
 
 
 def distances_from_any(edges: Ints, is_start: Bools) -> Ints:
-    """The same from each task's nearest start, where `is_start` is [task, node id]."""
+    """[task, node id]: hops from each task's nearest start. `is_start` has the same shape."""
     first_cell = np.arange(len(is_start)) * is_start.shape[1]
     real = edges[..., 0] != ABSENT
     source, sink = ((edges[..., end] + first_cell[:, None])[real] for end in (0, 1))

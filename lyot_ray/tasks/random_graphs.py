@@ -12,7 +12,10 @@ from lyot_ray.tasks.graphs import Graphs, distances
 
 MOST_EMPTY_DRAWS = 5
 MOST_BARREN_DRAWS = 50
-"""In a row. A depth that one DAG in a few hundred has must never reach this by chance."""
+"""The most draws in a row that may add no task.
+
+A depth that one DAG in a few hundred has must never reach this by chance.
+"""
 
 
 class _MixedDepth(Family):
@@ -72,7 +75,7 @@ class UniformTree(_MixedDepth):
         return np.concatenate(parts)[:count]
 
     def _decoded(self, count: int, rng: np.random.Generator) -> Ints:
-        """From Prüfer's sequences, each of which lists the parents as the leaves are plucked."""
+        """Trees from Prüfer's sequences, each of which lists the parents as leaves are plucked."""
         half, rows = self.nodes // 2, np.arange(count)
         parents = np.pad(rng.integers(half, size=(count, half - 2)), ((0, 0), (0, 1)))
         children_left = (parents[..., None] == np.arange(half)).sum(axis=1)

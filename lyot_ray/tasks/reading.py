@@ -32,7 +32,7 @@ MOST_WORDS = 65_536
 def read_file(
     path: Path, vocabulary: Vocabulary, trained: MaxLengths | None, fields: Fields = USUAL
 ) -> TaskFile:
-    """Where a record has no steps, it counts as having as many as the model `trained` on."""
+    """A file's tasks. A record with no steps counts as having as many as the model `trained` on."""
     if not vocabulary.words:
         if fields != USUAL:
             raise InputError("fields are for files of text, and this model reads graphs")
@@ -134,7 +134,7 @@ def _with_words_joined(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _parsed(record: Any, vocabulary: Vocabulary) -> tuple[Example, int, bool]:
-    """With the number of `<L>`s that end its prompt, and whether it has an answer."""
+    """A record's example, how many `<L>`s end its prompt, and whether it has an answer."""
 
     def words(value: Any) -> list[str]:
         listed = value if isinstance(value, list) else [] if value is None else [value]

@@ -12,7 +12,7 @@ PART = 4096
 
 
 def shortcut_wins(tasks: Graphs, orders_candidates: bool = True) -> dict[str, Floats]:
-    """For each rule and task: 1 if the rule picks the target, and a half for a tie."""
+    """Each rule's score on each task: 1 if it picks the target, and a half for a tie."""
     rows, node_ids = np.arange(len(tasks)), tasks.distance.shape[1]
     is_source = np.ones((len(tasks), node_ids + 1), bool)  # the last column takes the padding
     is_source[rows[:, None], tasks.edges[..., 1]] = False
@@ -58,11 +58,11 @@ class BestShortcut:
 
     @property
     def fails(self) -> Bools:
-        """The tasks on which it is wrong, or ties."""
+        """The tasks on which the rule is wrong, or ties."""
         return np.asarray(self.wins < 1)
 
     def beside(self, is_right: Bools) -> dict[str, str | float | None]:
-        """Its score, and a model's on the tasks where it fails."""
+        """The rule's score, and a model's on the tasks where the rule fails."""
         hard = is_right[self.fails]
         return {
             "shortcut": self.name,
@@ -73,7 +73,10 @@ class BestShortcut:
 
 
 def best_shortcut(tasks: Examples, orders_candidates: bool = True) -> BestShortcut | None:
-    """Only graphs have any, and beside a twin every rule scores a half. A file shows no twins."""
+    """The best shortcut on some tasks, if they are graphs with no twins.
+
+    Beside a twin, every rule scores a half. A file shows no twins.
+    """
     if isinstance(tasks, Graphs) and (tasks.twin == ABSENT).all():
         return BestShortcut.of(tasks, orders_candidates)
     return None

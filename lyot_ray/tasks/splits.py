@@ -48,12 +48,12 @@ class Sampler(ABC):
         """Training examples, drawn independently."""
 
     def renamed(self, tasks: Examples, rng: np.random.Generator) -> Examples:
-        """Under new node ids, if they have any."""
+        """The tasks under new node ids, if they have any."""
         return tasks
 
     def is_for_training(self, tasks: Examples) -> Bools:
         return Split.TRAIN.holds(tasks)
 
     def chance_to_draw(self, tasks: Examples) -> float:
-        """At most this share of draws gives one of those."""
+        """An upper bound on the share of draws that give one of `tasks`."""
         return 1.0

@@ -36,21 +36,21 @@ class Task(Variant):
 
     @abstractmethod
     def words(self) -> Iterable[Word]:
-        """All that its prompts, steps and answers may hold."""
+        """All the words that the task's prompts, steps and answers may hold."""
 
     @abstractmethod
     def example(self, rng: np.random.Generator) -> Example:
-        """A new one. Draw at random only with `rng`."""
+        """A new example. Draw at random only with `rng`."""
 
     def sample(self) -> Examples:
-        """Enough examples to show its sizes, which are the same every time."""
+        """Enough examples to show the task's sizes, which are the same every time."""
         return _survey(self)[0]
 
     def max_lengths(self) -> MaxLengths:
         return _survey(self)[1]
 
     def as_key(self) -> str:
-        """Its options may be lists, which can't be hashed."""
+        """The task as a key for caches, since its options may be lists, which can't be hashed."""
         tokens = vars(self).get("_tokens")
         return json.dumps([self.settings(), tokens and tokens.digest], default=repr)
 
@@ -60,11 +60,11 @@ class Task(Variant):
         return copy
 
     def surveyed(self, vocabulary: Vocabulary) -> Examples:
-        """Its `sample`, after any checks."""
+        """The task's `sample`, after any checks."""
         return _checked_sample(self, vocabulary)
 
     def examples_hash(self) -> str:
-        """Of examples that are drawn now, so it shows a change in a file that the class reads."""
+        """A hash of examples drawn now, so it shows a change in a file that the class reads."""
         rng = np.random.default_rng(0)
         drawn = [Record.of(self.example(rng)) for _ in range(SAMPLE_SIZE)]
         return short_hash(drawn)
@@ -74,7 +74,7 @@ class Task(Variant):
         return {}
 
     def rows_in_a_pass(self, rows: int, batch_size: int) -> int:
-        """Over a training set of so many: here, its whole batches."""
+        """The rows in one pass over a training set of `rows`: here, its whole batches."""
         return max(1, rows // batch_size) * batch_size
 
     def fewest_ids(self) -> int:
@@ -85,13 +85,16 @@ class Task(Variant):
         return self.sample().vocabulary
 
     def sampler_for(self, vocabulary: Vocabulary, pool: int) -> Sampler:
-        """In that vocabulary, which may be that of a model of another task."""
+        """The task's sampler in `vocabulary`, which may be that of a model of another task."""
         if not vocabulary.words:
             raise InputError(f"a model of graphs doesn't know the words of {self.name}")
         return WordSampler(self, vocabulary)
 
     def check_use(self, graph_settings: Iterable[str], *, thinks_by_depth: bool) -> None:
-        """Of a config that has changed those settings, or gives mixed depths their own thoughts."""
+        """Refuse a config that needs graphs.
+
+        Such a config has changed the `graph_settings`, or gives mixed depths their own thoughts.
+        """
         for key in graph_settings:
             raise ValueError(f"{key} needs a graph task, and {self.name} has words")
         if thinks_by_depth:
@@ -101,7 +104,7 @@ class Task(Variant):
             )
 
     def harder_tasks(self, node_ids: int) -> Iterator["Task"]:
-        """Those that `probe` tries unasked."""
+        """The harder tasks that `probe` tries unasked."""
         return iter(())
 
 
@@ -111,7 +114,7 @@ class WordSampler(Sampler):
     vocabulary: Vocabulary
 
     def distinct(self, split: Split, count: int, rng: np.random.Generator) -> Examples:
-        """Fewer than `count`, if that is all of the task's prompts that fall in the split."""
+        """`count` examples, or fewer if those are all of the task's prompts in the split."""
         found: dict[int, Example] = {}
         while len(found) < count:
             before = len(found)
@@ -132,7 +135,7 @@ class WordSampler(Sampler):
     def _drawn(
         self, split: Split, draws: int, rng: np.random.Generator
     ) -> Iterator[tuple[int, Example]]:
-        """Those of so many draws that fall in the split."""
+        """The examples among `draws` draws that fall in the split, each with its hash."""
         for _ in range(draws):
             example = self.task.example(rng)
             if split.owns(mark := text_hash(" ".join(map(str, example.prompt)))):

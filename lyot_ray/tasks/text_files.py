@@ -26,7 +26,10 @@ BARS = (re.compile(r"\|\|(?=<<)"), re.compile(r"(?<=\S)\|\||\|\|(?=\S)"), re.com
 
 
 class TextFile(NamedTuple):
-    """`fields` are the names that its records have, and `unused` those left over in the first."""
+    """A file's records.
+
+    `fields` are the names that they have, and `unused` those left over in the first.
+    """
 
     records: pa.Table
     fields: list[str]
@@ -39,7 +42,7 @@ class TextFile(NamedTuple):
 
 
 def read_text_file(path: Path, templates: Fields = USUAL, *, need_answers: bool = True) -> TextFile:
-    """It is parsed once, however often its hash, its words and its tokens are asked for."""
+    """A file's records, parsed once however often its hash, words and tokens are asked for."""
     content = file_fingerprint(path) if path.is_file() else ""
     return _parsed(path, content, templates, need_answers)
 
@@ -56,7 +59,7 @@ def raw_records(path: Path, templates: Fields = USUAL) -> Records:
 
 
 def field_names(path: Path, templates: Fields = USUAL) -> list[str]:
-    """Those of a file's first record."""
+    """The field names of a file's first record."""
     with _named(path):
         for _, first in raw_records(path, templates):
             return list(first) if isinstance(first, dict) else []

@@ -25,7 +25,7 @@ from lyot_ray.tasks.words import Example, Record, WordExamples
 
 
 class Texts(FromFiles):
-    """In a pretrained model's tokens, or else in the words that the files have between spaces."""
+    """Questions from files, in a pretrained model's tokens or else in the words between spaces."""
 
     name: ClassVar[str] = "texts"
     fields: Fields | None = None

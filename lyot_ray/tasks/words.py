@@ -40,7 +40,7 @@ class Record(NamedTuple):
     answer: str
     place: str = ""
     bare_question: str | None = None
-    """Without the words that a format string put around its fields, if one did."""
+    """The question without the words that a format string put around its fields, if one did."""
 
     @classmethod
     def of(cls, example: Example) -> Self:
@@ -55,7 +55,7 @@ class _Tokens(NamedTuple):
     steps: list[list[int]]
     answer: list[int]
     others: list[list[int]]
-    """By hop, or empty."""
+    """The other right words by hop, or an empty list."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class WordExamples(Examples):
         return cls(prompt, words, step, others, answers, depth, hops, vocabulary)
 
     def __getattr__(self, name: str) -> NoReturn:
-        """For a user's curriculum that was written for graphs."""
+        """Tell a user's curriculum that was written for graphs that these examples have none."""
         if name in ONLY_GRAPHS:
             _ = self.graphs
         raise AttributeError(f"examples have no attribute {name!r}")
@@ -101,7 +101,10 @@ class WordExamples(Examples):
         return self.on_the_way(hops) | self._marked(self._at(self.others, hops))
 
     def on_the_way(self, hops: int) -> Bools:
-        """Past its last hop, a row repeats it. One with no steps has its answer's first word."""
+        """Each row's word at a hop.
+
+        Past its last hop, a row repeats it. A row with no steps has its answer's first word.
+        """
         word = self._at(self.words, hops)
         return self._marked(np.where(word == ABSENT, self.answers[:, 0], word)[:, None])
 
@@ -110,14 +113,14 @@ class WordExamples(Examples):
         return Written(words, step, self.vocabulary.one_hot(words))
 
     def fingerprints(self) -> NDArray[np.uint64]:
-        """Of the prompt's text, so that no other option or order of words moves it to training."""
+        """Hashes of the prompts' text, so no other option or word order moves one to training."""
         return np.array(list(map(text_hash, self._spelled())), np.uint64)
 
     def question_ids(self) -> NDArray[np.uint64]:
         return np.array(list(map(question_id, self._spelled())), np.uint64)
 
     def is_stray(self, written: Ints) -> Bools:
-        """Unless it is one or more words, and then the end token."""
+        """Whether each written answer is anything but one or more words and then the end token."""
         is_symbol, eos = written >= self.vocabulary.node_ids, self.vocabulary["<eos>"]
         ending = written[np.arange(len(self)), is_symbol.argmax(axis=1)]
         return np.asarray((ending != eos) | is_symbol[:, 0])
@@ -132,7 +135,7 @@ class WordExamples(Examples):
         return {"prompt": self._spelled(), "steps": steps, "answer": answers}
 
     def donors(self) -> dict[str, tuple[Self, Bools]]:
-        """The next of the rows that have as many hops."""
+        """Each row's donor: the next of the rows that have as many hops."""
         other = np.arange(len(self))
         for alike in (self.hops == count for count in np.unique(self.hops)):
             other[alike] = np.roll(other[alike], 1)

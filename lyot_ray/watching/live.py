@@ -62,7 +62,7 @@ class _Pipe:
             self._said[turn.run_id] = topic, due
 
     def close(self) -> None:
-        """The lines stay."""
+        """Leave the lines as they are."""
 
 
 class _Terminal(_Pipe):
@@ -134,7 +134,7 @@ def table(progress: Progress, columns: int, lines: int) -> Group:
 
 
 def _name(turn: Turn, room: int) -> Text:
-    """A long one loses its middle, as a grid's runs differ at the end."""
+    """A run's name. A long name loses its middle, as a grid's runs differ at the end."""
     name = printable(f"{turn.config}/{turn.seed}")
     if len(name) > room:
         name = f"{name[: room // 3]}…{name[room // 3 + 1 - room :]}"

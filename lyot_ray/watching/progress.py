@@ -31,9 +31,9 @@ class Standing:
     score: str
     value: float
     threshold: float | None
-    """What takes it to the next stage, or solves the task. A clock has none."""
+    """The score that takes the run to the next stage, or solves the task. A clock has none."""
     history: Sequence[float]
-    """That score since the run began, in even parts, from 0 at its lowest to 1 at its goal."""
+    """The score since the run began, in even parts, from 0 at its lowest to 1 at its goal."""
     trend: Trend
 
     @classmethod
@@ -57,7 +57,7 @@ class Turn:
     config: str
     seed: int
     activity: str
-    """What its worker is busy with, where that isn't an epoch after the first."""
+    """What the run's worker is busy with, where that isn't an epoch after the first."""
     standing: Standing | None
 
     @classmethod

@@ -20,7 +20,7 @@ MEANS = "A line is the mean over seeds, in a band from the lowest to the highest
 
 
 def depth_figures(evaluations: Sequence[Evaluation]) -> Iterator[Drawing]:
-    """For each set of tasks that has several depths."""
+    """The figures for each set of tasks that has several depths."""
     sets = dict.fromkeys(each.tasks for each in evaluations if each.depth)
     for number, tasks in enumerate(sets, 1):
         own = [each for each in evaluations if each.depth and each.tasks == tasks]

@@ -44,7 +44,7 @@ def seed_curves(group: Group, metric: str) -> tuple[Ints, Floats]:
 
 
 def _points(history: Sequence[EpochRecord], metric: str) -> Floats:
-    """[epoch, (step, value)], less the values that are no numbers."""
+    """A metric's curve as [epoch, (step, value)], less the values that are no numbers."""
     found = ((record.step, record.scores.get(metric, Score(np.nan)).value) for record in history)
     return np.array([point for point in found if np.isfinite(point[1])])
 
@@ -87,7 +87,7 @@ def custom_curves(groups: Sequence[Group]) -> Iterator[Drawing]:
 
 
 def _overlaid(groups: Sequence[Group], metric: str) -> Figure | None:
-    """A row has the same colour in every such figure."""
+    """One plot of all rows' curves. A row has the same colour in every such figure."""
     figure = Figure(figsize=(COLUMN_INCHES, 2.2), layout="constrained")
     axes, entries = figure.subplots(), []
     for index, group in enumerate(group for group in groups if group.all_histories):

@@ -32,7 +32,7 @@ MOST_TICKS = 9
 MOST_LANES = 5
 MOST_WRITTEN_CELLS = 64
 LOGARITHMIC_FROM = 10
-"""The ratio of the largest value to the smallest."""
+"""The ratio of the largest value to the smallest from which an axis is logarithmic."""
 STEPS_CAPTION = "In the mean of the steps, an unsolved run counts as the budget, {:,}."
 
 

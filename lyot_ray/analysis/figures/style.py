@@ -17,7 +17,7 @@ from lyot_ray.store.schema import RunRow
 
 BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "0.45"
 COLORS = (BLUE, ORANGE, GREEN, "#CC79A7", "#E69F00", "#56B4E9", "black", "#8C6D31")
-"""Okabe and Ito's, with brown for their yellow, which is too faint on white."""
+"""Okabe and Ito's colours, with brown for their yellow, which is too faint on white."""
 UNFINISHED: dict[str, Any] = {
     "linestyle": (0, (2, 1)),
     "linewidth": 0.8,
@@ -41,13 +41,13 @@ STYLE: dict[Any, Any] = {
 
 
 def own_style() -> AbstractContextManager[None]:
-    """Whatever the user's matplotlibrc or notebook has set. Draw and save within it."""
+    """Our style, whatever the user's matplotlibrc or notebook has set. Draw and save within it."""
     return matplotlib.style.context(["default", STYLE])
 
 
 @dataclass(frozen=True)
 class Drawing:
-    """`name` is that of its files."""
+    """A figure with its texts. `name` is the name of its files."""
 
     name: str
     title: str
@@ -78,7 +78,7 @@ def accuracy_axis(axes: Axes, label: str, chances: Iterable[float | None]) -> No
 
 
 def legend_below(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
-    """In as many columns as fit. The figure grows by it, so that the plot keeps its size."""
+    """Add a legend in as many columns as fit. The figure grows, so the plot keeps its size."""
     handles, labels = zip(*entries, strict=True)
     width, height = figure.get_size_inches()
     letters = max(map(len, labels)) + 6  # the sample of the line takes about six

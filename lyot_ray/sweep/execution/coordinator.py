@@ -26,7 +26,10 @@ class Coordinator:
         self.heard.pop(run_id, None)
 
     def stop(self, run_id: str, request: Outcome) -> None:
-        """A worker that fails calls this too, so that Train doesn't start it again."""
+        """Ask a run to stop.
+
+        A worker that fails calls this too, so that Train doesn't restart it.
+        """
         if not is_called_off(self.requests.get(run_id)):
             self.requests[run_id] = request
 
@@ -39,7 +42,7 @@ class Coordinator:
         return self.requests.get(run_id)
 
     def activities(self) -> dict[str, str]:
-        """Of the runs that have a live worker."""
+        """The activity of each run that has a live worker."""
         recently = time.monotonic() - SILENT_AFTER_SECONDS
         self.heard = {run_id: each for run_id, each in self.heard.items() if each[0] > recently}
         return {run_id: activity for run_id, (_, activity) in self.heard.items()}

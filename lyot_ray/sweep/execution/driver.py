@@ -39,11 +39,11 @@ from lyot_ray.sweep.rules.search import Search
 from lyot_ray.watching.progress import Progress, Standing, Turn, View, ending_text
 
 LOOK_SECONDS, COUNT_SECONDS = 0.5, 3.0
-"""How often it asks what the workers are doing, and how often it counts nodes and runs."""
+"""How often the driver asks what the workers are doing, and how often it counts nodes and runs."""
 
 
 class _StoppedWaiting(BaseException):
-    """Leaves Tune at once. For an `Exception`, it would wait for its trials."""
+    """The signal to leave Tune at once. For an `Exception`, Tune would wait for its trials."""
 
 
 @dataclass(eq=False)
@@ -54,7 +54,7 @@ class Driver(tune.Callback):
     view: View
     interruption: Interruption
     rows: dict[str, RunRow]
-    """As the store has them, between turns."""
+    """The runs' rows as the store has them, between turns."""
     share: bool
     deadline: float
     search: Search | None
@@ -81,7 +81,7 @@ class Driver(tune.Callback):
         return {}  # Tune pickles its callbacks for a restore that we never ask for
 
     def run(self, due: Sequence[PlannedRun], scheduler: Any) -> None:
-        """It ends Ray, and leaves each run that it started with a true row."""
+        """Train the due runs, end Ray, and leave each run that was started with a true row."""
         self._scheduler = Cooperative(scheduler, self._pruned)
         try:
             self._scratch = self.runtime.connect(self.slots.capacity.nodes[0])

@@ -38,7 +38,7 @@ LOCAL_WORKER_ENVIRONMENT = {
 
 
 def driver_variables(*, is_local: bool) -> dict[str, str]:
-    """Set them before anything imports Ray, as a search-space file may."""
+    """The driver's variables. Set them before anything imports Ray, as a search-space file may."""
     local = LOCAL_ENVIRONMENT | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
     return DRIVER_ENVIRONMENT | (local if is_local else {})
 

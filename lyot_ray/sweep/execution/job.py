@@ -27,7 +27,7 @@ class Job:
     marker: str | None
     """A file in the sweep's folder, which a cluster's node must see."""
     siblings: Sequence[str] | None
-    """The runs whose checkpoints may serve it, or None where the sweep shares nothing."""
+    """The runs whose checkpoints may serve this run, or None where the sweep shares nothing."""
     followers: Sequence[RunRow]
 
     @property
@@ -35,7 +35,7 @@ class Job:
         return _coordinator(self.coordinator_name)
 
     def packed(self) -> str:
-        """Opaque text, since Tune copies, flattens and logs whatever a trial's config holds."""
+        """The job as opaque text, since Tune copies, flattens and logs all of a trial's config."""
         return base64.b64encode(pickle.dumps(self)).decode()
 
     @staticmethod

@@ -28,7 +28,7 @@ class Classes:
 
 @cache
 def load_shipped_classes() -> None:
-    """For a worker."""
+    """Define the user's classes in a worker."""
     if sent := (PACKAGE.parent / CLASSES_NAME).read_bytes():
         by_value.loads(sent)
 

@@ -10,7 +10,7 @@ from ray.tune.search import Searcher
 
 HEAD_NODE = {"node:__internal_head__": 0.001}
 TRIAL_RESTARTS = 3
-"""A run's own errors don't fail its trial, so this is for faults of Ray's processes."""
+"""Restarts for faults of Ray's processes. A run's own errors don't fail its trial."""
 
 
 class _Proposals(Searcher):

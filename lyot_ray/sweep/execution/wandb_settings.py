@@ -14,7 +14,7 @@ ANSWER_SECONDS = 5
 
 
 def wandb_variables(modes: Collection[str]) -> dict[str, str]:
-    """From W&B's variables, its settings files and `wandb login`, for runs of these modes."""
+    """W&B's variables for runs of `modes`, from the environment, its settings and `wandb login`."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     os.environ["WANDB_SILENT"] = "true"
     found = {name: value for name, value in os.environ.items() if name.startswith("WANDB_")}
@@ -51,7 +51,10 @@ def _chosen() -> dict[str, str]:
 
 
 def _check_route(url: str) -> None:
-    """Once for the sweep, as each run would wait long to find out. Any answer will do."""
+    """Check that W&B's server gives any answer at all.
+
+    This is done once for the sweep, as each run would wait long to find out.
+    """
     try:
         urllib.request.urlopen(url, timeout=ANSWER_SECONDS).close()
     except OSError as error:

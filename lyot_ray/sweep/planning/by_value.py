@@ -24,7 +24,7 @@ LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
 
 
 def dumps(content: object) -> bytes:
-    """With what its code needs, and with the classes that it chooses by name alone."""
+    """Pickle `content`, with what its code needs and the classes that it chooses by name alone."""
     with refused_if_unsendable(), _users_code_by_value():
         (pickler := _Pickler(buffer := io.BytesIO())).dump(content)
         newest = (kind for job in Variant.__subclasses__() for kind in job.choices.values())
@@ -61,7 +61,7 @@ def refused_if_unsendable() -> Iterator[None]:
 
 
 class _Pickler(cloudpickle.Pickler):
-    """It notes the user's classes, all text, and the modules that their functions import."""
+    """A pickler that notes the user's classes, all text, and the modules their functions import."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
@@ -99,7 +99,7 @@ class _Pickler(cloudpickle.Pickler):
 
 
 class _SentModule:
-    """It shares its names with its functions, which a module that cloudpickle sends doesn't."""
+    """A module that shares its names with its functions, unlike one that cloudpickle sends."""
 
     def __init__(self, names: dict[str, Any]) -> None:
         self.__dict__ = names

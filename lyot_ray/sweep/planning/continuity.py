@@ -22,7 +22,10 @@ Adoptions = list[tuple[RunRow, RunRow]]
 
 
 def check_continuity(runs: Sequence[PlannedRun], store: StoredRuns, due: set[str]) -> Adoptions:
-    """`due` has the ids of the configs that are about to train."""
+    """Check the stored runs against today's code, and return the rows to rewrite.
+
+    `due` has the ids of the configs that are about to train.
+    """
     planned = {run.row.config_id: run for run in runs if not run.gate.skip}
     rows = [_adopted(row, store) if row.config_id in store.matched else row for row in store.rows]
     recipes = {row.config_id: row for row in (*rows, *(run.row for run in planned.values()))}
@@ -46,7 +49,10 @@ def check_continuity(runs: Sequence[PlannedRun], store: StoredRuns, due: set[str
 
 
 def _adopted(row: RunRow, store: StoredRuns) -> RunRow:
-    """With today's hashes. Those that were vouched for stay beside the code that trained it."""
+    """The row with today's hashes.
+
+    Hashes that were vouched for stay beside the code that trained the run.
+    """
     config, today = json.loads(row.config), store.matched[row.config_id].settings()
     config.pop(OTHERWISE, None)
     config.pop(RETIRED, None)

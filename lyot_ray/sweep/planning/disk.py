@@ -26,7 +26,7 @@ def run_bytes(config: RunConfig, epochs: int | None = None) -> int:
 
 
 def needed_bytes(due: Sequence[PlannedRun], stored: Mapping[str, RunRow]) -> int:
-    """Beyond what those runs have already."""
+    """The disk that the due runs need, beyond what they have already."""
     total = 0
     for run in due:
         epochs = stored[run.row.run_id].epochs if run.row.run_id in stored else 0

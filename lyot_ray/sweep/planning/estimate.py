@@ -14,7 +14,10 @@ MOST_TIMED = 4
 
 
 class Estimate:
-    """It pools all epochs so far, so one slow epoch hardly moves it."""
+    """An estimate of a sweep's time.
+
+    It pools all epochs so far, so one slow one hardly moves it.
+    """
 
     def __init__(self, stored: Mapping[str, RunRow]) -> None:
         self._done = {run_id: row.steps for run_id, row in stored.items()}
@@ -47,7 +50,10 @@ class Estimate:
                 self._add(run.row.config_id, timed[size], 1)
 
     def seconds(self, runs: Sequence[PlannedRun], at_once: int) -> float:
-        """If none of them ends early. Infinite until some epoch has been timed."""
+        """How long the runs take if none ends early.
+
+        It is infinite until an epoch has been timed.
+        """
         if not self._steps:
             return math.inf
         pace = {key: self._seconds[key] / steps for key, steps in self._steps.items()}

@@ -40,7 +40,7 @@ class _Config:
     rows: list[RunRow]
 
     def has_the_code_of(self, config: RunConfig) -> bool | None:
-        """None where a hash can't tell."""
+        """Whether the stored config has the code of `config`, or None where a hash can't tell."""
         parts = ((key, part) for key, part in config if isinstance(part, Variant))
         found = [has_source(part, self.settings[key].get(SOURCE)) for key, part in parts]
         if False in found:
@@ -49,7 +49,10 @@ class _Config:
 
 
 class StoredRuns:
-    """`vouch` has the RUNs for which the user says that today's code is what trained them."""
+    """A sweep's stored runs.
+
+    `vouch` has the RUNs for which the user says that today's code is what trained them.
+    """
 
     def __init__(
         self, folder: SweepFolder, rows: Iterable[RunRow], vouch: Sequence[str] = ()
@@ -116,7 +119,10 @@ class StoredRuns:
         ]
 
     def _same_as(self, config: RunConfig, row: RunRow, arms: Collection[str]) -> list[_Config]:
-        """The closest first. There are several only where sweeps were merged."""
+        """The stored configs that `config` continues, the closest first.
+
+        There are several only where sweeps were merged.
+        """
 
         def place(row: RunRow) -> tuple[str, str]:
             return row.arm, row.varied
@@ -142,7 +148,7 @@ class StoredRuns:
         return free
 
     def _like(self, config: RunConfig) -> list[_Config]:
-        """Those with the same settings, whatever their classes' code and their task files."""
+        """The stored configs with the same settings, whatever their code and task files."""
         own = config.identity()
         apart = {
             OTHERWISE,

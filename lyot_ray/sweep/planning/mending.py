@@ -15,7 +15,7 @@ from lyot_ray.sweep.planning.plan import PlannedRun
 
 
 def tidy(folder: SweepFolder, profile: str, adoptions: Adoptions) -> None:
-    """Bring its files up to date, and clear up after a driver that died or a GPU that failed."""
+    """Bring a sweep's files up to date, and clear up after a dead driver or a failed GPU."""
     for was, adopted in adoptions:
         # It was read before the claim, so another command may have trained it since.
         if [row.heartbeat for row in read_runs(folder, was.run_id)] == [was.heartbeat]:

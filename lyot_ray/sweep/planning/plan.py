@@ -22,7 +22,7 @@ from lyot_ray.sweep.planning.space import MOST_RUNS, SearchSpace, checked_seeds
 from lyot_ray.sweep.planning.starts import awaited, check_held_out, check_start
 
 MANY_RUNS, NOTE_SECONDS = 1000, 5.0
-"""Planning says so at once for this many, and says how far it is this often."""
+"""Planning announces itself at once for this many runs, and reports its progress this often."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Choices:
     share: bool = True
     vouch: Sequence[str] = ()
     seeds_by_arm: Mapping[str, Sequence[int]] | None = None
-    """Where arms get only some of `seeds`."""
+    """Each arm's own seeds, where arms get only some of `seeds`."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class PlannedRun:
     row: RunRow
     gate: GateCheck
     may_stop: bool = True
-    """Whether it may be stopped early, which no run of a planned comparison may."""
+    """Whether the run may be stopped early, which no run of a planned comparison may."""
 
     def is_due(self, stored: RunRow | None) -> bool:
         """Whether the run has training left to do, given its row in the store."""
@@ -81,7 +81,10 @@ class _Progress:
 
 
 class Planner:
-    """With no `store`, it plans as for an empty one, and no setting can name a RUN."""
+    """The planner of a space's runs.
+
+    With no `store`, it plans as for an empty one, and no setting can name a RUN.
+    """
 
     def __init__(
         self,
@@ -141,7 +144,7 @@ class Planner:
         return self._with_parents([run for run in every if not self._is_spared(run.row)])
 
     def _with_parents(self, runs: list[PlannedRun]) -> list[PlannedRun]:
-        """With those that they have yet to start from, though the command doesn't name them."""
+        """The runs, with the parents that they have yet to start from, even if not asked for."""
         ids = {run.row.run_id for run in runs}
         for run in runs if self.store else ():
             key = awaited(run.config, run.row.run_id, self.store.folder)  # type: ignore[union-attr]
@@ -199,7 +202,10 @@ class Planner:
         return [PlannedRun(*each, gate, may_stop) for each in zip(configs, rows, strict=True)]
 
     def _budget_of_unnamed(self, arm: str, layers: Sequence[Settings]) -> int:
-        """A larger budget for the arms that `--arm` names is none for the arm they start from."""
+        """The budget of a parent arm that `--arm` doesn't name.
+
+        A larger budget for the named arms doesn't apply to the arm that they start from.
+        """
         own = sampling.separate(self.space.base, self.space.arms[arm])[0]
         budgets = (unchecked(self.profile, *each)["max_epochs"] for each in (own, layers))
         return min(budget for budget in budgets if isinstance(budget, int))

@@ -18,7 +18,7 @@ def profile_in_use(stored: Collection[RunRow]) -> str | None:
 def check_one_profile(
     stored: Collection[RunRow], profile: str, sweep: str, command: Sequence[str] = ()
 ) -> None:
-    """`command` is the one that the user typed, if any."""
+    """Refuse a second profile in one sweep. `command` is what the user typed, if anything."""
     if (in_use := profile_in_use(stored)) not in (None, profile):
         raise InputError(
             f"the sweep {sweep!r} has the {in_use} profile, and a sweep never mixes two. "

@@ -13,7 +13,7 @@ from lyot_ray.store.schema import RunRow
 
 
 def new_row(config: RunConfig, sweep: str, arm: str, varied: Mapping[str, Any]) -> RunRow:
-    """`varied` holds the values that a grid or a sampler chose for this run."""
+    """A new run's row. `varied` holds the values that a grid or a sampler chose for it."""
     gated = config.staging if isinstance(config.staging, Gated) else None
     config_id = config.config_id
     return RunRow(

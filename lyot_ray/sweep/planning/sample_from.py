@@ -27,7 +27,10 @@ def seeing_all(variable: Any, fixed: Callable[[], Settings]) -> Any:
 
 
 class _View(Mapping[str, Any]):
-    """`config["optimizer.lr"]`, `config["optimizer"]["lr"]` and `spec.config.optimizer.lr`."""
+    """All settings of a run, by key or by attribute.
+
+    It takes `config["optimizer.lr"]`, `config["optimizer"]["lr"]` and `spec.config.optimizer.lr`.
+    """
 
     def __init__(self, drawn: Mapping[str, Any], fixed: Settings, prefix: str = "") -> None:
         self._drawn, self._fixed, self._prefix = drawn, fixed, prefix

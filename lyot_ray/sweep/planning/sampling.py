@@ -77,7 +77,7 @@ def points(
 
 
 def count_points(variables: Settings) -> int | None:
-    """How many the samplers can give at most, or None where one of them has no end."""
+    """The most points that the samplers can give, or None where one of them has no end."""
     from ray.tune.search.sample import Categorical, Integer, Quantized
 
     sizes = []

@@ -11,7 +11,10 @@ from lyot_ray.sweep.planning.memory import local_trials, trials_on_a_head
 
 
 class Slots:
-    """`configs` has one for each run that is to train. Each slot has room for the largest."""
+    """The places in which runs train, each with room for the largest run.
+
+    `configs` has a config for each run that is to train.
+    """
 
     def __init__(self, capacity: Capacity, configs: Sequence[RunConfig], *, is_local: bool) -> None:
         self.capacity, self.is_local, self._runs = capacity, is_local, len(configs)
@@ -26,12 +29,12 @@ class Slots:
         self.recount(capacity)
 
     def expect(self, runs: int) -> None:
-        """Where so many are to train next."""
+        """Count the slots again, for so many runs that are to train next."""
         self._runs = runs
         self.recount(self._now)
 
     def recount(self, now: Capacity) -> None:
-        """A cluster's nodes come and go."""
+        """Count the slots again, since a cluster's nodes come and go."""
         self._now = now
         least = ((self.capacity.worker_resources(kind), kind.workers) for kind in self._kinds)
         room = max(1, min(now.room_for(*each) for each in least))

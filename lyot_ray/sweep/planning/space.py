@@ -72,7 +72,7 @@ class SearchSpace:
 
     @property
     def file(self) -> Path | None:
-        """The one that it was loaded from, if any."""
+        """The file that the space was loaded from, if any."""
         return self._file
 
     @property

@@ -35,11 +35,11 @@ def sweep_at(name: str, endpoint: str | None) -> SweepFolder | None:
 @dataclass(frozen=True, kw_only=True)
 class StoredSpace(SearchSpace):
     rows: Mapping[str, Sequence[RunRow]] = field(default_factory=dict)
-    """By the label that stands for their arm here."""
+    """The stored runs, by the label that stands for their arm here."""
 
     @classmethod
     def of(cls, folder: SweepFolder, names: Sequence[str]) -> "StoredSpace":
-        """With the configs that answer to those names, as in `compare`, or with all of them."""
+        """The space of the configs that answer to `names`, as in `compare`, or of all configs."""
         labels, rows = (
             config_labels(runs := without_superseded(planned_runs(folder))),
             defaultdict(list),

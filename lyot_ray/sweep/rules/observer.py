@@ -12,7 +12,7 @@ from lyot_ray.training.state import RunState
 
 
 class RunObserver(Observer):
-    """With no `shared`, the run computes all its own steps."""
+    """A run's observer. With no `shared`, the run computes all its own steps."""
 
     def __init__(
         self,

@@ -39,7 +39,10 @@ class Curve:
 
     @cached_property
     def stalling_step(self) -> int | None:
-        """The rule reads nothing but the run itself, so this is the same in every order."""
+        """The step at which the run would stall.
+
+        The rule reads nothing but the run itself, so the step is the same in every order.
+        """
         curves, row = Curves.of(self.history), self.row
         epoch = first_stall(curves, DEFAULT_RULE, row.forked_at, is_gated=bool(row.gate))
         return self.history[epoch - 1].step if epoch else None

@@ -9,7 +9,7 @@ from lyot_ray.records import FLOPS, EpochRecord
 from lyot_ray.watching.progress import Standing
 
 REPORT = "report"
-"""Its key in a trial's result."""
+"""The report's key in a trial's result."""
 
 
 @dataclass(frozen=True)
@@ -17,17 +17,17 @@ class Report:
     epochs: int
     steps: int
     epoch_seconds: float
-    """Of the epoch that it has just trained, or 0 as it starts."""
+    """The time of the epoch that the worker has just trained, or 0 as it starts."""
     to_judge: Sequence[dict[str, Any]]
-    """That epoch, or those that it took from a sibling."""
+    """The results of the epoch just trained, or of the epochs taken from a sibling."""
     followers: Sequence[str]
     standing: Standing | None
     warnings: Sequence[str]
-    """A worker's log is hidden."""
+    """The worker's warnings, since its log is hidden."""
 
 
 def epoch_result(record: EpochRecord, max_epochs: int, train_seconds: float) -> dict[str, Any]:
-    """For a scheduler: every metric under its own name, with the run's clocks."""
+    """An epoch's result for a scheduler: every metric by its own name, with the run's clocks."""
     values = {name: score.value for name, score in record.scores.items()}
     clocks = {"epoch": record.epoch, "step": record.step, "train_seconds": train_seconds}
     return {**values, **clocks, "stage": record.stage, "max_epochs": max_epochs}

@@ -43,23 +43,23 @@ class Run:
     config: str
     seed: int
     family: Hashable
-    """The same for siblings, whose first epochs are the same."""
+    """A key that siblings share, whose first epochs are the same."""
     needs: Hashable
-    """The same for runs that take the same hardware."""
+    """A key shared by the runs that take the same hardware."""
     epochs: int = 0
     steps: int = 0
     parent: tuple[str, int] | None = None
     """The config and the seed of a run that must finish before this one can start."""
     state: State = State.QUEUED
     place: int = 0
-    """In the planned order."""
+    """The run's place in the planned order."""
     since: float = 0.0
-    """When it was last started, or began to train."""
+    """When the run was last started, or began to train."""
     followers: list["Run"] = field(default_factory=list)
     request: Outcome | None = None
-    """How its worker was asked to end this turn."""
+    """How the run's worker was asked to end this turn."""
     verdict: Outcome | None = None
-    """A scheduler's, which stands even if the run pauses before it hears it."""
+    """A scheduler's verdict, which stands even if the run pauses before it hears it."""
     is_given_up: bool = False
 
 
@@ -72,7 +72,7 @@ class Schedule:
         self.turns: dict[str, Run] = {}
         """The runs that are starting or training."""
         self._queued: dict[Hashable, dict[str, Run]] = defaultdict(dict)
-        """By family, of which only one run can start."""
+        """The queued runs by family, of which only one run can start."""
         self._order: list[tuple[int, int, str]] = []
         """A heap, which may still name runs that have left the queue."""
         self._seeds: dict[str, list[Run]] = defaultdict(list)
@@ -111,7 +111,10 @@ class Schedule:
     def epoch_ended(
         self, run_id: str, epochs: int, steps: int, seconds: float, followers: Collection[str]
     ) -> list[Order]:
-        """Or the worker has loaded so many, in 0 seconds. `followers` haven't parted yet."""
+        """A worker has trained an epoch, or has loaded `epochs` of them in 0 seconds.
+
+        `followers` haven't parted yet.
+        """
         orders, run = self.worker_began(run_id), self.turns[run_id]
         run.epochs, run.steps = epochs, steps
         has_parted = self._hand_over(run, keeping=set(followers))
@@ -206,7 +209,7 @@ class Schedule:
         return None
 
     def _is_waited_for(self, run: Run) -> bool:
-        """By a run with fewer steps: a follower, or one that no other run is making way for."""
+        """Whether a run with fewer steps waits: a follower, or one that no other makes way for."""
         others = self.turns.values()
         waiting = [r for r in others if r.state is State.STARTING and self._is_unplaced(r)]
         making_way = sum(other.request == TURN_IS_OVER for other in others)
@@ -216,7 +219,7 @@ class Schedule:
         return any(other.steps < run.steps for other in waiting)
 
     def _is_unplaced(self, run: Run) -> bool:
-        """On a cluster, a run may have been given a place on a node that hasn't come."""
+        """Whether a starting run lacks a node, as its place may be on one that hasn't come."""
         return self.now > run.since + PLACING_SECONDS or len(self.turns) > self.places
 
     def _hand_over(self, run: Run, keeping: Collection[str] = ()) -> bool:
@@ -251,7 +254,7 @@ class Schedule:
         return [Stop(run.id, request)]
 
     def _close(self) -> list[Order]:
-        """It is too late for another turn, and for those that haven't begun."""
+        """Start no more turns, and call off those that haven't begun, as it is too late."""
         self._is_closed, at_once = True, replace(TIME_IS_UP, at_once=True)
         unbegun = (run for run in self.turns.values() if run.state is State.STARTING)
         return [order for run in unbegun for order in self._stop(run, at_once)]

@@ -56,7 +56,10 @@ def checked_scheduler(scheduler: Any, configs: Iterable[RunConfig]) -> TrialSche
 
 
 def _lift_default_limit(asha: ASHAScheduler) -> None:
-    """Its `max_t` ends every run, and can't tell the default from a 100 that the user gave."""
+    """Lift ASHA's default `max_t`, which would end every run.
+
+    The default can't be told from a 100 that the user gave.
+    """
     if asha._max_t == ASHAScheduler()._max_t:
         grace, factor = asha._brackets[0]._rungs[-1][0], asha._reduction_factor
         options = {"brackets": len(asha._brackets), "stop_last_trials": asha._stop_last_trials}

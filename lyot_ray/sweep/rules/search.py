@@ -25,7 +25,10 @@ REFUSED = {"Repeater": "seeds are repeated for it", "TuneBOHB": "BOHB pauses tri
 
 
 class Search:
-    """`runs` are those of the points that it proposed before, which go on like a grid's."""
+    """A searcher's progress.
+
+    `runs` are the runs of the points that it proposed before, which go on like a grid's.
+    """
 
     def __init__(self, planner: Planner, folder: SweepFolder, stored: dict[str, RunRow]) -> None:
         self.planner, self.folder, self.rows = planner, folder, dict(stored)
@@ -47,11 +50,11 @@ class Search:
 
     @property
     def unproposed(self) -> list[PlannedRun]:
-        """A stand-in for each run that it will add."""
+        """A stand-in for each run that the searcher will add."""
         return self.examples * self.points_left
 
     def next_runs(self) -> list[PlannedRun]:
-        """Empty if the searcher has ended, or waits for scores."""
+        """The runs of the searcher's next point, or none if it has ended or waits for scores."""
         for _ in range(MOST_WASTED_POINTS if self.points_left else 0):
             point = self.searcher.suggest(name := f"point-{uuid.uuid4().hex}")
             if point == Searcher.FINISHED:
@@ -98,7 +101,7 @@ class Search:
             raise InputError(f"{name} must take its samplers from the space, not from `space=`")
 
     def _points_left(self, tried: list[dict[str, Any]]) -> int:
-        """Those that `samples` still asks for, as far as the samplers have any to give."""
+        """The points that `samples` still asks for, as far as the samplers have any to give."""
         samples, size = self.planner.space.samples, sampling.count_points(self.variables)
         if size is None or size >= samples + len(tried):
             return max(samples - len(tried), 0)
@@ -133,7 +136,10 @@ class Search:
 
 
 def final_value(folder: SweepFolder, row: RunRow, metric: str) -> float | None:
-    """In a finished run's last epoch. An unsolved run is charged its whole budget."""
+    """A metric's value in a finished run's last epoch.
+
+    An unsolved run is charged its whole budget.
+    """
     if row.status not in FINISHED or not (history := read_history(folder, row.run_id)):
         return None
     if metric in history[-1].scores:

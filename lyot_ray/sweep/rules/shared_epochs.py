@@ -20,7 +20,10 @@ from lyot_ray.training.loop import Trainer
 from lyot_ray.training.state import RunState
 
 UNREADABLE = (FileNotFoundError, DamagedCheckpointError)
-"""A sibling that is training deletes its older checkpoints. Without one, we train it again."""
+"""The errors of reading a sibling's checkpoint, whose epochs we then train again.
+
+A sibling that is training deletes its older checkpoints.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +117,7 @@ class SharedEpochs:
         self.followers = staying
 
     def _save_for_followers(self, state: RunState) -> None:
-        """With the best checkpoint so far, which may turn out to be a follower's best too."""
+        """Share this checkpoint, and the best so far, which may be a follower's best too."""
         files, now = by_epoch(self.own.location), len(state.history)
         if (best := best_epoch([*files, now], state.history, self.config.forked_at)) != now:
             with suppress(*UNREADABLE):

@@ -40,7 +40,10 @@ def ends_after(config: RunConfig, history: Sequence[EpochRecord]) -> bool:
 
 
 def chosen_stage(config: RunConfig, history: Sequence[EpochRecord]) -> int | None:
-    """None where the rule fails. That is for its own run to meet, and no other."""
+    """The stage that a config's rule chooses next, or None where the rule fails.
+
+    That failure is for the rule's own run to meet, and no other.
+    """
     try:
         return config.stage_after(history)
     except Exception:

@@ -20,7 +20,10 @@ from lyot_ray.sweep.planning.stored_space import StoredSpace
 
 @dataclass
 class UntilVerdict:
-    """It keeps nothing of its own, so the same command goes on from whatever the store holds."""
+    """The rounds of `--until-verdict`.
+
+    They keep no state, so the same command goes on from whatever the store holds.
+    """
 
     space: SearchSpace
     choices: Choices
@@ -49,7 +52,10 @@ class UntilVerdict:
                 raise InputError(f"{each.a} against {each.b} takes --seeds {first} or more")
 
     def next_round(self) -> Choices:
-        """With the seeds that the verdicts so far ask for. An arm in none has the space's own."""
+        """The choices, with the seeds that the verdicts so far ask for.
+
+        An arm in no comparison has the space's own seeds.
+        """
         verdicts = judge(sweep_groups(self.folder, None), self.family)
         stored, wanted = planned_runs(self.folder), defaultdict[str, set[int]](set)
         for each, verdict in zip(self.family, verdicts, strict=True):
@@ -82,7 +88,7 @@ class UntilVerdict:
         return comparison.seeds or min(look_levels(len(self.family), paired=comparison.is_paired))
 
     def _goal(self, comparison: Comparison, verdict: Verdict) -> int:
-        """The seeds that it is to have: those of its next look, or else those that it has."""
+        """How many seeds a comparison is to have: those of its next look, or else those it has."""
         if verdict.verdict == NOT_JUDGED:
             return self._first_look(comparison)
         if verdict.next_look and verdict.next_look <= self.most:

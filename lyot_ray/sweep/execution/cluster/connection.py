@@ -56,7 +56,7 @@ def on_node(node: Mapping[str, Any], function: Callable[..., Any], **options: An
 
 
 def cluster_capacity() -> Capacity:
-    """As it is now."""
+    """The cluster's capacity as it is now."""
     import ray
 
     live = [Node.of(node["Resources"]) for node in live_nodes()]
@@ -77,7 +77,10 @@ def capacity_with_autoscaler(live: list[Node], config: Mapping[str, Any]) -> Cap
 
 
 def _gpu_problem() -> str | None:
-    """None as soon as one node's GPU takes a step, and where none is up to try."""
+    """Why the cluster's GPUs can't be used.
+
+    It is None as soon as one node's GPU takes a step, and where none is up to try.
+    """
     import ray
 
     problem, sees_gpus = None, {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}

@@ -50,7 +50,10 @@ def check_this_node(folder: SweepFolder, marker: str | None) -> None:
 
 
 def _is_on_network(path: str) -> bool:
-    """By the type of the deepest mount that holds the path. Without Linux's table, assume so."""
+    """Whether the deepest mount that holds the path is a network's.
+
+    Without Linux's table of mounts, assume so.
+    """
     try:
         with open("/proc/mounts") as table:
             mounts = {point: kind for _, point, kind, *_ in map(str.split, table)}

@@ -31,7 +31,7 @@ PR_SET_PDEATHSIG = 1
 
 
 def serve(listener: socket.socket) -> dict[str, Any]:
-    """Never returns in the server. In each fork, it returns what that fork should run."""
+    """Fork for each request. The server never returns, and a fork returns what it should run."""
     _die_with_parent()
     gc.disable()  # it would only slow the imports
     for module in PRELOADED:

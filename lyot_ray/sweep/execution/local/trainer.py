@@ -16,7 +16,7 @@ from ray.train.v2._internal.execution.controller import TrainController
 
 
 class LocalTrainer(TorchTrainer):
-    """Its controller runs in the trial's own process, and it starts no helpers that we don't use.
+    """A trainer whose controller runs in the trial's own process, with no unused helpers.
 
     Each would be a new process for every turn, on the cores that should be training.
     """
@@ -40,7 +40,7 @@ class _NoDatasets(WorkerGroupCallback):
 
 
 class ReportToTune(train.UserCallback):
-    """For a controller that runs within its trial."""
+    """A callback that reports to Tune, for a controller that runs within its trial."""
 
     def after_report(
         self, run_context: Any, metrics: list[dict[str, Any]], checkpoint: Any

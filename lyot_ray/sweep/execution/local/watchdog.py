@@ -16,7 +16,7 @@ POLL_SECONDS = 1.0
 
 @contextmanager
 def watching(scratch: Path) -> Iterator[None]:
-    """When this ends, or the process dies, all that it started is killed and `scratch` removed."""
+    """Kill all that this process started, and remove `scratch`, on leaving or if it dies."""
     command = [sys.executable, "-P", __file__, str(scratch)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
         yield
