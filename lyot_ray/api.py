@@ -242,7 +242,9 @@ def remove(
 
 
 def _listed(names: Names | None) -> list[str]:
-    return [] if names is None else [names] if isinstance(names, str) else list(names)
+    if names is None:
+        return []
+    return [names] if isinstance(names, str) else list(names)
 
 
 def _named(run: Run | Place) -> str:

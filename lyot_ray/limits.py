@@ -13,7 +13,8 @@ def usable_cores() -> int:
     limits = [len(affinity(0)) if affinity else os.cpu_count() or 1]
     for group in _control_groups("cpu"):
         quota = _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-        limits += [max(1, quota[0] // quota[1])] if len(quota) == 2 else []
+        if len(quota) == 2:
+            limits.append(max(1, quota[0] // quota[1]))
     return min(limits + _from_slurm("SLURM_CPUS_ON_NODE"))
 
 

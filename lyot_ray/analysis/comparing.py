@@ -101,10 +101,12 @@ def _verdicts(
         for name in names:  # a mistake in a flag is refused, unlike one in a plan
             find_group(shown, name)
         return judge(shown, asked.versus, asked.at_step)
+    if asked.by:
+        return []
     # The correction counts all of a sweep's planned comparisons, whichever rows are shown.
     return [
         verdict
-        for folder in (() if asked.by else folders)
+        for folder in folders
         for verdict in judge(_of(folder, every), load_comparisons(folder), asked.at_step)
         if not asked.arms
         or all(named_groups(_of(folder, shown), n) for n in (verdict.a, verdict.b))

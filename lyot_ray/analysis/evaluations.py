@@ -59,7 +59,9 @@ def read_evaluations(comparison: SweepComparison) -> list[Evaluation]:
     files = {f: each.name for each in comparison.folders for f in table_files(each, "evaluations")}
     for sweep, table in zip(files.values(), read_files(files, "evaluations"), strict=True):
         rows = table.to_pylist()
-        for row in rows if len(rows) > 2 else [row for row in rows if row["depth"] is None]:
+        if len(rows) <= 2:
+            rows = [row for row in rows if row["depth"] is None]
+        for row in rows:
             run, group = owners.get((sweep, row["run_id"]), (None, None))
             if run and group and (run.tested_epoch or run.epochs) == row["epoch"]:
                 order = (

@@ -41,7 +41,8 @@ class Label:
             for key, value in self.point.items()
             if key not in keys
         )
-        return f"{self.sweep}/" * self.shows_sweep + " ".join(filter(None, [self.arm, *parts]))
+        text = " ".join(filter(None, [self.arm, *parts]))
+        return f"{self.sweep}/{text}" if self.shows_sweep else text
 
     @property
     def order(self) -> list[tuple[bool, Any]]:

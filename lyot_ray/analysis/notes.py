@@ -52,7 +52,9 @@ def on_superseded_runs(runs: Sequence[RunRow]) -> Iterator[str]:
 
 
 def on_pooling(groups: Sequence[Group], by: Sequence[str]) -> Iterator[str]:
-    configs = {run.config_id: run for group in groups for run in group.runs} if by else {}
+    if not by:
+        return
+    configs = {run.config_id: run for group in groups for run in group.runs}
     if set(telling_keys([run_settings(run) for run in configs.values()])) - set(by):
         yield "A row pools every config with its values, so other settings vary too."
 
@@ -66,7 +68,12 @@ def on_climbing(groups: Sequence[Group]) -> Iterator[str]:
     def count(group: Group, runs: Sequence[RunRow]) -> str:
         paused = sum(run.status == Status.PAUSED for run in runs)
         ended = f"{len(runs) - paused} of {sum(run.status in FINISHED for run in group.runs)}"
-        return ", ".join([ended] * (len(runs) > paused) + [f"{paused} paused"] * bool(paused))
+        parts = []
+        if len(runs) > paused:
+            parts.append(ended)
+        if paused:
+            parts.append(f"{paused} paused")
+        return ", ".join(parts)
 
     for trend, words in OUTLOOKS.items():
         own = ((group, group.ended_while(trend)) for group in groups)
@@ -93,8 +100,10 @@ def _on_head_starts(groups: Sequence[Group]) -> Iterator[str]:
     for group in groups:
         configs = [run_settings(run) for run in {r.config_id: r for r in group.runs}.values()]
         parents = {f"{c['fork.run']} at epoch {c['fork.epoch']}" for c in configs if c.get("fork")}
-        forks += [f"{group.label}, from {' or '.join(sorted(parents))}"] * bool(parents)
-        starts += [group.label] * any(c.get("init") and not c.get("fork") for c in configs)
+        if parents:
+            forks.append(f"{group.label}, from {' or '.join(sorted(parents))}")
+        if any(c.get("init") and not c.get("fork") for c in configs):
+            starts.append(group.label)
     if forks:
         yield f"Forked from another run, whose steps and curve they include: {'; '.join(forks)}."
     if starts:

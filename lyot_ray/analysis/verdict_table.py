@@ -35,9 +35,13 @@ def _notes(verdicts: Sequence[Verdict]) -> Iterator[str]:
         yield "On steps, fewer is better, and an unsolved run counts as the budget."
     for v in verdicts:
         if v.verdict in (UNRESOLVED, TOO_FEW):
-            facts = [f"a difference outside {_interval(v)} is ruled out"] * (v.low is not None)
-            facts += [f"the next look is at {v.next_look} seeds"] * bool(v.next_look)
-            yield from [f"{v.a} against {v.b}: {', and '.join(facts)}."] * bool(facts)
+            facts = []
+            if v.low is not None:
+                facts.append(f"a difference outside {_interval(v)} is ruled out")
+            if v.next_look:
+                facts.append(f"the next look is at {v.next_look} seeds")
+            if facts:
+                yield f"{v.a} against {v.b}: {', and '.join(facts)}."
         if v.verdict == NEEDS_QUESTIONS:
             yield (
                 f"{v.a} against {v.b}: all seeds answer the same questions, and another draw of "
@@ -59,5 +63,8 @@ def _interval(verdict: Verdict) -> str | None:
         return None
     scale = 1 if verdict.on == "steps" else 1000
     low, high = math.floor(round(scale * verdict.low, 6)), math.ceil(round(scale * verdict.high, 6))
-    low, high = max(low, 1) if verdict.low > 0 else low, min(high, -1) if verdict.high < 0 else high
+    if verdict.low > 0:
+        low = max(low, 1)
+    if verdict.high < 0:
+        high = min(high, -1)
     return f"{_signed(verdict, low / scale)} to {_signed(verdict, high / scale)}"

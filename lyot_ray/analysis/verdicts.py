@@ -113,8 +113,10 @@ class _Pair:
         return cls(comparison, a, b, step, seeds, answers)
 
     def single_p(self) -> float:
-        count = self.comparison.seeds
-        return look.test().p if count and not (look := self._first(count)).lacking else 1.0
+        if not self.comparison.seeds:
+            return 1.0
+        look = self._first(self.comparison.seeds)
+        return 1.0 if look.lacking else look.test().p
 
     def verdict(self, levels: Mapping[int, float], questions_level: float) -> Verdict:
         """The verdict of the first look that decides or has to wait, or else of the last look."""

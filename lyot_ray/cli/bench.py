@@ -34,8 +34,12 @@ def bench(
     from lyot_ray.limits import usable_cores
     from lyot_ray.provenance import processor
 
-    names = list(PARTS) if part == ["all"] else part or [n for n in PARTS if n not in SLOW_PARTS]
-    names = [name for name in names if name != "text" or texts or part != ["all"]]
+    if part == ["all"]:
+        names = [name for name in PARTS if name != "text" or texts]
+    elif part:
+        names = part
+    else:
+        names = [name for name in PARTS if name not in SLOW_PARTS]
     if ("text" in names) != bool(texts):
         raise InputError("--part text and --texts FILE go together, as with GSM8k's valid.txt")
     for name in names:
@@ -53,16 +57,15 @@ def bench(
         for r in records
     ]
     machine = torch.cuda.get_device_name() if cuda else f"{processor()}, {usable_cores()} cores"
-    notes = [
-        "baseline: transformers' GPT-2 with its cache and SDPA, and logits only where needed.",
-        "fused: the same, with torch's one-kernel GELU in place of GPT-2's stock one.",
-        "A timed value is the median of the rounds. A ratio is taken within each round.",
-    ]
+    notes = []
     if texts:
-        notes = [
-            "text's baseline: transformers' own `labels=` and `generate`, with no thoughts.",
-            *notes[2 * (names == ["text"]) :],
+        notes += ["text's baseline: transformers' own `labels=` and `generate`, with no thoughts."]
+    if names != ["text"]:
+        notes += [
+            "baseline: transformers' GPT-2 with its cache and SDPA, and logits only where needed.",
+            "fused: the same, with torch's one-kernel GELU in place of GPT-2's stock one.",
         ]
+    notes += ["A timed value is the median of the rounds. A ratio is taken within each round."]
     columns = ("part", "what", "value", "unit", "range", "target")
     show(
         Table.of(records),

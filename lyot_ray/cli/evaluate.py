@@ -79,7 +79,8 @@ def evaluate(
         if request.halt:
             *earlier, last = _by_depth(each, "thoughts_used", 1, "Mean thoughts used, by depth")
             tables += [*earlier, replace(last, notes=[HALTING.format(request.halt)])]
-        tables += [_controls(each)] if "shortcut" in each[0] else []
+        if "shortcut" in each[0]:
+            tables.append(_controls(each))
     show(Table.of(records), form, tables)
 
 

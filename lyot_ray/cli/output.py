@@ -58,7 +58,8 @@ def show(
         writer.writerows(map(_csv_cell, row) for row in (data.columns, *data.rows))
     else:
         for index, table in enumerate([data] if readable is None else readable):
-            print(end="\n" if index else "")
+            if index:
+                print()
             if form is Format.TABLE:
                 _print_plain(
                     table, piped_width=PAGE_WIDTH if readable and wraps else UNBOUNDED_WIDTH

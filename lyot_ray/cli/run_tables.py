@@ -59,15 +59,20 @@ def of_runs(records: Sequence[Record]) -> list[Table]:
 
 
 def of_one_run(run: Record) -> list[Table]:
-    own = f", of which it trained {run['trained_steps']:,} itself"
+    steps = f"{run['steps']:,}"
+    if run["trained_steps"] < run["steps"]:
+        steps += f", of which it trained {run['trained_steps']:,} itself"
+    test_acc = f"{run['test_acc']:.3f}, on {run['test_n']:,} tasks" if run["test_n"] else None
+    tested = None
+    if run["tested_epoch"] not in (None, run["epochs"]):
+        tested = f"those of epoch {run['tested_epoch']}, its best"
     ending = {
         "status": ": ".join(filter(None, [run["status"], run["reason"]])),
         "epochs": f"{run['epochs']} of {run['max_epochs']}",
-        "steps": f"{run['steps']:,}" + own * (run["trained_steps"] < run["steps"]),
+        "steps": steps,
         "validation acc": share_text(run["eval_acc"]),
-        "test acc": run["test_n"] and f"{run['test_acc']:.3f}, on {run['test_n']:,} tasks",
-        "tested weights": run["tested_epoch"] not in (None, run["epochs"])
-        and f"those of epoch {run['tested_epoch']}, its best",
+        "test acc": test_acc,
+        "tested weights": tested,
         "training time": f"{run['train_seconds']:,.0f} s",
         "hardware": run["hardware"],
         "code": run["code_version"],
@@ -126,7 +131,9 @@ def of_two_runs(found: Record) -> list[Table]:
 
 
 def _exact(value: Any) -> str:
-    return "-" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return "-"
+    return f"{value:.7g}" if isinstance(value, float) else str(value)
 
 
 def _at(run: "StoredRun") -> str:

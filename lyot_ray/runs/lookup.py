@@ -140,7 +140,9 @@ def find_run(results: Location, name: str, *, even_damaged: bool = False) -> Sto
     name, epoch = _without_epoch(name)
     damaged = _damaged(results, name)
     found = _matches(results, name, may_be_none=bool(damaged))
-    first, *others = found = [*found, *damaged * (even_damaged or not found)]
+    if even_damaged or not found:
+        found += damaged
+    first, *others = found
     if first in damaged and not even_damaged:
         read_whole_file(first.folder.file("runs", first.row.run_id), "runs")  # raises
     if others:
@@ -231,9 +233,9 @@ def _by_arm(folder: SweepFolder, arm_and_seed: str) -> list[RunRow]:
     if arm != ANY:
         rows = without_superseded(rows)
     labels = config_labels(rows)
-    configs = {key for key, label in labels.items() if str(label) == arm} or {
-        key for key, label in labels.items() if arm == ANY or label.answers_to(arm)
-    }
+    configs = {key for key, label in labels.items() if str(label) == arm}
+    if not configs:
+        configs = {key for key, label in labels.items() if arm == ANY or label.answers_to(arm)}
     found = (row for row in rows if row.config_id in configs and seed in (str(row.seed), ANY))
     return sorted(found, key=lambda row: (row.arm, labels[row.config_id].order, row.seed))
 

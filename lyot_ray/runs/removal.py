@@ -65,9 +65,10 @@ def remove_runs(
             for place in deletion.places:  # a run's row is last, so a broken-off rm can be repeated
                 place.delete()
         # Only now is anything written, as the disk may have been full.
-        for run in (each.run for each in plan if each.run and only_checkpoints):
-            if not run.epoch:
-                _forget_checkpoints(run)
+        if only_checkpoints:
+            for deletion in plan:
+                if deletion.run and not deletion.run.epoch:
+                    _forget_checkpoints(deletion.run)
         for folder, own in sweeps.items():
             if not only_checkpoints:
                 _forget_unstarted_seeds(folder, own)
@@ -97,12 +98,16 @@ def _plan(folder: SweepFolder, runs: Sequence[StoredRun], only_checkpoints: bool
 
 def _warn_of_dependants(plan: Sequence[Deletion], only_checkpoints: bool) -> None:
     """Warn of the runs, in any sweep, that have yet to start from a checkpoint about to go."""
+    if not plan:
+        return
     going = [each.run for each in plan if each.run]
     gone = set() if only_checkpoints else {(run.folder, run.row.run_id) for run in going}
-    for folder in all_sweeps(plan[0].folder.results, starting=True) if plan else ():
+    for folder in all_sweeps(plan[0].folder.results, starting=True):
         for row in (row for row in planned_runs(folder) if (folder, row.run_id) not in gone):
             config = json.loads(row.config)
-            for parent in going if (config["init"] or config["fork"]) and not row.epochs else ():
+            if row.epochs or not (config["init"] or config["fork"]):
+                continue
+            for parent in going:
                 if _starts_from(config, parent):
                     child = StoredRun(folder, row)
                     warn(

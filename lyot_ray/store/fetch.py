@@ -50,7 +50,8 @@ def _from_hub(source: str) -> Path:
     file = PurePosixPath(hub.path_in_repository(source))
     if not file.name or source.endswith("/"):
         file /= WEIGHTS_NAME
-    for name in BESIDE_WEIGHTS if file.name == WEIGHTS_NAME else ():
-        with suppress(InputError):
-            hub.download(source, str(file.with_name(name)))
+    if file.name == WEIGHTS_NAME:
+        for name in BESIDE_WEIGHTS:
+            with suppress(InputError):
+                hub.download(source, str(file.with_name(name)))
     return hub.download(source, str(file))

@@ -109,8 +109,11 @@ class SweepFolder:
             self.write_table(earlier, table)
 
     def write_queue(self, rows: Sequence[RunRow]) -> None:
-        table = pa.Table.from_pylist(list(map(asdict, rows)), SCHEMAS["runs"])
-        self.write_table(self.queue, table) if rows else self.queue.delete()
+        if rows:
+            table = pa.Table.from_pylist(list(map(asdict, rows)), SCHEMAS["runs"])
+            self.write_table(self.queue, table)
+        else:
+            self.queue.delete()
 
     def set_aside_space(self) -> None:
         """Keep back enough of a disk that runs can still record their failure when it fills."""

@@ -143,7 +143,8 @@ def read_whole_file(file: Location, table: str, columns: Sequence[str] | None = 
         found = stored.read(columns, use_threads=False)
         version = int((found.schema.metadata or {}).get(FORMAT_KEY, FORMAT_VERSION))
         if version <= FORMAT_VERSION:
-            if found.num_columns == len(columns) if columns else found.schema == schema:
+            is_current = found.num_columns == len(columns) if columns else found.schema == schema
+            if is_current:
                 return found
             return upgraded_table(stored.read(), table)
     except (pa.ArrowException, OSError, KeyError):

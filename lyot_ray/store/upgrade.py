@@ -153,8 +153,12 @@ def _upgraded_source(source: str) -> str:
     if ":" in source:
         return source
     hashes = source.split("-")
-    files = [f"bytes:{'-'.join(hashes[:3])}"] * (len(hashes) >= 3)
-    return "+".join(files + [f"old-class:{hashes[-1]}"] * (len(hashes) != 3))
+    files, own_class = f"bytes:{'-'.join(hashes[:3])}", f"old-class:{hashes[-1]}"
+    if len(hashes) < 3:
+        return own_class
+    if len(hashes) == 3:
+        return files
+    return f"{files}+{own_class}"
 
 
 def upgraded_comparison(

@@ -66,8 +66,13 @@ class Result:
         if 0 < saved <= self.steps:
             took += f" Shared epochs saved {saved:,} of {self.steps:,} steps"
             took += f" ({saved / self.steps:.0%})."
-        more = f"{self.unfinished} run(s) are unfinished. The same command continues them."
-        return [took] * (busy > 0) + [more] * (self.unfinished > 0 and not self.interrupted)
+        lines = []
+        if busy > 0:
+            lines.append(took)
+        if self.unfinished > 0 and not self.interrupted:
+            more = f"{self.unfinished} run(s) are unfinished. The same command continues them."
+            lines.append(more)
+        return lines
 
     def failure(self, folder: SweepFolder) -> str:
         names = ", ".join(map(run_label, self.failed))

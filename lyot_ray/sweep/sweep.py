@@ -137,7 +137,9 @@ class Sweep:
         slots = Slots(self._capacity, configs, is_local=self.runtime.address is None)
         slots.expect(len(coming))
         threads = slots.resources(configs[0])["CPU"]
-        pace = f"{slots.at_once} at a time" + f" on {threads:g} threads" * (threads > 1)
+        pace = f"{slots.at_once} at a time"
+        if threads > 1:
+            pace += f" on {threads:g} threads"
         limit = ", as its memory allows no more" if slots.is_short_of_memory else ""
         self.view.note(f"Training {len(coming)} run(s) on {self._capacity.owner}, {pace}{limit}.")
         self.runtime.prepare(classes, configs, forks=slots.forks_workers)
@@ -176,7 +178,10 @@ class Sweep:
         )
 
     def _more_seeds(self) -> Sequence[PlannedRun]:
-        return self._enqueue(plan := self._plan(), self._check(plan)) if self._rounds else []
+        if not self._rounds:
+            return []
+        plan = self._plan()
+        return self._enqueue(plan, self._check(plan))
 
     @cached_property
     def _rounds(self) -> "UntilVerdict | None":
@@ -230,8 +235,9 @@ class Sweep:
     def _check(self, plan: Plan) -> Adoptions:
         """Refuse what couldn't be scheduled, placed, trained or continued."""
         due, self._scheduler = plan.due + plan.unproposed[:1], self._checked_scheduler(plan)
-        for run in () if self._is_dry and self.runtime.address else due:
-            self._capacity.runs_at_once(run.config)
+        if not (self._is_dry and self.runtime.address):
+            for run in due:
+                self._capacity.runs_at_once(run.config)
         check_awaited(due, plan.stored.values(), self.folder)
         try:
             check_disk(needed_bytes(plan.due + plan.unproposed, plan.stored), self.folder)

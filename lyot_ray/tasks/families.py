@@ -114,7 +114,12 @@ class Family(Task):
     def harder_tasks(self, node_ids: int) -> Iterator["Star"]:
         """Longer arms, then more of them at the greatest length that the ids allow."""
         depth = self.size().depth
-        arms = self.arms if isinstance(self, Star) else 1 if isinstance(self, Chain) else 2
+        if isinstance(self, Star):
+            arms = self.arms
+        elif isinstance(self, Chain):
+            arms = 1
+        else:
+            arms = 2
         stars = [Star(arms=arms, length=depth + extra) for extra in (1, 2, 4)]
         for wider in (arms + 1, arms + 2, arms + 4):
             if length := min(depth, (node_ids // 2 - 1) // wider):

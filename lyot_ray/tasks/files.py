@@ -173,7 +173,9 @@ def _assemble(records: list[_Record], node_ids: int, orders_candidates: bool) ->
         "the target {target} is unreachable from the root": ~reached[:, 0],
         "the distractor {distractor} is reachable from the root": reached[:, 1],
     }
-    for index in np.flatnonzero(np.any(list(faults.values()), axis=0))[:1]:
+    is_faulty = np.any(list(faults.values()), axis=0)
+    if is_faulty.any():
+        index = int(is_faulty.argmax())
         fault = next(message for message, applies in faults.items() if applies[index])
         details = {"target": target[index], "distractor": distractor[index]}
         raise InputError(f"{records[index].place}: {fault.format(**details)}")

@@ -137,7 +137,9 @@ def _parsed(record: Any, vocabulary: Vocabulary) -> tuple[Example, int, bool]:
     """A record's example, how many `<L>`s end its prompt, and whether it has an answer."""
 
     def words(value: Any) -> list[str]:
-        listed = value if isinstance(value, list) else [] if value is None else [value]
+        if value is None:
+            return []
+        listed = value if isinstance(value, list) else [value]
         found = " ".join(map(str, listed)).replace("\ufeff", "").split()
         # A table that has a gap in a column of integers writes the others as 9.0.
         return [each if each in known else each.removesuffix(".0") for each in found]
@@ -153,7 +155,8 @@ def _parsed(record: Any, vocabulary: Vocabulary) -> tuple[Example, int, bool]:
     prompt = words(record.get("prompt") or record.get("question"))
     answer, thoughts = words(record.get("answer")), 0
     while prompt[-1:] == [THOUGHT] and THOUGHT not in vocabulary.words:
-        thoughts += bool(prompt.pop())
+        prompt.pop()
+        thoughts += 1
     if not 0 < len(prompt) <= MOST_WORDS:
         raise InputError(f"it needs a `prompt` of 1 to {MOST_WORDS:,} words")
     given = record.get("steps")

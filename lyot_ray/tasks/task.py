@@ -95,7 +95,7 @@ class Task(Variant):
 
         Such a config has changed the `graph_settings`, or gives mixed depths their own thoughts.
         """
-        for key in graph_settings:
+        if key := next(iter(graph_settings), None):
             raise ValueError(f"{key} needs a graph task, and {self.name} has words")
         if thinks_by_depth:
             raise ValueError(

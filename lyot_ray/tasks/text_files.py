@@ -136,10 +136,12 @@ def _parts_of_object(fields: RecordFields) -> tuple[str, list[str], str]:
 def _boxed(solution: str) -> str:
     """What a solution's last `\\boxed{}` holds, as in the MATH data set."""
     _, box, rest = solution.rpartition("\\boxed")
+    if not box:
+        return ""
     if not (rest := rest.lstrip()).startswith("{"):
-        return re.split(r"[\s$]", rest)[0] if box else ""
+        return re.split(r"[\s$]", rest)[0]
     depth = 0
-    for brace in re.finditer(r"(?<!\\)[{}]", rest if box else ""):
+    for brace in re.finditer(r"(?<!\\)[{}]", rest):
         depth += 1 if brace[0] == "{" else -1
         if not depth:
             return rest[1 : brace.start()]

@@ -176,10 +176,17 @@ def _tokens(example: Example, vocabulary: Vocabulary) -> _Tokens:
         if answer is None or str(answer) == "" or not (answer := tokens(answer)) or not all(steps):
             raise InputError("its answer is empty" if all(steps) else "one of its steps is empty")
         others: list[list[int]] = []
-        for step, valid in () if example.valid is None else zip(steps, example.valid, strict=True):
-            by_word = [None] * len(step) if valid is None else valid if step[1:] else [valid]
-            pairs = zip(step, by_word, strict=True)
-            others += [[] if each is None else tokens(each) for _, each in pairs]
+        if example.valid is not None:
+            for step, valid in zip(steps, example.valid, strict=True):
+                by_word: Sequence[Any]
+                if valid is None:
+                    by_word = [None] * len(step)
+                elif len(step) > 1:
+                    by_word = valid
+                else:
+                    by_word = [valid]
+                pairs = zip(step, by_word, strict=True)
+                others += [[] if each is None else tokens(each) for _, each in pairs]
         return _Tokens(tokens(example.prompt), steps, answer, others)
     except (InputError, TypeError, ValueError) as error:
         lengths = "`valid` needs an entry for each step, and for each word of a longer step"

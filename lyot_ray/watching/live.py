@@ -53,7 +53,7 @@ class _Pipe:
             topic = standing.stage if standing else turn.activity.partition(":")[0]
             was, due = self._said.get(turn.run_id, (None, 0.0))
             if topic != was:  # most activities are over before they are worth a line
-                due = now + QUIET_START_SECONDS * (not standing)
+                due = now if standing else now + QUIET_START_SECONDS
             if now >= due and (standing or turn.activity):
                 words = _in_words(standing) if standing else turn.activity
                 parts = (f"{turn.config} seed {turn.seed}: {words}", _time_left(progress))
@@ -103,9 +103,12 @@ class _Notebook(_Pipe):
     def _display(self, text: str) -> None:
         from IPython.display import DisplayHandle
 
-        send = self._output.update if self._output else None
-        self._output, self._shown = self._output or DisplayHandle(), text
-        (send or self._output.display)({"text/plain": text}, raw=True)
+        self._shown = text
+        if self._output:
+            self._output.update({"text/plain": text}, raw=True)
+        else:
+            self._output = DisplayHandle()
+            self._output.display({"text/plain": text}, raw=True)
 
 
 def table(progress: Progress, columns: int, lines: int) -> Group:
@@ -128,7 +131,8 @@ def table(progress: Progress, columns: int, lines: int) -> Group:
         standing = None if turn.activity else turn.standing
         rows.append(line(name, _cells(standing)) if standing else line(name, turn.activity, "dim"))
     hidden = len(progress.turns) - len(turns)
-    counts = f"{hidden} more training" * bool(hidden), f"{progress.ended} of {progress.runs} ended"
+    counts = [f"{hidden} more training"] if hidden else []
+    counts.append(f"{progress.ended} of {progress.runs} ended")
     footer = "; ".join(filter(None, [*counts, _time_left(progress)]))
     return Group(*rows, Text(footer, "dim", no_wrap=True))
 

@@ -24,7 +24,8 @@ def depth_figures(evaluations: Sequence[Evaluation]) -> Iterator[Drawing]:
     sets = dict.fromkeys(each.tasks for each in evaluations if each.depth)
     for number, tasks in enumerate(sets, 1):
         own = [each for each in evaluations if each.depth and each.tasks == tasks]
-        suffix, warnings = f"-{number}" * (number > 1), list(warnings_on(own))
+        suffix = f"-{number}" if number > 1 else ""
+        warnings = list(warnings_on(own))
         figure = _by_depth(own, "accuracy", lambda each: each.by_seed)
         for axes in figure.axes:
             # The panels share one label.

@@ -52,9 +52,9 @@ def _points(history: Sequence[EpochRecord], metric: str) -> Floats:
 def _on_missing_values(groups: Sequence[Group], metric: str) -> Iterator[str]:
     for group in groups:
         if lacking := {run.seed for run, own in group.histories if not len(_points(own, metric))}:
-            is_drawn = any(run.seed not in lacking for run, _ in group.histories)
             note = f"{group.label} has no number for it on {seeds_text(lacking)}"
-            yield from [f"{note}, so its mean is of the others."] * is_drawn
+            if any(run.seed not in lacking for run, _ in group.histories):
+                yield f"{note}, so its mean is of the others."
 
 
 def mean_curves(groups: Sequence[Group]) -> Drawing | None:
@@ -80,7 +80,8 @@ def custom_curves(groups: Sequence[Group]) -> Iterator[Drawing]:
         if figure := _overlaid(groups, metric):
             figure.axes[0].set_ylabel(name := metric.removeprefix(CUSTOM))
             used[file := re.sub(r"[^a-z0-9]+", "-", metric.lower())[:100]] += 1
-            file += f".{used[file]}" * (used[file] > 1)
+            if used[file] > 1:
+                file += f".{used[file]}"
             caption = f"Your metric after each epoch, {_as_a_mean(groups, metric)}"
             own = [*_on_missing_values(groups, metric), *warnings]
             yield Drawing(file, f"{name} by step", figure, caption, own)
@@ -118,7 +119,10 @@ def _as_a_mean(groups: Sequence[Group], metric: str) -> str:
     unfinished = "A thin line is one seed of a row with no mean, and dashed if it is unfinished."
     if not seeds:
         return f"so far. {unfinished}"
-    return (
+    text = (
         f"as a mean over {span_text(seeds)} seed(s), in a band from the lowest to the highest. "
         "A run that has ended keeps its last value, and a dot marks where the last one ended."
-    ) + f" {unfinished}" * any(group.all_histories and not group.counted for group in groups)
+    )
+    if any(group.all_histories and not group.counted for group in groups):
+        text += f" {unfinished}"
+    return text

@@ -81,7 +81,8 @@ def _against(groups: Sequence[Group], key: str) -> Drawing:
         seeds = [list(group.steps_by_seed(horizon).values()) for group in line]
         spans = [statistics.interval_across_seeds(each, horizon) for each in seeds]
         _draw(on_steps, x, seeds, spans, look)
-        entries += [(Line2D([], [], **look), name)] if name else []
+        if name:
+            entries.append((Line2D([], [], **look), name))
     accuracy_axis(on_score, "test accuracy", (group.chance for group in groups))
     on_steps.axhline(horizon, color=GREY, linestyle="--", linewidth=0.8, zorder=0)
     on_steps.set(ylim=(0, 1.08 * max(horizon, 1)), ylabel="steps to solve", xlabel=key)
@@ -184,10 +185,11 @@ def _heat_map(grid: Sequence[Group], name: str) -> Drawing:
     for index, (title, values, colors, top) in enumerate(panels):
         axes = figure.add_subplot(1, 2, index + 1, facecolor="0.88")
         image = axes.imshow(values, colors, aspect="auto", origin="lower", vmin=0, vmax=top)
-        for (row, column), text in texts.items() if values.size <= MOST_WRITTEN_CELLS else ():
-            is_dark = sum(image.to_rgba(values[row, column])[:3]) < 1.7
-            ink = "white" if is_dark else "black"
-            axes.text(column, row, text[index], ha="center", va="center", fontsize=6, color=ink)
+        if values.size <= MOST_WRITTEN_CELLS:
+            for (row, column), text in texts.items():
+                is_dark = sum(image.to_rgba(values[row, column])[:3]) < 1.7
+                ink = "white" if is_dark else "black"
+                axes.text(column, row, text[index], ha="center", va="center", fontsize=6, color=ink)
         axes.set_xticks(range(len(columns)), map(setting_text, columns))
         axes.set_yticks(range(len(rows)), map(setting_text, rows))
         axes.set(title=title, xlabel=across, ylabel="" if index else down)

@@ -57,8 +57,10 @@ class WandbLogger:
 
     def catch_up(self, warmup: dict[str, Score], history: Sequence[EpochRecord]) -> None:
         """Log each epoch that W&B doesn't have yet."""
+        if not self.run:
+            return
         with self._forgiven():
-            for record in (EpochRecord(0, 0, 0, warmup), *history) if self.run else ():
+            for record in (EpochRecord(0, 0, 0, warmup), *history):
                 if record.scores and record.step >= self.next_step:
                     values = {name: score.value for name, score in record.scores.items()}
                     values.update(epoch=record.epoch, stage=record.stage)

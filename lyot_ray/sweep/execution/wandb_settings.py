@@ -19,7 +19,8 @@ def wandb_variables(modes: Collection[str]) -> dict[str, str]:
     os.environ["WANDB_SILENT"] = "true"
     found = {name: value for name, value in os.environ.items() if name.startswith("WANDB_")}
     try:
-        found |= _chosen() if set(modes) != {"off"} else {}
+        if set(modes) != {"off"}:
+            found |= _chosen()
         if found.get("WANDB_MODE") == "online" and "auto" in modes:
             _check_route(found["WANDB_BASE_URL"])
     except Exception as error:

@@ -78,9 +78,10 @@ def _shared_epochs(config: RunConfig, job: Job, ranks: Ranks) -> SharedEpochs | 
     if job.siblings is None:
         return None
     followers = {}
-    for row in job.followers if ranks.is_first else ():
-        with suppress(ValueError):  # it is released, and fails on its own
-            followers[row.run_id] = _config_of(row, job)
+    if ranks.is_first:
+        for row in job.followers:
+            with suppress(ValueError):  # it is released, and fails on its own
+                followers[row.run_id] = _config_of(row, job)
     return SharedEpochs(config, job.folder, job.row, job.siblings, followers)
 
 

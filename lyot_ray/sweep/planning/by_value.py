@@ -126,9 +126,12 @@ def _is_a_librarys(function: Any) -> bool:
 
 
 def _is_sent(module: Any) -> bool:
-    file = Path((module.__file__ or "__init__.py") if is_users(module) else "")
-    is_source = file.suffix == ".py" and not INSTALLED & set(file.parts)
-    return is_source or isinstance(module, _SentModule)
+    if isinstance(module, _SentModule):
+        return True
+    if not is_users(module):
+        return False
+    file = Path(module.__file__ or "__init__.py")
+    return file.suffix == ".py" and not INSTALLED & set(file.parts)
 
 
 @contextmanager

@@ -65,7 +65,8 @@ def _adopted(row: RunRow, store: StoredRuns) -> RunRow:
             if is_vouched and "name" in had:
                 versions.append(f"{had['name']} {had.get(SOURCE)}")
             had.pop(SOURCE, None)
-            had |= {SOURCE: now[SOURCE]} if SOURCE in now else {}
+            if SOURCE in now:
+                had[SOURCE] = now[SOURCE]
     version = " with ".join(filter(None, versions)) or None
     return replace(row, config=json.dumps(config), code_version=version)
 
@@ -101,7 +102,8 @@ def _check_records(row: RunRow, config: RunConfig, store: StoredRuns, *, is_due:
         is_at_stake = is_due and not is_same and row.config_id not in store.vouched
         if is_at_stake and metric.name in _measured(row, store):
             raise refusal(row, f"may have measured {metric.name} with other code or options")
-        late += ["metrics"] * (is_same is False)
+        if is_same is False:  # None means that a hash can't tell
+            late.append("metrics")
     if config.logging.keep_every not in (None, stored["logging"]["keep_every"]):
         late.append("logging.keep_every")
     if late and row.status in FINISHED:

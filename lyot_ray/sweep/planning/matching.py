@@ -135,17 +135,20 @@ class StoredRuns:
         if same := [each for each in alike if each.has_the_code_of(config)]:
             return [each for each in same if place(each.rows[0]) == place(same[0].rows[0])]
         own = [each for each in alike if each.rows[0].arm == row.arm]
-        own = own or [each for each in alike if each.rows[0].arm not in arms]  # it was renamed
+        if not own:  # the arm may have been renamed
+            own = [each for each in alike if each.rows[0].arm not in arms]
         vouched = [each for each in own if each.rows[0].config_id in self.vouched]
         free = [each for each in vouched if each.rows[0].config_id not in self.matched]
         if free[1:]:
             ids = " and ".join(each.rows[0].run_id for each in free)
             raise InputError(f"{ids} differ only in their code: vouch for one of them")
-        for each in own if not free else ():
+        if free:
+            return free
+        for each in own:
             trained = [stored for stored in each.rows if stored.epochs]
             if trained and each.has_the_code_of(config) is None:
                 raise refusal(trained[0], "has a kind of hash that can't tell if its class changed")
-        return free
+        return []
 
     def _like(self, config: RunConfig) -> list[_Config]:
         """The stored configs with the same settings, whatever their code and task files."""
@@ -156,8 +159,9 @@ class StoredRuns:
             *(f"{key}.{SOURCE}" for key in RunConfig.model_fields if key != "init"),
         }
         rough = apart | config.idle(own).keys()
-        for each in () if self._alike else self._configs:
-            self._alike[digest(identity(each.settings), rough)].append(each)
+        if not self._alike:
+            for each in self._configs:
+                self._alike[digest(identity(each.settings), rough)].append(each)
         return [
             each
             for each in self._alike.get(digest(own, rough), ())

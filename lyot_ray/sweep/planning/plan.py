@@ -145,9 +145,11 @@ class Planner:
 
     def _with_parents(self, runs: list[PlannedRun]) -> list[PlannedRun]:
         """The runs, with the parents that they have yet to start from, even if not asked for."""
+        if not self.store:
+            return runs
         ids = {run.row.run_id for run in runs}
-        for run in runs if self.store else ():
-            key = awaited(run.config, run.row.run_id, self.store.folder)  # type: ignore[union-attr]
+        for run in runs:
+            key = awaited(run.config, run.row.run_id, self.store.folder)
             if key in self._parents and (parent := self._parents[key]).row.run_id not in ids:
                 ids.add(parent.row.run_id)
                 runs.append(parent)
@@ -177,7 +179,8 @@ class Planner:
         layers = sampling.at_point(*self._layers(arm), point)
         is_parent = bool(heirs) or arm in self._parent_arms
         may_stop = self.choices.early_stop and arm not in self.space.compared_arms and not is_parent
-        layers += [{"stall": None}] * (not may_stop)
+        if not may_stop:
+            layers.append({"stall": None})
         if is_parent:
             layers.append({"logging.checkpoint_every": 1})  # so that its best epoch has one
         if arm not in self.arms and "max_epochs" in self.choices.overrides:

@@ -47,5 +47,8 @@ def _own_sweep(command: Sequence[str], profile: str, sweep: str) -> str:
     name = f"{profile}-{sweep}"
     if not command:
         return f"a name of their own, such as {name!r}"
-    words = [*command, *[f"--profile={profile}"] * (profile not in command), f"--name={name}"]
+    words = list(command)
+    if profile not in command:
+        words.append(f"--profile={profile}")
+    words.append(f"--name={name}")
     return f"a name of their own:\n  {shlex.join(words)}"

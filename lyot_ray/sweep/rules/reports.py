@@ -36,8 +36,11 @@ def epoch_result(record: EpochRecord, max_epochs: int, train_seconds: float) -> 
 def reported_names(config: RunConfig) -> set[str]:
     """What a scheduler or a searcher can rely on finding in every result of a run."""
     stages = range(config.layout.last_stage)
-    return {
+    names = {
         *("epoch", "step", "stage", "train_seconds", "train/loss", "train/lr", FLOPS),
-        *("eval/acc", "eval/no_candidate", *["eval/coverage"] * bool(stages)),
+        *("eval/acc", "eval/no_candidate"),
         *(f"stage{s}/{metric}" for s in stages for metric in ("acc", "set_acc", "coverage")),
     }
+    if stages:
+        names.add("eval/coverage")
+    return names

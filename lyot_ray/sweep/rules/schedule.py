@@ -121,7 +121,8 @@ class Schedule:
         # The worker has begun another epoch by now, and pauses when that one ends.
         if self.deadline - self.now < 2 * seconds + REQUEST_SECONDS:
             return self._close() + self._stop(run, TIME_IS_UP)
-        orders += self._fill_places() if has_parted else []
+        if has_parted:
+            orders += self._fill_places()
         is_used_up = seconds > 0 and self.now + seconds > run.since + self._turn_seconds
         if is_used_up and self._is_waited_for(run):
             orders += self._stop(run, TURN_IS_OVER)
@@ -139,9 +140,10 @@ class Schedule:
             self._enqueue(run)
             return self._fill_places()
         run.is_given_up = False
-        for heir in self._heirs.pop(run.id, []) if outcome.status in FINISHED else ():
-            if heir.state is State.WAITING:
-                self._enqueue(heir)
+        if outcome.status in FINISHED:
+            for heir in self._heirs.pop(run.id, []):
+                if heir.state is State.WAITING:
+                    self._enqueue(heir)
         orders = self._end(run)
         if outcome.status is Status.FAILED:
             orders += self._failed(run, outcome.reason)
@@ -189,8 +191,10 @@ class Schedule:
         for follower in run.followers:
             follower.state = State.FOLLOWING
         run.state, run.since, self.turns[run.id] = State.STARTING, self.now, run
-        start = Start(run.id, [follower.id for follower in run.followers])
-        return [start, *(self._stop(run, run.verdict) if run.verdict else ())]
+        orders: list[Order] = [Start(run.id, [follower.id for follower in run.followers])]
+        if run.verdict:
+            orders += self._stop(run, run.verdict)
+        return orders
 
     def _rank(self, run: Run) -> tuple[int, int, str]:
         """Under a deadline the fewest steps go first, and otherwise the planned order holds."""
@@ -241,7 +245,9 @@ class Schedule:
             del self._queued[run.family]
         run.state = State.ENDED
         orders: list[Order] = [End(run.id)]
-        for heir in () if self._is_closed else self._heirs.pop(run.id, []):
+        if self._is_closed:
+            return orders
+        for heir in self._heirs.pop(run.id, []):
             why = f"the run that seed {heir.seed} starts from didn't finish"
             orders += self._give_up([heir], GiveUp(heir.id, why))
         return orders

@@ -87,8 +87,9 @@ class Cooperative(FIFOScheduler):
             self.inner.on_trial_add(tune_controller, trial)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        for epoch in result[REPORT].to_judge if REPORT in result else ():
-            self.judge(trial.config["run_id"], result | epoch)
+        if REPORT in result:
+            for epoch in result[REPORT].to_judge:
+                self.judge(trial.config["run_id"], result | epoch)
         return str(self.CONTINUE)
 
     def judge(self, run_id: str, result: dict[str, Any]) -> None:

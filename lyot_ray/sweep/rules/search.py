@@ -43,7 +43,9 @@ class Search:
         self.points_left = self._points_left(list(points.values()))
         self._open: dict[str, set[str]] = {}
         self._unfinished: set[str] = set()
-        for varied, point in points.items() if self.points_left else ():
+        if not self.points_left:
+            return
+        for varied, point in points.items():
             if (score := self._score(by_point[varied])) is not None:
                 with suppress(NotImplementedError, ValueError):  # not every searcher can be told
                     self.searcher.add_evaluated_point(point, score)
@@ -55,7 +57,9 @@ class Search:
 
     def next_runs(self) -> list[PlannedRun]:
         """The runs of the searcher's next point, or none if it has ended or waits for scores."""
-        for _ in range(MOST_WASTED_POINTS if self.points_left else 0):
+        if not self.points_left:
+            return []
+        for _ in range(MOST_WASTED_POINTS):
             point = self.searcher.suggest(name := f"point-{uuid.uuid4().hex}")
             if point == Searcher.FINISHED:
                 self.points_left = 0
@@ -67,9 +71,8 @@ class Search:
                 with suppress(OSError):
                     enqueue(self.folder, [run.row for run in runs])
                 return runs
-        if self.points_left:
-            warn(f"the searcher has no new point to propose, so {self.points_left} stay untried")
-            self.points_left = 0
+        warn(f"the searcher has no new point to propose, so {self.points_left} stay untried")
+        self.points_left = 0
         return []
 
     def run_ended(self, row: RunRow) -> None:

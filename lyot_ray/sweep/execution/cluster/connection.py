@@ -16,7 +16,9 @@ from lyot_ray.training.gpu_check import PATIENCE_SECONDS, gpu_problem
 
 def cluster_address(given: str | None) -> str | None:
     """The cluster to join, or None for a private Ray."""
-    address = given or os.getenv("RAY_ADDRESS") or ("auto" if is_on_a_head() else "local")
+    address = given or os.getenv("RAY_ADDRESS")
+    if not address:
+        return "auto" if is_on_a_head() else None
     if "://" in address:
         raise InputError(
             f"{address}: the driver must run on a node of the cluster; "

@@ -65,7 +65,9 @@ def start_local_ray(size: Node, scratch: Path, options: dict[str, Any]) -> None:
     # The API server would ask the clouds' metadata addresses who hosts it. The log monitor would
     # poll the logs of every worker there has been. And each takes most of a second to start.
     unwanted = ["start_api_server", "start_monitor"]
-    for name in unwanted + ["start_log_monitor"] * (not options["log_to_driver"]):
+    if not options["log_to_driver"]:
+        unwanted.append("start_log_monitor")
+    for name in unwanted:
         assert hasattr(node.Node, name)
         setattr(node.Node, name, lambda *_, **__: None)
     try:
