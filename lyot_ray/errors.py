@@ -40,6 +40,15 @@ def warnings_to(listener: Callable[[str], None]) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def errors_in(place: object) -> Iterator[None]:
+    """Put `place`, such as a file's path, before the message of any `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
 def refuse_lfs_pointer(name: object, start: bytes) -> None:
     """Refuse a file that is only a Git LFS pointer. `start` is the file's first bytes."""
     if start.startswith(b"version https://git-lfs"):

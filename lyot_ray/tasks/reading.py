@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lyot_ray.errors import InputError, warn
+from lyot_ray.errors import InputError, errors_in, warn
 from lyot_ray.tasks import files
 from lyot_ray.tasks.examples import ABSENT, MaxLengths
 from lyot_ray.tasks.fields import PARTS, Fields
@@ -41,10 +41,8 @@ def read_file(
         file = read_text_file(path, fields, need_answers=False)
         file.require(fields, PARTS, path)
         return _in_tokens(file.records, vocabulary, path.name)
-    try:
+    with errors_in(path):
         return _in_words(raw_records(path, fields), vocabulary, trained, fields)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def fields_for(path: Path, given: Fields, trained: Fields | None) -> Fields:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from lyot_ray.errors import InputError, warn
+from lyot_ray.errors import InputError, errors_in, warn
 from lyot_ray.fingerprint import file_fingerprint
 from lyot_ray.tasks.fields import PARTS, USUAL_NAMES, Fields, RecordFields, as_text, how_to_name
 from lyot_ray.tasks.file_formats import Records, field_name, find_records
@@ -37,7 +37,7 @@ class TextFile(NamedTuple):
 
     def require(self, templates: Fields, parts: Iterable[str], path: Path) -> None:
         """Raises if a format string names a field that no record has, as a misspelled one does."""
-        with _named(path):
+        with errors_in(path):
             _require(templates.names(parts), self.fields)
 
 
@@ -60,7 +60,7 @@ def raw_records(path: Path, templates: Fields = USUAL) -> Records:
 
 def field_names(path: Path, templates: Fields = USUAL) -> list[str]:
     """The field names of a file's first record."""
-    with _named(path):
+    with errors_in(path):
         for _, first in raw_records(path, templates):
             return list(first) if isinstance(first, dict) else []
     return []
@@ -81,7 +81,7 @@ def _parsed(path: Path, _content: str, templates: Fields, need_answers: bool) ->
                 names.update(dict.fromkeys(given))
             yield checked_record(place, given, templates, need_answers=need_answers)
 
-    with _named(path):
+    with errors_in(path):
         left, parts = records(), []
         while some := list(islice(left, RECORDS_AT_ONCE)):
             parts.append(records_table(some))
@@ -184,11 +184,3 @@ def _require(wanted: set[str], names: Iterable[str]) -> None:
     if lacking := wanted - set(map(field_name, names)):
         has = f"Its fields are {', '.join(names)}" if names else f"It has lines of {LINE}"
         raise InputError(f"it has no field {min(lacking)!r}. {has}")
-
-
-@contextmanager
-def _named(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
