@@ -36,10 +36,14 @@ def is_identity(key: str) -> bool:
     return key != "seed" and not is_a_lookup and key.partition(".")[0] not in NOT_IDENTITY
 
 
+def has_one_shape(flat: Mapping[str, Any]) -> bool:
+    """Whether the task is a family of `ONE_SHAPE`, and not a user's class of the same name."""
+    return flat.get("task") in ONE_SHAPE and "task.source" not in flat
+
+
 def idle_keys(flat: Mapping[str, Any]) -> set[str]:
     """The settings that can't affect a run, given its other settings. A file counts by its hash."""
     has_files = flat.get("task.source", "").startswith(("tasks:", "bytes:"))
-    has_one_shape = flat.get("task") in ONE_SHAPE and "task.source" not in flat
     sizes = (f"data.{split}_graphs" for split in ("train", "validation", "test"))
     idle = {
         **dict.fromkeys([*TASK_FILES, *FIELDS, *sizes], has_files),
@@ -47,7 +51,7 @@ def idle_keys(flat: Mapping[str, Any]) -> set[str]:
         **dict.fromkeys(
             ["init.checkpoint", "init.arm", "model.pretrained", "model.revision"], True
         ),
-        "gate_rows": has_one_shape,
+        "gate_rows": has_one_shape(flat),
         "shuffle_nodes": flat.get("data.train_graphs", 0) is None and not has_files,
         "optimizer.decay_to": flat.get("optimizer.decay_steps", 0) is None,
     }

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from lyot_ray.fingerprint import file_fingerprint
 from lyot_ray.settings import SOURCE
-from lyot_ray.store.identity import ONE_SHAPE
+from lyot_ray.store.identity import flat_settings, has_one_shape
 from lyot_ray.store.schema import SCHEMAS, RunRow
 
 if TYPE_CHECKING:
@@ -96,11 +96,11 @@ def upgraded_config(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 def _retire_settings(config: dict[str, Any]) -> None:
     """Takes out the settings that are gone. A value that may have mattered goes under `RETIRED`."""
-    task, curriculum, staging = config["task"], config["curriculum"], config["staging"]
-    has_one_shape = task["name"] in ONE_SHAPE and SOURCE not in task
+    curriculum, staging = config["curriculum"], config["staging"]
+    is_one_shape = has_one_shape(flat_settings({"task": config["task"]}))
     hides_depth = curriculum.get("budget") == "most" and curriculum["name"] != "atc"
     retired = {}
-    if config.pop("uniform_range", "run") == "run" and not has_one_shape and not hides_depth:
+    if config.pop("uniform_range", "run") == "run" and not is_one_shape and not hides_depth:
         retired["uniform_range"] = "run"
     counted_from = staging.pop("patience_from", "run" if staging["name"] == "threshold" else None)
     if counted_from == "run" and staging.get("patience", 1) > 1:
