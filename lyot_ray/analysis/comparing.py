@@ -41,7 +41,8 @@ def compare_sweeps(folders: Sequence[SweepFolder], question: Question) -> list[S
 
 def compare_together(folders: Sequence[SweepFolder], question: Question) -> list[SweepComparison]:
     """One comparison for each profile, since no table mixes two."""
-    every = [group for folder in folders for group in sweep_groups(folder, question.at_step)]
+    planned = {folder: planned_runs(folder) for folder in folders}
+    every = [g for folder in folders for g in _groups(folder, planned[folder], question.at_step)]
     if not every:
         for file in table_files(folders[0], "runs"):
             read_whole_file(file, "runs")  # raises, as it must be damaged
@@ -59,11 +60,8 @@ def compare_together(folders: Sequence[SweepFolder], question: Question) -> list
             own, [g for g in every if g.runs[0].profile == profile], shown, question
         )
         copies = [file for folder in own for file in stray_copies(folder)]
-        found.append(
-            SweepComparison(
-                own, profile, question, shown, verdicts, copies, _superseded(own, shown)
-            )
-        )
+        superseded = [run for folder in own for run in _superseded(planned[folder], shown)]
+        found.append(SweepComparison(own, profile, question, shown, verdicts, copies, superseded))
     if question.versus and not any(each.verdicts for each in found):
         names = [name for each in question.versus for name in (each.a, each.b)]
         chosen_groups([group for each in found for group in each.groups], names)  # if unknown
@@ -72,23 +70,24 @@ def compare_together(folders: Sequence[SweepFolder], question: Question) -> list
 
 
 def sweep_groups(folder: SweepFolder, step: int | None) -> list[Group]:
-    runs = without_superseded(planned_runs(folder))
+    return _groups(folder, planned_runs(folder), step)
+
+
+def _groups(folder: SweepFolder, planned: Sequence[RunRow], step: int | None) -> list[Group]:
+    runs = without_superseded(planned)
     traces = read_traces(folder, [run for run in runs if run.status != QUEUED], step)
     readings = final_readings(runs) if step is None else readings_at(runs, traces, step)
     by_profile = ([r for r in runs if r.profile == p] for p in {run.profile for run in runs})
     return [g for own in by_profile for g in group_runs(own, readings, traces, folder.results)]
 
 
-def _superseded(folders: Sequence[SweepFolder], shown: Sequence[Group]) -> list[RunRow]:
+def _superseded(planned: Sequence[RunRow], shown: Sequence[Group]) -> list[RunRow]:
+    """The trained runs of the shown arms that `without_superseded` leaves out of one sweep."""
     children = {group.runs[0].arm for group in shown if group.settings.get("init.arm")}
     if not children:
         return []
-    found = []
-    for folder in folders:
-        runs = planned_runs(folder)
-        kept = {run.run_id for run in without_superseded(runs)}
-        found += [r for r in runs if r.run_id not in kept and r.epochs and r.arm in children]
-    return found
+    kept = {run.run_id for run in without_superseded(planned)}
+    return [r for r in planned if r.run_id not in kept and r.epochs and r.arm in children]
 
 
 def _verdicts(
