@@ -43,7 +43,7 @@ def describe_run(run: StoredRun) -> Record:
 
 
 def describe_pair(a: StoredRun, b: StoredRun) -> Record:
-    """Each of `settings`, `outcome` and `provenance` holds a's and b's values where they differ."""
+    """The values in which two runs differ, under `settings`, `outcome` and `provenance`."""
     rows, histories = zip(*map(_as_it_stood, (a, b)), strict=True)
     settings = [run_settings(row) for row in rows]
     keys = dict.fromkeys([*settings[0], *settings[1]])

@@ -109,7 +109,7 @@ class RecordFields:
         return "\n".join([question, *self._options()])
 
     def bare_question(self) -> str | None:
-        """Only the fields of the question's format string, so that no wording hides a repeat."""
+        """The question's fields without their format string, so that no wording hides a repeat."""
         if not (template := self._templates.question):
             return None
         paths = (path for _, path in _pieces(template) if path)

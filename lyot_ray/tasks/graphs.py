@@ -155,7 +155,7 @@ class Graphs(Examples):
         return {"prompt": prompts, "answer": answer, "distractor": distractor}
 
     def donors(self) -> dict[str, tuple[Self, Bools]]:
-        """The same graph, but for one branch of the root that changes places with its twin's."""
+        """Each task's donors: its graph, with one branch of the root swapped with its twin's."""
         if (self.twin == ABSENT).all():
             return {}
         leads_there = distances(self.edges[..., ::-1], self.target, self.distance.shape[1]) >= 0
@@ -181,13 +181,13 @@ class Graphs(Examples):
         return replace(self, edges=self.edges[:, (self.edges[..., 0] != ABSENT).any(axis=0)])
 
     def reordered(self, rng: np.random.Generator) -> Self:
-        """The same tasks, with edges and candidates shown in a new order."""
+        """The tasks, with edges and candidates shown in a new order."""
         keys = rng.random(self.edges.shape[:2]) + (self.edges[..., 0] != ABSENT)
         edges = self.edges[np.arange(len(self))[:, None], keys.argsort(axis=1)]
         return replace(self, edges=edges, target_first=rng.random(len(self)) < 0.5)
 
     def renamed(self, rng: np.random.Generator, pool: int) -> Self:
-        """The same graphs, each under its own random permutation of the first `pool` ids."""
+        """The graphs, each under its own random permutation of the first `pool` ids."""
         rows = np.arange(len(self))
         new_id = np.tile(np.arange(self.distance.shape[1]), (len(self), 1))
         new_id[:, :pool] = rng.permuted(new_id[:, :pool], axis=1)

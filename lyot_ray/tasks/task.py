@@ -55,7 +55,7 @@ class Task(Variant):
         return json.dumps([self.settings(), tokens and tokens.digest], default=repr)
 
     def spelled_in(self, tokens: Tokens) -> Self:
-        """The same task as text, for a pretrained model."""
+        """A copy of the task as text, for a pretrained model."""
         vars(copy := self.model_copy())["_tokens"] = tokens
         return copy
 

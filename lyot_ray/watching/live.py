@@ -84,7 +84,7 @@ class _Terminal(_Pipe):
 
 
 class _Notebook(_Pipe):
-    """One output of the cell, which it keeps replacing. That takes no widget."""
+    """A view that keeps replacing one output of the cell. That takes no widget."""
 
     def __init__(self) -> None:
         self._output: Any = None

@@ -72,7 +72,7 @@ class StoredSpace(SearchSpace):
 
 
 class StoredPlanner(Planner):
-    """Each config keeps its arm's name and its own seeds, unless the command gives others."""
+    """A planner that keeps each config's arm name and seeds, unless the command gives others."""
 
     space: StoredSpace
 
