@@ -29,6 +29,8 @@ INIT_EPOCH = "init/epoch"
 UNKNOWN_START = "test/unknown_start"
 """A score that marks a run whose first weights trained on examples that can't be had any more."""
 FLOPS = "train/flops"
+TRAINERS_OWN = ("train/loss", "train/lr", FLOPS)
+"""Any other metric under `train/` is a named part of a method's loss."""
 FORWARD_CEILING = "forward_ceiling/"
 """A prefix of a metric's name, where a forward search can't reach that metric's ceiling."""
 LAST_STAGE = "eval/last_stage"

@@ -49,7 +49,7 @@ from lyot_ray.tasks.words import shown
 
 OWN_INFERENCE = "own_inference"
 """A checkpoint's settings have this if only its method's class can run the model."""
-TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 8192}
+CPU_TOKENS_AT_ONCE, GPU_TOKENS_AT_ONCE = 2048, 8192
 MOST_EPOCH_ROWS = 1 << 30
 """Their order is drawn at once, at eight bytes each."""
 
@@ -274,8 +274,9 @@ class RunConfig(Config):
         return -(-self.epoch_rows // self.batch_size)
 
     def tokens_at_once(self, device: str) -> int | None:
-        usual = TOKENS_AT_ONCE[device] if self.model.is_large else None
-        return self.hardware.tokens_at_once or usual
+        if self.hardware.tokens_at_once or not self.model.is_large:
+            return self.hardware.tokens_at_once
+        return CPU_TOKENS_AT_ONCE if device == "cpu" else GPU_TOKENS_AT_ONCE
 
     @property
     def has_fixed_shapes(self) -> bool:

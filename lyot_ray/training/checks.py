@@ -15,6 +15,8 @@ from lyot_ray.training.objective import LOSS
 from lyot_ray.training.process import process_prepared
 from lyot_ray.training.state import RunState
 
+UNCALLED = {"lesson": "collate", "exam": "evaluation_batches"}
+"""Names that a method may take for hooks, with the hooks that do those jobs."""
 NO_STATE = (
     "so a resumed run would differ: keep no state, and draw only from `rng` or torch's generator. "
     "A loss may take `step`, and a module may count in a buffer"
@@ -23,6 +25,7 @@ NO_STATE = (
 
 def check_users_classes(config: RunConfig) -> RunState:
     """Returns the state after an epoch in miniature."""
+    _check_overrides(config)
     dry_run = DryRun(config)
     with process_prepared(dry_run.config):
         going_on = dry_run.after_an_epoch()
@@ -44,6 +47,13 @@ def check_users_classes(config: RunConfig) -> RunState:
         _check_asking(dry_run)
         check_method(dry_run)
     return going_on
+
+
+def _check_overrides(config: RunConfig) -> None:
+    for name, called in UNCALLED.items():
+        if callable(getattr(config.curriculum, name, None)):
+            kind = type(config.curriculum).__name__
+            raise InputError(f"nothing would call {kind}.{name}: override `{called}` instead")
 
 
 def _check_weights(losses: list[Tensor], *states: RunState) -> None:

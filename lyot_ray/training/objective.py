@@ -11,12 +11,11 @@ from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.methods.batch import Batch
 from lyot_ray.model.latent import LatentModel
+from lyot_ray.records import FLOPS
 from lyot_ray.training.ranks import Ranks
 from lyot_ray.training.supervision import Supervision, TrainingModel
 
 LOSS = "loss"
-TAKEN_NAMES = ("lr", "flops")
-"""The trainer's own metrics under `train/`."""
 
 Losses = dict[str, Tensor]
 """Single numbers by name. `LOSS` is the one that is trained on."""
@@ -48,7 +47,7 @@ class Objective(nn.Module):
         name = f"{type(self.model.method).__name__}.loss"
         parts = dict(found) if isinstance(found, Mapping) else {LOSS: found}
         for key, part in parts.items():
-            if not isinstance(key, str) or not key or key in TAKEN_NAMES:
+            if not isinstance(key, str) or not key or f"train/{key}" in ("train/lr", FLOPS):
                 raise InputError(f"{name} can't name a part {key!r}")
             if not isinstance(part, Tensor) or part.ndim:
                 what = type(part).__name__ if not isinstance(part, Tensor) else list(part.shape)

@@ -75,7 +75,9 @@ def test_on_text_it_goes_on_from_within_an_epoch_with_its_parts(name, monkeypatc
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("lyot_ray.checkpoints.pace.CheckpointPace.is_due_within_an_epoch", bool)
+        patch.setattr(
+            "lyot_ray.checkpoints.pace.CheckpointPace.is_due_within_an_epoch", lambda _: True
+        )
         patch.setattr("lyot_ray.training.loop.add_losses", interrupted_at_step_3)
         with pytest.raises(KeyboardInterrupt):
             lyot_ray.train(text, profile="pretrained", sweep="resumed")
@@ -92,9 +94,8 @@ def test_named_parts_are_logged_and_summed_unless_one_is_the_loss():
     )
     assert decoded["train/loss"] == pytest.approx(decoded["train/answer"] + decoded["train/steps"])
     assert 0 <= reinforce["train/reward"] <= 1 < reinforce["train/loss"]
-    assert {"train-answer", "train-reward"} <= {
-        f.stem for f in lyot_ray.report(out="report").parent.iterdir()
-    }
+    lyot_ray.report("python", out="report")
+    assert {"train-answer", "train-reward"} <= {file.stem for file in Path("report").iterdir()}
 
 
 def test_modules_are_trained_averaged_and_saved():
@@ -152,7 +153,7 @@ def test_enough_jacobi_iterations_are_sequential_thoughts(base, model):
 
     expected = loss_and_gradients(InOrder())
     torch.testing.assert_close(loss_and_gradients(Together()), expected, rtol=1e-5, atol=1e-6)
-    assert loss_and_gradients(Together(iterations=0))[0] != pytest.approx(expected[0].item())
+    assert loss_and_gradients(Together(iterations=0))[0].item() != pytest.approx(expected[0].item())
 
 
 def test_arithmetic_follows_what_the_method_runs():
@@ -334,3 +335,25 @@ def test_a_think_needs_thoughts_and_in_a_curriculum_all_of_its_stages():
     too_few = broken({"think": lambda self, rollout, batch: in_order(rollout, 1)}, Replace)
     with pytest.raises(InputError, match="Broken.think added 1 of the 3 thoughts"):
         check_users_classes(resolve("scratch", WORDS, {"curriculum": too_few}))
+
+
+def test_a_hook_under_a_name_that_nothing_calls_is_refused():
+    with pytest.raises(InputError, match="Broken.lesson: override `collate`"):
+        lyot_ray.train(WORDS | {"curriculum": broken({"lesson": lambda *_: None}, Replace)})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["jacobi", "decoded", "halting", "reinforce"])
+def test_it_trains_on_two_workers_and_resumes_exactly(name, tune, tmp_path):
+    base = {key: each for key, each in WORDS.items() if key != "task"}
+    base |= {"workers": 2, "logging.wandb": "off"}
+    code = SOURCES[name].replace("SearchSpace(base={", f"SearchSpace(base={base} | {{")
+    Path("space.py").write_text(code)
+    for sweep, epochs in (("resumed", 1), ("resumed", 3), ("whole", 3)):
+        result = tune(f"--name={sweep}", f"--set=max_epochs={epochs}").finish()
+        assert result.code == 0, result.err
+    resumed, whole = (lyot_ray.load("runs", sweep=each).iloc[0] for each in ("resumed", "whole"))
+    assert (whole.status, whole.epochs) == ("exhausted", 3)
+    assert "workers 2" in whole.hardware
+    assert_same_tensors(resumed.checkpoint, whole.checkpoint)
+    assert metrics_of(resumed).loc[:, 3].equals(metrics_of(whole).loc[:, 3])

@@ -12,5 +12,5 @@ SOURCES = {re.search(r'name = "(.+)"', code)[1]: code for code in SPACES}
 
 
 def manuals_method(name, **options):
-    Path(file := f"{name}_method.py").write_text(SOURCES[name])
+    (file := Path(f"{name}_method.py").absolute()).write_text(SOURCES[name])
     return type(load_space(file).arms[name]["curriculum"])(**options)

@@ -20,7 +20,7 @@ from lyot_ray.analysis.figures.style import (
 )
 from lyot_ray.analysis.groups import Group
 from lyot_ray.analysis.labels import seeds_text, span_text
-from lyot_ray.records import CUSTOM, EpochRecord, Score
+from lyot_ray.records import CUSTOM, TRAINERS_OWN, EpochRecord, Score
 from lyot_ray.tasks.examples import Floats, Ints
 
 LINES = ("-", "--", ":")
@@ -69,9 +69,9 @@ def mean_curves(groups: Sequence[Group]) -> Drawing | None:
 
 
 def custom_curves(groups: Sequence[Group]) -> Iterator[Drawing]:
-    """A figure for each value that the user's metrics gave."""
+    """A figure for each value that the user's metrics gave, and for each part of a loss."""
     records = (record for group in groups for _, own in group.all_histories for record in own)
-    metrics = sorted({name for r in records for name in r.scores if name.startswith(CUSTOM)})
+    metrics = sorted({name for r in records for name in r.scores if _is_custom(name)})
     used: Counter[str] = Counter()
     warnings = warnings_about(groups) if metrics else []
     if len(metrics) > MOST_CUSTOM_FIGURES:
@@ -82,9 +82,15 @@ def custom_curves(groups: Sequence[Group]) -> Iterator[Drawing]:
             used[file := re.sub(r"[^a-z0-9]+", "-", metric.lower())[:100]] += 1
             if used[file] > 1:
                 file += f".{used[file]}"
-            caption = f"Your metric after each epoch, {_as_a_mean(groups, metric)}"
+            what = "Your metric" if metric.startswith(CUSTOM) else "A part of the loss"
+            caption = f"{what} after each epoch, {_as_a_mean(groups, metric)}"
             own = [*_on_missing_values(groups, metric), *warnings]
             yield Drawing(file, f"{name} by step", figure, caption, own)
+
+
+def _is_custom(metric: str) -> bool:
+    is_loss_part = metric.startswith("train/") and metric not in TRAINERS_OWN
+    return is_loss_part or metric.startswith(CUSTOM)
 
 
 def _overlaid(groups: Sequence[Group], metric: str) -> Figure | None:
