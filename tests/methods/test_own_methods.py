@@ -330,15 +330,15 @@ def test_a_think_needs_thoughts_and_in_a_curriculum_all_of_its_stages():
         def think(self, rollout, batch):
             rollout.add(rollout.state)
 
-    with pytest.raises(InputError, match="Thoughtless.think would never be called"):
+    with pytest.raises(InputError, match=r"Thoughtless\.think would never be called"):
         check_users_classes(resolve("scratch", WORDS, {"curriculum": Thoughtless()}))
     too_few = broken({"think": lambda self, rollout, batch: in_order(rollout, 1)}, Replace)
-    with pytest.raises(InputError, match="Broken.think added 1 of the 3 thoughts"):
+    with pytest.raises(InputError, match=r"Broken\.think added 1 of the 3 thoughts"):
         check_users_classes(resolve("scratch", WORDS, {"curriculum": too_few}))
 
 
 def test_a_hook_under_a_name_that_nothing_calls_is_refused():
-    with pytest.raises(InputError, match="Broken.lesson: override `collate`"):
+    with pytest.raises(InputError, match=r"Broken\.lesson: override `collate`"):
         lyot_ray.train(WORDS | {"curriculum": broken({"lesson": lambda *_: None}, Replace)})
 
 
