@@ -21,10 +21,10 @@ from lyot_ray.errors import InputError, unknown
 from lyot_ray.fingerprint import class_fingerprint
 
 SOURCE = "source"
-"""Where settings show the hash of a user's code or files. It is always worked out anew."""
+"""The key under which settings show the hash of a user's code or files. It is worked out anew."""
 
 CLASS = "class"
-"""Where settings hold a variant's very class, as another may have the same name."""
+"""The key under which settings hold a variant's very class, as another may have the same name."""
 
 
 def is_variable(value: Any) -> bool:
@@ -57,7 +57,7 @@ def native(value: Any) -> Any:
 
 
 def without_places(value: Any) -> Any:
-    """For what others will read: a file goes by its name alone, at any depth."""
+    """The value as others may read it: a file goes by its name alone, at any depth."""
     if isinstance(value, dict):
         return {key: without_places(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -123,7 +123,7 @@ class Config(BaseModel):
         return [self, *(part for each in inner for part in each.parts())]
 
     def own_parts(self) -> list["Config"]:
-        """Those whose class is the user's."""
+        """The parts whose class is the user's."""
         return [part for part in self.parts() if not is_ours(type(part))]
 
     def files(self) -> list[str]:
@@ -136,7 +136,7 @@ class Config(BaseModel):
 
     @cached_property
     def _fingerprint(self) -> str:
-        """Once for each instance: a notebook may redefine a helper before it makes the next."""
+        """Each instance is hashed once, as a notebook may redefine a helper before the next."""
         return _source_of(type(self))
 
     def settings(self) -> dict[str, Any]:
@@ -146,7 +146,7 @@ class Config(BaseModel):
 
 
 def is_ours(kind: Any) -> bool:
-    """Of a class or a function."""
+    """Whether a class or a function is lyot-ray's own."""
     return bool(kind.__module__.partition(".")[0] == __package__)
 
 
@@ -171,7 +171,7 @@ class Variant(Config):
     choices: ClassVar[dict[str, type["Variant"]]]
     """The newest class of each name, where a user's takes precedence over a built-in."""
     replaced_classes: ClassVar[list[type["Variant"]]]
-    """Those whose name another class took, as when a function makes one for each argument."""
+    """The classes whose name another took, as when a function makes one for each argument."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:

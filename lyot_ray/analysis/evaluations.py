@@ -63,7 +63,7 @@ def read_evaluations(comparison: SweepComparison) -> list[Evaluation]:
             rows = [row for row in rows if row["depth"] is None]
         for row in rows:
             run, group = owners.get((sweep, row["run_id"]), (None, None))
-            if run and group and (run.tested_epoch or run.epochs) == row["epoch"]:
+            if run and group and run.default_epoch == row["epoch"]:
                 order = (
                     row["tasks"],
                     row["halt"] or 0,

@@ -76,14 +76,18 @@ def _drawings(comparison: SweepComparison, evaluations: Sequence[Evaluation]) ->
     groups = comparison.groups
     best = {group.label for group in best_first(groups)[:MOST_PANELS]}
     shown = [group for group in groups if group.label in best]
-    cut = [f"These are the best {MOST_PANELS} of {len(groups)} rows."] * (len(shown) < len(groups))
+    cut = []
+    if len(shown) < len(groups):
+        cut.append(f"These are the best {MOST_PANELS} of {len(groups)} rows.")
     yield from setting_figures(groups)
     most = MOST_PANELS if comparison.question.arms else len(COLORS)
     on_top = {group.label for group in best_first(groups)[:most]}
     overlaid = [group for group in shown if group.label in on_top]
-    left_out = [f"These are the best {most} of {len(groups)} rows: --arm chooses others."]
+    left_out = []
+    if most < len(groups):
+        left_out.append(f"These are the best {most} of {len(groups)} rows: --arm chooses others.")
     for drawing in filter(None, [mean_curves(overlaid), *custom_curves(overlaid)]):
-        yield replace(drawing, warnings=[*left_out * (most < len(groups)), *drawing.warnings])
+        yield replace(drawing, warnings=[*left_out, *drawing.warnings])
     if evaluations:
         yield evaluation_figure([each for each in evaluations if each.depth is None])
         yield from depth_figures([each for each in evaluations if each.group.label in best])

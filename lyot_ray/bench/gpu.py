@@ -159,7 +159,7 @@ def share_a_gpu(device: str) -> dict[str, float]:
 
 
 def _step_rates(device: str, barrier: threading.Barrier) -> tuple[float, float]:
-    """Its steps a second while the others wait, if it is the one that does so, and beside them."""
+    """A process's steps a second: alone, if it is the one that goes first, and beside others."""
     from lyot_ray.bench import measure
     from lyot_ray.bench.contenders import TUNED, Step
     from lyot_ray.config.resolve import resolve

@@ -90,7 +90,7 @@ class Bench:
         yield Figure.of("building batches", self._building(config), "% of a step", "< 3")
 
     def tasks(self) -> Iterator[Figure]:
-        """Those that are written in plain Python."""
+        """Times the tasks that are written in plain Python."""
         for name in ("digit-sum", "parity", "permutations", "signed-sums", "multiplication"):
             percent = self._building(self.config("scratch", {"task": name}))
             yield Figure.of(f"building batches, {name}", percent, "% of a step", "< 20")

@@ -11,7 +11,7 @@ PLACES, SIBLINGS, EPOCHS, PARTING_EPOCH, EPOCH_SECONDS = 16, 4, 40, 5, 5.0
 
 
 def seconds_an_event(runs: int) -> tuple[float, int]:
-    """With the number of events."""
+    """The seconds that an event takes, and the number of events."""
     schedule = Schedule(PLACES, deadline=2 * runs * EPOCHS * EPOCH_SECONDS / PLACES)
     workers, events, started = deque[Start](), 0, time.perf_counter()
 

@@ -15,7 +15,7 @@ from lyot_ray.training.state import RunState
 
 @dataclass
 class TimedRun(Observer):
-    """It ends with the first epoch after `deadline`, on the clock of `time.monotonic`."""
+    """A run that ends with the first epoch after `deadline`, by `time.monotonic`."""
 
     deadline: float
 
@@ -23,7 +23,7 @@ class TimedRun(Observer):
         self.state, self._started = state, time.monotonic()
 
     def early_ending(self, state: RunState) -> None:
-        """It never stalls."""
+        """A timed run never stalls."""
 
     def stop_request(self) -> Outcome | None:
         is_late = time.monotonic() > self.deadline
@@ -43,7 +43,7 @@ class TimedRun(Observer):
 
 
 def train_for(seconds: float, config: RunConfig, device: str) -> TimedRun:
-    """Its store is a temporary folder in the current one, since the disk is part of the figure."""
+    """The store is a temporary folder in the current one, since the disk is part of the figure."""
     run = TimedRun(time.monotonic() + seconds)
     with tempfile.TemporaryDirectory(prefix=".lyot-bench-", dir=".") as results:
         folder = SweepFolder(Location.parse(results), "bench")

@@ -23,14 +23,14 @@ OLD_MASK_BUFFERS = (".attn.bias", ".attn.masked_bias")
 
 
 def is_torch_file(path: Path) -> bool:
-    """As against a safetensors file, whose header follows its size."""
+    """Whether the file is torch's, and not a safetensors file, whose header follows its size."""
     with path.open("rb") as file:
         refuse_lfs_pointer(path, start := file.read(64))
     return start[8:9] != b"{"
 
 
 def metas_weights(path: Path) -> dict[str, Tensor]:
-    """Under transformers' names, whichever of Coconut, DDP and the compiler wrapped the model."""
+    """A file's weights under transformers' names, out of any Coconut, DDP or compiled wrapper."""
     state = read_torch_file(path).items()
     return {WRAPPERS.sub("", str(k)): v for k, v in state if isinstance(v, Tensor)}
 

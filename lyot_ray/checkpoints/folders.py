@@ -26,7 +26,7 @@ ARCHITECTURE_KEYS = (
 
 def exported_weights(file: Path, shape: ModelConfig, vocabulary: Vocabulary) -> dict[str, Tensor]:
     """transformers may rename weights as it saves them, so it reads them back, under our config."""
-    if shape.description:
+    if shape.pretrained:
         return Backbone(loaded_again(shape)[1], shape, vocabulary).weights()
     config, options = transformers_config(shape, vocabulary), {"trust_remote_code": False}
     model, report = AutoModelForCausalLM.from_pretrained(
@@ -66,7 +66,7 @@ def settings_beside(weights: Path) -> dict[str, Any]:
 
 def _as_saved(shape: ModelConfig, folder: Path) -> ModelConfig:
     """The folder's own config holds, as it may have been changed since it was exported."""
-    if shape.source():  # reading its description would ask for the model that it began from
+    if shape.pretrained:
         kept = {key: getattr(shape, key) for key in FOR_PRETRAINED}
         return validated(ModelConfig, kept | {"pretrained": str(folder), "revision": None})
     with quietly():

@@ -31,7 +31,7 @@ class Lineage:
 
     @classmethod
     def of_settings(cls, runs: Iterable[tuple[Mapping[str, Any] | None, int]]) -> Self:
-        """For weights whose file has none. None stands for a run that can't be found."""
+        """The lineage of weights whose file has none. None stands for a run that can't be found."""
         return cls(runs=tuple(_draws(*each) for each in runs))
 
     @classmethod
@@ -40,7 +40,7 @@ class Lineage:
         return cls(np.frombuffer(b64decode(content["questions"]), "<u8"), tuple(content["runs"]))
 
     def as_json(self) -> str:
-        """For an export, which others will read, so it names no folder."""
+        """The form for an export, which others will read, so it names no folder."""
         questions = b64encode(self.questions.astype("<u8").tobytes()).decode()
         return json.dumps({"questions": questions, "runs": without_places(list(self.runs))})
 

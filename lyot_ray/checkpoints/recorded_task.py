@@ -15,7 +15,7 @@ from lyot_ray.tasks.vocabulary import Vocabulary
 
 
 def recorded_task(settings: Mapping[str, Any], vocabulary: Vocabulary) -> Task | None:
-    """None if its class isn't loaded, or its files are gone or have changed."""
+    """A run's task, or None if its class isn't loaded, or its files are gone or have changed."""
     try:
         check_task_files(settings)
         task = Task.model_validate(Task.as_recorded(settings))

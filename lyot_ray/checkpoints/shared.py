@@ -10,7 +10,7 @@ from lyot_ray.store.location import Location
 
 
 class SharedCheckpoints:
-    """Those of one set of siblings. A file is named by the stages that led to it."""
+    """The checkpoints of one set of siblings. A file is named by the stages that led to it."""
 
     def __init__(self, folder: SweepFolder, key: str) -> None:
         self.folder, self.location = folder, folder.root / "shared" / key

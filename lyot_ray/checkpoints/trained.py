@@ -12,7 +12,6 @@ from pydantic import Field, ValidationError
 from torch import Tensor
 
 from lyot_ray import hub
-from lyot_ray.cache import IN_MEMORY
 from lyot_ray.checkpoints.card_format import body_weights, is_torch_file, read_torch_file
 from lyot_ray.checkpoints.folders import exported_weights, recorded_shape, settings_beside
 from lyot_ray.checkpoints.format import METADATA_KEY, Checkpoint
@@ -26,10 +25,10 @@ from lyot_ray.methods.labelled import Ring
 from lyot_ray.methods.method import Method
 from lyot_ray.methods.stages import Layout
 from lyot_ray.model.backbone import Backbone
-from lyot_ray.model.config import GPT2, ModelConfig, description_key
+from lyot_ray.model.config import GPT2, ModelConfig, with_description_cached
 from lyot_ray.model.latent import LatentModel
 from lyot_ray.records import LAST_STAGE, LINEAGE_NAME
-from lyot_ray.settings import SOURCE, Config
+from lyot_ray.settings import Config
 from lyot_ray.store.ancestry import ancestors
 from lyot_ray.store.fetch import local_file
 from lyot_ray.store.location import Location
@@ -102,7 +101,7 @@ class TrainedModel:
 
     @classmethod
     def of_checkpoint(cls, ours: Checkpoint) -> Self:
-        heads, settings = ours.config["model"]["n_head"], with_its_model_cached(ours.config)
+        heads, settings = ours.config["model"]["n_head"], with_description_cached(ours.config)
         found = cls(
             "",
             ours.weights.backbone,
@@ -316,11 +315,3 @@ def vocabulary_in(settings: Mapping[str, Any]) -> Vocabulary:
     if "words" in settings:
         return Vocabulary.of_words(settings["words"])
     return Vocabulary(settings["data"]["node_ids"])
-
-
-def with_its_model_cached(recorded: Mapping[str, Any]) -> dict[str, Any]:
-    """A checkpoint's config, less what builds its pretrained model, which needs no network now."""
-    settings = dict(recorded)
-    if description := settings.pop("pretrained", None):
-        IN_MEMORY.setdefault(description_key(settings["model"][SOURCE]), description.encode())
-    return settings

@@ -42,7 +42,7 @@ class Typed(str):
 
 
 class Store(Protocol):
-    """Where the runs that settings name are looked up."""
+    """The place to look up the runs that settings name."""
 
     def checkpoint(self, name: str) -> str: ...
 
@@ -78,7 +78,7 @@ def resolve(profile: str, *layers: Settings, store: Store | None = None) -> RunC
 
 
 def recorded_config(settings: Mapping[str, Any]) -> RunConfig:
-    """From a run's own settings, where a name means the class that it meant for that run."""
+    """The config of a run's own settings, in which a name means the class that it meant then."""
     tree = dict(settings)
     for field, value in settings.items():
         part = _part_type(RunConfig, field)
@@ -93,7 +93,7 @@ def unchecked(profile: str, *layers: Settings) -> dict[str, Any]:
 
 
 def readable(profile: str, *layers: Settings) -> dict[str, Any]:
-    """Those, with what the defaults that depend on other settings come to, if they fit together."""
+    """All settings, with the values of the defaults that depend on others, if they fit together."""
     tree = unchecked(profile, *layers)
     with suppress(InputError):
         for key, value in dotted(resolve(profile, *layers).settings()):
@@ -246,7 +246,7 @@ def _switch(tree: dict[str, Any], field: str, job: type[Variant], name: Any) -> 
 
 
 def _words(kind: type[Config], option: str) -> tuple[str, ...]:
-    """Those that an option chooses among. With other words, it means something else."""
+    """The words that an option chooses among. With other words, it means something else."""
     annotation = kind.model_fields[option].annotation
     return get_args(annotation) if get_origin(annotation) is Literal else ()
 

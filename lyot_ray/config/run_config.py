@@ -51,7 +51,7 @@ OWN_INFERENCE = "own_inference"
 """A checkpoint's settings have this if only its method's class can run the model."""
 CPU_TOKENS_AT_ONCE, GPU_TOKENS_AT_ONCE = 2048, 8192
 MOST_EPOCH_ROWS = 1 << 30
-"""Their order is drawn at once, at eight bytes each."""
+"""An epoch's order is drawn at once, at eight bytes a row."""
 
 
 class RunConfig(Config):
@@ -110,7 +110,9 @@ class RunConfig(Config):
     @field_validator("reset_optimizer", mode="before")
     @classmethod
     def _read_the_cards_boolean(cls, value: Any) -> Any:
-        return ("epoch" if value else "never") if isinstance(value, bool) else value
+        if isinstance(value, bool):
+            return "epoch" if value else "never"
+        return value
 
     @model_validator(mode="after")
     def _in_the_models_tokens(self) -> Self:
@@ -310,7 +312,7 @@ class RunConfig(Config):
         return stage
 
     def identity(self, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Its own settings or the given ones, less any that can't affect a run like this one."""
+        """The config's settings or the given ones, less any that can't affect a run like this."""
         flat = identity(settings or json.loads(self.as_json()))
         return flat | dict.fromkeys(
             k for k, is_idle in self.idle(flat).items() if is_idle and k in flat

@@ -25,7 +25,7 @@ TOLERANCE = 2e-3
 
 @torch.no_grad()
 def agrees(causal_lm: Any, kind: type[Backend], *, with_gaps: bool) -> bool:
-    """It replaces the model's weights, as with small ones most of what a layer does won't show."""
+    """The model's weights are replaced, as with small ones most of a layer's work won't show."""
     _give_trained_sizes(causal_lm.eval())
     real = GAPS if with_gaps else ENDS
     batch, embed = _batch(), causal_lm.get_input_embeddings()

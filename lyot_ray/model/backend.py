@@ -23,7 +23,7 @@ class Chunk(NamedTuple):
 
 
 class Backend(ABC):
-    """Its first pass follows the batch's context.
+    """A way to run a model's layers, whose first pass follows the batch's context.
 
     With `every_layer`, a pass returns the blocks' outputs side by side, ending in the final state.
     """

@@ -40,7 +40,7 @@ class ModelConfig(Config):
     n_embd: int = Field(768, ge=2, le=16_384)
     n_positions: int = Field(1024, ge=1, le=65_536)
     dropout: float | None = Field(0.1, ge=0, lt=1)
-    """None is a pretrained model's own."""
+    """The rate of every dropout. None keeps a pretrained model's own."""
     init_std: float = Field(0.02, gt=0)
     """GPT-2 divides this by the root of twice the layers for the residual projections."""
     token_std: float | None = Field(None, gt=0)
@@ -95,7 +95,9 @@ class ModelConfig(Config):
 
     @model_validator(mode="after")
     def _architecture_has_them(self) -> Self:
-        for name in ONLY_GPT2 if self.architecture != GPT2 else ():
+        if self.architecture == GPT2:
+            return self
+        for name in ONLY_GPT2:
             if getattr(self, name) is not None:
                 raise ValueError(f"only GPT-2 has {name}, and {self.architecture} would ignore it")
         return self
@@ -165,6 +167,19 @@ class ModelConfig(Config):
 
             cached(key, lambda: loaded_again(self)[0])
         return _parsed(key, self.chat_template)
+
+
+def has_tokenizer(settings: Mapping[str, Any]) -> bool:
+    """Whether the model of those settings has one, which can be told without its files."""
+    return bool(settings["pretrained"])
+
+
+def with_description_cached(recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint's settings, less its model's description, which then needs no network."""
+    settings = dict(recorded)
+    if description := settings.pop("pretrained", None):
+        IN_MEMORY.setdefault(description_key(settings["model"][SOURCE]), description.encode())
+    return settings
 
 
 def description_key(source: str) -> str:

@@ -32,7 +32,7 @@ class Weights(NamedTuple):
 
 
 class LatentModel(nn.Module):
-    """Its parameters are the backbone's, the thought's and then the method's, in that order."""
+    """A whole model. Its parameters are the backbone's, the thought's and then the method's."""
 
     def __init__(
         self,

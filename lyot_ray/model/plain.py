@@ -14,7 +14,7 @@ from lyot_ray.tasks.examples import Ints
 
 
 class Plain(Backend):
-    """It computes padding too, and keeps transformers' own cache."""
+    """A back end that computes padding too, and keeps transformers' own cache."""
 
     def __init__(self, causal_lm: Any, batch: Batch, every_layer: bool = False) -> None:
         super().__init__(causal_lm, batch, every_layer)

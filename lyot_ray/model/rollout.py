@@ -28,7 +28,7 @@ class _Thoughts(NamedTuple):
 
 
 class Rollout:
-    """It starts with the batch's prompts. Token ids are added as text, and vectors as thoughts.
+    """A batch's prompts, to which token ids are added as text, and vectors as thoughts.
 
     What is added waits until a state is asked for, so that neighbours run in one pass. Where the
     batch has placeholders, thoughts fill those, and the rest of its rows follows them.

@@ -22,7 +22,7 @@ REUSE_FROM_VALUES = 1 << 17
 
 
 class Tuned(Backend):
-    """It reads the layers' weights, and never calls their `forward`.
+    """A back end that reads the layers' weights, and never calls their `forward`.
 
     `runs_straight` promises that the batch's suffix is all that will run, once and with no fork
     after the first pass. A narrow layer's backward pass needs that.

@@ -187,7 +187,7 @@ def _scored_and_kept(run: StoredRun, evaluation: Evaluation) -> Record:
     whole, *depths = rows = evaluation.rows()
     try:
         kept = [{**keys, "drawn": evaluation.held_out.drawn, **each} for each in rows]
-        is_tested = run.epoch in (None, row.tested_epoch or row.epochs)
+        is_tested = run.epoch in (None, row.default_epoch)
         run.folder.write_evaluation(kept, is_latest=is_tested)
     except OSError as error:
         warn(f"the scores of {run} aren't kept, as the store can't be written: {error}")

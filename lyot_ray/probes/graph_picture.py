@@ -55,10 +55,10 @@ def _text(task: Graphs, probabilities: Floats, titles: list[str]) -> str:
     places = grid_places(task)
     columns, lanes = (max(place[axis] for place in places.values()) + 1 for axis in (0, 1))
     panels = []
-    for title, spread in zip(titles, probabilities, strict=True):
+    for title, shares in zip(titles, probabilities, strict=True):
         cells = [["    "] * columns for _ in range(lanes)]
         for node, (hops, lane) in places.items():
-            cells[lane][hops] = f"{node:>3}{SHADES[np.searchsorted(SHADE_FROM, spread[node])]}"
+            cells[lane][hops] = f"{node:>3}{SHADES[np.searchsorted(SHADE_FROM, shares[node])]}"
         panels.append([f" {title}".ljust(4 * columns), *map("".join, cells)])
     across = max(1, 82 // (4 * columns + 2))
     bands = (zip(*panels[i : i + across], strict=True) for i in range(0, len(panels), across))
@@ -75,7 +75,7 @@ def _figure(task: Graphs, probabilities: Floats, titles: list[str]) -> Figure:
     figure = Picture(figsize=size, layout="constrained")
     marks = {int(task.target[0]): "#009E73", int(task.distractor[0]): "#D55E00"}
     for index, title in enumerate(titles):
-        axes, spread = figure.add_subplot(rows, across, index + 1), probabilities[index]
+        axes, shares = figure.add_subplot(rows, across, index + 1), probabilities[index]
         arrow = {"arrowstyle": "->", "color": "0.6", "shrinkA": 10, "shrinkB": 10}
         for u, v in task.edges[0][task.edges[0, :, 0] != ABSENT]:
             axes.annotate("", places[v], places[u], arrowprops=arrow)
@@ -85,7 +85,7 @@ def _figure(task: Graphs, probabilities: Floats, titles: list[str]) -> Figure:
             x,
             y,
             330,
-            spread[nodes],
+            shares[nodes],
             cmap="Blues",
             vmin=0,
             vmax=1,
@@ -93,7 +93,7 @@ def _figure(task: Graphs, probabilities: Floats, titles: list[str]) -> Figure:
             linewidths=widths,
         )
         for node, place in places.items():
-            ink = "white" if spread[node] > 0.6 else "black"
+            ink = "white" if shares[node] > 0.6 else "black"
             axes.text(*place, str(node), ha="center", va="center", fontsize=8, color=ink)
         axes.set(title=title, xlim=(-0.6, x.max() + 0.6), ylim=(y.min() - 0.6, 0.6))
         axes.set_axis_off()

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.config.resolve import layered, validated
 from lyot_ray.config.run_config import DataConfig
@@ -94,7 +92,8 @@ class HeldOut:
 
 def read_answered(model: TrainedModel, file: Path, fields: Fields = USUAL) -> TaskFile:
     given = model.read_file(file, fields)
-    for row in np.flatnonzero(given.tasks.answers[:, 0] == ABSENT)[:1]:
+    if (lacks_answer := given.tasks.answers[:, 0] == ABSENT).any():
+        row = int(lacks_answer.argmax())
         names = field_names(file, fields) if model.vocabulary.words else ()
         advice = f". {how_to_name('answer', names)}" if names else ""
         raise InputError(f"{file}: task {row + 1} has no answer to be scored against{advice}")

@@ -36,7 +36,7 @@ def load_trained(
 def load_weights(
     source: str, results: Location, heads: int | None, settings: Mapping[str, Any] | None
 ) -> TrainedModel:
-    """The same as `load_trained`, but with no need of the user's classes."""
+    """Loads a model as `load_trained` does, but with no need of the user's classes."""
     found = TrainedModel.load(checkpoint_source(source, results), heads)
     return replace(found, name=source).described(settings or {})
 

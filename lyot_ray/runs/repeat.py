@@ -10,6 +10,7 @@ from lyot_ray.config.defaults import FITTED
 from lyot_ray.config.resolve import unchecked
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.trend import StallConfig, first_stall
+from lyot_ray.model.config import has_tokenizer
 from lyot_ray.records import INIT_EPOCH, STOPPED, EpochRecord, Status
 from lyot_ray.settings import names_a_users_class
 from lyot_ray.store.curves import Curves
@@ -22,7 +23,7 @@ NOT_TEXT = ("true", "false", "none", "null")
 
 
 def repeat_command(row: RunRow, history: Sequence[EpochRecord] = ()) -> str:
-    """In a new sweep. It ends where the run did, whatever stopped it or let it go on."""
+    """The command that repeats a run in a new sweep, and ends where the run did."""
     settings, config = settings_of(row), json.loads(row.config)
     rule, earlier = config["stall"], Curves.of(history[:-1])
     if row.status in (*STOPPED, Status.PAUSED):
@@ -59,12 +60,12 @@ def _changes(config: Mapping[str, Any], usual: Mapping[str, Any]) -> Iterator[tu
         for name, value in ours.items():
             is_usual = name in theirs and theirs[name] == value
             is_of_another = any(name.startswith(f"{owner}.") for owner in switched)
-            is_fitted = name in FITTED and (key != "model" or config["model"]["pretrained"])
+            is_fitted = name in FITTED and (key != "model" or has_tokenizer(config["model"]))
             if is_of_another or not is_usual or is_fitted:
                 yield name, value
 
 
 def _literal(value: Any) -> str:
-    """As `--set` reads it."""
+    """A value as `--set` reads it."""
     is_word = isinstance(value, str) and re.fullmatch(r"[A-Za-z/][\w./-]*", value)
     return str(value) if is_word and value.lower() not in NOT_TEXT else repr(value)

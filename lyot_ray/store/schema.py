@@ -66,6 +66,11 @@ class RunRow:
         """The run's budget in steps, once it has trained an epoch."""
         return self.max_epochs * self.steps // max(self.epochs, 1)
 
+    @property
+    def default_epoch(self) -> int:
+        """The epoch that a plain RUN names: the tested one, or the last if none is tested yet."""
+        return self.tested_epoch or self.epochs
+
     def ended(self, outcome: Outcome) -> Self:
         return replace(self, status=outcome.status, reason=outcome.reason)
 

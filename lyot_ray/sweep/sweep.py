@@ -1,7 +1,6 @@
 """One request: choose the profile, plan the runs, claim the sweep and run what is due."""
 
 import time
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -25,7 +24,7 @@ from lyot_ray.sweep.execution.runtime import Runtime
 from lyot_ray.sweep.execution.shipping import Classes
 from lyot_ray.sweep.planning.capacity import Capacity
 from lyot_ray.sweep.planning.continuity import Adoptions, check_continuity
-from lyot_ray.sweep.planning.disk import check_disk, needed_bytes, run_bytes
+from lyot_ray.sweep.planning.disk import check_disk, further_seeds_bytes, needed_bytes
 from lyot_ray.sweep.planning.estimate import Estimate
 from lyot_ray.sweep.planning.matching import StoredRuns
 from lyot_ray.sweep.planning.mending import mend, tidy
@@ -96,16 +95,7 @@ class Sweep:
         needed = needed_bytes(plan.due + plan.unproposed, plan.stored)
         if not self._rounds:
             return needed
-        seeds = Counter(run.row.config_id for run in plan.runs)
-        configs = {run.row.config_id: run.config for run in plan.runs}
-        compared = {
-            run.row.config_id for run in plan.runs if run.row.arm in self.space.compared_arms
-        }
-        parents = {init.source() for key in compared if (init := configs[key].init)}
-        return needed + sum(
-            max(self._rounds.most - seeds[key], 0) * run_bytes(configs[key])
-            for key in (compared | parents) & configs.keys()
-        )
+        return needed + further_seeds_bytes(plan.runs, self.space.compared_arms, self._rounds.most)
 
     def run(self) -> Result:
         with closing(self.runtime), each_class_hashed_once(), cached_in(self.folder.cache):

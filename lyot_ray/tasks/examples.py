@@ -166,7 +166,7 @@ class Examples(ABC):
         return np.asarray((widened(written, width) == widened(self.answers, width)).all(axis=1))
 
     def content(self) -> tuple[NDArray[Any], ...]:
-        """All that a score on them depends on."""
+        """All that a score on these examples depends on."""
         return self.prompts()[0], self.answers, self.depth, self.hops
 
     def shapes(self) -> Ints:

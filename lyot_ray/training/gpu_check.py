@@ -28,11 +28,13 @@ def gpu_problem() -> str | None:
     if tried.returncode == 0:
         return None
     problem = tried.stdout.strip() or f"a step ended its process, with code {tried.returncode}"
-    return problem + NEW_GPU * bool(re.search(WRONG_BUILD, problem) and _is_blackwell_or_later())
+    if re.search(WRONG_BUILD, problem) and _is_blackwell_or_later():
+        return problem + NEW_GPU
+    return problem
 
 
 def _is_blackwell_or_later() -> bool:
-    """With a driver that is too old for it, torch can't say."""
+    """This asks nvidia-smi, since torch can't say with a driver that is too old for it."""
     query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
     with suppress(OSError, subprocess.SubprocessError):
         listed = subprocess.check_output(query, text=True, timeout=PATIENCE_SECONDS)

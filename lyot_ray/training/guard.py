@@ -14,7 +14,7 @@ FIRST_STAGE, EXAMPLES = "first stage", "examples"
 
 
 def guard_of(config: RunConfig) -> str:
-    """As JSON. It is the same for all seeds, and for any weights that they start from."""
+    """A config's guard as JSON, which is the same for all seeds and all starting weights."""
     graphs = {"validation_graphs": GRAPHS, "train_graphs": config.data.train_graphs and GRAPHS}
     fixed = {
         "seed": 0,

@@ -43,7 +43,7 @@ def seed_generators(seed: int) -> None:
 
 @contextmanager
 def callers_settings_kept() -> Iterator[None]:
-    """Within it torch has its usual modes, and after it all is as it was, the generators too."""
+    """Gives torch its usual modes, and afterwards puts back the caller's, and the generators."""
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     with ExitStack() as stack, torch.random.fork_rng(gpus):
         stack.callback(random.setstate, random.getstate())

@@ -131,7 +131,7 @@ class Recorder:
 
 
 def _with(earlier: str | None, now: str) -> str:
-    """All that have trained the run, each once."""
+    """The list of all that have trained a run, with one more. Each stands once."""
     return THEN.join(dict.fromkeys([*(earlier.split(THEN) if earlier else ()), now]))
 
 

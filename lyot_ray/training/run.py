@@ -134,7 +134,7 @@ def _execute(
 def rebuild_scores(config: RunConfig, folder: SweepFolder, row: RunRow) -> bool:
     """Write an ended run's metrics and predictions again. Returns whether its checkpoint could."""
     checkpoint = RunCheckpoints(folder, row.run_id).load_newest()
-    tested = by_epoch(folder.checkpoints(row.run_id)).get(row.tested_epoch or row.epochs)
+    tested = by_epoch(folder.checkpoints(row.run_id)).get(row.default_epoch)
     if checkpoint is None or len(checkpoint.history) != row.epochs or tested is None:
         return False
     with process_prepared(config):

@@ -65,7 +65,7 @@ def _keeps_apart(held: Mapping[str, Any], trained: Mapping[str, Any]) -> bool:
 
 
 def _drawn_by(run: Mapping[str, Any], task: Task, tasks: Examples) -> Bools:
-    """It draws the run's training examples again, unless none of these could be among them."""
+    """Draws a run's training examples again, unless none of the tasks could be among them."""
     draws = {key: run[key] for key in DRAWS}
     draws.update(task=task, data=DataConfig(**run["data"]))
     config = RunConfig.model_construct(**draws)

@@ -50,7 +50,7 @@ class RunState:
     lineage: Lineage = field(default_factory=Lineage)
     """What the weights that it started or resumed from had trained on."""
     partway: Partway | None = None
-    """Only a run with long epochs keeps this."""
+    """How far the current epoch is, which only a run with long epochs notes."""
 
     @classmethod
     def initial(cls, config: RunConfig, device: torch.device | str = "cpu") -> Self:

@@ -56,7 +56,7 @@ class Supervision:
 
 
 class TrainingModel:
-    """It has all that a `LatentModel` has, and two ways to a loss."""
+    """A view of a `LatentModel` that has all its attributes, and two ways to a loss."""
 
     def __init__(self, model: LatentModel, supervision: Supervision, step: int) -> None:
         self._model, self._supervision, self._step = model, supervision, step

@@ -56,8 +56,7 @@ def learning_curves(groups: Sequence[Group]) -> Drawing:
         *_unfinished_entry(groups),
         _stage_change_entry(),
         Line2D([], [], color=GREY, linestyle=":", label="chance"),
-        *[Line2D([], [], color=ORANGE, linestyle=":", label="following one branch")]
-        * any(map(one_arm_level, groups)),
+        *_one_branch_entry(groups),
         Line2D([], [], color=GREY, linestyle="--", label="ceiling"),
     )
     caption = "Accuracy on the full task, on the validation set. A dot marks a run's end."
@@ -207,9 +206,14 @@ def _stage_change_entry() -> Line2D:
     return Line2D([], [], color=GREEN, marker="^", linestyle="", markersize=4, label="stage change")
 
 
+def _one_branch_entry(groups: Sequence[Group]) -> list[Line2D]:
+    entry = Line2D([], [], color=ORANGE, linestyle=":", label="following one branch")
+    return [entry] if any(map(one_arm_level, groups)) else []
+
+
 def _unfinished_entry(groups: Sequence[Group]) -> list[Line2D]:
     entry = Line2D([], [], color=BLUE, label="an unfinished seed", **UNFINISHED)
-    return [entry] * any(not group.counted for group in groups)
+    return [] if all(group.counted for group in groups) else [entry]
 
 
 def _warnings(groups: Sequence[Group]) -> list[str]:

@@ -37,7 +37,7 @@ class Capacity:
     may_grow: bool = False
     """Whether nodes may come whose number and size we can't know."""
     gpu_problem: Callable[[], str | None] = lambda: None
-    """It tries a step, so only what would use a GPU calls it."""
+    """Why a GPU can't be used. This tries a step, so only what would use a GPU calls it."""
     gpu_memory: Callable[[], float] = lambda: math.inf
     """A cluster doesn't say."""
 
@@ -70,7 +70,7 @@ class Capacity:
         return {"CPU": hardware.threads or 1, **({"GPU": hardware.gpu_share} if on_gpu else {})}
 
     def runs_at_once(self, config: RunConfig) -> int:
-        """At least 1: a run that could never be placed is refused."""
+        """How many such runs fit at once. A run that could never be placed is refused."""
         asked = self.worker_resources(config)
         if "GPU" in asked and asked["GPU"] < 1 < config.workers:
             raise InputError("workers of one run can't share a GPU: set hardware.gpu_share=1")

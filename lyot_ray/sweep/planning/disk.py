@@ -1,7 +1,8 @@
 """How much disk a sweep's checkpoints will take."""
 
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from lyot_ray.config.run_config import RunConfig
@@ -23,6 +24,18 @@ def run_bytes(config: RunConfig, epochs: int | None = None) -> int:
         copies += OPTIMIZER_COPIES
     milestones = epochs // config.logging.keep_every if config.logging.keep_every else 0
     return min(epochs, KEPT + milestones) * copies * BYTES_A_WEIGHT * config.model.weights
+
+
+def further_seeds_bytes(runs: Sequence[PlannedRun], arms: Collection[str], most_seeds: int) -> int:
+    """The disk that those arms and their parents add, if verdicts take them to so many seeds."""
+    seeds = Counter(run.row.config_id for run in runs)
+    configs = {run.row.config_id: run.config for run in runs}
+    compared = {run.row.config_id for run in runs if run.row.arm in arms}
+    parents = {init.source() for key in compared if (init := configs[key].init)}
+    return sum(
+        max(most_seeds - seeds[key], 0) * run_bytes(configs[key])
+        for key in (compared | parents) & configs.keys()
+    )
 
 
 def needed_bytes(due: Sequence[PlannedRun], stored: Mapping[str, RunRow]) -> int:
@@ -49,5 +62,5 @@ def check_disk(needed: int, folder: SweepFolder) -> None:
 
 def _working_bytes(configs: Iterable[RunConfig]) -> int:
     """A pretrained model's first weights, and one checkpoint from within an epoch."""
-    weights = max((each.model.weights for each in configs if each.model.pretrained), default=0)
+    weights = max((each.model.weights for each in configs if each.model.weights_key), default=0)
     return (2 + OPTIMIZER_COPIES) * BYTES_A_WEIGHT * weights

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from lyot_ray.cache import IN_MEMORY
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError, describe_error, warn
+from lyot_ray.model.config import with_description_cached
 from lyot_ray.records import FINISHED
 from lyot_ray.runs.lookup import StoredRun
 from lyot_ray.store.folder import PARTWAY, SweepFolder, by_epoch
@@ -125,11 +126,11 @@ def _is_new(run_id: str, folder: SweepFolder) -> bool:
 def _starting_checkpoint(config: RunConfig, folder: SweepFolder) -> "Checkpoint":
     from lyot_ray.checkpoints.format import Checkpoint
     from lyot_ray.checkpoints.starting import other_sizes
-    from lyot_ray.checkpoints.trained import vocabulary_in, with_its_model_cached
+    from lyot_ray.checkpoints.trained import vocabulary_in
 
     parent = _parent(config, folder)
     start = Checkpoint.read(parent.checkpoint())
-    theirs = with_its_model_cached(start.config)
+    theirs = with_description_cached(start.config)
     if theirs["profile"] != config.profile:
         raise InputError(f"{parent} has the {theirs['profile']} profile, which its fork must keep")
     if needed := other_sizes(theirs["model"], vocabulary_in(theirs), config):
@@ -142,7 +143,7 @@ def _starting_checkpoint(config: RunConfig, folder: SweepFolder) -> "Checkpoint"
 
 
 def _parent(config: RunConfig, folder: SweepFolder) -> StoredRun:
-    """In the sweep that was named, or else in any that has its checkpoint, as after a renaming."""
+    """A fork's parent, in the named sweep, or after a renaming in any that has its checkpoint."""
     fork = config.fork
     assert fork is not None
     found = [
