@@ -80,7 +80,7 @@ class RunCheckpoints:
                 files[epoch].delete()
 
     def _is_milestone(self, epoch: int, file: Location) -> bool:
-        """The config that saved a file decides, so a later command with no `keep_every` spares it."""
+        """The config that saved a file decides, so a command with no `keep_every` spares it."""
         if epoch not in self._milestones:
             with suppress(DamagedCheckpointError):
                 self._note(epoch, config_in(file))
