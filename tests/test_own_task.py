@@ -76,6 +76,7 @@ def test_a_thought_can_be_swapped_for_another_prompts(results, method):
     assert beside[0].get_text().split()[0] == tasks.steps[0][0].split()[0]
 
 
+@pytest.mark.slow
 def test_tables_and_figures_have_the_tasks_own_chance(results, lyot):
     chance = stored(results, "ring").answer.value_counts(normalize=True).max()
     assert "Chance is 0.5" not in lyot("compare", "--results", results).out
@@ -131,6 +132,7 @@ def test_eval_on_a_file_needs_answers_and_leaves_out_what_was_trained_on(results
         assert 8 < model.evaluate("pairs.txt").n["all"] < 64
 
 
+@pytest.mark.slow
 def test_an_export_answers_alike_where_the_tasks_class_is_unknown(results):
     table = stored(results, "replace")
     lyot_ray.load_model("python/replace/0", results=results).export("model")

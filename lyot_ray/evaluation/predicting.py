@@ -3,22 +3,31 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lyot_ray.errors import InputError
-from lyot_ray.methods.batch import Batch
+from lyot_ray.errors import InputError, warn
+from lyot_ray.methods.batch import ONE_TOKEN, Batch
 from lyot_ray.methods.predictions import Predictions
 from lyot_ray.model.decoding import Generation
 from lyot_ray.model.latent import LatentModel, generator_of
+from lyot_ray.settings import is_ours
 from lyot_ray.tasks.examples import Ints
 
 ROWS_AT_ONCE, RAGGED_ROWS_AT_ONCE = 256, 64
 STATES_AT_ONCE = 256
 """How many states get logits at a time, over a large vocabulary."""
+
+
+CHECKED_ROWS, TOLERANCE = 4, 0.02
+MIXES_ROWS = (
+    "answers a prompt otherwise in a batch than alone: give `add` a mask for the rows that have "
+    "stopped, and take no mean over the rows"
+)
 
 
 class Part(NamedTuple):
@@ -39,15 +48,32 @@ def predict(model: LatentModel, batch: Batch, *, with_probabilities: bool = Fals
 
 
 def generations(model: LatentModel, batch: Batch) -> Iterator[Part]:
-    """If the method draws at random, each prompt runs alone, and always gets the same draws."""
+    """Each prompt gets what it would get alone, with the same draws every time."""
     for rows in alike_in_length(batch.lengths, batch.is_ragged):
-        generation, has_drawn = _generated(model, batch[rows])
-        if not has_drawn:
+        generation, has_drawn = generated(model, batch[rows])
+        if not has_drawn and not depends_on_batch(model, batch[rows], generation):
             yield Part(rows, generation)
             continue
+        if not has_drawn:
+            warn(f"{type(model.method).__name__} {MIXES_ROWS}. So each prompt is now run alone")
         for row in rows[:, None]:
             seed = zlib.crc32(repr(batch[row].prompt_lists()).encode())
-            yield Part(row, _generated(model, batch[row], seed)[0])
+            yield Part(row, generated(model, batch[row], seed)[0])
+
+
+def depends_on_batch(model: LatentModel, batch: Batch, together: Generation) -> bool:
+    """Whether a few rows think otherwise alone. That may show only once a method is trained."""
+    method = model.method
+    if len(batch) == 1 or (is_ours(method.think) and is_ours(method.predict)):
+        return False
+    if is_ours(method.predict):  # so what it writes changes no thought
+        batch = replace(batch, max_new_tokens=ONE_TOKEN)
+    for row in np.unique(np.linspace(0, len(batch) - 1, CHECKED_ROWS).astype(int)):
+        alone, _ = generated(model, batch[row : row + 1])
+        error = (alone.state[0] - together.state[row]).norm() / alone.state[0].norm()
+        if error > TOLERANCE or alone.thought_mask.sum() != together.thought_mask[row].sum():
+            return True
+    return False
 
 
 def alike_in_length(lengths: Ints, is_ragged: bool) -> list[Ints]:
@@ -77,9 +103,7 @@ def scoring(model: nn.Module) -> Iterator[None]:
         model.train(was_training)
 
 
-def _generated(
-    model: LatentModel, batch: Batch, seed: int | None = None
-) -> tuple[Generation, bool]:
+def generated(model: LatentModel, batch: Batch, seed: int | None = None) -> tuple[Generation, bool]:
     """What the method writes, and whether it drew from torch's generators, which are put back."""
     generators = list({torch.default_generator, generator_of(model.device)})
     before = [each.get_state() for each in generators]

@@ -132,6 +132,9 @@ class Curriculum(Method):
         """`batch` has each kind of row, and `model(rows)` runs the model on one kind."""
         return sum(model(rows).loss for rows in batch)
 
+    def thinks_about(self, batch: Batch) -> bool:
+        return batch.thoughts > 0
+
     def loss_input(self, batch: Batch) -> tuple[Batch, ...]:
         return batch, *batch.others
 

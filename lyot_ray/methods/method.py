@@ -55,6 +55,10 @@ class Method(RowFormat, Variant):
     def has_own_think(self) -> bool:
         return type(self).think is not Method.think
 
+    def thinks_about(self, batch: Batch) -> bool:
+        """Whether `think` is called. Taking all of a method's thoughts away leaves it out."""
+        return batch.thoughts > 0 or not getattr(self, "thoughts", 0)
+
     def has_own_inference(self) -> bool:
         return self.has_own_think() or type(self).predict is not Method.predict
 

@@ -66,14 +66,15 @@ class LatentModel(nn.Module):
         rollout = batch if isinstance(batch, Rollout) else self.start(batch, layers)
         batch, name = rollout.batch, type(self.method).__name__
         before = rollout.thought_count
-        if batch.thoughts and self.method.think(rollout, batch) is not None:  # type: ignore[func-returns-value]
+        if self.method.thinks_about(batch) and self.method.think(rollout, batch) is not None:  # type: ignore[func-returns-value]
             raise InputError(
                 f"{name}.think must return nothing: it gives its thoughts to `rollout.add`"
             )
         if (added := rollout.thought_count - before) > batch.thoughts:
             raise InputError(
                 f"{name}.think added {added} thoughts, where batch.thoughts is {batch.thoughts}: "
-                "take the number from there, as `eval --thoughts` and the probes change it"
+                "the option `thoughts` sets that number, and `eval --thoughts` and the probes "
+                "change it"
             )
         rollout.finish_suffix()
         return rollout

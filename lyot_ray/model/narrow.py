@@ -96,7 +96,7 @@ class NarrowLayer:
 
     def inputs(self) -> Tensor:
         """[row, token, width]: the normed inputs so far."""
-        return self.shared.seen[:, : self.start]
+        return self.shared.seen[:, : self.start].contiguous()
 
     def fork(self, rows: Ints | None) -> Self:
         fork = copy.copy(self)

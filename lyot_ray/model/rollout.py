@@ -40,6 +40,7 @@ class Rollout:
         """The first `untracked_passes` keep no graph."""
         self.model, self.batch, self._backend = model, batch, backend
         self._untracked_passes = untracked_passes
+        self._may_be_edited = not model.method.has_known_step() or model.method.has_own_inference()
         self._outputs: list[Tensor] = []
         self._thoughts: list[_Thoughts] = []
         self._state: Tensor | None = None
@@ -78,7 +79,7 @@ class Rollout:
         if inputs.shape[1] == 0:
             return
         if inputs.is_floating_point():
-            self._add_thoughts(inputs, mask)
+            self._add_thoughts(self._apart(inputs), None if mask is None else self._apart(mask))
         else:
             is_token = inputs >= 0
             self._append(self.model.embed(inputs), is_token if mask is None else is_token & mask)
@@ -90,7 +91,7 @@ class Rollout:
             return self.state[:, None][:, :0]
         self.add(added, mask)
         self._run()
-        states = self._final(self._outputs[-1])[:, -added.shape[1] :]
+        states = self._apart(self._final(self._outputs[-1])[:, -added.shape[1] :])
         return states if isinstance(inputs, Tensor) and inputs.ndim == added.ndim else states[:, 0]
 
     def to_thought(self, states: Tensor) -> Tensor:
@@ -134,7 +135,7 @@ class Rollout:
         self._mask_filler()
         self._run()
         assert self._state is not None
-        return self._state
+        return self._apart(self._state)
 
     @property
     def states(self) -> Tensor:
@@ -363,6 +364,10 @@ class Rollout:
         last = is_real.cumsum(dim=1).argmax(dim=1)  # the first position that has the whole count
         own = states.take_along_dim(last[:, None, None], dim=1)[:, 0]
         return torch.where(is_real.any(dim=1, keepdim=True), own, earlier)
+
+    def _apart(self, tensor: Tensor) -> Tensor:
+        """A copy, where a user's code might change the tensor in place."""
+        return tensor.clone() if self._may_be_edited else tensor
 
     def _final(self, outputs: Tensor) -> Tensor:
         return outputs[..., -self.model.width :] if self._backend.every_layer else outputs

@@ -32,10 +32,12 @@ class Reach:
             positions = model.shape.n_positions
         return cls(ids or layout.vocabulary.node_ids, positions, variety(task).depths, model)
 
-    def exceeded_by(self, tasks: Examples, thoughts: Ints) -> dict[str, int]:
+    def exceeded_by(self, tasks: Examples, thoughts: Ints) -> dict[str, int | None]:
+        """How many ids and positions are untrained. Only our own ways to think tell the latter."""
         used = np.unique(tasks.prompts()[0])
         longest = int(self.model.positions_needed(tasks, thoughts).max())
+        beyond = max(longest - self.positions, 0)
         return {
             "untrained_ids": int(((used >= self.ids) & (used < tasks.vocabulary.node_ids)).sum()),
-            "untrained_positions": max(longest - self.positions, 0),
+            "untrained_positions": None if self.model.method.has_own_inference() else beyond,
         }

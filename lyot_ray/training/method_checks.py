@@ -1,19 +1,21 @@
 """Refuses a user's method whose scores would be those of something else than it trains."""
 
+import difflib
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import wraps
 from typing import Any
-from unittest.mock import Mock, patch
+from unittest.mock import patch
 
 import numpy as np
 from torch import Tensor
 
 from lyot_ray.config.losses import CrossEntropy
 from lyot_ray.config.thoughts import Hidden
-from lyot_ray.errors import InputError
-from lyot_ray.evaluation.predicting import predict
+from lyot_ray.errors import InputError, warn
+from lyot_ray.evaluation.predicting import MIXES_ROWS, depends_on_batch, generated, predict
 from lyot_ray.fingerprint.code import is_library_file
 from lyot_ray.methods.curriculum import Curriculum
 from lyot_ray.model.latent import LatentModel
@@ -21,26 +23,56 @@ from lyot_ray.model.rollout import Rollout
 from lyot_ray.settings import is_ours
 from lyot_ray.training.dry_run import LATER_STEP, ROWS, DryRun
 from lyot_ray.training.objective import LOSS
+from lyot_ray.training.process import seed_generators
 from lyot_ray.training.state import RunState
 from lyot_ray.training.supervision import TrainingModel
 
 STEPS = (0, LATER_STEP, 10**7)
 """The steps that a loss is tried at, as it may bring in a module late."""
-TOLERANCE = 0.01
+HOOKS = ("think", "modules", "loss", "predict")
 WAITING_CALLS = ("generate", "is_right")
 
 
 def check_method(dry_run: DryRun) -> None:
     method = dry_run.config.method
+    _warn_of_misspelt_hooks(type(dry_run.config.curriculum))
     is_known = is_ours(method.loss) and is_ours(method.modules) and not method.has_own_inference()
     if is_known:
         return
     _check_training(dry_run)
+    if not isinstance(method, Curriculum):
+        _check_mean(dry_run)
     if method.has_own_inference():
         _check_inference(dry_run)
     # A curriculum's loss has always been free to read values.
     if not method.reads_values and (method.has_own_think() or not isinstance(method, Curriculum)):
         check_devices(dry_run)
+
+
+def _warn_of_misspelt_hooks(kind: type) -> None:
+    written = {name for base in kind.__mro__ if not is_ours(base) for name in vars(base)}
+    if not written.isdisjoint(HOOKS):  # which may call the others
+        return
+    for name in sorted(written & vars(kind).keys()):
+        if callable(getattr(kind, name, None)) and not name.startswith("_"):
+            for hook in difflib.get_close_matches(name, HOOKS, n=1, cutoff=0.75):
+                warn(f"{kind.__name__}.{name} is no hook: did you mean `{hook}`?")
+
+
+def _check_mean(dry_run: DryRun) -> None:
+    """A sum over the rows would change with the workers and with the parts of a batch."""
+    batch, objective = dry_run.batch(0), dry_run.state.objective()
+    twice = batch[np.tile(np.arange(len(batch)), 2)]
+    ratios = []
+    for step in STEPS[:2]:
+        seed_generators(step)
+        once, doubled = (objective(each.to("cpu"), step)[LOSS].item() for each in (batch, twice))
+        ratios.append(doubled / (once or 1))
+    if np.allclose(ratios, 2, rtol=0.1):
+        raise InputError(
+            f"{type(dry_run.config.method).__name__}.loss doubles with the rows, so it would "
+            "depend on the workers and on hardware.tokens_at_once: take a mean over the rows"
+        )
 
 
 def _check_training(dry_run: DryRun) -> None:
@@ -53,34 +85,28 @@ def _check_training(dry_run: DryRun) -> None:
         "loss": (TrainingModel, "_weighted_sum"),
     }
     has_own_inference, thoughts = method.has_own_inference(), method.most_thoughts(config.layout)
-    if method.has_own_think() and not thoughts and not hasattr(method, "thoughts"):
-        raise InputError(
-            f"{name}.think would never be called, as the method has no thoughts: give it an "
-            "option such as `thoughts: int = 6`, the most that an example may get"
-        )
-    with _spying(watched) as calls:
+    with _spying(watched) as called:
         for step in STEPS:
-            dry_run.losses(dry_run.state, config.layout.last_stage, step)[LOSS].backward()
+            loss = dry_run.losses(dry_run.state, config.layout.last_stage, step)[LOSS]
+            if not loss.isfinite() and not isinstance(method, Curriculum):
+                raise InputError(f"{name}.loss is {loss.item()} on a few rows, at step {step}")
+            loss.backward()
     added = set(model.added_parameters()) - set(model.thought.parameters())
     own = model.own.named_parameters()
     untrained = [key for key, each in own if each in added and _lacks_gradient(each)]
     dry_run.state.optimizer.clear_gradients()
 
-    if (
-        not has_own_inference
-        and not calls["think"].called
-        and (thoughts or calls["vectors"].called)
-    ):
+    if not has_own_inference and "think" not in called and (thoughts or "vectors" in called):
         raise InputError(
             f"{name}.loss never calls model.think, and the class has no `think` of its own, so it "
             "would be scored by another procedure than it trains: put its thinking in `think`"
         )
-    if thoughts and not config.thought.is_hidden_state() and not calls["thought"].called:
+    if thoughts and not config.thought.is_hidden_state() and "thought" not in called:
         raise InputError(
             f"{name} would ignore thought={config.thought.name}, as it never calls "
             "rollout.to_thought"
         )
-    if not is_ours(config.loss.__call__) and not calls["loss"].called:
+    if not is_ours(config.loss.__call__) and "loss" not in called:
         raise InputError(
             f"{name}.loss would ignore loss={config.loss.name}, as it never calls model.text_loss"
         )
@@ -99,17 +125,9 @@ def _check_inference(dry_run: DryRun) -> None:
     """A prompt's result may depend on no other row, and its thoughts must follow the batch's."""
     model, batch = dry_run.state.ema, dry_run.evaluator(2 * ROWS).batches[-1]
     name = type(model.method).__name__
-    together = predict(model, batch)
-    alone = [predict(model, batch[row : row + 1]) for row in range(len(batch))]
-    of_labels = together.of_label, np.concatenate([each.of_label for each in alone])
-    in_batch, by_itself = (np.log(each.clip(min=1e-30)) for each in of_labels)
-    thoughts = np.concatenate([each.thoughts for each in alone])
-    if np.abs(in_batch - by_itself).max() > TOLERANCE or (thoughts != together.thoughts).any():
-        raise InputError(
-            f"{name} answers a prompt otherwise in a batch than alone, so `eval` and `predict` "
-            "couldn't repeat its scores: give `add` a mask for the rows that have stopped, and "
-            "take no mean over the rows"
-        )
+    together, has_drawn = generated(model, batch)
+    if not has_drawn and depends_on_batch(model, batch, together):
+        raise InputError(f"{name} {MIXES_ROWS}")
     if not isinstance(model.method, Curriculum) and batch.thoughts > 1:
         fewer = predict(model, replace(batch, thoughts=1)).thoughts.max()
         if fewer > 1:
@@ -148,12 +166,20 @@ def _line_at_fault(error: Exception) -> str | None:
 
 
 @contextmanager
-def _spying(functions: dict[str, tuple[type, str]]) -> Iterator[dict[str, Any]]:
-    """Records the calls of each class's function, and leaves what they do as it is."""
+def _spying(functions: dict[str, tuple[type, str]]) -> Iterator[set[str]]:
+    """Collects the keys of the functions that are called, and leaves what they do as it is."""
+    called: set[str] = set()
+
+    def noting(key: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def call(*arguments: Any, **options: Any) -> Any:
+            called.add(key)
+            return function(*arguments, **options)
+
+        return call
+
     with ExitStack() as stack:
-        spies: dict[str, Mock] = {}
         for key, (kind, name) in functions.items():
             owner = next(base for base in kind.__mro__ if name in vars(base))
-            spy = patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
-            spies[key] = stack.enter_context(spy)
-        yield spies
+            stack.enter_context(patch.object(owner, name, noting(key, getattr(owner, name))))
+        yield called

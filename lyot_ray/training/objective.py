@@ -49,6 +49,8 @@ class Objective(nn.Module):
         for key, part in parts.items():
             if not isinstance(key, str) or not key or f"train/{key}" in ("train/lr", FLOPS):
                 raise InputError(f"{name} can't name a part {key!r}")
+            if isinstance(part, float | int) and key != LOSS:
+                part = parts[key] = torch.tensor(float(part), device=self.model.device)
             if not isinstance(part, Tensor) or part.ndim:
                 what = type(part).__name__ if not isinstance(part, Tensor) else list(part.shape)
                 raise InputError(

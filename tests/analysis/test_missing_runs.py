@@ -50,6 +50,7 @@ def test_at_equal_steps_the_survivors_dont_stand_for_an_arm(folder, rows, lyot):
     assert "carried forward: 2 pruned, 2 stalled." in text
 
 
+@pytest.mark.slow
 def test_a_verdict_names_the_seeds_that_it_lacks(folder, says):
     for seed, status in enumerate(["exhausted", "exhausted", "failed", "interrupted"]):
         flat_run(folder, "a", seed, 0.9, status, 3)

@@ -123,6 +123,6 @@ def test_each_arm_of_tree20_takes_steps(width):
     assert len(runs) == 8
     for run in runs:
         state = RunState.initial(run.config)
-        before = state.model.embeddings.weight.clone()
+        before = state.model.backbone.embeddings.weight.clone()
         assert np.isfinite(next(Trainer(state).epochs()).scores["train/loss"].value)
-        assert not torch.equal(state.model.embeddings.weight, before)
+        assert not torch.equal(state.model.backbone.embeddings.weight, before)

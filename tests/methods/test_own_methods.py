@@ -18,10 +18,14 @@ from lyot_ray.config.resolve import resolve
 from lyot_ray.methods.text import Pause, Replace, Text
 from lyot_ray.training.checks import check_users_classes
 from lyot_ray.training.state import RunState
-from lyot_ray.training.step import add_losses
+from lyot_ray.training.step import Stepper, add_losses
 
 WORDS = {**SMALL, **EVERY_EPOCH_SAVED, "task": Ragged(), "model.dropout": 0.1}
-every_example = pytest.mark.parametrize("name", SOURCES)
+
+
+def examples(*quick):
+    marked = (pytest.param(n, marks=[] if n in quick else [pytest.mark.slow]) for n in SOURCES)
+    return pytest.mark.parametrize("name", list(marked))
 
 
 def metrics_of(row):
@@ -29,14 +33,14 @@ def metrics_of(row):
     return metrics.set_index(["metric", "epoch"]).value.sort_index()
 
 
-@every_example
+@examples(*SOURCES)
 def test_an_example_is_short_and_uses_only_exported_names(name):
     assert len(SOURCES[name].splitlines()) < 60
     assert re.findall(r"(?:from|import) (lyot_ray\S*)", SOURCES[name]) == ["lyot_ray"]
     assert not re.search(r"\._", SOURCES[name])
 
 
-@every_example
+@examples("halting", "reinforce")
 def test_it_resumes_exactly_and_every_way_to_ask_agrees(name):
     settings = WORDS | {"curriculum": manuals_method(name)}
     lyot_ray.train(settings | {"max_epochs": 1}, sweep="resumed")
@@ -62,7 +66,7 @@ def test_it_resumes_exactly_and_every_way_to_ask_agrees(name):
         model.export("exported")
 
 
-@pytest.mark.parametrize("name", ["decoded", "reinforce"])
+@examples("decoded")
 def test_on_text_it_goes_on_from_within_an_epoch_with_its_parts(name, monkeypatch):
     text = settings_in("files") | {"curriculum": manuals_method(name), "max_epochs": 1}
     text |= {"hardware.tokens_at_once": 200, "model.max_new_tokens": 6}
@@ -274,6 +278,8 @@ BROKEN = {
     "predict must return what": {"predict": lambda s, model, b: model.think(b).generate().tokens},
     "loss must give one number": {"loss": lambda s, m, b, step: m.think(b).state},
     "can't name a part 'lr'": {"loss": lambda s, m, b, step: {"lr": usual(m, b)}},
+    "loss doubles with the rows": {"loss": lambda s, m, b, step: len(b) * usual(m, b)},
+    "loss is nan": {"loss": lambda s, m, b, step: usual(m, b) * torch.nan},
     "loss has no gradient": {"loss": lambda s, m, b, step: usual(m, b).detach()},
     "modules must return a dict": {"modules": lambda s, model: torch.nn.Linear(1, 1)},
     "its 'scale' is a Tensor": {"modules": lambda s, model: {"scale": torch.ones(1)}},
@@ -284,7 +290,7 @@ BROKEN = {
     },
     "fail or wait on a GPU": {"think": lambda s, r, b: r.add(r.state + torch.zeros(len(b), 16))},
     "set `reads_values = True`": {
-        "loss": lambda s, m, b, step: usual(m, b) + m.think(b).generate().log_probs.sum()
+        "loss": lambda s, m, b, step: usual(m, b) + m.think(b).generate().log_probs.mean()
     },
 }
 
@@ -330,7 +336,7 @@ def test_a_think_needs_thoughts_and_in_a_curriculum_all_of_its_stages():
         def think(self, rollout, batch):
             rollout.add(rollout.state)
 
-    with pytest.raises(InputError, match=r"Thoughtless\.think would never be called"):
+    with pytest.raises(InputError, match=r"added 1 thoughts, where batch\.thoughts is 0"):
         check_users_classes(resolve("scratch", WORDS, {"curriculum": Thoughtless()}))
     too_few = broken({"think": lambda self, rollout, batch: in_order(rollout, 1)}, Replace)
     with pytest.raises(InputError, match=r"Broken\.think added 1 of the 3 thoughts"):
@@ -357,3 +363,77 @@ def test_it_trains_on_two_workers_and_resumes_exactly(name, tune, tmp_path):
     assert "workers 2" in whole.hardware
     assert_same_tensors(resumed.checkpoint, whole.checkpoint)
     assert metrics_of(resumed).loc[:, 3].equals(metrics_of(whole).loc[:, 3])
+
+
+def test_a_method_with_no_thoughts_may_still_add_tokens():
+    class Pausing(Method):
+        name = "pausing"
+
+        def think(self, rollout, batch):
+            rollout.add("<|latent|>")
+
+    config = resolve("scratch", WORDS, {"curriculum": Pausing()})
+    assert RunState.initial(config).model.think(first_batch(config, 0)).length == 2
+
+
+def test_a_dependence_on_the_batch_that_shows_only_after_training_changes_no_answer():
+    class Unmasked(Method):
+        name = "unmasked"
+        thoughts: int = 2
+
+        def modules(self, model):
+            return {"limit": torch.nn.Parameter(torch.tensor(-99.0), requires_grad=False)}
+
+        def think(self, rollout, batch):
+            for _ in range(batch.thoughts):
+                if (rollout.state[:, 0] < rollout.model.own.limit).all():
+                    break
+                rollout.add(rollout.state)
+
+        reads_values = True
+
+    row = lyot_ray.train(WORDS | {"curriculum": Unmasked(), "max_epochs": 1})
+    model = lyot_ray.load_model(row.checkpoint)
+    prompts = model.tasks(30).prompt.tolist()
+    model.own.limit.fill_(model.thoughts(prompts)[:, 0, 0].quantile(0.8))
+    alone = torch.stack([model.thoughts(prompt) for prompt in prompts])
+    assert 0 < alone[:, 0, 0].isnan().sum() < len(prompts)
+    with pytest.warns(UserWarning, match="each prompt is now run alone"):
+        torch.testing.assert_close(model.thoughts(prompts), alone, equal_nan=True)
+
+
+def test_a_thought_may_be_changed_in_place_and_gradients_stopped():
+    def think(self, rollout, batch):
+        thought = rollout.detach().to_thought(rollout.state)
+        for _ in range(batch.thoughts):
+            thought += 1
+            rollout.add(thought)
+
+    config = resolve("scratch", WORDS, {"curriculum": broken({"think": think}), "model.dropout": 0})
+    rollout = check_users_classes(config).model.think(first_batch(config, 0))
+    added = rollout.thoughts - rollout.thought_states[:, :1]
+    assert added.mean(dim=(0, 2)).tolist() == pytest.approx([1, 2])
+
+
+def test_a_misspelt_hook_is_warned_of():
+    with pytest.warns(UserWarning, match="thinks is no hook: did you mean `think`"):
+        check_users_classes(resolve("scratch", WORDS, {"curriculum": broken({"thinks": in_order})}))
+
+
+@pytest.mark.parametrize("name", ["jacobi", "decoded", "halting"])
+def test_an_examples_loss_is_the_same_in_parts(name):
+    def losses(most):
+        own = {"curriculum": manuals_method(name), "hardware.tokens_at_once": most}
+        state = RunState.initial(resolve("scratch", WORDS, own, {"model.dropout": 0}))
+        return Stepper(state.objective(), state)(first_batch(state.config, 0))
+
+    torch.testing.assert_close(losses(20), losses(None))
+
+
+def test_a_file_of_classes_needs_no_space():
+    row = lyot_ray.train(WORDS | {"curriculum": manuals_method("jacobi"), "max_epochs": 1})
+    Path("classes.py").write_text(SOURCES["jacobi"].partition("\nspace =")[0])
+    assert (
+        lyot_ray.load_model(row.checkpoint, space="classes.py").settings["curriculum"]["thoughts"]
+        == 4
+    )

@@ -95,6 +95,7 @@ def test_bad_input_is_refused_before_anything_is_stored(lyot, options, words):
     assert not Path("results/s/evaluations").exists()
 
 
+@pytest.mark.slow
 def test_an_earlier_releases_evaluation_gains_the_new_columns_beside_a_new_one():
     lyot_ray.evaluate("s/ring/0")
     (file,) = Path("results/s/evaluations").iterdir()

@@ -95,6 +95,7 @@ def test_an_export_names_its_files_without_their_places_and_answers_alike(tasks,
     assert exported.predict(shallow).equals(expected)
 
 
+@pytest.mark.slow
 def test_nor_does_a_report_name_their_places(tasks, tmp_path):
     for arm, own in {"a": tasks, "b": tasks[1:]}.items():
         lyot_ray.train({**TINY, "task": lyot_ray.Files(train=written(own, f"{arm}.txt"))}, arm=arm)

@@ -80,6 +80,7 @@ def test_a_line_that_a_worker_or_the_driver_prints_is_no_error():
     assert table.endings.tolist() == [{"exhausted": 1}]
 
 
+@pytest.mark.slow
 def test_classes_reach_the_child_however_they_are_named_and_may_print_anything(capfd):
     class Loud(lyot_ray.Staging):
         name = "chosen-by-name"

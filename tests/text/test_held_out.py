@@ -113,6 +113,7 @@ def test_an_arms_child_is_scored_on_what_its_parent_never_saw(gpt2, folder):
     assert {row.arm: row.test_n for row in rows} == {"text": 16, "child": 3}
 
 
+@pytest.mark.slow
 def test_a_trial_run_leaves_no_trace_in_the_real_one(gpt2):
     space, tried, clean = study(gpt2), folder_at("results", "tried"), folder_at("results", "clean")
     train_in_order(space, tried, {"max_epochs": 1})

@@ -104,8 +104,8 @@ def test_a_head_of_its_own_is_kept_whatever_the_config_says(gpt2):
     theirs, _ = saved(tie_word_embeddings=False)
     edited_config(tie_word_embeddings=True)
     ours = begun(gpt2, MODEL).model
-    assert ours.head.weight[:-3].equal(theirs.lm_head.weight)
-    assert ours.embeddings.weight[:-3].equal(theirs.model.embed_tokens.weight)
+    assert ours.backbone.head.weight[:-3].equal(theirs.lm_head.weight)
+    assert ours.backbone.embeddings.weight[:-3].equal(theirs.model.embed_tokens.weight)
 
 
 def test_a_checkpoint_may_have_padded_rows_but_no_weight_without_a_place(gpt2):

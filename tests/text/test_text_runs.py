@@ -185,6 +185,7 @@ def test_a_run_can_start_from_it_or_fork_it(coconut, gpt2):
         )
 
 
+@pytest.mark.slow
 def test_the_benchmark_races_it_against_transformers(gpt2, lyot):
     assert lyot("bench", "--part=text").is_refusal("--texts FILE")
     Path("lines.txt").write_text("\n".join(lines()))

@@ -49,6 +49,7 @@ def test_it_is_the_same_for_any_seed_workers_and_threads():
     )
 
 
+@pytest.mark.slow
 def test_other_kernels_stay_within_its_tolerance():
     code = (
         "import json; from lyot_ray.config.resolve import resolve\n"

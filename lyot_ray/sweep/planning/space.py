@@ -116,8 +116,8 @@ def find_space(name: str) -> Path:
     raise unknown("search space", name, bundled)
 
 
-def load_space(file: Path) -> SearchSpace:
-    """Run the file as Python would, with the modules beside it importable."""
+def _run_file(file: Path) -> dict[str, object]:
+    """Runs the file as Python would, with the modules beside it importable. Returns its names."""
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))
     # Each load has a module of its own, as a class's source is found through its module.
@@ -128,7 +128,13 @@ def load_space(file: Path) -> SearchSpace:
         exec(compile(file.read_bytes(), file, "exec"), names)
     except (Exception, SystemExit) as error:
         raise InputError(_describe(error, file)) from None
-    spaces = {name: value for name, value in names.items() if isinstance(value, SearchSpace)}
+    return names
+
+
+def load_space(file: Path) -> SearchSpace:
+    spaces = {
+        name: value for name, value in _run_file(file).items() if isinstance(value, SearchSpace)
+    }
     if "space" not in spaces and len(spaces) != 1:
         raise InputError(f"{file.name} must define `space = SearchSpace(...)`")
     space = spaces.get("space") or spaces.popitem()[1]
@@ -147,9 +153,9 @@ def named_space(space: SearchSpace | str | os.PathLike[str]) -> tuple[SearchSpac
 
 
 def load_classes(space: str | os.PathLike[str] | None) -> None:
-    """Define a space's own classes in this process, if a space is given."""
+    """Defines a file's classes in this process, if one is given. It needs no space."""
     if space:
-        load_space(find_space(os.fspath(space)))
+        _run_file(find_space(os.fspath(space)))
 
 
 def _describe(error: BaseException, file: Path) -> str:

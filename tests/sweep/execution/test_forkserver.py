@@ -34,6 +34,7 @@ def start(python):
     return process, facts
 
 
+@pytest.mark.slow
 def test_a_fork_is_preloaded_and_ends_with_its_stand_in_and_python_runs_without_a_server():
     with tempfile.TemporaryDirectory() as scratch:  # a socket's path must be short
         with fork_server(Path(scratch), ROOT, {}) as python:

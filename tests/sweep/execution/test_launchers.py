@@ -136,6 +136,7 @@ def test_ray_polls_workers_logs_only_when_they_are_shown(verbose):
     assert ("log_monitor.py" in helpers, "dashboard.py" in helpers) == (verbose, False)
 
 
+@pytest.mark.slow
 def test_a_start_that_times_out_is_one_line(tune, tmp_path):
     busy = "import ray\ndef init(*_, **__): raise Exception('The node timed out')\nray.init = init"
     write_space(tmp_path, "base=TINY", busy)

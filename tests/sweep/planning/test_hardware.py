@@ -112,6 +112,7 @@ def test_a_wide_run_gets_its_share_of_the_cores(roomy, profile, settings, runs, 
     assert Slots(machine, [config] * runs, is_local=False).resources(config) == {"CPU": 1}
 
 
+@pytest.mark.slow
 def test_a_lone_wide_run_trains_on_all_cores_under_the_same_id():
     settings = {**TINY, "model.n_embd": 256, "max_epochs": 1, "staging": "none"}
     row = lyot_ray.train(settings)

@@ -41,7 +41,7 @@ def test_a_class_that_raises_is_named_by_file_and_line(lyot, setting, dry):
 
 @pytest.mark.parametrize(
     ("result", "words"),
-    [("log_probs.sum(-1).detach()", ["does not require grad"]), ("log_probs", ["[row, stage]"])],
+    [("log_probs.sum(-1).detach()", ["has no gradient"]), ("log_probs", ["[row, stage]"])],
 )
 def test_a_loss_that_returns_the_wrong_thing_is_refused(lyot, result, words):
     file = space_with("loss", *BODIES["loss"][:2], result)

@@ -88,7 +88,7 @@ def assert_as_if_unshared(folder, arms, base=None, **options):
             ours = Checkpoint.read(saved[len(theirs.history)])
             assert getattr(row, column) == str(saved[len(theirs.history)])
             assert ours.config == theirs.config
-            for part in ("weights", "stepped", "optimizer"):
+            for part in ("weights", "unaveraged", "optimizer"):
                 found, wanted = getattr(ours, part), getattr(theirs, part)
                 torch.testing.assert_close(found, wanted, rtol=0, atol=0)
 
