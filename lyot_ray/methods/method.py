@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from lyot_ray.errors import InputError
 from lyot_ray.methods.batch import Batch
 from lyot_ray.methods.row_format import RowFormat
 from lyot_ray.settings import Variant, is_ours
@@ -26,6 +27,12 @@ class Method(RowFormat, Variant):
 
     reads_values: ClassVar[bool] = False
     """Whether its training step must wait for the model's values, as it does to generate."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if taken := sorted(vars(cls).keys() & {"parts", "own_parts", "files", "settings"}):
+            raise InputError(f"{cls.__name__}.{taken[0]} needs another name, as all configs use it")
+        super().__pydantic_init_subclass__(**options)
 
     def modules(self, model: Backbone) -> Mapping[str, Any]:
         """The method's own modules and parameters, by name. The other hooks have `model.own`.

@@ -437,3 +437,8 @@ def test_a_file_of_classes_needs_no_space():
         lyot_ray.load_model(row.checkpoint, space="classes.py").settings["curriculum"]["thoughts"]
         == 4
     )
+
+
+def test_a_helper_cant_take_a_name_that_configs_use():
+    with pytest.raises(InputError, match="parts needs another name"):
+        broken({"parts": usual})
