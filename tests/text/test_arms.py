@@ -120,10 +120,10 @@ def test_a_sweep_on_text(tune, lyot):
     state = RunState.initial(recorded_config(json.loads(rows["coconut"].config)))
     state.load_starting_weights(folder)
     best = Checkpoint.read(Location(rows["text"].best_checkpoint))
-    inherited = best.weights | {"wte.weight": best.weights["wte.weight"].clone()}
+    inherited = best.weights.backbone | {"wte.weight": best.weights.backbone["wte.weight"].clone()}
     opening = state.config.model.tokens.tokenizer.encode("<<", add_special_tokens=False).ids[0]
     inherited["wte.weight"][-3:] = inherited["wte.weight"][opening]  # its parent never used them
-    torch.testing.assert_close(state.model.weights(), inherited, atol=0, rtol=0)
+    torch.testing.assert_close(state.model.backbone.weights(), inherited, atol=0, rtol=0)
 
     def values(sweep, run_id, metric):
         table = read_table(Path("results", sweep), "metrics").sort_values("epoch")
