@@ -74,6 +74,12 @@ def test_its_space_continues_with_the_defaults_that_it_had(space, arm):
     assert losses(STORE, row.run_id) == pytest.approx(FACTS[arm]["losses"][:4], rel=ACROSS_MACHINES)
 
 
+def test_its_codi_runs_keep_the_class_that_trained_them(space):
+    old = space.base | space.arms["codi"] | THEN_THE_DEFAULTS | {"curriculum": "codi-rows"}
+    assert lyot_ray.train(old, sweep="held", arm="codi").run_id == FACTS["codi"]["run_id"]
+    assert lyot_ray.load_model("held/codi/0").settings["curriculum"]["name"] == "codi-rows"
+
+
 def test_a_fork_of_its_child_knows_what_every_ancestor_trained_on(space):
     child = next((STORE / "checkpoints" / FACTS["child"]["run_id"]).glob("epoch-0003*"))
     assert len(Checkpoint.read(Location(str(child.absolute()))).lineage.runs) == 2

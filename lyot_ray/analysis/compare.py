@@ -1,5 +1,6 @@
 """The comparison of a sweep's arms: as records for programs, and as tables for people."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -7,7 +8,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from lyot_ray.analysis import card, notes, shortcuts
+from lyot_ray.analysis import card, notes, papers, shortcuts
 from lyot_ray.analysis.commands import train_on_command
 from lyot_ray.analysis.groups import (
     Group,
@@ -23,7 +24,7 @@ from lyot_ray.analysis.verdict_table import verdict_table
 from lyot_ray.analysis.verdicts import Verdict
 from lyot_ray.records import FINISHED, QUEUED, Status, Trend
 from lyot_ray.store.folder import SweepFolder
-from lyot_ray.store.identity import PLACES, idle_keys, is_identity
+from lyot_ray.store.identity import PLACES, flat_settings, idle_keys, is_identity
 from lyot_ray.store.schema import RunRow
 
 SEEDS_A_TABLE = 9
@@ -81,6 +82,13 @@ class SweepComparison:
             None if self.question.by else card.published_accuracy(group.runs[0].arm, group.settings)
         )
 
+    def _paper(self, group: Group) -> float | None:
+        if self.question.by or self.question.at_step is not None:
+            return None
+        return papers.published_accuracy(
+            group.runs[0].arm, flat_settings(json.loads(group.runs[0].config))
+        )
+
     def _record(self, group: Group) -> dict[str, Any]:
         pooled, (low, high) = bool(self.question.by), group.interval or (None, None)
         solved = group.endings[Status.SOLVED]
@@ -117,6 +125,7 @@ class SweepComparison:
                 if group.label in labels
             ],
             "card_acc": self._card(group),
+            "paper_acc": self._paper(group),
             "endings": dict(group.endings),
             "stops": [
                 {"seed": run.seed, "status": run.status, "step": run.steps, "reason": run.reason}
@@ -162,6 +171,7 @@ class SweepComparison:
                     "steps": steps if self._has_solving else None,
                     "TFLOP": self._arithmetic_text(group),
                     "card": share_text(self._card(group)),
+                    "paper": share_text(self._paper(group)),
                     "other runs": ", ".join(others),
                 }
             )
@@ -207,6 +217,8 @@ class SweepComparison:
         yield from notes.on_the_model(self.groups)
         if any(self._card(group) is not None for group in self.groups):
             yield card.NOTE
+        if any(map(self._paper, self.groups)):
+            yield papers.NOTE
         yield from notes.on_pooling(self.groups, self.question.by)
         yield from notes.on_few_seeds(len(group.by_seed) for group in self.groups)
         if any(g.accuracy is None and self._score_text(None, g.begun) for g in self.groups):

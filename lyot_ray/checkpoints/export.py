@@ -48,12 +48,14 @@ def export_model(model: TrainedModel, out: Path) -> None:
         raise InputError(
             f"the card's .pt file holds a plain GPT-2: export {model.name} to a folder"
         )
-    causal_lm = model.backbone.causal_lm
+    causal_lm = model.backbone.merged().causal_lm
     if out.exists() and not (out.is_dir() and out.suffix != ".pt" and not any(out.iterdir())):
         raise InputError(f"{out} already exists")
     known = model.settings | {
         "model": {"n_head": model.shape.n_head} | model.settings.get("model", {})
     }
+    if model.shape.lora:
+        known["model"] |= {"lora": None}
     settings = json.dumps(without_places(known) | {STAGE_COUNT: model.stage_count})
     if out.suffix != ".pt":
         setattr(causal_lm.config, METADATA_KEY, settings)

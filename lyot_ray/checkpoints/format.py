@@ -12,11 +12,13 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from lyot_ray.checkpoints.base import Base
 from lyot_ray.checkpoints.lineage import Lineage
 from lyot_ray.errors import InputError, refuse_lfs_pointer
 from lyot_ray.model.latent import Weights
 from lyot_ray.records import EpochRecord, Score
 from lyot_ray.store.ancestry import ancestors
+from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.store.upgrade import upgraded_config, upgraded_guard
 
@@ -54,10 +56,17 @@ class Checkpoint:
     lineage: Lineage = field(default_factory=Lineage)
     began_from: int = 0
     """The epoch of the checkpoint that the run's first weights came from."""
+    base: Base | None = None
+    """The frozen weights, which a checkpoint of adapters only names."""
 
     @property
     def steps(self) -> int:
         return self.history[-1].step if self.history else 0
+
+    def write(self, folder: SweepFolder, file: Location) -> None:
+        if self.base:
+            self.base.keep_in(folder)
+        folder.put(file, self.to_bytes())
 
     def to_bytes(self) -> bytes:
         parts = dict(zip(SCORED, self.weights, strict=True)) | {"optimizer": self.optimizer}
@@ -79,6 +88,7 @@ class Checkpoint:
             "partway": self.partway,
             "lineage": self.lineage.runs,
             "began_from": self.began_from,
+            "base": self.base and self.base.key,
         }
         return safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(facts, default=vars)})
 
@@ -103,6 +113,7 @@ class Checkpoint:
             facts.get("partway"),
             _lineage(facts, tensors, file),
             facts.get("began_from", 0),
+            _base(facts, file),
         )
 
 
@@ -114,6 +125,15 @@ def history_in(file: Location) -> list[EpochRecord]:
 def config_in(file: Location) -> dict[str, Any]:
     with _named_if_damaged(file):
         return dict(_header_facts(file)["config"])
+
+
+def base_in(file: Location) -> Base | None:
+    with _named_if_damaged(file):
+        return _base(_header_facts(file), file)
+
+
+def _base(facts: dict[str, Any], file: Location) -> Base | None:
+    return Base.of_checkpoint(key, file, facts["config"]) if (key := facts.get("base")) else None
 
 
 def _header_facts(file: Location) -> dict[str, Any]:

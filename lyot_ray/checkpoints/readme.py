@@ -3,7 +3,7 @@
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.methods.batch import MARKER, PAUSE, THOUGHT
 from lyot_ray.tasks.answers import GROUPED_NUMBER
-from lyot_ray.tasks.tokens import MARK, Frame, Tokens
+from lyot_ray.tasks.tokens import Frame, Tokens
 
 PLAIN_NUMBER = (
     f'found.replace(",", "") if re.fullmatch(r"{GROUPED_NUMBER.pattern}", found) else found'
@@ -47,9 +47,9 @@ def readme(model: TrainedModel) -> str:
     layout, vocabulary, method = model.usual_layout, model.vocabulary, model.method
     special, is_text = layout.special_tokens, vocabulary.has_tokenizer
     eos, end_word = vocabulary["<eos>"], vocabulary.spell(vocabulary["<eos>"])
-    prompt, frame = "prompt", Frame()
+    prompt, frame, marker = "prompt", Frame(), vocabulary.spell(vocabulary[MARKER])
     if isinstance(vocabulary, Tokens):
-        frame = vocabulary.frame
+        frame, marker = vocabulary.frame, vocabulary.spelling.marker
         opening = f"{frame.before!r} + " if frame.before else ""
         options = "add_special_tokens=False, split_special_tokens=True"
         prompt = f"{opening}prompt.strip() + {frame.after!r}, {options}"
@@ -68,6 +68,6 @@ def readme(model: TrainedModel) -> str:
         after=[vocabulary[symbol] for symbol in special.after],
         most=model.shape.max_new_tokens or method.generation_limits(layout).total,
         end=eos,
-        mark=MARK if is_text else vocabulary.spell(vocabulary[MARKER]),
+        mark=marker,
         plain=PLAIN_NUMBER if is_text else f"found or {end_word!r}",
     )

@@ -48,7 +48,7 @@ class RunCheckpoints:
 
     def write(self, checkpoint: Checkpoint) -> None:
         file = self.location / f"epoch-{len(checkpoint.history):04d}.safetensors"
-        self.folder.put(file, checkpoint.to_bytes())
+        checkpoint.write(self.folder, file)
         self.partway.delete()
         self._note(len(checkpoint.history), checkpoint.config)
 

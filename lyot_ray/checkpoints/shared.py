@@ -20,4 +20,4 @@ class SharedCheckpoints:
         return self.location / f"epoch-{len(history):04d}-{stages}.safetensors"
 
     def save(self, checkpoint: Checkpoint) -> None:
-        self.folder.put(self.file(checkpoint.history), checkpoint.to_bytes())
+        checkpoint.write(self.folder, self.file(checkpoint.history))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from lyot_ray.checkpoints.base import Base
 from lyot_ray.checkpoints.card_format import is_torch_file, metas_weights
 from lyot_ray.checkpoints.format import Checkpoint
 from lyot_ray.checkpoints.lineage import Lineage
@@ -18,7 +19,7 @@ from lyot_ray.fingerprint import file_fingerprint
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.model.latent import LatentModel
-from lyot_ray.model.named_weights import load_named_weights, start_added_tokens
+from lyot_ray.model.named_weights import distinct_weights, load_named_weights, start_added_tokens
 from lyot_ray.model.pretrained import differing_option, first_weights
 from lyot_ray.records import Status, best_epoch, best_of_all
 from lyot_ray.store.folder import SweepFolder, by_epoch
@@ -51,8 +52,12 @@ def other_sizes(model: Mapping[str, Any], vocabulary: Vocabulary, config: RunCon
 
 
 def load_start(config: RunConfig, folder: SweepFolder, model: LatentModel) -> TrainedModel | None:
-    """Gives the model its first weights, and returns where they came from, unless at random."""
-    if (start := _load_backbone(config, folder, model.backbone)) is None:
+    """Gives the model its first weights, and returns where they came from, unless at random.
+
+    The result's `base` is the one that the run's own adapters share with it, if there is one.
+    """
+    load = _load_under_adapters if config.model.lora else _load_backbone
+    if (start := load(config, folder, model.backbone)) is None:
         return None
     thought = config.thought.name
     if start.thought_name == thought:
@@ -72,6 +77,11 @@ def _inherit_modules(model: LatentModel, start: TrainedModel) -> None:
     """A module goes on from the start's module of the same name. Any other starts anew."""
     own, theirs = model.weights().method, start.method_weights
     shared = _module_names(own) & _module_names(theirs)
+    if lacking := sorted(set(model.method.inherited_modules) - shared):
+        raise InputError(
+            f"{model.method.name} goes on from a run that has trained its module {lacking[0]}, "
+            f"and {start.name} has none"
+        )
     kept = {key: each for key, each in own.items() if key.partition(".")[0] not in shared}
     taken = {key: each for key, each in theirs.items() if key.partition(".")[0] in shared}
     try:
@@ -87,6 +97,28 @@ def _inherit_modules(model: LatentModel, start: TrainedModel) -> None:
 
 def _module_names(weights: Mapping[str, Any]) -> set[str]:
     return {key.partition(".")[0] for key in weights}
+
+
+def _load_under_adapters(
+    config: RunConfig, folder: SweepFolder, backbone: Backbone
+) -> TrainedModel | None:
+    """Adapters go on from the start's if they are alike. Any others are merged into the base."""
+    model = config.model
+    if config.init is None:
+        if not model.pretrained:
+            return None
+        backbone.load_base((base := Base.of_first_weights(model)).tensors())
+        lineage = pretrained_lineage(model)
+        return TrainedModel(model.pretrained, {}, recorded_lineage=lineage, base=base)
+    whole = Backbone.build(model.without_adapters(), backbone.vocabulary)
+    start = _load_backbone(config, folder, whole)
+    assert start is not None
+    if start.base and model.lora and model.lora.computes_as(start.shape.lora):
+        backbone.load_base(start.backbone.base())
+        backbone.load_weights(start.weights)
+        return start
+    backbone.load_base(distinct_weights(whole.causal_lm))
+    return replace(start, base=None)
 
 
 def _load_backbone(
@@ -116,7 +148,7 @@ def _load_backbone(
         start = TrainedModel.load(str(file), model.n_head)
     if needed := other_sizes(start.shape.settings(), start.vocabulary, config):
         raise InputError(f"to start from {start.name}, set {needed}")
-    backbone.load_weights(start.backbone.weights())
+    backbone.load_weights(start.backbone.merged().weights())
     if (tokens := model.tokens) and _has_new_markers(config, start):
         start_added_tokens(backbone.causal_lm, tokens)
     return start

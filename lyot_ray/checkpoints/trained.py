@@ -12,6 +12,7 @@ from pydantic import Field, ValidationError
 from torch import Tensor
 
 from lyot_ray import hub
+from lyot_ray.checkpoints.base import Base
 from lyot_ray.checkpoints.card_format import body_weights, is_torch_file, read_torch_file
 from lyot_ray.checkpoints.folders import exported_weights, recorded_shape, settings_beside
 from lyot_ray.checkpoints.format import METADATA_KEY, Checkpoint
@@ -68,12 +69,17 @@ class TrainedModel:
     held_out: Split = Split.TEST
     """The graphs that it is asked about. While it trains, they are the validation graphs."""
     recorded_lineage: Lineage | None = None
+    base: Base | None = None
+    """The frozen weights, where `weights` are those of adapters."""
 
     @classmethod
     def load(cls, source: str, heads: int | None = None) -> Self:
         path = local_file(source)
         found = cls._from_torch(path) if is_torch_file(path) else cls._from_safetensors(path)
         found = replace(found, settings=upgraded_config(found.settings))
+        if found.base and source.startswith("s3://"):  # only the checkpoint was copied here
+            near = Location.parse(source)
+            found = replace(found, base=Base.of_checkpoint(found.base.key, near, found.settings))
         recorded = found.settings.get("model", {}).get("n_head")
         if heads and recorded and heads != recorded:
             raise InputError(f"{source} was trained with {recorded} heads, not {heads}")
@@ -110,6 +116,7 @@ class TrainedModel:
             thought_weights=ours.weights.thought,
             method_weights=ours.weights.method,
             recorded_lineage=ours.lineage,
+            base=ours.base,
         )
         if ours.history:
             last = ours.history[-1]
@@ -169,6 +176,8 @@ class TrainedModel:
     @cached_property
     def backbone(self) -> Backbone:
         backbone = Backbone.build(self.shape, self.vocabulary)
+        if self.base:
+            backbone.load_base(self.base.tensors())
         try:
             backbone.load_weights(self.weights)
         except ValueError as error:

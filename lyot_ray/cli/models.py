@@ -47,6 +47,10 @@ Method = Annotated[
 PROSE = (Format.TABLE, Format.MARKDOWN)
 UNTRAINED = ("untrained_ids", "untrained_positions")
 SECTIONS = {
+    "decoded": (
+        "What each thought says",
+        "The method's own decoder reads one thought, and no prompt.",
+    ),
     "stages": ("Each stage at its own number of thoughts", "low, high: a 95% interval."),
     "lens": (
         "The logit lens: mean probability",

@@ -9,6 +9,7 @@ from lyot_ray.analysis.tables import Table, printable
 from lyot_ray.cli import run_tables
 from lyot_ray.cli.options import DEFAULT_RESULTS, RUN_HELP, Endpoint, Form, Results, Runs
 from lyot_ray.cli.output import Format, say, show, show_json, size_text
+from lyot_ray.errors import InputError
 
 if TYPE_CHECKING:
     from lyot_ray.runs.removal import Deletion
@@ -35,15 +36,25 @@ def ls(
 
 
 def show_runs(
-    run: Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)],
+    run: Annotated[str | None, typer.Argument(metavar="RUN", help=RUN_HELP)] = None,
     other: Annotated[
         str | None, typer.Argument(metavar="RUN", help="Another, to see what differs.")
     ] = None,
+    recipes: Annotated[
+        bool, typer.Option("--recipes", help="Show each method's recipe, and no run.")
+    ] = False,
     results: Results = DEFAULT_RESULTS,
     endpoint: Endpoint = None,
     form: Form = Format.TABLE,
 ) -> None:
     """Show one run in full, or what differs between two."""
+    if recipes == (run is not None):
+        raise InputError("give either a RUN or --recipes")
+    if run is None:
+        from lyot_ray.runs.recipes import recipes as all_recipes
+
+        return show(table := all_recipes(), form, [table])
+
     from lyot_ray.runs.description import describe_pair, describe_run
     from lyot_ray.runs.lookup import find_run
     from lyot_ray.store.location import Location

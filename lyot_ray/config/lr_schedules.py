@@ -1,5 +1,6 @@
 """Learning-rate schedules, as settings."""
 
+import math
 from typing import ClassVar
 
 from pydantic import Field, PositiveInt
@@ -32,3 +33,18 @@ class Step(LRSchedule):
     name: ClassVar[str] = "step"
     milestones: tuple[PositiveInt, ...] = Field(min_length=1)
     gamma: float = Field(0.1, gt=0, le=1)
+
+
+class CosineByEpochs(LRSchedule):
+    """A warm-up over a share of so many `epochs`, and half a cosine to `final` over the rest."""
+
+    name: ClassVar[str] = "cosine-epochs"
+    epochs: PositiveInt
+    warmup_share: float = Field(0.03, ge=0, lt=1)
+    final: float = Field(0.0, ge=0, le=1)
+
+    def in_steps(self, epoch_steps: int) -> Cosine:
+        total = self.epochs * epoch_steps
+        warmup = self.warmup_steps or math.ceil(self.warmup_share * total)
+        steps = max(total - warmup, 1)
+        return Cosine(warmup_steps=warmup, start=warmup, steps=steps, final=self.final)

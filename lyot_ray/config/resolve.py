@@ -105,19 +105,28 @@ def readable(profile: str, *layers: Settings) -> dict[str, Any]:
 def _over_profile(profile: str, layers: Sequence[Settings]) -> dict[str, Any]:
     """The profile gives only what suits the model, the curriculum and the rule that were chosen."""
     own = dict(PROFILES[profile])
-    tree = layered(RunConfig, {"profile": profile}, own, *layers)
+    recipe = _recipe(own, layers) if profile == "pretrained" else {}
+    tree = layered(RunConfig, {"profile": profile}, own, recipe, *layers)
     model, fitting = tree.get("model") or {}, dict[str, Any]()
     if model.get("pretrained") and "model.pretrained" not in dict(dotted(own)):
         own = {key: value for key, value in own.items() if not key.startswith(("model", "warmup"))}
     elif model.get("architecture", GPT2) != GPT2:
         fitting = {f"model.{name}": None for name in ONLY_GPT2}
-    if profile == "pretrained" and tree.get("curriculum"):
-        fitting |= cast(type[Method], _class_of(Method, tree["curriculum"])).text_settings
-    tree = layered(RunConfig, {"profile": profile}, own, fitting, *layers)
+    tree = layered(RunConfig, {"profile": profile}, own, fitting, recipe, *layers)
     staging = tree.get("staging")
     if staging and profile in CLOCK_EPOCHS and _class_of(Staging, staging) is Clock:
         staging.setdefault("epochs_per_stage", CLOCK_EPOCHS[profile])
     return tree
+
+
+def _recipe(profile: Settings, layers: Sequence[Settings]) -> Settings:
+    """The chosen method's settings. They lie under the user's, which may change their options."""
+    choosing = (
+        {key: value for key, value in layer.items() if str(key).partition(".")[0] == "curriculum"}
+        for layer in (profile, *layers)
+    )
+    chosen = layered(RunConfig, {}, *choosing).get("curriculum")
+    return cast(type[Method], _class_of(Method, chosen)).recipe if chosen else {}
 
 
 def _class_of(job: type[Variant], tree: Mapping[str, Any]) -> type[Variant]:

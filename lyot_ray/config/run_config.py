@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from lyot_ray.config.defaults import fitting_defaults, variety
 from lyot_ray.config.losses import CrossEntropy, Loss
-from lyot_ray.config.lr_schedules import LRSchedule
+from lyot_ray.config.lr_schedules import CosineByEpochs, LRSchedule
 from lyot_ray.config.metrics import Metric
 from lyot_ray.config.optimizers import AdamW, Optimizer
 from lyot_ray.config.parts import (
@@ -27,7 +27,7 @@ from lyot_ray.config.trend import StallConfig
 from lyot_ray.errors import InputError
 
 # Importing a variant is what lets a config name it.
-from lyot_ray.methods import atc, codi, text  # noqa: F401
+from lyot_ray.methods import atc, codi, codi_rows, colar, grpo, pccot, sim_cot, text  # noqa: F401
 from lyot_ray.methods.bounds import GateRows
 from lyot_ray.methods.choice import method_for
 from lyot_ray.methods.curriculum import Curriculum
@@ -191,6 +191,13 @@ class RunConfig(Config):
                 raise ValueError(
                     "model.looped has no thoughts: it takes no thought or backprop_passes"
                 )
+        if self.model.lora and self.warmup:
+            raise ValueError("adapters take no warm-up, which trains all weights: set warmup=None")
+        if method.inherited_modules and not (self.init or self.fork):
+            raise ValueError(
+                f"{method.name} goes on from a run that has trained its module "
+                f"{method.inherited_modules[0]}: name that run as init.arm or init.checkpoint"
+            )
         if self.backprop_passes and (method.has_own_think() or not isinstance(method, Curriculum)):
             raise ValueError(
                 f"backprop_passes can't count the passes of {method.name}, which can stop "
@@ -225,7 +232,8 @@ class RunConfig(Config):
         )
         if needed > positions and tasks.is_ragged:  # such rows take no place for padding
             thoughts = self.method.most_thoughts(self.layout)
-            needed = int(tasks.lengths.max() + self.method.special_tokens.length(thoughts))
+            between = self.method.special_tokens.length(thoughts)
+            needed = int(tasks.lengths.max() + between) + self.method.added_tokens(self.layout)
         if needed > positions:
             row = tasks[tasks.lengths.argmax(axis=0, keepdims=True)]
             longest = {name: column[0] for name, column in row.table().items()}
@@ -274,6 +282,13 @@ class RunConfig(Config):
     @property
     def epoch_steps(self) -> int:
         return -(-self.epoch_rows // self.batch_size)
+
+    @property
+    def schedule(self) -> LRSchedule | None:
+        """`lr_schedule`, counted in steps."""
+        if isinstance(self.lr_schedule, CosineByEpochs):
+            return self.lr_schedule.in_steps(self.epoch_steps)
+        return self.lr_schedule
 
     def tokens_at_once(self, device: str) -> int | None:
         if self.hardware.tokens_at_once or not self.model.is_large:

@@ -1,6 +1,5 @@
 """Asks a model through its method's own `predict`. All scores, answers and probes come this way."""
 
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -57,7 +56,7 @@ def generations(model: LatentModel, batch: Batch) -> Iterator[Part]:
         if not has_drawn:
             warn(f"{type(model.method).__name__} {MIXES_ROWS}. So each prompt is now run alone")
         for row in rows[:, None]:
-            seed = zlib.crc32(repr(batch[row].prompt_lists()).encode())
+            seed = int(batch[row].row_seeds()[0])
             yield Part(row, generated(model, batch[row], seed)[0])
 
 

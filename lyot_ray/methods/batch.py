@@ -1,5 +1,6 @@
 """The one kind of batch: examples as rows of tokens, with the positions that have labels."""
 
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -85,6 +86,9 @@ class Batch:
     solutions: Solutions | None = None
     rows: Ints | None = None
     """Each row's place among the `solutions`."""
+    seeds: Ints | None = None
+    """What each row of a training batch draws its noise from."""
+    part_of: "Batch | None" = None
 
     # `to` sets these, so that a step needn't wait for the device to learn them. A slice keeps the
     # whole batch's, so that all of an epoch's steps have the same shapes.
@@ -104,6 +108,7 @@ class Batch:
             others=tuple(other[rows] for other in self.others),
             patch={number: vectors[rows] for number, vectors in self.patch.items()},
             rows=None if self.rows is None else self.rows[rows],
+            seeds=None if self.seeds is None else self.seeds[rows],
             host=None if self.host is None else self.host[rows],
         )
 
@@ -140,6 +145,22 @@ class Batch:
             )
         return self._as_own(examples.is_right(generation.answer.cpu().numpy()))
 
+    @property
+    def whole(self) -> "Batch":
+        """All the rows of this step, of which a worker or a part may have only some."""
+        return self if self.part_of is None else self.part_of
+
+    def rng(self) -> np.random.Generator:
+        """A generator that gives the same draws for all of a step's workers and parts."""
+        return np.random.default_rng(self.whole.row_seeds()[0])
+
+    def token_mean(self, losses: Array, counted: Array) -> Array:
+        """The mean of these rows' losses, over all that `counted` has as True in `whole`.
+
+        Over a step's parts and workers, it comes to one mean in which all tokens weigh the same.
+        """
+        return losses.sum() / counted.sum().clamp(min=1) * (len(self.whole) / len(self))
+
     def _solutions(self, name: str) -> Solutions:
         if self.solutions is None:
             raise InputError(
@@ -153,8 +174,9 @@ class Batch:
 
     # What the trainer and the evaluator do with it.
 
-    def with_solutions(self, examples: Examples) -> Self:
+    def for_training(self, examples: Examples, rng: np.random.Generator) -> Self:
         own: dict[str, Any] = {"solutions": Solutions(examples), "rows": np.arange(len(self))}
+        own["seeds"] = rng.integers(1 << 62, size=len(self))
         return replace(self, **own, others=tuple(replace(each, **own) for each in self.others))
 
     def to(self, device: Any) -> Self:
@@ -226,6 +248,16 @@ class Batch:
             thoughts=stop - first if self.placeholders[1] else self.thoughts,
             host=None if self.host is None else self.host.cut(positions),
         )
+
+    def part(self, rows: slice) -> Self:
+        """Some of a step's rows, which remember the others."""
+        return replace(self[rows], part_of=self.whole)
+
+    def row_seeds(self) -> Ints:
+        """A prompt that is scored has the same seed every time."""
+        if self.seeds is not None:
+            return self.seeds
+        return np.array([zlib.crc32(repr(each).encode()) for each in self.prompt_lists()])
 
     def prompt_lists(self) -> list[list[int]]:
         return [row[row != ABSENT].tolist() for row in (self.host or self).prompt]

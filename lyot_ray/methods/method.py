@@ -28,6 +28,9 @@ class Method(RowFormat, Variant):
     reads_values: ClassVar[bool] = False
     """Whether its training step must wait for the model's values, as it does to generate."""
 
+    inherited_modules: ClassVar[tuple[str, ...]] = ()
+    """The modules that must come trained from the run that it starts from."""
+
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         if taken := sorted(vars(cls).keys() & {"parts", "own_parts", "files", "settings"}):
@@ -54,10 +57,19 @@ class Method(RowFormat, Variant):
         """What the model writes for each prompt. Every score, answer and probe comes from here."""
         return model.think(batch).generate()
 
+    def explain(self, model: LatentModel, thoughts: Any) -> Any:
+        """[thought, token]: what each of [thought, width] says, if the method can tell."""
+
     def own_thought(self) -> Any:
         """The `Thought` that the method takes in place of a plain hidden state, if any."""
 
     # What follows from the hooks that a class has written.
+
+    def can_explain(self) -> bool:
+        return type(self).explain is not Method.explain
+
+    def has_modules(self) -> bool:
+        return type(self).modules is not Method.modules
 
     def has_own_think(self) -> bool:
         return type(self).think is not Method.think

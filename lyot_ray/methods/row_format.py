@@ -18,7 +18,7 @@ class RowFormat:
 
     name: ClassVar[str]
     special_tokens: ClassVar[SpecialTokens] = SpecialTokens(after=())
-    text_settings: ClassVar[Mapping[str, Any]] = {}
+    recipe: ClassVar[Mapping[str, Any]] = {}
     """What the `pretrained` profile sets for this method."""
 
     # Stages and thoughts.
@@ -93,11 +93,17 @@ class RowFormat:
 
     def longest_suffix(self, layout: Layout, top_stage: int) -> int:
         """The most positions after the context, in a run that has come as far as that stage."""
-        return self.most_thoughts(layout) + self.generation_limits(layout).total
+        between = self.most_thoughts(layout) + self.added_tokens(layout)
+        return between + self.generation_limits(layout).total
+
+    def added_tokens(self, layout: Layout) -> int:
+        """The most tokens that `think` adds beside its thoughts, so that rows are checked early."""
+        return 0
 
     def positions_needed(self, tasks: Examples, thoughts: Ints, layout: Layout) -> Ints:
         """The positions that it takes to ask each task, and to write its right text."""
-        between, limits = layout.special_tokens.length(thoughts), self.generation_limits(layout)
+        between = layout.special_tokens.length(thoughts) + self.added_tokens(layout)
+        limits = self.generation_limits(layout)
         if tasks.is_ragged:
             return np.asarray(tasks.lengths + between)
         steps = 0 if limits.steps is None else np.minimum(tasks.hops, limits.steps) + 1

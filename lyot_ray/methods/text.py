@@ -20,7 +20,7 @@ class Replace(Writing):
     """Meta's Coconut (arXiv 2412.06769): stage k has thoughts in place of the first k steps."""
 
     name: ClassVar[str] = "replace"
-    text_settings: ClassVar[Mapping[str, Any]] = {"c_thought": 2, "max_latent_stage": 3}
+    recipe: ClassVar[Mapping[str, Any]] = {"c_thought": 2, "max_latent_stage": 3}
 
     def last_stage(self, steps: int, max_latent_stage: int | None) -> int:
         """One more stage follows `max_latent_stage`, and drops the steps that are left."""
@@ -39,7 +39,7 @@ class Remove(Replace):
     """Stepwise internalisation (Deng and others, arXiv 2405.14838): `replace` with no thoughts."""
 
     name: ClassVar[str] = "remove"
-    text_settings: ClassVar[Mapping[str, Any]] = {"max_latent_stage": 3}
+    recipe: ClassVar[Mapping[str, Any]] = {"max_latent_stage": 3}
 
     def rows(self, stage: int, layout: Layout) -> list[Row]:
         return [Row(steps=row.steps) for row in super().rows(stage, layout)]
@@ -53,7 +53,7 @@ class Pause(Ring):
 
     name: ClassVar[str] = "pause"
     special_tokens: ClassVar[SpecialTokens] = SpecialTokens(thought=PAUSE)
-    text_settings: ClassVar[Mapping[str, Any]] = Replace.text_settings
+    recipe: ClassVar[Mapping[str, Any]] = Replace.recipe
 
     def text_form(self) -> type | None:
         return PauseOnText

@@ -1,5 +1,6 @@
 """What computes: one of transformers' causal models, and the choice of a back end to run it."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,12 +10,14 @@ from transformers import PreTrainedModel
 
 from lyot_ray.errors import InputError
 from lyot_ray.methods.batch import Batch
+from lyot_ray.model import lora
 from lyot_ray.model.agreement import WINDOW, agrees
 from lyot_ray.model.architectures import build_other, quietly
 from lyot_ray.model.backend import Backend
 from lyot_ray.model.changes import Outline
 from lyot_ray.model.config import GPT2, ModelConfig
 from lyot_ray.model.gpt2 import build_gpt2
+from lyot_ray.model.named_weights import distinct_weights
 from lyot_ray.model.packed import Packed
 from lyot_ray.model.plain import Plain
 from lyot_ray.model.pretrained import build_described, windows_of
@@ -33,14 +36,17 @@ class Backbone(nn.Module):
         super().__init__()
         self.causal_lm: Any = causal_lm
         self.shape, self.vocabulary, self.width = shape, vocabulary, shape.n_embd
-        self.may_be_tuned = shape.is_stock_gpt2
+        self.may_be_tuned = shape.is_stock_gpt2 and not shape.lora
         """A benchmark's baseline and the count of arithmetic turn this off."""
-        self._as_built = Outline(self.body, with_options=shape.is_stock_gpt2)
+        self._as_built = Outline(self.body, with_options=self.may_be_tuned)
 
     @classmethod
     def build(cls, shape: ModelConfig, vocabulary: Vocabulary, seed: int = 0) -> "Backbone":
         """A model on the CPU, with random weights that depend on its shape and the seed alone."""
-        return cls(_causal_lm(shape, vocabulary, seed), shape, vocabulary)
+        causal_lm = _causal_lm(shape, vocabulary, seed)
+        if shape.lora:
+            lora.add_adapters(causal_lm, shape.lora, vocabulary, seed)
+        return cls(causal_lm, shape, vocabulary)
 
     def backend(
         self,
@@ -73,7 +79,7 @@ class Backbone(nn.Module):
 
     def agrees_with(self, kind: type[Backend], *, with_gaps: bool) -> bool:
         """Whether that back end gives this architecture's own results, as a miniature shows."""
-        shape = self.shape.miniature()
+        shape = self.shape.miniature().without_adapters()
         key = shape.source() or repr(shape), kind, with_gaps
         if key not in _agreements:
             with quietly(), torch.random.fork_rng(devices=[]), torch.inference_mode(False):
@@ -83,6 +89,22 @@ class Backbone(nn.Module):
                 is_ruled_out = kind is Plain and with_gaps and has_window
                 _agreements[key] = not is_ruled_out and agrees(miniature, kind, with_gaps=with_gaps)
         return _agreements[key]
+
+    def trainable_copy(self) -> Any:
+        """A copy of transformers' model, with any adapters merged, all of whose weights train."""
+        return self.merged().causal_lm if self.shape.lora else copy.deepcopy(self.causal_lm)
+
+    @torch.no_grad()
+    def merged(self) -> "Backbone":
+        """A model with no adapters that computes what this one does, which may be itself."""
+        if not self.shape.lora:
+            return self
+        merged = Backbone.build(self.shape.without_adapters(), self.vocabulary)
+        merged.to(self.device, self.dtype).train(self.training).load_base(self._without_adapters())
+        weights = merged.causal_lm.state_dict()
+        for name, change in lora.changes(self.causal_lm):
+            weights[name] += change
+        return merged
 
     def embed(self, tokens: Tensor) -> Tensor:
         """The embeddings of any shape of token ids. Padding, which is -1, gets token 0's."""
@@ -113,12 +135,39 @@ class Backbone(nn.Module):
         return next(self.parameters()).dtype
 
     def matrices(self) -> list[nn.Parameter]:
-        """The weights that Muon steps: all matrices but the embeddings' and the head's."""
-        layers = (each for each in self.body.modules() if not isinstance(each, nn.Embedding))
-        return [own for layer in layers for own in layer.parameters(recurse=False) if own.ndim == 2]
+        """The weights that Muon steps: all trained matrices but the embeddings' and the head's."""
+        tables = nn.Embedding | lora.SpecialEmbeddings
+        layers = (each for each in self.body.modules() if not isinstance(each, tables))
+        weights = (own for layer in layers for own in layer.parameters(recurse=False))
+        return [each for each in weights if each.ndim == 2 and each.requires_grad]
+
+    def trained_parameters(self) -> list[nn.Parameter]:
+        return [each for each in self.parameters() if each.requires_grad]
+
+    def base(self) -> dict[str, Tensor]:
+        """The weights that adapters leave frozen, under transformers' names."""
+        trained = {
+            lora.plain_name(k) for k, v in self.causal_lm.named_parameters() if v.requires_grad
+        }
+        return {
+            name: each for name, each in self._without_adapters().items() if name not in trained
+        }
+
+    @torch.no_grad()
+    def load_base(self, weights: Mapping[str, Tensor]) -> None:
+        """Takes a whole model's weights under transformers' names, or only the frozen ones."""
+        if lacking := sorted(self.base().keys() - weights.keys()):
+            raise InputError(f"the base of the adapters lacks {lacking[0]}")
+        for name, each in self._without_adapters().items():
+            if name in weights:
+                each.copy_(weights[name])
+
+    def _without_adapters(self) -> dict[str, Tensor]:
+        weights = distinct_weights(self.causal_lm).items()
+        return {lora.plain_name(name): each for name, each in weights if not lora.is_adapters(name)}
 
     def weights(self) -> dict[str, Tensor]:
-        """The body's weights, and any of the head's that aren't tied to the embeddings."""
+        """The body's weights, and any of the head's that aren't tied. Frozen ones are left out."""
         return {name: each.detach() for name, each in self._saved().items()}
 
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
@@ -134,7 +183,10 @@ class Backbone(nn.Module):
         saved: dict[str, Tensor] = dict(self.body.state_dict(keep_vars=True))
         in_body = set(map(id, saved.values()))
         others = self.causal_lm.state_dict(keep_vars=True).items()
-        return saved | {f"head.{name}": each for name, each in others if id(each) not in in_body}
+        saved |= {f"head.{name}": each for name, each in others if id(each) not in in_body}
+        if self.shape.lora:
+            return {name: each for name, each in saved.items() if each.requires_grad}
+        return saved
 
 
 def _causal_lm(

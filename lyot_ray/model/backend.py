@@ -25,7 +25,7 @@ class Chunk(NamedTuple):
 class Backend(ABC):
     """A way to run a model's layers, whose first pass follows the batch's context.
 
-    With `every_layer`, a pass returns the blocks' outputs side by side, ending in the final state.
+    With `every_layer`, a pass returns all of transformers' `hidden_states` side by side.
     """
 
     skips_padding = False

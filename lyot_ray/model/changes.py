@@ -7,8 +7,8 @@ from torch import nn
 from torch.nn.modules import module as torch_modules
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-HARMLESS = ("transformers.", "torch.utils.")
-"""The packages whose hooks only watch: for `output_hidden_states`, or to count operations."""
+HARMLESS = ("transformers.", "torch.utils.", "lyot_ray.model.")
+"""The packages whose hooks only watch, as for `output_hidden_states`, or are part of the model."""
 PLAIN_VALUES = (bool, int, float, str, type(None))
 
 _hooks_in = itemgetter(*HOOKS)

@@ -29,7 +29,8 @@ def check_architecture(shape: ModelConfig, vocabulary: Vocabulary) -> None:
     try:
         with quietly(), torch.random.fork_rng(devices=[]):
             # What no setting can mend is named first.
-            plain = shape.miniature().model_copy(update={"final_gain": 1, "dropout": 0.0})
+            plain = shape.miniature().without_adapters()
+            plain = plain.model_copy(update={"final_gain": 1, "dropout": 0.0})
             _try(backbone := _with_large_logits(plain, vocabulary))
             Backbone.build(shape.miniature(), vocabulary)
             _try_options(plain, vocabulary)

@@ -12,13 +12,41 @@ from pydantic import Field, JsonValue, ModelWrapValidatorHandler, field_validato
 from lyot_ray.cache import IN_MEMORY, cached
 from lyot_ray.errors import InputError
 from lyot_ray.settings import SOURCE, Config
+from lyot_ray.tasks.spelling import Spelling
 from lyot_ray.tasks.tokens import Tokens
 
 GPT2 = "gpt2"
 ONLY_GPT2 = ("position_std", "position_init", "mimetic_gain")
-FOR_PRETRAINED = {"pretrained", "revision", "chat_template", "max_new_tokens", "dropout"}
+FOR_PRETRAINED = {
+    "pretrained",
+    "revision",
+    "chat_template",
+    "spelling",
+    "lora",
+    "max_new_tokens",
+    "dropout",
+}
 WIDE_FROM = 256
 """A narrower model gains little from a second thread."""
+
+
+class Lora(Config):
+    """Low-rank adapters, which train in place of the model's own weights."""
+
+    r: int = Field(16, ge=1, le=4096)
+    alpha: float = Field(32.0, gt=0)
+    dropout: float = Field(0.0, ge=0, lt=1)
+    targets: str | tuple[str, ...] = Field("all", min_length=1)
+    """`all` of the blocks' matrices, their `queries-values`, or the ends of layers' names."""
+    embeddings: Literal["none", "special", "all"] = "none"
+    """Which embeddings train too. `special` is those of the three added tokens and the end."""
+    frozen: Literal["float32", "bf16"] = "float32"
+    """What the blocks' frozen matrices are held in."""
+
+    def computes_as(self, other: "Lora | None") -> bool:
+        """Whether the other's trained weights would mean the same here."""
+        shaping = ("r", "alpha", "targets", "embeddings")
+        return other is not None and all(getattr(self, k) == getattr(other, k) for k in shaping)
 
 
 class ModelConfig(Config):
@@ -28,11 +56,14 @@ class ModelConfig(Config):
     """A branch, tag or commit of that repository."""
     chat_template: bool = False
     """Whether a question is asked through the tokenizer's chat template, as a user's message."""
+    spelling: Spelling | None = None
+    """How questions, steps and answers are spelled for a tokenizer. None is Coconut's way."""
     max_new_tokens: int | None = Field(None, ge=1)
     """The most that a pretrained model may write. None is the task's longest text."""
     architecture: str = GPT2
     """A `model_type` of transformers. `options` are other values of its config."""
     options: dict[str, JsonValue] | None = None
+    lora: Lora | None = None
     looped: bool = False
     """Whether it runs its blocks again over the whole prompt, in place of each thought."""
     n_layer: int = Field(2, ge=1, le=96)
@@ -78,8 +109,10 @@ class ModelConfig(Config):
     def _only_pretrained_has_them(self) -> Self:
         if not self.pretrained and (self.dropout is None or self.max_new_tokens):
             raise ValueError("only a pretrained model has max_new_tokens, or its own dropout")
-        if not self.pretrained and (self.revision or self.chat_template):
-            raise ValueError("only a pretrained model has a revision or a chat template")
+        if not self.pretrained and (self.revision or self.chat_template or self.spelling):
+            raise ValueError(
+                "only a pretrained model has a revision, a chat template or a spelling"
+            )
         return self
 
     @model_validator(mode="after")
@@ -87,6 +120,11 @@ class ModelConfig(Config):
         if self.n_embd % self.n_head:
             raise ValueError(f"n_head={self.n_head} doesn't divide the width n_embd={self.n_embd}")
         return self
+
+    @field_validator("spelling")
+    @classmethod
+    def _none_if_usual(cls, spelling: Spelling | None) -> object:
+        return None if spelling is None or spelling.is_usual() else spelling
 
     @field_validator("options")
     @classmethod
@@ -108,7 +146,7 @@ class ModelConfig(Config):
 
     @property
     def has_tuned_loop(self) -> bool:
-        return self.is_stock_gpt2 and not self.looped
+        return self.is_stock_gpt2 and not self.looped and not self.lora
 
     @property
     def is_large(self) -> bool:
@@ -131,7 +169,7 @@ class ModelConfig(Config):
     def shows_in_weights(cls, settings: Mapping[str, Any]) -> bool:
         """Whether those settings are of a plain GPT-2, whose weights show their own shape."""
         is_gpt2 = settings.get("architecture", GPT2) == GPT2
-        return is_gpt2 and not any(map(settings.get, ("options", "looped", "pretrained")))
+        return is_gpt2 and not any(map(settings.get, ("options", "looped", "pretrained", "lora")))
 
     def source(self) -> str | None:
         return self._source
@@ -157,6 +195,9 @@ class ModelConfig(Config):
         blocks = 12 * self.n_layer * self.n_embd**2
         return int(self.description["weights"]) if self.pretrained else blocks
 
+    def without_adapters(self) -> Self:
+        return self.model_copy(update={"lora": None})
+
     def miniature(self) -> Self:
         """A pretrained model's layers and tokens at a small width, to try code on."""
         return self.model_copy(update={"n_embd": 4 * self.n_head} if self.pretrained else {})
@@ -166,7 +207,7 @@ class ModelConfig(Config):
             from lyot_ray.model.pretrained import loaded_again
 
             cached(key, lambda: loaded_again(self)[0])
-        return _parsed(key, self.chat_template)
+        return _parsed(key, self.chat_template, self.spelling)
 
 
 def has_tokenizer(settings: Mapping[str, Any]) -> bool:
@@ -187,10 +228,12 @@ def description_key(source: str) -> str:
 
 
 @cache
-def _parsed(key: str, chat_template: bool) -> tuple[dict[str, Any], Tokens]:
+def _parsed(
+    key: str, chat_template: bool, spelling: Spelling | None
+) -> tuple[dict[str, Any], Tokens]:
     description, chat = json.loads(IN_MEMORY[key]), None
     if chat_template and not (chat := description.get("chat")):
         raise InputError(
             "model.chat_template is set, but the tokenizer has no chat template for a message"
         )
-    return description, Tokens.of(description["tokenizer"], description["end"], chat)
+    return description, Tokens.of(description["tokenizer"], description["end"], chat, spelling)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lyot_ray.errors import InputError
 from lyot_ray.methods.batch import MARKER, NewTokens
+from lyot_ray.model.draws import TOKENS
 from lyot_ray.tasks.examples import ABSENT
 from lyot_ray.tasks.vocabulary import Vocabulary
 
@@ -25,6 +26,8 @@ class Generation:
     """[row, token], padded with -1."""
     log_probs: Tensor
     """[row, token], at the temperature of the draw. It is 0 for padding and for a given `[A]`."""
+    is_chosen: Tensor
+    """[row, token]: whether the model chose the token, which isn't so of those two."""
     answer: Tensor
     """[row, token]: the part of `tokens` that is marked, which of free text is all."""
     confidence: Tensor
@@ -58,17 +61,24 @@ def decode(rollout: Rollout, max_new_tokens: int | None, temperature: float) -> 
 
     answers = _Answers(model.vocabulary, limits, state)
     is_writing = torch.ones_like(answers.starts, dtype=torch.bool)
+    is_given = torch.zeros_like(is_writing)
     tokens, log_probs = [answers.starts[:, None][:, :0]], [state[:, :0]]
     log_confidence = state.new_zeros(len(state))
+    chances = None
+    if temperature:
+        chances = torch.from_numpy(rollout.draws.take(TOKENS, (max_new_tokens,))).to(state.device)
     for place in range(max_new_tokens):
         if place:
             state = rollout.state
             is_first = (answers.starts == place) & is_writing
             answer_state = torch.where(is_first[:, None], state, answer_state)
             log_confidence = log_confidence.masked_fill(is_first, 0)
-        token, log_prob = _next_tokens(rollout, state, is_writing, temperature)
+        token, log_prob = _next_tokens(
+            rollout, state, is_writing, temperature, None if chances is None else chances[:, place]
+        )
         if (is_late := answers.are_late(place)) is not None:
-            token = token.masked_fill(is_late & is_writing, model.vocabulary[MARKER])
+            is_given = is_late & is_writing
+            token = token.masked_fill(is_given, model.vocabulary[MARKER])
             log_prob = log_prob.masked_fill(is_late, 0)
         tokens.append(token[:, None])
         log_probs.append(log_prob[:, None])
@@ -82,21 +92,24 @@ def decode(rollout: Rollout, max_new_tokens: int | None, temperature: float) -> 
             break
 
     written, log_prob = torch.cat(tokens, dim=1), torch.cat(log_probs, dim=1)
-    confidence = log_confidence.exp()
+    is_chosen, confidence = written >= 0, log_confidence.exp()
+    if limits.steps is not None and limits.steps < written.shape[1]:
+        is_chosen[:, limits.steps] &= ~is_given
     return Generation(
-        written, log_prob, answers.part_of(written), confidence, answer_state, *before
+        written, log_prob, is_chosen, answers.part_of(written), confidence, answer_state, *before
     )
 
 
 def _next_tokens(
-    rollout: Rollout, state: Tensor, is_writing: Tensor, temperature: float
+    rollout: Rollout, state: Tensor, is_writing: Tensor, temperature: float, chances: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """A token and its log-probability for each row that is writing. The others get no logits."""
     (rows,) = is_writing.nonzero(as_tuple=True)
     logits = rollout.logits(state[rows])
-    if temperature:
+    if chances is not None:
         logits = logits / temperature
-        chosen = torch.multinomial(logits.softmax(dim=1), 1)
+        below = logits.detach().softmax(dim=1).double().cumsum(dim=1)
+        chosen = torch.searchsorted(below, chances[rows, None] * below[:, -1:], right=True)
     else:
         chosen = logits.argmax(dim=1, keepdim=True)
     log_prob = logits.gather(1, chosen)[:, 0] - logits.logsumexp(dim=1)
@@ -112,7 +125,7 @@ class _Answers:
     """
 
     def __init__(self, vocabulary: Vocabulary, limits: NewTokens, state: Tensor) -> None:
-        self.marker, self.end = vocabulary[MARKER], vocabulary["<eos>"]
+        self.marker, self.end = vocabulary.end_of_marker, vocabulary["<eos>"]
         self.is_free, self.limits = vocabulary.has_tokenizer, limits
         self.starts = torch.zeros(len(state), dtype=torch.long, device=state.device)
         self.have_begun = torch.full_like(self.starts, limits.steps is None, dtype=torch.bool)

@@ -17,6 +17,7 @@ from lyot_ray.model.changes import has_hooks
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.model.mixture import TokenMixture
 from lyot_ray.model.rollout import Rollout
+from lyot_ray.tasks.tokens import Tokens
 from lyot_ray.tasks.vocabulary import Vocabulary
 
 SYMBOLS = ("<|start-latent|>", "<|end-latent|>", "<|latent|>", "[A]", "<eos>")
@@ -86,6 +87,18 @@ class LatentModel(nn.Module):
         if symbol not in SYMBOLS:
             raise unknown("special token", symbol, SYMBOLS)
         return self.vocabulary[symbol]
+
+    def spell(self, text: str, rows: int) -> Tensor | None:
+        """[row, token]: that text in each of so many rows, or None with no tokenizer."""
+        if not isinstance(self.vocabulary, Tokens):
+            return None
+        tokens = self.vocabulary.tokenizer.encode(text, add_special_tokens=False).ids
+        return torch.tensor(tokens, device=self.device).expand(rows, -1)
+
+    @property
+    def marker_length(self) -> int:
+        """How many tokens of `batch.answer` stand before the answer itself."""
+        return self.vocabulary.marker_length
 
     def logits(self, states: Tensor) -> Tensor:
         with full_precision(states):
@@ -178,11 +191,11 @@ class LatentModel(nn.Module):
     def copy(self, *, shares_memory: bool = False) -> Self:
         """The modules are built anew, as a copy of one could still call this backbone.
 
-        With `shares_memory`, the copy has this backbone's values, but gradients of its own.
+        It shares the frozen weights. With `shares_memory` it shares all, but for their gradients.
         """
         shared: dict[int, Any] = {id(self.vocabulary): self.vocabulary}
-        if shares_memory:
-            for each in self.backbone.parameters():
+        for each in self.backbone.parameters():
+            if shares_memory or not each.requires_grad:
                 shared[id(each)] = nn.Parameter(each.detach(), each.requires_grad)
         backbone = copy.deepcopy(self.backbone, shared)
         model = type(self)(backbone, self.method, self._build_thought, self._seed)

@@ -20,7 +20,8 @@ NO_WEIGHT_OF_ITS_OWN = re.compile(r"embedding\.weight|.*\.(attn\.bias|masked_bia
 def distinct_weights(model: Any) -> dict[str, Tensor]:
     """A tied head goes by its embedding's name."""
     firsts = {id(each): name for name, each in reversed(model.state_dict(keep_vars=True).items())}
-    return {name: each for name, each in model.state_dict().items() if name in firsts.values()}
+    names = set(firsts.values())
+    return {name: each for name, each in model.state_dict().items() if name in names}
 
 
 def load_named_weights(model: Any, state: Mapping[str, Tensor], shape: ModelConfig) -> None:

@@ -73,4 +73,4 @@ def forward(causal_lm: Any, chunk: Chunk, every_layer: bool, **options: Any) -> 
         **options,
     )
     states: Tensor = output.last_hidden_state
-    return torch.cat([*output.hidden_states[1:-1], states], dim=2) if every_layer else states
+    return torch.cat([*output.hidden_states[:-1], states], dim=2) if every_layer else states

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -13,8 +14,9 @@ from lyot_ray.errors import InputError
 from lyot_ray.methods.batch import Batch
 from lyot_ray.model.backend import Backend, Chunk, rows_of
 from lyot_ray.model.decoding import Generation, decode
+from lyot_ray.model.draws import NORMAL, UNIFORM, Draws
 from lyot_ray.model.plain import Plain
-from lyot_ray.model.teacher_forcing import states_before
+from lyot_ray.model.real_tokens import for_real_tokens
 from lyot_ray.tasks.examples import Ints
 
 if TYPE_CHECKING:
@@ -111,6 +113,7 @@ class Rollout:
         rows = None if copies == 1 else np.arange(len(self)).repeat(copies)
         fork = copy.copy(self)
         fork.batch = self.batch if rows is None else self.batch[rows]
+        fork.draws = self.draws.fork(copies)
         fork._backend, fork._waiting = self._backend.fork(rows), []
         fork._outputs = [rows_of(each, rows) for each in self._outputs]
         fork._upcoming = [rows_of(each, rows) for each in self._upcoming]
@@ -126,6 +129,14 @@ class Rollout:
         self._state = self.state.detach()
         self._backend, self._ran_without_gradients = self._backend.detached(), False
         return self
+
+    def normal(self, *shape: int) -> Tensor:
+        """[row, *shape] of standard normal noise. A row gets the same in any batch."""
+        return self._as_tensor(self.draws.take(NORMAL, shape))
+
+    def uniform(self, *shape: int) -> Tensor:
+        """[row, *shape] of noise from 0 to 1. A row gets the same in any batch."""
+        return self._as_tensor(self.draws.take(UNIFORM, shape))
 
     # Reading.
 
@@ -145,7 +156,7 @@ class Rollout:
 
     @property
     def layers(self) -> Tensor:
-        """[layer, row, position, width]: each block's output, the last after the final norm."""
+        """[layer, row, position, width]: the embeddings' output, and then each block's."""
         if not self._backend.every_layer:
             raise InputError("a rollout has `layers` only if it is started with layers=True")
         self._run()
@@ -175,11 +186,25 @@ class Rollout:
             for position, vectors, _ in self._thoughts
             for offset in range(vectors.shape[1])
         ]
-        if self._real is None:
-            return self.states[:, before]
-        index = torch.arange(self.length, device=self._real.device)
-        last_real = torch.where(self._real, index, 0).cummax(dim=1).values
-        return self.states.take_along_dim(last_real[:, before, None], dim=1)
+        return _at(self.states, self._last_real()[:, before])
+
+    def states_before(self, tokens: Tensor, layers: bool = False) -> Tensor:
+        """Adds [row, token] as text. Returns [row, token, width]: the state before each token.
+
+        With `layers` it is [layer, row, token, width]. The states of a -1 mean nothing.
+        """
+        if tokens.ndim != 2 or len(tokens) != len(self) or tokens.is_floating_point():
+            raise InputError(
+                f"a text must be token ids as [{len(self)}, token], and not {tokens.dtype} "
+                f"{list(tokens.shape)}"
+            )
+        self.finish_suffix()
+        is_token, start = tokens >= 0, self.length
+        in_order = tokens.gather(1, (~is_token).byte().argsort(dim=1, stable=True))
+        self.add(in_order[:, : int(is_token.sum(dim=1).max())] if tokens.is_cpu else in_order)
+        earlier = is_token.cumsum(dim=1) - is_token.long()
+        positions = self._last_real().gather(1, start - 1 + earlier)
+        return _at(self.layers if layers else self.states, positions)
 
     def logits(self, states: Tensor | None = None) -> Tensor:
         """The logits of those states, or else of `state`."""
@@ -187,16 +212,21 @@ class Rollout:
 
     def log_probs(self, tokens: Tensor) -> Tensor:
         """Adds [row, token] as text, and returns each token's log-probability, or 0 for a -1."""
-        states, where = states_before(self, tokens)
-        wanted = tokens[where].clamp(min=0)[..., None]
-        found = self.logits(states).log_softmax(dim=-1).gather(-1, wanted)[..., 0]
-        return found.new_zeros(tokens.shape).index_put(where, found).masked_fill(tokens < 0, 0)
+
+        def log_probs(states: Tensor, tokens: Tensor) -> Tensor:
+            return self.logits(states).log_softmax(dim=1).gather(1, tokens[:, None])[:, 0]
+
+        return for_real_tokens(log_probs, self.states_before(tokens), tokens)
 
     def generate(self, max_new_tokens: int | None = None, temperature: float = 0.0) -> Generation:
         """Writes each row's text, greedily or by sampling, to the end of its answer."""
         return decode(self, max_new_tokens, temperature)
 
     # For the model and the decoder.
+
+    @cached_property
+    def draws(self) -> Draws:
+        return Draws(self.batch.row_seeds())
 
     @property
     def placeholders_left(self) -> int:
@@ -369,11 +399,24 @@ class Rollout:
         """A copy, where a user's code might change the tensor in place."""
         return tensor.clone() if self._may_be_edited else tensor
 
+    def _last_real(self) -> Tensor:
+        """[row, position]: the last real position up to each."""
+        index = torch.arange(self.length, device=self.batch.suffix.device).expand(len(self), -1)
+        return index if self._real is None else (index * self._real).cummax(dim=1).values
+
+    def _as_tensor(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self.model.device, self.model.dtype)
+
     def _final(self, outputs: Tensor) -> Tensor:
         return outputs[..., -self.model.width :] if self._backend.every_layer else outputs
 
     def _all_real(self, positions: int) -> Tensor:
         return self.batch.is_thought.new_ones(len(self), positions)
+
+
+def _at(states: Tensor, positions: Tensor) -> Tensor:
+    """The states, [..., row, position, width], at the given [row, n] positions."""
+    return states.gather(-2, positions[..., None].expand(*states.shape[:-2], -1, states.shape[-1]))
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

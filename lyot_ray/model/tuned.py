@@ -43,7 +43,7 @@ class Tuned(Backend):
         body, (rows, new, _) = self._body, chunk.embeddings.shape
         self._layers = self._layers or self._built_layers()
         hidden = body.drop(chunk.embeddings + self._position_embeddings(chunk)).flatten(0, 1)
-        blocked, outputs = _blocked(chunk), []
+        blocked, outputs = _blocked(chunk), [hidden]
         for layer in self._layers:
             outputs.append(hidden := layer(hidden, blocked))
         states: Tensor = body.ln_f(hidden)

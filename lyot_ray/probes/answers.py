@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError, warn
-from lyot_ray.evaluation.predicting import alike_in_length, generations, predict
+from lyot_ray.evaluation.predicting import alike_in_length, generations, predict, scoring
 from lyot_ray.methods.batch import ONE_TOKEN, Batch
 from lyot_ray.methods.predictions import Predictions
 from lyot_ray.tasks.examples import Bools, Examples, Ints
@@ -138,6 +138,18 @@ def states_and_thoughts(
             behind[rows, : vectors.shape[1]] = (vectors if shows_patch else states).to(behind)
             behind[rows, -1] = found.state.to(behind)
     return behind, fed_back[:, :-1]
+
+
+def explanations(model: TrainedModel, tasks: Examples, thoughts: Ints) -> list[list[str]] | None:
+    """What each thought of each task says, if the method has a way to tell."""
+    if not model.method.can_explain():
+        return None
+    found = []
+    for own in states_and_thoughts(model, tasks, thoughts)[1]:
+        with scoring(model.model):
+            tokens = model.method.explain(model.model, own[~own[:, 0].isnan()])
+        found.append([model.vocabulary.whole_text(each).strip() for each in tokens.tolist()])
+    return found
 
 
 def has_thought(thoughts: Tensor) -> Bools:

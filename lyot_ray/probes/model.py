@@ -112,6 +112,13 @@ class Model:
         differ = any(not frame.columns.equals(frames[0].columns) for frame in frames)
         return pandas.concat(frames, keys=range(len(frames)), names=["prompt", None], sort=differ)
 
+    def explain(self, prompt: Prompts, thoughts: int | None = None) -> list[Any]:
+        """What each thought says, by its method's own decoder."""
+        tasks, counts, _ = self._read(prompt, thoughts, None)
+        if (said := answers.explanations(self._trained, tasks, counts)) is None:
+            raise InputError(f"the method {self._trained.method.name} has no decoder of thoughts")
+        return said[0] if isinstance(prompt, str) else said
+
     def lens(self, prompt: str, thoughts: int | None = None, *, patch: Patch = None) -> Figure:
         """The logit lens, drawn on the prompt's graph or as a grid of words."""
         if not isinstance(prompt, str):

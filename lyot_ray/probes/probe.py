@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Self
 
@@ -29,7 +30,7 @@ from lyot_ray.tasks.shortcuts import best_shortcut
 from lyot_ray.tasks.task import Task
 
 Record = dict[str, Any]
-SEED = 0
+SEED, DECODED_TASKS = 0, 5
 
 
 def held_out_tasks(model: TrainedModel, task: Task, count: int) -> Examples:
@@ -93,7 +94,21 @@ class Probe:
         if why := obstacle(self.model, self.tasks):
             notify(f"There is no patching table, as {why}.")
         notify("4/4: trying any harder tasks...")
-        return found | {"harder": self.harder(graphs)}
+        found["harder"] = self.harder(graphs)
+        if decoded := self.decoded():
+            found["decoded"] = decoded
+        return found
+
+    def decoded(self) -> list[Record]:
+        """What the first tasks' thoughts say, beside the steps, if the method can tell."""
+        tasks = self.tasks[:DECODED_TASKS]
+        said = answers.explanations(self.model, tasks, answers.usual_thoughts(self.model, tasks))
+        steps = tasks.table().get("steps", [[]] * len(tasks))
+        return [
+            {"task": task + 1, "thought": number + 1, "says": text, "step": step}
+            for task, texts in enumerate(said or [])
+            for number, (text, step) in enumerate(zip_longest(texts, steps[task][: len(texts)]))
+        ]
 
     @cached_property
     def evaluator(self) -> Evaluator:

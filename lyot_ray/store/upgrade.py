@@ -41,7 +41,7 @@ ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     | {"lr_schedule": None, "fork": None, "metrics": None},
     "model": {"architecture": "gpt2", "options": None, "looped": False}
     | {"position_init": None, "mimetic_gain": None, "pretrained": None, "max_new_tokens": None}
-    | {"revision": None, "chat_template": False},
+    | {"revision": None, "chat_template": False, "spelling": None, "lora": None},
     "hardware": {"cuda_graph": False, "tokens_at_once": None},
     "logging": {"keep_every": None},
     "init": {"named": None, "arm": None, "arm_epochs": None},
@@ -128,6 +128,8 @@ def _upgraded_part(key: str, part: Any) -> Any:
         return [_upgraded_part("metric", metric) for metric in part]
     if not isinstance(part, dict):
         return part
+    if key == "curriculum" and part["name"] == "codi" and "budget" in part and SOURCE not in part:
+        part = part | {"name": "codi-rows"}  # up to format 4, `codi` was that class
     if SOURCE in part and key != "init":
         part = part | {SOURCE: _upgraded_source(part[SOURCE])}
     elif key == "stall":

@@ -1,10 +1,11 @@
-"""A pretrained model's tokens, and examples spelled in them as Meta's Coconut spells its own."""
+"""A pretrained model's tokens, and examples spelled in them."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from lyot_ray.fingerprint import short_hash
 from lyot_ray.tasks.answers import answer_value, plain_answer, same_answer
 from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Ints, MaxLengths, Written, widened
 from lyot_ray.tasks.questions import question_id, text_hash
+from lyot_ray.tasks.spelling import CoconutSpelling, Spelling
 from lyot_ray.tasks.vocabulary import Vocabulary
 from lyot_ray.tasks.words import Record
 
@@ -54,7 +56,7 @@ class Frame(NamedTuple):
 
 @dataclass(frozen=True)
 class Tokens(Vocabulary):
-    """A tokenizer's vocabulary, in which `[A]` is the first token of `###`."""
+    """A tokenizer's vocabulary, in which `[A]` is the first token of the answer's marker."""
 
     has_tokenizer: ClassVar[bool] = True
     is_large: ClassVar[bool] = True
@@ -64,25 +66,38 @@ class Tokens(Vocabulary):
     tokenizer: Any = field(default=None, compare=False, repr=False)
 
     frame: Frame = field(default=Frame(), compare=False)
+    spelling: Spelling = field(default=CoconutSpelling(), compare=False)
 
     @classmethod
-    def of(cls, description: str, end: int, chat: Sequence[str] | None = None) -> Self:
+    def of(
+        cls,
+        description: str,
+        end: int,
+        chat: Sequence[str] | None = None,
+        spelling: Spelling | None = None,
+    ) -> Self:
         """`chat` is the text that a chat template puts before a question, and after it."""
         tokenizer = Tokenizer.from_str(description)
         tokenizer.no_truncation()
         tokenizer.no_padding()
-        frame = _chat_frame(tokenizer, *chat) if chat else _plain_frame(tokenizer)
+        spelling = spelling or CoconutSpelling()
+        before, after = spelling.around("question")
+        if chat:  # a template has its own way to end a message
+            frame = _chat_frame(tokenizer, chat[0] + before, after.rstrip() + chat[1])
+        else:
+            frame = _plain_frame(tokenizer)._replace(before=before, after=after)
         tokenizer.encode_special_tokens = True  # an end token in a question is only text
         each = [[token] for token in range(max(tokenizer.get_vocab().values()) + 1)]
         words = (w.replace("\n", "\\n") for w in tokenizer.decode_batch(each, False))
-        digest = short_hash([description, end, frame])
-        return cls(len(each), tuple(words), end, digest, tokenizer, frame)
+        own = [] if spelling.is_usual() else [dict(spelling)]
+        digest = short_hash([description, end, frame, *own])
+        return cls(len(each), tuple(words), end, digest, tokenizer, frame, spelling)
 
     def __len__(self) -> int:
         return self.node_ids
 
     def __getitem__(self, symbol: str) -> int:
-        return {"<eos>": self.end, "[A]": self._mark}.get(
+        return {"<eos>": self.end, "[A]": self._marker_tokens[0]}.get(
             symbol, self.tokenizer.token_to_id(symbol)
         )
 
@@ -92,7 +107,7 @@ class Tokens(Vocabulary):
 
     def text(self, tokens: Iterable[int]) -> str:
         """The answer in those tokens."""
-        return plain_answer(self.whole_text(tokens).rpartition(MARK)[2])
+        return plain_answer(self.whole_text(tokens).rpartition(self.spelling.marker)[2])
 
     def whole_text(self, tokens: Iterable[int]) -> str:
         return str(self.tokenizer.decode([int(token) for token in tokens if token != ABSENT]))
@@ -115,12 +130,13 @@ class Tokens(Vocabulary):
         questions, steps, answers, *_ = (column.combine_chunks() for column in records.columns)
         first, before, after, last = self.frame
         prompts = self._encoded(questions, before, after, lambda ids: [*first, *ids, *last])
-        endings = self._encoded(answers, f"{MARK} ", "", lambda ids: [*ids[1:], self.end])
-        each_step = self._encoded(steps.flatten(), "", "\n", list)
+        endings = self._answers(answers)
 
-        step_starts, token_starts = steps.offsets.to_numpy(), each_step.offsets.to_numpy()
+        step_starts = steps.offsets.to_numpy()
         owners = np.repeat(np.arange(len(records)), np.diff(step_starts))
-        numbers, lengths = np.arange(len(owners)) - step_starts[owners], np.diff(token_starts)
+        numbers = np.arange(len(owners)) - step_starts[owners]
+        each_step = self._steps(steps.flatten(), numbers)
+        lengths = np.diff(token_starts := each_step.offsets.to_numpy())
         longest = np.zeros(len(records), np.int32)
         np.maximum.at(longest, owners, lengths)
         starts, texts = token_starts[step_starts], questions.to_pylist()
@@ -134,6 +150,22 @@ class Tokens(Vocabulary):
             "ending": pc.if_else(pc.equal(answers, ""), pa.scalar([], TOKENS), endings),
         }
         return pa.table(dict(zip(RECORDS.names, records.columns, strict=True)) | columns)
+
+    def _steps(self, steps: pa.Array, numbers: Ints) -> pa.Array:
+        """Each step's tokens, which but for an example's first begin with the separator's."""
+        before, after = self.spelling.around("step")
+        if separator := self.spelling.separator:
+            openings = pc.if_else(pa.array(numbers > 0), separator + before, before)
+            steps, before = pc.binary_join_element_wise(openings, steps, ""), ""
+        return self._encoded(steps, before, after, list)
+
+    def _answers(self, answers: pa.Array) -> pa.Array:
+        """Each answer's tokens after `[A]`. A space keeps the marker's tokens and its own apart."""
+        before, _ = self.spelling.around("answer")
+        if before != before.rstrip():
+            return self._encoded(answers, before, "", lambda ids: [*ids[1:], self.end])
+        marker = self.tokenizer.encode(before, add_special_tokens=False).ids[1:]
+        return self._encoded(answers, "", "", lambda ids: [*marker, *ids, self.end])
 
     def _encoded(
         self, texts: pa.Array, before: str, after: str, framed: Callable[[list[int]], list[int]]
@@ -149,8 +181,24 @@ class Tokens(Vocabulary):
         return pa.concat_arrays(parts).take(coded.indices)
 
     @cached_property
-    def _mark(self) -> int:
-        return int(self.tokenizer.encode(f"{MARK} 0", add_special_tokens=False).ids[0])
+    def _marker_tokens(self) -> list[int]:
+        """The tokens that all numbers as answers begin with, which may end in a space."""
+        before, _ = self.spelling.around("answer")
+        texts = [before] if before == before.rstrip() else [f"{before}0", f"{before}1"]
+        encodings = self.tokenizer.encode_batch(texts, add_special_tokens=False)
+        columns = zip(*(each.ids for each in encodings), strict=False)
+        return [column[0] for column in takewhile(lambda ids: len(set(ids)) == 1, columns)]
+
+    @property
+    def marker_length(self) -> int:
+        return len(self._marker_tokens)
+
+    @cached_property
+    def end_of_marker(self) -> int:
+        """The last token of the marker's text, unless it is `###`, whose first token is as rare."""
+        if self.spelling.marker == MARK:
+            return self["[A]"]
+        return int(self.tokenizer.encode(self.spelling.marker, add_special_tokens=False).ids[-1])
 
 
 def _plain_frame(tokenizer: Any) -> Frame:
@@ -265,7 +313,8 @@ class TextExamples(Examples):
         return np.asarray((written == self.vocabulary.end).any(axis=1))
 
     def is_stray(self, written: Ints) -> Bools:
-        return np.array([MARK not in self.vocabulary.whole_text(row) for row in written])
+        marker = self.vocabulary.spelling.marker
+        return np.array([marker not in self.vocabulary.whole_text(row) for row in written])
 
     def shapes(self) -> Ints:
         return self.depth[:, None]

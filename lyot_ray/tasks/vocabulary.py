@@ -57,6 +57,16 @@ class Vocabulary:
     def __getitem__(self, symbol: str) -> int:
         return self.node_ids + SYMBOLS.index(symbol)
 
+    @property
+    def marker_length(self) -> int:
+        """How many tokens it takes to mark an answer's start."""
+        return 1
+
+    @property
+    def end_of_marker(self) -> int:
+        """The token by which the decoder knows that an answer follows."""
+        return self["[A]"]
+
     def token(self, word: Any) -> int:
         if (token := self.tokens.get(str(word))) is None:
             raise InputError(f"{str(word)[:40]!r} isn't among the task's words()")
@@ -67,6 +77,10 @@ class Vocabulary:
 
     def spell(self, token: int) -> str:
         return self._spellings[token]
+
+    def whole_text(self, tokens: Iterable[int]) -> str:
+        """All the tokens as text, where `text` may give only the answer."""
+        return self.text(tokens)
 
     def text(self, tokens: Iterable[int]) -> str:
         """The tokens as words, without any padding or the end token that follows an answer."""

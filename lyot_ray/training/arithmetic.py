@@ -49,7 +49,7 @@ class Arithmetic:
         assert self._sample is not None
         config = state.config
         sample = self._sample[self._sample.parts(config.tokens_at_once("cpu"))[0]]
-        if not config.method.has_known_step():
+        if not config.method.has_known_step() or sample.weights is None:
             count = _step_flops(state, sample, step)
         else:
             shapes = [_shape(each) for each in (sample, *sample.others)]
@@ -83,6 +83,6 @@ def _computed_tokens(batch: Batch) -> int:
 
 def _shape(batch: Batch) -> tuple[object, ...]:
     sizes = [each.shape for each in batch.arrays().values()]
-    if batch.is_ragged or batch.weights is None:  # the work then depends on each row's length
+    if batch.is_ragged:  # the work then depends on each row's length
         return sizes, batch.placeholders, batch.training_tokens.tolist(), batch.ends.tolist()
     return sizes, batch.placeholders

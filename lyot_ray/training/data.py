@@ -26,6 +26,7 @@ class Stream(IntEnum):
     EPOCH = auto()
     LABELS = auto()
     DROPOUT = auto()
+    NOISE = auto()
 
     def rng(self, seed: int, *counters: int) -> np.random.Generator:
         return np.random.default_rng([seed, self, *counters])
@@ -52,12 +53,14 @@ class RunData:
         config = self.config
         # Labels have their own stream, so the arms of one seed train on the same graphs.
         labels = Stream.LABELS.rng(config.seed, epoch)
+        noise = Stream.NOISE.rng(config.seed, epoch)
         for tasks in self.epoch_tasks(epoch):
             finals = config.layout.final_stages(tasks)
             in_expectation = config.stage_mixing == "expected"
             mix = StageMix(stage, config.uniform_prob, in_expectation, finals, config.batch_size)
             config.check_fits(tasks)
-            yield config.method.collate(tasks, mix, config.layout, labels).with_solutions(tasks)
+            batch = config.method.collate(tasks, mix, config.layout, labels)
+            yield batch.for_training(tasks, noise)
 
     def epoch_tasks(self, epoch: int) -> Iterator[Examples]:
         rng = Stream.EPOCH.rng(self.config.seed, epoch)

@@ -82,7 +82,7 @@ class DryRun:
             used = [each for each in weights if each.grad is not None]
             before, gradient = _vector(used), _vector(each.grad for each in used)
             yield f"gradient at the {which} stage", _dot(gradient, gradient) ** 0.5
-            factor = next(lr_factors(config.lr_schedule, step)) * config.optimizer.rate_factor(step)
+            factor = next(lr_factors(config.schedule, step)) * config.optimizer.rate_factor(step)
             state.optimizer.set_rates(factor)
             state.optimizer.apply()
             state.update_ema()

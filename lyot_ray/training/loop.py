@@ -76,7 +76,7 @@ class Trainer:
                 state.objective(self.ranks), state.may_skip_weights
             )
             step = Stepper.fastest(objective, state)
-            schedule = lr_factors(config.lr_schedule, state.steps)
+            schedule = lr_factors(config.schedule, state.steps)
         while True:
             with self._timed():
                 epoch, stage = len(state.history) + 1, config.stage_after(state.history)
@@ -143,7 +143,6 @@ class Trainer:
         for block in self.data.blocks(epoch, stage):
             arithmetic.add(block := block.to(device))
             for start in range(0, len(block), config.batch_size):
-                rows, share = self.ranks.share(start, min(config.batch_size, len(block) - start))
                 at = next(steps)
                 decay = config.optimizer.rate_factor(decayed_steps + (at if is_last else 0))
                 factor = next(schedule) * decay
@@ -152,7 +151,8 @@ class Trainer:
                 if config.model.has_long_epochs:  # so that it can go on from any step
                     self._seed_dropout(epoch, at)
                     state.partway = Partway(at + 1, sums)
-                add_losses(sums, step(block[rows], factor, state.steps + at, share))
+                batch, share = self.ranks.share(block[start : start + config.batch_size])
+                add_losses(sums, step(batch, factor, state.steps + at, share))
                 which = f"epoch {epoch}" if state.history else "its first epoch"
                 is_told = state.partway or not state.history
                 self._add_time()

@@ -82,7 +82,7 @@ def _check_training(dry_run: DryRun) -> None:
         "think": (type(method), "think"),
         "vectors": (Rollout, "_add_thoughts"),
         "thought": (LatentModel, "thought_of"),
-        "loss": (TrainingModel, "_weighted_sum"),
+        "loss": (TrainingModel, "_losses"),
     }
     has_own_inference, thoughts = method.has_own_inference(), method.most_thoughts(config.layout)
     with _spying(watched) as called:

@@ -20,7 +20,7 @@ def build_optimizers(
 ) -> list[torch.optim.Optimizer]:
     """Optimizers that share out the model's parameters. AdamW takes the `others` too."""
     optimizers: list[torch.optim.Optimizer] = []
-    rest, decay = dict.fromkeys(model.parameters()), settings.weight_decay
+    rest, decay = dict.fromkeys(model.trained_parameters()), settings.weight_decay
     if isinstance(settings, Muon):
         for matrix in (matrices := model.matrices()):
             del rest[matrix]
@@ -35,7 +35,7 @@ class Optimizers:
     def __init__(
         self, backbone: Backbone, settings: Optimizer, others: Sequence[nn.Parameter] = ()
     ) -> None:
-        self.parameters, self.clip = [*backbone.parameters(), *others], settings.clip
+        self.parameters, self.clip = [*backbone.trained_parameters(), *others], settings.clip
         self.optimizers = build_optimizers(backbone, settings, others)
         self._groups = [
             (group, group["lr"]) for each in self.optimizers for group in each.param_groups

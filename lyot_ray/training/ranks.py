@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from lyot_ray.methods.batch import Batch
+
 T = TypeVar("T")
 GLOO_FAILURE = re.compile(r"\[\S*gloo/\S+\.(cc|h):\d+\]|^Gloo \w+ failed")
 """Gloo raises a plain RuntimeError, which names the line of its own source."""
@@ -34,11 +36,13 @@ class Ranks:
     def is_first(self) -> bool:
         return self.rank == 0
 
-    def share(self, start: int, rows: int) -> tuple[slice, float]:
-        """This rank's part of a global batch, and its weight in the mean over the ranks."""
-        first, end = (start + rank * rows // self.size for rank in (self.rank, self.rank + 1))
+    def share(self, batch: Batch) -> tuple[Batch, float]:
+        """This rank's part of a step's batch, and its weight in the mean over the ranks."""
+        if self.size == 1:
+            return batch, 1.0
+        first, end = (rank * len(batch) // self.size for rank in (self.rank, self.rank + 1))
         # With too few to go round, a rank still joins in, on a row that counts for nothing.
-        return slice(first, max(end, first + 1)), (end - first) * self.size / rows
+        return batch.part(slice(first, max(end, first + 1))), (end - first) * self.size / len(batch)
 
     def data_parallel(self, module: nn.Module, may_skip_weights: bool = False) -> nn.Module:
         """The module, with its gradients averaged across the ranks."""

@@ -71,8 +71,8 @@ class Recorder:
 
     def save_partway(self, within: dict[str, Any]) -> None:
         with self.pace.saving():
-            content = replace(self.state.checkpoint(), partway=within).to_bytes()
-            self.folder.put(self.checkpoints.partway, content)
+            checkpoint = replace(self.state.checkpoint(), partway=within)
+            checkpoint.write(self.folder, self.checkpoints.partway)
 
     def load_tested_weights(self) -> int:
         """Gives the state's scored model the weights that `tested` names. Returns their epoch."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from lyot_ray.checkpoints.base import Base
 from lyot_ray.checkpoints.format import Checkpoint
 from lyot_ray.checkpoints.lineage import Lineage
 from lyot_ray.checkpoints.starting import load_start
@@ -51,6 +52,8 @@ class RunState:
     """What the weights that it started or resumed from had trained on."""
     partway: Partway | None = None
     """How far the current epoch is, which only a run with long epochs notes."""
+    base: Base | None = None
+    """The frozen weights under its adapters, once they have a name."""
 
     @classmethod
     def initial(cls, config: RunConfig, device: torch.device | str = "cpu") -> Self:
@@ -66,6 +69,7 @@ class RunState:
             if self.ema is not self.model:
                 self.ema.load_weights(self.model.weights())
             self.began_from, self.lineage = start.epoch, start.lineage
+            self.base = start.base if self.config.model.lora else None
 
     def objective(self, ranks: Ranks | None = None) -> Objective:
         return Objective(self.model, self.config, ranks)
@@ -81,6 +85,8 @@ class RunState:
         lineage = self.lineage
         if self.history or self.partway:
             lineage = lineage.including(self.config, len(self.history))
+        if self.config.model.lora and self.base is None:
+            self.base = Base.of_backbone(self.model.backbone)
         return Checkpoint(
             self.ema.weights(),
             None if self.ema is self.model else self.model.weights(),
@@ -92,9 +98,13 @@ class RunState:
             self.inherited_steps,
             lineage=lineage,
             began_from=self.began_from,
+            base=self.base,
         )
 
     def restore(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.base and checkpoint.base != self.base:  # which the average shares
+            self.model.backbone.load_base(checkpoint.base.tensors())
+            self.base = checkpoint.base
         trained = checkpoint.unaveraged or checkpoint.weights
         for model, weights in ((self.ema, checkpoint.weights), (self.model, trained)):
             if checkpoint.history or checkpoint.partway:
@@ -122,7 +132,7 @@ class RunState:
 
     @cached_property
     def _averaged(self) -> list[Tensor]:
-        return list(self.ema.parameters())
+        return [*self.ema.backbone.trained_parameters(), *self.ema.added_parameters()]
 
     @cached_property
     def _has_added_buffers(self) -> bool:

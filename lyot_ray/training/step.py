@@ -67,8 +67,8 @@ class Stepper:
 
         with getattr(self.eager, "no_sync", nullcontext)():
             for rows in earlier:
-                backpropagate(batch[rows])
-        backpropagate(batch[last] if earlier else batch)
+                backpropagate(batch.part(rows))
+        backpropagate(batch.part(last) if earlier else batch)
         self.state.optimizer.apply()
         self.state.update_ema()
         return total

@@ -13,8 +13,8 @@ from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.methods.batch import MARKER, Batch
 from lyot_ray.model.latent import LatentModel, full_precision
+from lyot_ray.model.real_tokens import for_real_tokens
 from lyot_ray.model.rollout import Rollout
-from lyot_ray.model.teacher_forcing import states_before
 from lyot_ray.settings import is_ours
 from lyot_ray.training.ranks import Ranks
 from lyot_ray.training.truncation import Truncation, label_states
@@ -56,7 +56,7 @@ class Supervision:
 
 
 class TrainingModel:
-    """A view of a `LatentModel` that has all its attributes, and two ways to a loss."""
+    """A view of a `LatentModel` that has all its attributes, and the ways to a loss."""
 
     def __init__(self, model: LatentModel, supervision: Supervision, step: int) -> None:
         self._model, self._supervision, self._step = model, supervision, step
@@ -66,10 +66,19 @@ class TrainingModel:
 
     def text_loss(self, rollout: Rollout, tokens: Tensor) -> Tensor:
         """Adds [row, token] as text. Returns the config's loss on it, as a mean of rows' means."""
-        states, where = states_before(rollout, tokens)
-        is_token = (tokens >= 0).to(self._model.dtype)
-        weights = is_token / is_token.sum(dim=1, keepdim=True).clamp(min=1)
-        return self._sum_over_tokens(states, tokens[where], weights[where]) / len(tokens)
+        losses = self.token_losses(rollout.states_before(tokens), tokens)
+        return (losses.sum(dim=1) / (tokens >= 0).sum(dim=1).clamp(min=1)).mean()
+
+    def token_losses(self, states: Tensor, tokens: Tensor, head: Any = None) -> Tensor:
+        """The config's loss for each token, given the state before it, or 0 for a -1.
+
+        `head` takes the place of the model's own.
+        """
+
+        def losses(states: Tensor, tokens: Tensor) -> Tensor:
+            return self._losses_of_tokens(states, tokens, head)
+
+        return for_real_tokens(losses, states, tokens)
 
     def __call__(self, batch: Batch, layers: bool = False) -> Output:
         """Too many rows run in parts, each of which runs again when its gradient is due."""
@@ -110,33 +119,32 @@ class TrainingModel:
         total = self._sum_over_labels(states, batch)
         if not layers:
             return total, states
-        return total, states, rollout.layers.to(model.dtype).transpose(0, 1), rollout.thoughts
+        return total, states, rollout.layers[1:].to(model.dtype).transpose(0, 1), rollout.thoughts
 
     def _sum_over_labels(self, states: Tensor, batch: Batch) -> Tensor:
         assert batch.weights is not None
         if not self._model.vocabulary.is_large:
-            return self._weighted_sum(states, batch.label, batch.valid, batch.weights)
+            return (self._losses(states, batch.label, batch.valid) * batch.weights).sum()
         labelled = np.nonzero(batch.host.weights)
         where = tuple(torch.from_numpy(each).to(states.device) for each in labelled)
-        return self._sum_over_tokens(states[where], batch.label[where], batch.weights[where])
+        losses = self._losses_of_tokens(states[where], batch.label[where])
+        return (losses * batch.weights[where]).sum()
 
-    def _sum_over_tokens(self, states: Tensor, tokens: Tensor, weights: Tensor) -> Tensor:
+    def _losses_of_tokens(self, states: Tensor, tokens: Tensor, head: Any = None) -> Tensor:
         """The loss gets each token as a row of its own, in which no other token is valid."""
-        label, loss = tokens.clamp(min=0)[:, None], self._supervision.loss
-        listed = len(self._model.vocabulary) if loss.reads_valid() else 0
-        valid = label[..., None] == torch.arange(listed, device=label.device)
-        return self._weighted_sum(states[:, None], label, valid, weights[:, None])
+        listed = len(self._model.vocabulary) if self._supervision.loss.reads_valid() else 0
+        valid = tokens[:, None, None] == torch.arange(listed, device=tokens.device)
+        return self._losses(states[:, None], tokens[:, None], valid, head)[:, 0]
 
-    def _weighted_sum(
-        self, states: Tensor, label: Tensor, valid: Tensor, weights: Tensor
-    ) -> Tensor:
+    def _losses(self, states: Tensor, label: Tensor, valid: Tensor, head: Any = None) -> Tensor:
         loss, given = self._supervision.loss, {"hidden": states, "step": self._step}
         asked = {name: given[name] for name in self._supervision.loss_asks_for}
         with full_precision(states):
-            losses = loss(self._model.logits(states).log_softmax(dim=-1), label, valid, **asked)
-        if (shape := list(getattr(losses, "shape", ()))) != list(weights.shape):
+            logits = self._model.logits(states) if head is None else head(states)
+            losses = loss(logits.log_softmax(dim=-1), label, valid, **asked)
+        if (shape := list(getattr(losses, "shape", ()))) != list(label.shape):
             raise InputError(
                 f"{type(loss).__name__} must return a loss for each [row, stage], here "
-                f"{list(weights.shape)}, and not {shape or 'a scalar'}: the trainer weighs them"
+                f"{list(label.shape)}, and not {shape or 'a scalar'}: the trainer weighs them"
             )
-        return (losses * weights).sum()
+        return losses

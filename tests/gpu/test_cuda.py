@@ -71,7 +71,7 @@ def test_it_trains_as_the_cpu_does(profile, method, arithmetic):
     [
         ("gpt2", {}),
         ("llama", {"precision": "bf16"}),
-        ("gpt2", {"curriculum": "codi", "hardware.tokens_at_once": 200}),
+        ("gpt2", {"curriculum": "codi-rows", "hardware.tokens_at_once": 200}),
     ],
     ids=str,
 )
@@ -130,7 +130,7 @@ def test_a_step_never_waits_for_the_host():
     ("profile", "method"),
     [
         ("card", {"model.dropout": 0.1, "model.n_embd": 768}),
-        ("card", {"curriculum": "codi", "staging": "none", "precision": "bf16"}),
+        ("card", {"curriculum": "codi-rows", "staging": "none", "precision": "bf16"}),
         ("card", {"task": "tree", "thought": "projected"}),
         ("scratch", {"lr_schedule.start": 2, "lr_schedule.steps": 12}),
     ],

@@ -145,7 +145,7 @@ def test_replace_and_remove(task, settings, stage, thoughts, steps):
     "model", [{"n_layer": 3}, {"options": {"n_inner": 24}}], ids=["tuned", "plain"]
 )
 def test_codi(task, model):
-    oracle, states = Oracle({"task": task, "curriculum": "codi", "model": model}), []
+    oracle, states = Oracle({"task": task, "curriculum": "codi-rows", "model": model}), []
     assert [type(each).__name__ for each in oracle.thought] == [
         "Linear",
         "GELU",
@@ -182,7 +182,7 @@ def test_rows_that_cant_show_their_stage_arent_mixed_by_default():
 
 
 @every_task
-@pytest.mark.parametrize("curriculum", ["ring", "text", "replace", "remove", "codi"])
+@pytest.mark.parametrize("curriculum", ["ring", "text", "replace", "remove", "codi-rows"])
 @pytest.mark.parametrize("architecture", ["gpt2", pytest.param("llama", marks=pytest.mark.slow)])
 def test_decoding_with_a_cache_writes_what_decoding_without_one_does(
     task, curriculum, architecture
@@ -217,17 +217,17 @@ def test_an_answer_is_right_only_if_it_is_whole():
 
 
 def test_codi_is_short_uses_only_exported_names_and_is_the_manuals_example():
-    source = (ROOT / "lyot_ray/methods/codi.py").read_text()
+    source = (ROOT / "lyot_ray/methods/codi_rows.py").read_text()
     assert len(source.splitlines()) < 60
     assert re.findall(r"(?:from|import) (lyot_ray\S*)", source) == ["lyot_ray"]
     assert source in code_blocks("docs/write-a-method.md", "python")
 
 
 def test_a_copy_of_codi_trains_as_codi_does_and_ignores_staging():
-    source = (ROOT / "lyot_ray/methods/codi.py").read_text().replace('"codi', '"my-codi')
+    source = (ROOT / "lyot_ray/methods/codi_rows.py").read_text().replace('"codi', '"my-codi')
     Path("mine.py").write_text(f"{source}\nimport lyot_ray\nspace = lyot_ray.SearchSpace()\n")
     load_classes("mine.py")
-    arms = {"codi": "clock", "my-codi": "revisit"}
+    arms = {"codi-rows": "clock", "my-codi-rows": "revisit"}
     for arm, staging in arms.items():
         lyot_ray.train(
             {**SMALL, "task": "digit-sum", "curriculum": arm, "staging": staging}, arm=arm

@@ -178,7 +178,7 @@ def test_every_layer(parts):
     prompt = batch.prompt[0]
     inputs = torch.cat([model.embed(prompt[prompt >= 0]), added[0]])[None]
     expected = model.causal_lm.base_model(inputs_embeds=inputs, output_hidden_states=True)
-    assert_same(model, rollout.layers[:, 0], torch.cat(expected.hidden_states[1:])[:, -3:])
+    assert_same(model, rollout.layers[:, 0], torch.cat(expected.hidden_states)[:, -3:])
 
 
 class Adapted(torch.nn.Module):

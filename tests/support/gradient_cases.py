@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from word_tasks import Ragged
 
+import lyot_ray
 from lyot_ray.config.resolve import resolve
 
 INPUTS = Path(__file__).parents[1] / "released/format4/inputs"
@@ -19,6 +20,8 @@ TEXT = {
     "model.pretrained": str(INPUTS / "model"),
     "uniform_prob": 0.5,
 }
+CODI = "codi-rows" if "Method" in lyot_ray.__all__ else "codi"
+"""The release's `codi`, whose gradients these are."""
 FORCED = {"name": "mixture", "teacher_forcing": True}
 
 METHODS = {
@@ -35,7 +38,7 @@ METHODS = {
     "atc truncated": GRAPHS | {"curriculum": "atc", "backprop_passes": 2},
     "replace": WORDS | {"curriculum": "replace", "c_thought": 2},
     "remove": WORDS | {"curriculum": "remove"},
-    "codi": WORDS | {"curriculum": {"name": "codi", "thoughts": 2}},
+    "codi": WORDS | {"curriculum": {"name": CODI, "thoughts": 2}},
     "projected": GRAPHS | {"thought": "projected"},
     "mixture": GRAPHS | {"thought": "mixture"},
     "teacher forcing": GRAPHS | {"thought": FORCED},
@@ -57,7 +60,7 @@ for back_end in ("narrow", "tuned"):
 for name, task in {"graphs": GRAPHS, "words": WORDS}.items():
     CASES[f"looped on {name}"] = "scratch", task, {"model.looped": True, "model.dropout": 0.1}
 for method in ("text", "replace", "remove", "pause", "codi"):
-    CASES[f"{method}, packed"] = "pretrained", TEXT, {"curriculum": method}
+    CASES[f"{method}, packed"] = "pretrained", TEXT, {"curriculum": method.replace("codi", CODI)}
 
 
 def config_of(case):

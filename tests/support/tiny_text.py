@@ -17,6 +17,8 @@ SIZES = {
     "llama": {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
     | {"num_key_value_heads": 2, "intermediate_size": 64, "max_position_embeddings": 96},
 }
+SIZES["qwen2"] = SIZES["llama"]
+SIZES["qwen3"] = SIZES["qwen2"] | {"head_dim": 8}
 SIZES["mistral"] = SIZES["llama"] | {"sliding_window": 6}
 
 
@@ -33,7 +35,7 @@ def lines():
     return found
 
 
-def save_model(folder, architecture="gpt2", seed=0):
+def save_model(folder, architecture="gpt2", seed=0, positions=None):
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -49,13 +51,14 @@ def save_model(folder, architecture="gpt2", seed=0):
     config = AutoConfig.for_model(
         architecture, initializer_range=0.1, **SIZES[architecture], **tokens
     )
+    config.max_position_embeddings = positions or config.max_position_embeddings
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     return str(folder)
 
 
-def settings_in(folder, architecture="gpt2"):
+def settings_in(folder, architecture="gpt2", positions=None):
     """For the `pretrained` profile: 42 lines to train on, in five batches and a part of one."""
     folder, every = Path(folder), lines()[::3]
     folder.mkdir(exist_ok=True)
@@ -64,7 +67,7 @@ def settings_in(folder, architecture="gpt2"):
         (folder / f"{name}.txt").write_text("\n".join(own) + "\n")
     return {
         "task": {"name": "texts"} | {name: str(folder / f"{name}.txt") for name in parts},
-        "model.pretrained": save_model(folder / architecture, architecture),
+        "model.pretrained": save_model(folder / architecture, architecture, positions=positions),
         "model.max_new_tokens": 32,
         "optimizer.lr": 3e-3,
         "batch_size": 8,

@@ -130,11 +130,14 @@ class OfGraphs(lyot_ray.Curriculum):
         ({"data.node_ids": 50}, "data.node_ids needs a graph task"),
         ({"task": Ragged(), "curriculum.budget": "depth"}, "don't show how many steps"),
         ({"task": Parity(length=6)}, "only 64 prompts, and it takes 100"),
-        ({"curriculum": "codi", "c_thought": 2}, "takes no c_thought"),
-        ({"curriculum": "codi", "max_latent_stage": 2}, "takes no max_latent_stage"),
+        ({"curriculum": "codi-rows", "c_thought": 2}, "takes no c_thought"),
+        ({"curriculum": "codi-rows", "max_latent_stage": 2}, "takes no max_latent_stage"),
         ({"curriculum": "remove", "thought": "projected"}, "feeds nothing back"),
         ({"curriculum": "replace", "model.looped": True}, "reads no text"),
-        ({"curriculum": "codi", "thought": {"name": "mixture", "teacher_forcing": True}}, "label"),
+        (
+            {"curriculum": "codi-rows", "thought": {"name": "mixture", "teacher_forcing": True}},
+            "label",
+        ),
     ],
     ids=lambda each: str(each)[:30],
 )

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import folder_at, read_table
-from tiny_text import settings_in
+from tiny_text import save_model, settings_in
 
 import lyot_ray
 from lyot_ray.checkpoints.format import Checkpoint
@@ -41,14 +41,15 @@ def test_an_heir_brings_its_parent_and_changes_with_it(gpt2, lyot):
     assert planned(lyot)[0]["run_id"] == runs[0]["run_id"]
 
 
-@pytest.mark.parametrize(("space", "arms"), [("gsm8k", 6), ("word_problems", 3)])
+@pytest.mark.parametrize(
+    ("space", "arms"), [("gsm8k", 13), ("gsm8k_llama", 13), ("word_problems", 3)]
+)
 def test_the_bundled_spaces_plan(gpt2, lyot, space, arms):
     assert lyot("tune", space, f"--set=model.pretrained={gpt2['model.pretrained']}").is_refusal(
         "no file data/"
     )
-    tiny = [
-        f"--set={key}={value}" for key, value in gpt2.items() if key in ("task", "model.pretrained")
-    ]
+    roomy = save_model("roomy", "qwen3", positions=256)
+    tiny = [f"--set=task={gpt2['task']}", f"--set=model.pretrained={roomy}", "--seeds=1"]
     runs = lyot("tune", space, *tiny, "--dry-run", "--format=json").json()
     assert [run["action"] for run in runs] == ["train"] * arms
     (coconut,) = (run["config"] for run in runs if run["arm"] == "coconut")
@@ -102,6 +103,8 @@ def test_a_sweep_on_text(tune, lyot):
     Path(base["task"]["train"]).write_text("".join(lines[:33]))
     codi = {
         "curriculum": "codi",
+        "precision": "float32",
+        "model.lora": {"r": 2, "dropout": 0},
         "staging": "none",
         "max_epochs": 1,
         "hardware.tokens_at_once": 150,

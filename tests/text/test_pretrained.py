@@ -65,7 +65,7 @@ def test_the_loss_and_gradients_are_those_of_each_row_alone_with_no_cache(archit
     torch.testing.assert_close(found, gradients(state), atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("curriculum", ["replace", "codi"])
+@pytest.mark.parametrize("curriculum", ["replace", "codi-rows"])
 def test_a_batch_in_parts_has_the_same_loss_and_gradients(gpt2, curriculum):
     def step(most):
         state = begun(gpt2, {"curriculum": curriculum, "hardware.tokens_at_once": most})
@@ -172,7 +172,7 @@ def test_a_folder_that_cant_be_used_is_refused(gpt2, damage, message):
         ({"model.token_std": 0.3}, "has its own token_std"),
         ({"task": "star"}, "reads text, and the task star has graphs"),
         ({"curriculum": "ring"}, "labels each thought with one word"),
-        ({"curriculum": "codi", "c_thought": 2}, "takes no c_thought"),
+        ({"curriculum": "codi-rows", "c_thought": 2}, "takes no c_thought"),
         ({"warmup": {}}, "takes no warm-up"),
         ({"backprop_passes": 1}, "backprop_passes"),
     ],

@@ -129,7 +129,7 @@ def test_bf16_sees_each_update_of_the_weights():
     assert losses("bf16") == pytest.approx(losses("float32"), rel=0.02)
 
 
-@pytest.mark.parametrize("curriculum", ["ring", "codi"])
+@pytest.mark.parametrize("curriculum", ["ring", "codi-rows"])
 def test_a_replay_reads_each_new_batch_and_rate_from_tensors_that_stay(curriculum, monkeypatch):
     """A stand-in for a graph: it takes the step again on the tensors that it was recorded with."""
 

@@ -20,6 +20,9 @@ from lyot_ray.training.step import Stepper
 ON_OUR_BACK_ENDS = [case for case in CASES if not case.endswith((", plain", ", narrow"))]
 
 
+NEWER = ["codi", "pccot", "sim-cot", "colar"]
+
+
 class OneDevice(TorchDispatchMode):
     """Raises for an operation on tensors of two devices. Scalars and copies are no mix."""
 
@@ -39,7 +42,7 @@ def step_on_meta(config, monkeypatch):
     with OneDevice():
         losses = Stepper(state.objective(), state)(batch)
     assert losses["loss"].is_meta
-    assert next(state.model.parameters()).grad.is_meta
+    assert state.optimizer.parameters[0].grad.is_meta
 
 
 @pytest.mark.parametrize("case", [*ON_OUR_BACK_ENDS, "ring, narrow", "replace, plain"])
@@ -50,7 +53,13 @@ def test_a_built_in_method(case, monkeypatch):
 def test_every_built_in_method_is_among_those_cases():
     kinds = [*Method.choices.values(), *Method.replaced_classes]
     expected = {kind.name for kind in kinds if is_ours(kind) and not kind.reads_values}
-    assert {config_of(case).curriculum.name for case in ON_OUR_BACK_ENDS} == expected
+    assert {config_of(case).curriculum.name for case in ON_OUR_BACK_ENDS} == expected - {*NEWER}
+
+
+@pytest.mark.parametrize("name", NEWER)
+def test_a_method_of_the_field_with_its_adapters(name, monkeypatch):
+    own = {"curriculum": name, "curriculum.thoughts": 2, "precision": "float32"}
+    step_on_meta(resolve("pretrained", settings_in("files", positions=160), own), monkeypatch)
 
 
 @pytest.mark.parametrize("on_text", [False, True], ids=["words", "text"])

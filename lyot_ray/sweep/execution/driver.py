@@ -146,7 +146,7 @@ class Driver(tune.Callback):
         return None if self.schedule.turns else Searcher.FINISHED
 
     def _add(self, due: Sequence[PlannedRun]) -> None:
-        fill_cache((run.config for run in due), self.folder)
+        fill_cache([run.config for run in due], self.folder)
         runs = []
         for run in due:
             row, key = self.rows.get(run.row.run_id, run.row), sibling_key(run.row)

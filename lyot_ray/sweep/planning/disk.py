@@ -10,6 +10,7 @@ from lyot_ray.errors import InputError
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.planning.plan import PlannedRun
+from lyot_ray.sweep.planning.sizes import sizes_of
 
 BYTES_A_WEIGHT, OPTIMIZER_COPIES = 4, 2
 KEPT = 3
@@ -23,7 +24,7 @@ def run_bytes(config: RunConfig, epochs: int | None = None) -> int:
     if config.reset_optimizer != "epoch":
         copies += OPTIMIZER_COPIES
     milestones = epochs // config.logging.keep_every if config.logging.keep_every else 0
-    return min(epochs, KEPT + milestones) * copies * BYTES_A_WEIGHT * config.model.weights
+    return min(epochs, KEPT + milestones) * copies * BYTES_A_WEIGHT * sizes_of(config).trained
 
 
 def further_seeds_bytes(runs: Sequence[PlannedRun], arms: Collection[str], most_seeds: int) -> int:
@@ -61,6 +62,10 @@ def check_disk(needed: int, folder: SweepFolder) -> None:
 
 
 def _working_bytes(configs: Iterable[RunConfig]) -> int:
-    """A pretrained model's first weights, and one checkpoint from within an epoch."""
-    weights = max((each.model.weights for each in configs if each.model.weights_key), default=0)
-    return (2 + OPTIMIZER_COPIES) * BYTES_A_WEIGHT * weights
+    """A pretrained model's first weights, adapters' bases, and a checkpoint within an epoch."""
+    large = [each for each in configs if each.model.weights_key]
+    first = max((each.model.weights for each in large), default=0)
+    partway = (1 + OPTIMIZER_COPIES) * max((sizes_of(each).trained for each in large), default=0)
+    # Adapters on another run's weights need a copy of those, which differ from seed to seed.
+    bases = {(each.init, each.seed): sizes_of(each).frozen_bytes for each in large if each.init}
+    return BYTES_A_WEIGHT * (first + partway) + sum(bases.values())

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.limits import usable_memory
+from lyot_ray.sweep.planning.sizes import sizes_of
 
 MB = 1 << 20
 DRIVER_BYTES = 1100 * MB
@@ -13,6 +14,8 @@ TRIAL_BYTES, FORKED_TRIAL_BYTES, WORKER_BYTES = 1500 * MB, 650 * MB, 500 * MB
 """A trial's processes with one worker, alone or sharing the fork server's imports; one more."""
 BYTES_PER_WEIGHT = 32
 """A weight with its gradient, the optimizer's state, and a checkpoint on its way out."""
+BYTES_TO_LOAD = 8
+"""A frozen weight's file and its tensor, on their way into the model."""
 BYTES_PER_ACTIVATION, BYTES_PER_LOGIT = 60, 6
 
 
@@ -32,19 +35,22 @@ def check_memory(config: RunConfig, host_bytes: float, gpu_bytes: float | None) 
         "memory": (_training_bytes(config, gpu_bytes is not None) / config.workers, host_bytes)
     }
     if gpu_bytes is not None:
-        on_gpu = config.model.weights * BYTES_PER_WEIGHT / 2 + _activation_bytes(config, "cuda")
+        trained, frozen = sizes_of(config)
+        on_gpu = trained * BYTES_PER_WEIGHT / 2 + frozen + _activation_bytes(config, "cuda")
         needs["GPU memory"] = on_gpu, gpu_bytes * config.hardware.gpu_share
     for kind, (needed, there) in needs.items():
         if needed > there:
             raise InputError(
                 f"training {config.model.pretrained} takes about {needed / 1e9:.1f} GB of {kind}, "
-                f"and a worker can have {there / 1e9:.1f}: choose a smaller model, or a lower "
-                "hardware.tokens_at_once"
+                f"and a worker can have {there / 1e9:.1f}: choose a smaller model, model.lora, "
+                "or a lower hardware.tokens_at_once"
             )
 
 
 def _training_bytes(config: RunConfig, on_gpu: bool) -> int:
-    weights = config.workers * config.model.weights * BYTES_PER_WEIGHT
+    trained, frozen = sizes_of(config)
+    loading = BYTES_TO_LOAD * config.model.weights if frozen else 0
+    weights = config.workers * (trained * BYTES_PER_WEIGHT + frozen + loading)
     activations = 0 if on_gpu else _activation_bytes(config, "cpu")
     return (config.workers - 1) * WORKER_BYTES + weights + activations
 

@@ -1,6 +1,7 @@
 """What runs start from. A fork copies its parent's checkpoint as its own, as a sibling does."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from lyot_ray.model.config import with_description_cached
 from lyot_ray.records import FINISHED
 from lyot_ray.runs.lookup import StoredRun
 from lyot_ray.store.folder import PARTWAY, SweepFolder, by_epoch
+from lyot_ray.store.location import Location
 from lyot_ray.store.reading import all_sweeps, read_runs
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.planning.checks import check_texts
@@ -99,7 +101,7 @@ def check_awaited(
             raise InputError(f"{run.row.arm} can't begin, as {error}") from None
 
 
-def fill_cache(configs: Iterable[RunConfig], folder: SweepFolder) -> None:
+def fill_cache(configs: Sequence[RunConfig], folder: SweepFolder) -> None:
     """Puts in the sweep what planning has fetched or tokenised, so that no worker needs to."""
     for key in (key for key in IN_MEMORY if not (folder.cache / key).exists()):
         folder.put(folder.cache / key, IN_MEMORY[key])
@@ -108,6 +110,12 @@ def fill_cache(configs: Iterable[RunConfig], folder: SweepFolder) -> None:
             from lyot_ray.model.pretrained import weights_file
 
             folder.put(file, weights_file(model))
+    for start in {c.init.checkpoint for c in configs if c.init and c.init.checkpoint}:
+        from lyot_ray.checkpoints.format import DamagedCheckpointError, base_in
+
+        with suppress(DamagedCheckpointError, OSError):  # another tool's file has no base
+            if start.endswith(".safetensors") and (base := base_in(Location.parse(start))):
+                base.keep_in(folder)
 
 
 def start_fork(config: RunConfig, folder: SweepFolder, run_id: str) -> None:

@@ -1,5 +1,6 @@
 """Search spaces and bad input. Nothing here starts Ray."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -36,9 +37,12 @@ def test_the_default_sweep_has_its_eight_arms(plan):
     assert not Path("results").exists()
 
 
+ON_TEXT = re.compile(r'"texts"|model\.pretrained')
+
+
 @pytest.mark.parametrize(
     "file",
-    [f for f in sorted((ROOT / "search_spaces").glob("*.py")) if '"texts"' not in f.read_text()],
+    [f for f in sorted((ROOT / "search_spaces").glob("*.py")) if not ON_TEXT.search(f.read_text())],
     ids=lambda f: f.stem,
 )
 def test_each_bundled_space_plans_within_80_columns(lyot, file):
