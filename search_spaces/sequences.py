@@ -12,7 +12,7 @@ METHODS = {
     "text": {"curriculum": "text", "staging": "none"},
     "replace": {"curriculum": "replace"},
     "remove": {"curriculum": "remove"},
-    "codi": {"curriculum": "codi", "staging": "none"},
+    "codi": {"curriculum": "codi-rows", "staging": "none"},
 }
 GATE, CLOCK = Threshold(threshold=0.9), Clock(epochs_per_stage=3)
 # What `sequences_tuning` chose: the fewest steps to solve, or else the best validation accuracy.
