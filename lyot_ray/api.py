@@ -22,7 +22,6 @@ from lyot_ray.store.schema import SCHEMAS, RunRow
 
 if TYPE_CHECKING:
     from lyot_ray.probes.model import Model
-    from lyot_ray.runs.lookup import StoredRun
     from lyot_ray.sweep.planning.space import SearchSpace
     from lyot_ray.tasks.families import Family
 
@@ -169,42 +168,52 @@ def load_model(
     heads: int | None = None,
     space: Place | None = None,
     settings: Mapping[str, Any] | None = None,
+    device: str | None = None,
 ) -> Model:
-    """A run's tested weights, or any checkpoint that `lyot predict` takes.
+    """A run's tested weights, any checkpoint that `lyot predict` takes, or a pretrained model.
 
-    `space` is the file that defines its own classes, if this process hasn't. `settings` are for
-    a checkpoint that doesn't record how it was trained, such as `{"curriculum": "atc"}`.
+    `space` is the file that defines its own classes, if this process hasn't. `settings` change how
+    it is asked, such as `{"curriculum.iterations": 6}`, or say how it was trained, for a checkpoint
+    that doesn't record that. `device` is by default a GPU, if there is one and the model is wide.
     """
     from lyot_ray.probes.loading import load_trained
     from lyot_ray.probes.model import Model
     from lyot_ray.sweep.planning.space import load_classes
 
     load_classes(space)
-    model = load_trained(_named(source), Location.parse(results), heads, settings)
+    model = load_trained(_named(source), Location.parse(results), heads, settings, device)
     return Model(model)
 
 
 def evaluate(
-    runs: Run | Sequence[Run],
+    runs: Run | Place | Sequence[Run | Place],
     tasks: Family | Place | None = None,
     *,
     thoughts: int | Sequence[int] | None = None,
     halt: bool | float = False,
     settings: Mapping[str, Any] | None = None,
     fields: Mapping[str, str] | None = None,
+    samples: int = 1,
+    temperature: float = 0.0,
+    device: str | None = None,
     results: Place = "results",
     space: Place | None = None,
 ) -> pandas.DataFrame:
     """Score runs on a family or a task file, as `lyot eval` does, and keep that in `evaluations`.
 
     `halt` is True, or the confidence at which a task stops thinking. `fields` are as in `Texts`.
+    A pretrained model or a checkpoint may stand for a run, but its scores aren't kept.
     """
-    from lyot_ray.probes.generalisation import Request, evaluate_runs
+    from lyot_ray.probes.generalisation import Request
+    from lyot_ray.probes.sampling import Sampling
+    from lyot_ray.probes.stored_scores import evaluate_models
+    from lyot_ray.runs.lookup import find_models
     from lyot_ray.sweep.planning.space import load_classes
 
     load_classes(space)
-    request = Request.of(tasks, settings, thoughts, halt, fields)
-    return pandas.DataFrame(evaluate_runs(_found(runs, results), request, lambda _: None))
+    request = Request.of(tasks, settings, thoughts, halt, fields, Sampling(samples, temperature))
+    found = find_models(Location.parse(results), _all_named(runs))
+    return pandas.DataFrame(evaluate_models(found, request, lambda _: None, device))
 
 
 def list_sweeps(*, results: Place = "results") -> pandas.DataFrame:
@@ -234,9 +243,10 @@ def remove(
     runs: Run | Sequence[Run], *, checkpoints: bool = False, results: Place = "results"
 ) -> int:
     """Delete runs, or only their checkpoints, as `lyot rm --yes` does. Returns the bytes freed."""
+    from lyot_ray.runs.lookup import find_runs
     from lyot_ray.runs.removal import remove_runs
 
-    found = _found(runs, results, even_damaged=True)
+    found = find_runs(Location.parse(results), _all_named(runs), even_damaged=True)
     gone = remove_runs(found, only_checkpoints=checkpoints, agrees=lambda _: True, notify=print)
     return sum(deletion.bytes for deletion in gone)
 
@@ -251,17 +261,9 @@ def _named(run: Run | Place) -> str:
     return f"{run.sweep}/{run.run_id}" if isinstance(run, RunRow) else os.fspath(run)
 
 
-def _all_named(runs: Run | Sequence[Run]) -> list[str]:
-    if not isinstance(runs, RunRow | Iterable):
+def _all_named(runs: Run | Place | Sequence[Run | Place]) -> list[str]:
+    if not isinstance(runs, RunRow | os.PathLike | Iterable):
         raise InputError(
             f"expected a RUN, such as 'SWEEP/ARM/SEED', or a list of them, not {runs!r}"
         )
-    return list(map(_named, [runs] if isinstance(runs, str | RunRow) else runs))
-
-
-def _found(
-    runs: Run | Sequence[Run], results: Place, even_damaged: bool = False
-) -> list[StoredRun]:
-    from lyot_ray.runs.lookup import find_runs
-
-    return find_runs(Location.parse(results), _all_named(runs), even_damaged=even_damaged)
+    return list(map(_named, [runs] if isinstance(runs, str | os.PathLike | RunRow) else runs))

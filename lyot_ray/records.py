@@ -39,6 +39,9 @@ LAST_STAGE = "eval/last_stage"
 LINEAGE_NAME = "lineage.json"
 """The file in an export's folder that says what its weights have trained on."""
 
+MODULES_NAME = "modules.safetensors"
+"""The file in an export's folder that has the weights of its thought and of its method."""
+
 QUEUED = "queued"
 """What a run shows as until it starts. No row in the store has that status."""
 
@@ -94,6 +97,9 @@ def best_epoch(epochs: Iterable[int], history: Sequence[EpochRecord], forked_at:
 
     An epoch that a fork took from its parent counts only if the fork has none of its own.
     """
+
+    if not history:
+        return 0
 
     def rank(epoch: int) -> tuple[bool, int, float, int]:
         record = history[epoch - 1]

@@ -128,7 +128,8 @@ class Config(BaseModel):
 
     def files(self) -> list[str]:
         named = (getattr(part, option) for part in self.parts() for option in part.paths)
-        return [path for path in named if path and os.path.isfile(path)]
+        listed = (each.values() if isinstance(each, dict) else [each] for each in named)
+        return [path for paths in listed for path in paths if path and os.path.isfile(path)]
 
     def source(self) -> str | None:
         """A hash of the user's code or files behind this config, if there are any."""

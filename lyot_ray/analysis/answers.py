@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from lyot_ray.analysis.groups import Group
 from lyot_ray.analysis.question_noise import Answers, QuestionNoise
-from lyot_ray.store.reading import read_file
 from lyot_ray.store.schema import RunRow
 
 
@@ -27,7 +26,7 @@ class StoredAnswers:
     """A reader of the runs' predictions, which reads each once for all looks and comparisons."""
 
     def __init__(self) -> None:
-        self._tables: dict[tuple[str, str], pa.Table] = {}
+        self._tables: dict[tuple[str, str, str | None], pa.Table] = {}
 
     def accuracies(self, a: Group, b: Group, *, on_validation: bool) -> Accuracies:
         """The accuracies of two rows that have the same seeds.
@@ -71,9 +70,8 @@ class StoredAnswers:
         )
 
     def _predictions(self, group: Group, run: RunRow) -> pa.Table:
-        if (key := (run.sweep, run.run_id)) not in self._tables:
-            file = group.folder_of(run).file("predictions", run.run_id)
-            self._tables[key] = read_file(file, "predictions").select(["prompt", "correct"])
+        if (key := (run.sweep, run.run_id, group.benchmark)) not in self._tables:
+            self._tables[key] = group.predictions(run).select(["prompt", "correct"])
         return self._tables[key]
 
 

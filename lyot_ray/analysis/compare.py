@@ -8,10 +8,12 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from lyot_ray.analysis import card, notes, papers, shortcuts
+from lyot_ray.analysis import card, costs, notes, papers, shortcuts
 from lyot_ray.analysis.commands import train_on_command
+from lyot_ray.analysis.costs import Cost
 from lyot_ray.analysis.groups import (
     Group,
+    benchmarks_of,
     identical_seeds,
     named_groups,
 )
@@ -30,6 +32,17 @@ from lyot_ray.store.schema import RunRow
 SEEDS_A_TABLE = 9
 TRAIN_ON = "To train just those on, from their checkpoints:"
 UNLIKE_COST = 1.2
+OWN_COLUMNS = (
+    "arm",
+    "sweep",
+    "solved",
+    "95% interval",
+    "questions",
+    "TFLOP",
+    "card",
+    "paper",
+    "other runs",
+)
 PLAIN_ENDINGS = (Status.SOLVED, Status.EXHAUSTED, Status.RUNNING, QUEUED)
 SHOWN_APART = {"curriculum", "loss", "staging", "staging.metric", "staging.threshold"}
 
@@ -49,6 +62,8 @@ class SweepComparison:
 
     def tables(self) -> dict[str, Table]:
         tables = {"results": self._results()}
+        if self.question.at_step is None and costs.worth_showing(self.groups):
+            tables["cost"] = self._costs()
         if len({run.seed for group in self.groups for run in group.runs}) > 1:
             seeds = self._scored_seeds()
             for start in range(0, len(seeds), SEEDS_A_TABLE):
@@ -64,6 +79,11 @@ class SweepComparison:
     @cached_property
     def _identical(self) -> dict[tuple[str, ...], list[int]]:
         return identical_seeds(self.groups)
+
+    @cached_property
+    def _benchmarks(self) -> list[str]:
+        """They are scored when a run ends, and so at no given step."""
+        return benchmarks_of(self.groups) if self.question.at_step is None else []
 
     @property
     def _measure(self) -> str:
@@ -112,6 +132,8 @@ class SweepComparison:
             self._measure: group.accuracy,
             "low": low,
             "high": high,
+            **{key: value for name in self._benchmarks for key, value in _scores_on(group, name)},
+            **self._cost_record(group),
             "interval_covers": group.interval and covers,
             "questions": min(group.questions, default=None),
             "chance": group.chance,
@@ -146,6 +168,20 @@ class SweepComparison:
             "verdicts": [asdict(v) for v in self.verdicts if group.label in self._owners(v)],
         }
 
+    def _cost_record(self, group: Group) -> dict[str, float | None]:
+        cost = Cost.of(group) if self.question.at_step is None else None
+        return {name: cost and getattr(cost, name) for name in Cost._fields}
+
+    def _costs(self) -> Table:
+        lines = [
+            {self.row_name: group.label, **cost.texts()}
+            for group in self.groups
+            if (cost := Cost.of(group))
+        ]
+        return Table.of(
+            lines, self.title("Cost"), [costs.MEANING, *costs.on_the_timing(self.groups)]
+        )
+
     def _owners(self, verdict: Verdict) -> list[str]:
         """The rows that carry a verdict: a's, or another where a has no runs."""
         named = (named_groups(self.groups, arm) for arm in (verdict.a, verdict.b))
@@ -155,9 +191,10 @@ class SweepComparison:
         lines, counts = [], {span_text(g.questions) for g in self.groups if g.questions}
         for group in self.groups:
             questions = span_text(group.questions) if group.questions and len(counts) > 1 else None
-            budgets = [run.budget for run in group.finished if run.status != Status.SOLVED]
+            budgets = [r.budget for r in group.finished if r.epochs and r.status != Status.SOLVED]
             unsolved = f">{max(budgets):,}" if budgets else None
-            shown = Status.SOLVED if group.finished else None
+            usual = Status.SOLVED if self._has_solving else Status.EXHAUSTED
+            shown = usual if group.finished else None
             others = (f"{n} {status}" for status, n in group.endings.items() if status != shown)
             steps = f"{group.median_steps:,}" if group.median_steps else unsolved
             lines.append(
@@ -168,6 +205,10 @@ class SweepComparison:
                     self._measure.replace("_", " "): self._score_text(group.accuracy, group.begun),
                     "95% interval": group.interval and interval_text(*group.interval),
                     "questions": questions,
+                    **{
+                        _apart(name): share_text(group.on(name).accuracy)
+                        for name in self._benchmarks
+                    },
                     "steps": steps if self._has_solving else None,
                     "TFLOP": self._arithmetic_text(group),
                     "card": share_text(self._card(group)),
@@ -212,6 +253,9 @@ class SweepComparison:
             yield opening
         split = "test" if self.question.at_step is None else "validation"
         yield from notes.on_the_questions(self.groups, split)
+        if self._benchmarks:
+            yield from notes.on_the_benchmarks(self.groups)
+        yield from notes.on_baselines(self.groups)
         if self._arithmetic_differs:
             yield "TFLOP: a run's arithmetic in training. A step costs more in some rows."
         yield from notes.on_the_model(self.groups)
@@ -264,7 +308,16 @@ class SweepComparison:
                 for key, text in texts
                 if text in unusual.get(key, ()) and key not in group.place.point
             )
-            rows.append((group.label, f"{run.curriculum} {run.loss}", staging_label(run), own))
+            # On text the loss is always the same, and a method may have no stages.
+            method = (
+                run.curriculum
+                if group.is_on_text and run.loss == "ce"
+                else f"{run.curriculum} {run.loss}"
+            )
+            is_staged = any(trace.last_stage for _, trace in group.traced) or (
+                run.max_epochs and not group.traced
+            )
+            rows.append((group.label, method, staging_label(run) if is_staged else None, own))
         return Table(("arm", "method", "staging", "unlike the rest"), rows, self.title("Settings"))
 
     def _gates(self) -> Table:
@@ -275,7 +328,7 @@ class SweepComparison:
                 " ".join(f"{epochs:4.1f}" for epochs in group.epochs_by_stage),
             )
             for group in self.groups
-            if group.traced
+            if any(trace.last_stage for _, trace in group.traced)
         ]
         note = "Means over seeds. held: epochs that a gate kept a run at a stage, or sent it back."
         columns = ("arm", "held", "epochs at stage 0, 1, ...")
@@ -289,3 +342,15 @@ class SweepComparison:
             if run.status not in PLAIN_ENDINGS
         ]
         return Table((self.row_name, "seed", "status", "step", "why"), rows, self.title("Stopped"))
+
+
+def _scores_on(group: Group, benchmark: str) -> Iterator[tuple[str, float | None]]:
+    """A record's columns for a benchmark, which are named after its metric."""
+    own = group.on(benchmark)
+    values = own.accuracy, *(own.interval or (None, None))
+    return zip((f"test/{benchmark}/{name}" for name in ("acc", "low", "high")), values, strict=True)
+
+
+def _apart(benchmark: str) -> str:
+    """A benchmark's column, which mustn't take the place of one of the table's own."""
+    return f"{benchmark} acc" if benchmark in OWN_COLUMNS else benchmark

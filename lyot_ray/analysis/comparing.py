@@ -16,10 +16,10 @@ from lyot_ray.analysis.groups import (
     readings_at,
     side_by_side,
 )
-from lyot_ray.analysis.questions import Question, load_comparisons
+from lyot_ray.analysis.questions import MEASURES, Question, load_comparisons
 from lyot_ray.analysis.traces import read_traces
 from lyot_ray.analysis.verdicts import Verdict, judge
-from lyot_ray.errors import InputError
+from lyot_ray.errors import InputError, unknown
 from lyot_ray.records import QUEUED
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.identity import without_superseded
@@ -98,7 +98,9 @@ def _verdicts(
         if not all(named_groups(shown, name) for name in names):
             return []
         for name in names:  # a mistake in a flag is refused, unlike one in a plan
-            find_group(shown, name)
+            known = [*MEASURES, *find_group(shown, name).benchmarks]
+            if (measure := asked.versus[0].on) not in known:
+                raise unknown("measure", measure, known)
         return judge(shown, asked.versus, asked.at_step)
     if asked.by:
         return []

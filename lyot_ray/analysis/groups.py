@@ -9,6 +9,8 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from lyot_ray.analysis import statistics
 from lyot_ray.analysis.grids import Label, config_labels, pooled_labels
@@ -19,7 +21,7 @@ from lyot_ray.records import FINISHED, EpochRecord, Status, Trend
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.identity import flat_settings, run_key
 from lyot_ray.store.location import Location
-from lyot_ray.store.reading import read_history
+from lyot_ray.store.reading import read_file, read_history
 from lyot_ray.store.schema import RunRow
 from lyot_ray.tasks.families import Family
 from lyot_ray.tasks.task import Task
@@ -32,6 +34,37 @@ class Group:
     readings: Mapping[str, Reading]
     traces: Mapping[str, Trace]
     results: Location
+    benchmark: str | None = None
+    """The benchmark that the readings are of, if they aren't of a split."""
+
+    @cached_property
+    def benchmarks(self) -> list[str]:
+        """The names of the benchmarks that any of the runs has, or is to be scored on."""
+        planned = (json.loads(run.config)["task"].get("benchmarks") or {} for run in self.runs)
+        scored = (run.benchmark_scores for run in self.runs)
+        return list(dict.fromkeys(name for names in (*planned, *scored) for name in names))
+
+    def on(self, benchmark: str | None) -> "Group":
+        """The same runs, read on that benchmark."""
+        if benchmark is None:
+            return self
+        scores = ((run, run.benchmark_scores.get(benchmark)) for run in self.runs)
+        readings = {
+            run.run_id: Reading(score["acc"], score["n"], 0.0)
+            for run, score in scores
+            if score and run.status in FINISHED
+        }
+        return replace(self, readings=readings, benchmark=benchmark)
+
+    def predictions(self, run: RunRow) -> pa.Table:
+        """A run's stored answers to the test split, or to the group's benchmark."""
+        table = read_file(self.folder_of(run).file("predictions", run.run_id), "predictions")
+        return table.filter(pc.equal(table["benchmark"].fill_null(""), self.benchmark or ""))
+
+    @property
+    def is_on_text(self) -> bool:
+        """Whether its model writes free text."""
+        return bool(json.loads(self.runs[0].config)["model"]["pretrained"])
 
     def folder_of(self, run: RunRow) -> SweepFolder:
         return SweepFolder(self.results, run.sweep)
@@ -211,6 +244,10 @@ class Group:
             run.gate and trace.last_stage and len(trace.stages) > 1 for run, trace in self.traced
         )
         return was_checked and self.held_epochs == 0
+
+
+def benchmarks_of(groups: Sequence[Group]) -> list[str]:
+    return list(dict.fromkeys(name for group in groups for name in group.benchmarks))
 
 
 def identical_seeds(groups: Sequence[Group]) -> dict[tuple[str, ...], list[int]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 
 from lyot_ray.analysis.grids import run_settings, telling_keys
-from lyot_ray.analysis.groups import Group
+from lyot_ray.analysis.groups import Group, benchmarks_of
 from lyot_ray.analysis.labels import seeds_text, span_text
 from lyot_ray.analysis.levels import level_warning
 from lyot_ray.analysis.statistics import LEAST_SEEDS
@@ -38,8 +38,37 @@ def on_the_questions(groups: Sequence[Group], split: str) -> Iterator[str]:
             f"questions: {', '.join(unsure)}."
         )
     cut = {label: fmean(trace.cut for trace in own) for label, own in traces.items()}
-    if named := ", ".join(f"{share:.1%} of {label}" for label, share in cut.items() if share):
+    strict = (
+        g.label for g in groups if cut.get(g.label) and not g.settings.get("model.last_number")
+    )
+    if named := ", ".join(f"{cut[label]:.1%} of {label}" for label in strict):
         yield f"Texts that were cut off at model.max_new_tokens count as wrong: {named}."
+
+
+def on_baselines(groups: Sequence[Group]) -> Iterator[str]:
+    untrained = [group for group in groups if group.settings.get("max_epochs") == 0]
+    if labels := ", ".join(group.label for group in untrained):
+        yield f"Scored with no training: {labels}."
+    if labels := ", ".join(g.label for g in groups if g.settings.get("model.last_number")):
+        yield f"Where a text marks no answer, its last number counts: {labels}."
+
+
+def on_the_benchmarks(groups: Sequence[Group]) -> Iterator[str]:
+    for name in benchmarks_of(groups):
+        scores = {
+            group.label: [run.benchmark_scores.get(name) for run in group.finished]
+            for group in groups
+        }
+        found = [score for own in scores.values() for score in own if score]
+        if lacking := ", ".join(label for label, own in scores.items() if None in own):
+            yield f"Some runs have no score on {name}, until `lyot tune` is given it: {lacking}."
+        if len({score["questions"] for score in found}) > 1:
+            yield f"{name} named other questions for some runs: run `lyot tune` on all of them."
+        if counts := {score["left_out"] for score in found if score["left_out"]}:
+            yield (
+                f"{span_text(counts)} question(s) of {name} are left out, as they were trained or "
+                "validated on."
+            )
 
 
 def on_superseded_runs(runs: Sequence[RunRow]) -> Iterator[str]:

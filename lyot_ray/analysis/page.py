@@ -23,6 +23,12 @@ figure { margin: 0 }
 img { max-width: 100% }
 .warning { border-left: 3px solid #d55e00; padding-left: .6rem }
 summary { cursor: pointer }
+.question { border-top: 1px solid #e4e6e9; margin: .8rem 0 }
+.question p { margin: .3rem 0; white-space: pre-wrap; overflow-wrap: anywhere }
+.texts { display: flex; gap: 1rem }
+.texts > div { flex: 1; min-width: 0; border-left: 3px solid #d55e00; padding-left: .6rem }
+.texts > .right { border-color: #009e73 }
+pre { margin: 0; white-space: pre-wrap; overflow-wrap: anywhere; font-size: .85rem }
 """
 
 

@@ -1,14 +1,15 @@
 """What is asked of a sweep, and the comparisons that a study commits to before it runs."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from lyot_ray.errors import InputError, unknown, warn
+from lyot_ray.errors import InputError, warn
 from lyot_ray.settings import Config
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.queue import planned_runs
@@ -16,10 +17,14 @@ from lyot_ray.store.upgrade import upgraded_comparison
 
 FILE_NAME = "comparisons.json"
 MOST_SEEDS = 500
+MEASURES = ("test_acc", "steps")
+"""What a comparison can be on, besides a benchmark."""
 
 
 class Comparison(Config):
     """Is arm `a` better than arm `b`? `on="steps"` asks which solves the task sooner.
+
+    `on` may also be a benchmark's name.
 
     Both tests are two-sided permutation tests of the difference in means across seeds. `paired`
     swaps within each seed; `unpaired` reshuffles all runs, and needs fewer seeds. The verdict holds
@@ -28,9 +33,18 @@ class Comparison(Config):
 
     a: str
     b: str
-    on: Literal["test_acc", "steps"] = "test_acc"
+    on: str = Field("test_acc", min_length=1)
     test: Literal["paired", "unpaired"] = "unpaired"
     seeds: int | None = Field(None, ge=1, le=MOST_SEEDS)
+
+    @field_validator("on")
+    @classmethod
+    def _benchmark_of_a_metric(cls, on: str) -> str:
+        return metric[1] if (metric := re.fullmatch("test/(.+)/acc", on)) else on
+
+    @property
+    def benchmark(self) -> str | None:
+        return None if self.on in MEASURES else self.on
 
     @property
     def is_paired(self) -> bool:
@@ -58,8 +72,6 @@ def first_against_the_rest(arms: Sequence[str], on: str, paired: bool) -> list[C
     first, *others = list(dict.fromkeys(arms)) or [""]
     if arms and not others:
         raise InputError("--versus needs two different arms: --versus A --versus B")
-    if on not in ("test_acc", "steps"):
-        raise unknown("measure", on, ("test_acc", "steps"))
     if not arms and (paired or on != "test_acc"):
         raise InputError("--on and --paired go with --versus")
     test = "paired" if paired else "unpaired"

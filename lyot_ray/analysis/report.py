@@ -6,37 +6,44 @@ from dataclasses import replace
 from os.path import expanduser
 from pathlib import Path
 
-from lyot_ray.analysis import notes
+from lyot_ray.analysis import costs, notes
 from lyot_ray.analysis.compare import SweepComparison
 from lyot_ray.analysis.comparing import compare_together
 from lyot_ray.analysis.evaluations import Evaluation, evaluation_table, read_evaluations
 from lyot_ray.analysis.figures import panels
+from lyot_ray.analysis.figures.costs import cost_figure, thoughts_figure
 from lyot_ray.analysis.figures.depths import depth_figures
 from lyot_ray.analysis.figures.evaluations import evaluation_figure
 from lyot_ray.analysis.figures.overlay import custom_curves, mean_curves
 from lyot_ray.analysis.figures.settings import setting_figures
 from lyot_ray.analysis.figures.style import COLORS, COLUMN_INCHES, Drawing, own_style
-from lyot_ray.analysis.groups import best_first
+from lyot_ray.analysis.groups import benchmarks_of, best_first
 from lyot_ray.analysis.page import figure_html, folded_html, page_html, table_html
+from lyot_ray.analysis.paper_table import PaperTable
 from lyot_ray.analysis.questions import Question
 from lyot_ray.analysis.stage_scores import StageScores
 from lyot_ray.analysis.tables import Table, latex_text
+from lyot_ray.analysis.transcripts import transcript_parts
 from lyot_ray.settings import without_places
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.identity import flat_settings
 
 MOST_PANELS = 24
+ANSWERS_NAME = "answers.html"
 
 
 def write_report(folders: Sequence[SweepFolder], out: Path, question: Question) -> Path:
     """Returns the page's path."""
     comparisons = compare_together(folders, question)
     (out := Path(expanduser(out))).mkdir(parents=True, exist_ok=True)
-    parts: list[str] = []
+    title, parts = " and ".join(each.name for each in folders), list[str]()
+    if transcripts := [part for each in comparisons for part in transcript_parts(each)]:
+        (out / ANSWERS_NAME).write_text(page_html(title, transcripts), encoding="utf-8")
+        parts.append(f'<p><a href="{ANSWERS_NAME}">What the models wrote</a></p>')
     for number, comparison in enumerate(comparisons, 1):
         parts += _write_parts(comparison, out, f"profile{number}-" if comparisons[1:] else "")
     page = out / "index.html"
-    page.write_text(page_html(" and ".join(each.name for each in folders), parts), encoding="utf-8")
+    page.write_text(page_html(title, parts), encoding="utf-8")
     return page
 
 
@@ -52,6 +59,11 @@ def _write_parts(comparison: SweepComparison, out: Path, prefix: str) -> Iterato
         tables["evaluations"] = evaluation_table(comparison, evaluations)
     for name, table in tables.items():
         write_latex(name, [table.latex()])
+    if "cost" in tables or benchmarks_of(comparison.groups):
+        paper = PaperTable(comparison.groups, comparison.title("Results"), comparison.row_name)
+        write_latex("paper", [paper.latex()])
+        tables.pop("cost", None)
+        yield table_html(paper.table())
     yield table_html(tables.pop("results"))
 
     floats = []
@@ -79,6 +91,9 @@ def _drawings(comparison: SweepComparison, evaluations: Sequence[Evaluation]) ->
     cut = []
     if len(shown) < len(groups):
         cut.append(f"These are the best {MOST_PANELS} of {len(groups)} rows.")
+    if costs.worth_showing([group for group in shown if group.by_seed]):
+        yield replace(drawing := cost_figure(shown), warnings=[*cut, *drawing.warnings])
+    yield from filter(None, [thoughts_figure([e for e in evaluations if e.group.label in best])])
     yield from setting_figures(groups)
     most = MOST_PANELS if comparison.question.arms else len(COLORS)
     on_top = {group.label for group in best_first(groups)[:most]}

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lyot_ray.analysis.groups import Group
-from lyot_ray.store.reading import read_file
 from lyot_ray.tasks.files import read_prompts
 from lyot_ray.tasks.from_files import Files
 from lyot_ray.tasks.random_graphs import Dag
@@ -31,8 +30,7 @@ def on_the_test_tasks(groups: Sequence[Group]) -> Iterator[str]:
     for group in groups:
         scored, kind = group.counted, Task.choices.get(group.settings.get("task", ""), Task)
         if scored and issubclass(kind, Files | Dag):
-            file = group.folder_of(scored[0]).file("predictions", scored[0].run_id)
-            answers = read_file(file, "predictions")
+            answers = group.predictions(scored[0])
             if len(answers) and (node_ids := group.settings.get("data.node_ids")):
                 tasks = read_prompts(answers["prompt"].to_pylist(), node_ids).tasks
                 best = BestShortcut.of(tasks.graphs)

@@ -17,6 +17,7 @@ LATEX_ESCAPES = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "±": r"$\pm$",
+    "\u2020": r"\textsuperscript{\dag}",
     "\n": " ",
 }
 

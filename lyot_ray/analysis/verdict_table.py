@@ -12,7 +12,7 @@ COLUMNS = ("a against b", "on", "seeds", "a - b", "95% interval", "p", "a is")
 def verdict_table(verdicts: Sequence[Verdict], title: str) -> Table:
     rows = [
         (
-            *(f"{v.a} against {v.b}", "steps" if v.on == "steps" else "acc", v.seeds[0] or None),
+            *(f"{v.a} against {v.b}", "acc" if v.on == "test_acc" else v.on, v.seeds[0] or None),
             *(_signed(v, v.difference), _interval(v), share_text(v.p), v.verdict),
         )
         for v in verdicts

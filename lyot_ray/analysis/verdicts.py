@@ -57,7 +57,8 @@ def judge(
     """
     answers = StoredAnswers()
     pairs = [
-        _obstacle(groups, each) or _Pair.of(groups, each, step, answers) for each in comparisons
+        _obstacle(groups, each, step) or _Pair.of(groups, each, step, answers)
+        for each in comparisons
     ]
     singles = [pair.single_p() if isinstance(pair, _Pair) else 1.0 for pair in pairs]
     adjusted, verdicts = holm(singles), []
@@ -76,7 +77,9 @@ def judge(
     return verdicts
 
 
-def _obstacle(groups: Sequence[Group], comparison: Comparison) -> str | None:
+def _obstacle(groups: Sequence[Group], comparison: Comparison, step: int | None) -> str | None:
+    if comparison.benchmark and step is not None:
+        return f"{comparison.benchmark} is scored only when a run ends"
     for name in (comparison.a, comparison.b):
         if not (found := named_groups(groups, name)):
             return f"{name} has no runs"
@@ -86,6 +89,9 @@ def _obstacle(groups: Sequence[Group], comparison: Comparison) -> str | None:
         group, ends = found[0], (Status.SKIPPED, Status.SOLVED, Status.EXHAUSTED)
         if blank := [r for r in group.runs if r.status in ends and r.run_id not in group.readings]:
             return f"{name} has no score for {left_out(blank)}"
+        scored = group.on(comparison.benchmark).readings
+        if seeds := {r.seed for r in group.runs if r.status in ends and r.run_id not in scored}:
+            return f"{name} has no score on {comparison.on} for {seeds_text(seeds)}"
     return None
 
 
@@ -107,7 +113,8 @@ class _Pair:
         step: int | None,
         answers: StoredAnswers,
     ) -> "_Pair":
-        a, b = find_group(groups, comparison.a), find_group(groups, comparison.b)
+        names = comparison.a, comparison.b
+        a, b = (find_group(groups, name).on(comparison.benchmark) for name in names)
         ours, theirs = ({run.seed for run in group.runs} for group in (a, b))
         seeds = sorted(seed for seed in ours | theirs if seed <= min(max(ours), max(theirs)))
         return cls(comparison, a, b, step, seeds, answers)

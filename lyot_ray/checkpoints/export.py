@@ -4,7 +4,7 @@ import io
 import json
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os.path import expanduser
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +12,9 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
+from safetensors.torch import save_file
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
+from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
 from lyot_ray.checkpoints.card_format import card_state
@@ -22,7 +24,7 @@ from lyot_ray.checkpoints.trained import STAGE_COUNT, TrainedModel
 from lyot_ray.config.run_config import OWN_INFERENCE
 from lyot_ray.config.thoughts import Hidden
 from lyot_ray.errors import InputError
-from lyot_ray.records import LINEAGE_NAME
+from lyot_ray.records import LINEAGE_NAME, MODULES_NAME
 from lyot_ray.settings import names_a_users_class, without_places
 from lyot_ray.store.location import Location
 from lyot_ray.tasks.tokens import Tokens
@@ -32,22 +34,8 @@ from lyot_ray.tasks.vocabulary import Vocabulary
 def export_model(model: TrainedModel, out: Path) -> None:
     """The model card's file where `out` ends in `.pt`, and otherwise a transformers folder."""
     out = Path(expanduser(out))
-    if model.thought_name != Hidden.name or names_a_users_class(model.settings.get("thought")):
-        raise InputError(
-            f"{model.name} feeds back the thought {model.thought_name!r}, which neither export "
-            "can hold: other tools would feed back its hidden state; share its own checkpoint"
-        )
-    if model.shape.looped:
-        raise InputError(f"{model.name} is looped, and other tools would run its blocks just once")
-    if model.method_weights or model.settings.get(OWN_INFERENCE):
-        raise InputError(
-            f"{model.name} has a method with its own modules, `think` or `predict`, which neither "
-            "export can hold: share its own checkpoint, and the file that defines the class"
-        )
-    if out.suffix == ".pt" and not model.shape.is_stock_gpt2:
-        raise InputError(
-            f"the card's .pt file holds a plain GPT-2: export {model.name} to a folder"
-        )
+    if out.suffix == ".pt":
+        _check_fits_the_cards_file(model)
     causal_lm = model.backbone.merged().causal_lm
     if out.exists() and not (out.is_dir() and out.suffix != ".pt" and not any(out.iterdir())):
         raise InputError(f"{out} already exists")
@@ -63,7 +51,9 @@ def export_model(model: TrainedModel, out: Path) -> None:
             description = model.shape.description
             _stop_at_the_end_tokens(causal_lm, model.vocabulary, description)
             causal_lm.save_pretrained(draft)
-            _tokenizer(model.vocabulary, description).save_pretrained(draft)
+            transformers_tokenizer(model.vocabulary, description).save_pretrained(draft)
+            if modules := _module_weights(model):
+                save_file(modules, draft / MODULES_NAME)
             (draft / "README.md").write_text(readme(model), "utf-8")
             (draft / LINEAGE_NAME).write_text(model.lineage.as_json())
             for weights in draft.glob("*.safetensors"):  # they come readable by their owner alone
@@ -79,6 +69,32 @@ def export_model(model: TrainedModel, out: Path) -> None:
     }
     torch.save(content, buffer := io.BytesIO())
     Location.parse(out).write(buffer.getvalue(), temporary=Location.parse(out.parent))
+
+
+def _check_fits_the_cards_file(model: TrainedModel) -> None:
+    is_hidden = model.thought_name == Hidden.name
+    if not is_hidden or names_a_users_class(model.settings.get("thought")):
+        why = f"feeds back the thought {model.thought_name!r}"
+    elif model.shape.looped:
+        why = "is looped"
+    elif model.method_weights or model.settings.get(OWN_INFERENCE):
+        why = "has a method with its own modules, `think` or `predict`"
+    elif not model.shape.is_stock_gpt2:
+        why = "is another model"
+    else:
+        return
+    raise InputError(
+        f"the card's .pt file holds a plain GPT-2, and {model.name} {why}: export it to a folder"
+    )
+
+
+def _module_weights(model: TrainedModel) -> dict[str, Tensor]:
+    """The modules as they stand, or where their classes aren't loaded, as they were saved."""
+    thought, method = model.thought_weights, model.method_weights
+    with suppress(InputError):
+        _, thought, method = model.model.weights()
+    owners = {"thought": thought, "method": method}
+    return {f"{k}.{name}": each.contiguous() for k in owners for name, each in owners[k].items()}
 
 
 @contextmanager
@@ -105,7 +121,9 @@ def _stop_at_the_end_tokens(
     causal_lm.generation_config.eos_token_id = ends if len(ends) > 1 else ends[0]
 
 
-def _tokenizer(vocabulary: Vocabulary, description: Mapping[str, Any]) -> PreTrainedTokenizerFast:
+def transformers_tokenizer(
+    vocabulary: Vocabulary, description: Mapping[str, Any]
+) -> PreTrainedTokenizerFast:
     """A tokenizer that pads on the left, as `generate` needs. Words have spaces between them."""
     if isinstance(vocabulary, Tokens):
         words = vocabulary.tokenizer

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from safetensors.torch import load_file
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, GPT2Config
 
@@ -15,6 +16,7 @@ from lyot_ray.model.architectures import options_of, quietly, transformers_confi
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.config import FOR_PRETRAINED, ModelConfig
 from lyot_ray.model.pretrained import loaded_again
+from lyot_ray.records import MODULES_NAME
 from lyot_ray.store.fetch import CONFIG_NAME, WEIGHTS_NAME
 from lyot_ray.tasks.vocabulary import Vocabulary
 
@@ -35,6 +37,17 @@ def exported_weights(file: Path, shape: ModelConfig, vocabulary: Vocabulary) -> 
     if lacking := sorted(report["missing_keys"]):
         raise InputError(f"{file} isn't a whole {shape.architecture}: it lacks {lacking[0]}")
     return Backbone(model.float(), shape, vocabulary).weights()
+
+
+def modules_beside(weights: Path) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The weights of an export's thought, and those of its method's modules."""
+    file = weights.with_name(MODULES_NAME)
+    saved = load_file(file) if file.is_file() else {}
+    thought, method = (
+        {key.removeprefix(owner): each for key, each in saved.items() if key.startswith(owner)}
+        for owner in ("thought.", "method.")
+    )
+    return thought, method
 
 
 def recorded_shape(settings: Mapping[str, Any]) -> ModelConfig | None:

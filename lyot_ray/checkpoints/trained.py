@@ -7,14 +7,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import safetensors
+import safetensors.torch
+import torch
 from pydantic import Field, ValidationError
 from torch import Tensor
 
 from lyot_ray import hub
 from lyot_ray.checkpoints.base import Base
 from lyot_ray.checkpoints.card_format import body_weights, is_torch_file, read_torch_file
-from lyot_ray.checkpoints.folders import exported_weights, recorded_shape, settings_beside
+from lyot_ray.checkpoints.folders import (
+    exported_weights,
+    modules_beside,
+    recorded_shape,
+    settings_beside,
+)
 from lyot_ray.checkpoints.format import METADATA_KEY, Checkpoint
 from lyot_ray.checkpoints.lineage import Lineage
 from lyot_ray.checkpoints.recorded_task import check_task_files, recorded_task
@@ -71,6 +77,9 @@ class TrainedModel:
     recorded_lineage: Lineage | None = None
     base: Base | None = None
     """The frozen weights, where `weights` are those of adapters."""
+    device: torch.device | str = "cpu"
+    inference: str | None = None
+    """How it is asked otherwise than it trained, if it is, as the settings that differ."""
 
     @classmethod
     def load(cls, source: str, heads: int | None = None) -> Self:
@@ -90,20 +99,23 @@ class TrainedModel:
         try:
             with safetensors.safe_open(path, "pt") as file:
                 if METADATA_KEY not in (file.metadata() or {}):
-                    found, keys = cls("", {}, settings=settings_beside(path)), file.keys()
-                    if found.settings and (lineage := path.with_name(LINEAGE_NAME)).is_file():
-                        found = replace(
-                            found, recorded_lineage=Lineage.from_json(lineage.read_text())
-                        )
-                    if shape := found._recorded_shape:
-                        return replace(
-                            found, weights=exported_weights(path, shape, found.vocabulary)
-                        )
-                    weights = body_weights({key: file.get_tensor(key) for key in keys}, path)
-                    return replace(found, weights=weights)
+                    return cls._from_folder(path)
         except safetensors.SafetensorError as error:
             raise InputError(f"{path} is truncated or damaged ({error})") from None
         return cls.of_checkpoint(Checkpoint.read(Location(str(path))))
+
+    @classmethod
+    def _from_folder(cls, path: Path) -> Self:
+        """Bare weights, with whatever the files of a transformers folder beside them say."""
+        found = cls("", {}, settings=settings_beside(path))
+        if found.settings and (lineage := path.with_name(LINEAGE_NAME)).is_file():
+            found = replace(found, recorded_lineage=Lineage.from_json(lineage.read_text()))
+        if found.settings:
+            thought, method = modules_beside(path)
+            found = replace(found, thought_weights=thought, method_weights=method)
+        if shape := found._recorded_shape:
+            return replace(found, weights=exported_weights(path, shape, found.vocabulary))
+        return replace(found, weights=body_weights(safetensors.torch.load_file(path), path))
 
     @classmethod
     def of_checkpoint(cls, ours: Checkpoint) -> Self:
@@ -140,7 +152,7 @@ class TrainedModel:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        if "data" in self.settings:
+        if "data" in self.settings or (self._recorded_shape and self._recorded_shape.tokens):
             return vocabulary_in(self.settings)
         tokens = len(self.weights["wte.weight"])
         if not 0 < tokens - len(SYMBOLS) <= MOST_NODE_IDS:
@@ -183,7 +195,7 @@ class TrainedModel:
         except ValueError as error:
             kind = self.shape.architecture.replace(GPT2, "GPT-2")
             raise InputError(f"{self.name} isn't a whole {kind}: {error}") from None
-        return backbone.eval()
+        return backbone.to(self.device).eval()
 
     @property
     def thought_name(self) -> str:
@@ -210,7 +222,10 @@ class TrainedModel:
         seed = self.settings.get("seed", 0)
         model = LatentModel(self.backbone, self.method, self.thought.build, seed)
         model.load_thought(self.thought_weights)
-        model.load_modules(self.method_weights)
+        if self.inference:
+            model.take_modules(self.method_weights)
+        else:
+            model.load_modules(self.method_weights)
         return model
 
     @cached_property
@@ -300,8 +315,6 @@ class TrainedModel:
 
     def described(self, settings: Mapping[str, Any]) -> Self:
         """The same model, with what its file doesn't say of how it was trained."""
-        if settings and "curriculum" in self.settings:
-            raise InputError(f"{self.name} records its own settings, which can't be changed")
         given = validated(_Training, layered(_Training, {}, settings))
         if not isinstance(given.task, Family):
             raise InputError(f"{self.name} doesn't record its words, so it can only read graphs")

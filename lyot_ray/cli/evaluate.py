@@ -11,6 +11,7 @@ from lyot_ray.analysis.labels import chance_note, span_text
 from lyot_ray.analysis.tables import Table, interval_text, share_text
 from lyot_ray.cli.options import (
     DEFAULT_RESULTS,
+    Device,
     Endpoint,
     FieldOptions,
     Form,
@@ -23,7 +24,7 @@ from lyot_ray.cli.options import (
 from lyot_ray.cli.output import Format, say, show
 
 DEPTHS_ACROSS = 8
-SET_HELP = "Change what is asked: task, its options, data.test_graphs or data.id_pool."
+SET_HELP = "Change what is asked, as with task.length=6, or how, as with curriculum.iterations=6."
 HALTING = (
     "A task stops at the first thought that gives a candidate a probability of {:g}, and that is "
     "its answer. If none does, it uses them all."
@@ -49,31 +50,45 @@ def evaluate(
     confidence: Annotated[
         float | None, typer.Option(metavar="P", help="The probability that --halt asks for: 0.9.")
     ] = None,
+    samples: Annotated[
+        int, typer.Option(metavar="K", help="Answers to each task, for pass@k and a vote.")
+    ] = 1,
+    temperature: Annotated[
+        float, typer.Option(metavar="T", help="For sampling tokens. With 0 they are greedy.")
+    ] = 0.0,
+    device: Device = None,
     space: Space = None,
     results: Results = DEFAULT_RESULTS,
     endpoint: Endpoint = None,
     form: Form = Format.TABLE,
 ) -> None:
-    """Score runs on other tasks, and keep the scores in the store."""
-    from lyot_ray.runs.lookup import find_runs
+    """Score runs or pretrained models on other tasks, and keep the runs' scores in the store."""
+    from lyot_ray.runs.lookup import StoredRun, find_models
     from lyot_ray.store.location import Location
 
-    found = find_runs(Location.parse(results, endpoint), runs)
-    from lyot_ray.probes.generalisation import Request, evaluate_runs
+    found = find_models(Location.parse(results, endpoint), runs)
+    from lyot_ray.model.config import WIDE_FROM
+    from lyot_ray.probes.generalisation import Request
     from lyot_ray.probes.loading import use_idle_cores
+    from lyot_ray.probes.sampling import Sampling
+    from lyot_ray.probes.stored_scores import evaluate_models
     from lyot_ray.sweep.planning.space import load_classes
 
     load_classes(space)
-    use_idle_cores(min(json.loads(run.row.config)["model"]["n_embd"] for run in found))
-    halting = halt if confidence is None else confidence
-    request = Request.of(tasks, parse_overrides(overrides), thoughts, halting, parse_fields(field))
-    records = evaluate_runs(found, request, say)
+    configs = (json.loads(run.row.config) for run in found if isinstance(run, StoredRun))
+    use_idle_cores(min((config["model"]["n_embd"] for config in configs), default=WIDE_FROM))
+    halting, sampling = halt if confidence is None else confidence, Sampling(samples, temperature)
+    settings = parse_overrides(overrides)
+    request = Request.of(tasks, settings, thoughts, halting, parse_fields(field), sampling)
+    records = evaluate_models(found, request, say, device)
     by_tasks = defaultdict(list)
     for record in records:
         by_tasks[record["tasks"]].append(record)
     tables = []
     for each in by_tasks.values():
         tables.append(_accuracies(each))
+        if samples > 1:
+            tables.append(_of_samples(each))
         if len(_depths(each)) > 1:
             tables += _by_depth(each, "acc", 2, "Accuracy by depth")
         if request.halt:
@@ -104,11 +119,12 @@ def _accuracies(records: list[dict[str, Any]]) -> Table:
     lines = [
         {
             **_names(record),
-            "run": record["run_id"][:6],
+            "run": record["run_id"] and record["run_id"][:6],
             "acc": share_text(record["acc"]),
             "95% interval": interval_text(record["low"], record["high"]),
             "neither": share_text(record["no_candidate"]),
-            **({"cut": share_text(record["cut"])} if "cut" in record else {}),
+            "cut": share_text(record.get("cut")),
+            "passes": f"{record['passes']:.1f}" if "cut" in record else None,
         }
         for record in records
     ]
@@ -120,8 +136,31 @@ def _accuracies(records: list[dict[str, Any]]) -> Table:
         f"{size}. {chance_note(r['chance'] for r in records)} neither: it wrote no possible answer."
     )
     if "cut" in first:
-        note += " cut: its text didn't end, so it is wrong."
-    return Table.of(lines, f"Accuracy on {first['tasks']}", [note])
+        note += (
+            " cut: its text didn't end, so it is wrong, unless its last number counts. "
+            "passes: an answer's passes through the model, one after another."
+        )
+    notes = [note, *{f"Asked with {r['inference']}.": None for r in records if "inference" in r}]
+    if "samples" in first:
+        count, temperature = first["samples"], first["temperature"]
+        notes.append(f"acc: the mean of {count} sample(s) at a temperature of {temperature:g}.")
+    title = f"Accuracy on {first['tasks']}"
+    return Table.of(lines, title, notes).without_empty_columns()
+
+
+def _of_samples(records: list[dict[str, Any]]) -> Table:
+    samples = records[0]["samples"]
+    shown = [*(4**power for power in range(samples.bit_length()) if 4**power < samples), samples]
+    lines = [
+        {
+            **_names(record),
+            **{f"pass@{k}": share_text(record["pass_at"][k - 1]) for k in shown},
+            "vote": share_text(record["vote"]),
+        }
+        for record in records
+    ]
+    note = "pass@k: the chance that k samples hold a right one. vote: the commonest answer."
+    return Table.of(lines, f"With {samples} samples of each task", [note]).without_empty_columns()
 
 
 def _by_depth(records: list[dict[str, Any]], score: str, digits: int, title: str) -> list[Table]:

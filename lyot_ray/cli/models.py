@@ -11,6 +11,7 @@ from lyot_ray import hub
 from lyot_ray.analysis.tables import Table
 from lyot_ray.cli.options import (
     DEFAULT_RESULTS,
+    Device,
     Endpoint,
     FieldOptions,
     Form,
@@ -28,7 +29,8 @@ if TYPE_CHECKING:
 Source = Annotated[
     str,
     typer.Argument(
-        help="A run, by its id or as SWEEP/ARM/SEED[@EPOCH]; a path; or hf://OWNER/REPO/FILE."
+        help="A run, by its id or as SWEEP/ARM/SEED[@EPOCH]; a path; hf://OWNER/REPO/FILE; "
+        "or a pretrained model."
     ),
 ]
 Heads = Annotated[
@@ -40,7 +42,7 @@ Method = Annotated[
     typer.Option(
         "--set",
         metavar="KEY=VALUE",
-        help="For a file that doesn't say: its curriculum, task, c_thought or max_latent_stage.",
+        help="How to ask it, or how it was trained, for a file that doesn't say.",
     ),
 ]
 
@@ -74,6 +76,7 @@ def predict(
         str, typer.Argument(help="Tasks as JSON, JSON Lines, Parquet, CSV or prompts.")
     ],
     field: FieldOptions = None,
+    device: Device = None,
     space: Space = None,
     heads: Heads = None,
     method: Method = None,
@@ -90,7 +93,7 @@ def predict(
     from lyot_ray.tasks.shortcuts import best_shortcut
 
     fields = Fields.of(parse_fields(field))
-    model = _load(checkpoint, heads, method, space, results, endpoint)
+    model = _load(checkpoint, heads, method, space, results, endpoint, device)
     given = model.read_file(file, fields)
     found = predictions(model, given, chosen_thoughts(model, given))
     show(Table.of(found), form)
@@ -114,6 +117,7 @@ def probe(
     picture: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also draw it, as PNG, PDF or SVG.")
     ] = None,
+    device: Device = None,
     space: Space = None,
     heads: Heads = None,
     method: Method = None,
@@ -129,7 +133,7 @@ def probe(
 
     if picture:
         check_picture_name(picture)
-    model = _load(checkpoint, heads, method, space, results, endpoint)
+    model = _load(checkpoint, heads, method, space, results, endpoint, device)
     subject = Probe.of(model, hub.local_path(tasks) if tasks else None, graphs, say)
     if task > len(subject.tasks):
         raise InputError(f"--task {task} is beyond the {len(subject.tasks)} tasks")
@@ -163,6 +167,7 @@ def _load(
     space: str | None,
     results: str,
     endpoint: str | None,
+    device: str | None,
 ) -> "TrainedModel":
     from lyot_ray.probes.loading import load_trained, use_idle_cores
     from lyot_ray.store.location import Location
@@ -170,7 +175,7 @@ def _load(
 
     load_classes(space)
     location = Location.parse(results, endpoint)
-    model = load_trained(source, location, heads, parse_overrides(method))
+    model = load_trained(source, location, heads, parse_overrides(method), device)
     use_idle_cores(model.shape.n_embd)
     return model
 
@@ -195,6 +200,7 @@ def export(
     out: Annotated[
         Path, typer.Option(metavar="PATH", help="A transformers folder, or the card's .pt file.")
     ],
+    space: Space = None,
     heads: Heads = None,
     method: Method = None,
     results: Results = DEFAULT_RESULTS,
@@ -206,8 +212,10 @@ def export(
     from lyot_ray.checkpoints.export import export_model
     from lyot_ray.probes.loading import load_weights
     from lyot_ray.store.location import Location
+    from lyot_ray.sweep.planning.space import load_classes
 
     logging.disable_progress_bar()
+    load_classes(space)
     location = Location.parse(results, endpoint)
     model = load_weights(checkpoint, location, heads, parse_overrides(method))
     export_model(model, out)

@@ -32,6 +32,10 @@ RUN_HELP = "A run's id, a unique prefix of it, or SWEEP/ARM/SEED, and any @EPOCH
 Runs = Annotated[
     list[str], typer.Argument(metavar="RUN", help=f"{RUN_HELP} An ARM or a SEED may be *.")
 ]
+Device = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="cpu or cuda. By default a GPU, if a model is wide."),
+]
 Space = Annotated[
     str | None,
     typer.Option(metavar="FILE", help="The search space that defines its own classes."),

@@ -1,7 +1,6 @@
 """`lyot compare`, `lyot query` and `lyot report`: the commands that only read the store."""
 
 from collections.abc import Sequence
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,11 +23,6 @@ Arms = Annotated[
 By = Annotated[list[str] | None, typer.Option(metavar="KEY", help="A row per value of a setting.")]
 
 
-class Measure(StrEnum):
-    TEST_ACC = "test_acc"
-    STEPS = "steps"
-
-
 def compare(
     sweep: Sweeps = None,
     at_step: Annotated[
@@ -40,7 +34,10 @@ def compare(
         list[str] | None,
         typer.Option(metavar="ARM", help="Give twice or more: the first arm against the others."),
     ] = None,
-    on: Annotated[Measure, typer.Option(help="What --versus judges.")] = Measure.TEST_ACC,
+    on: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="What --versus judges: test_acc, steps or a benchmark."),
+    ] = "test_acc",
     paired: Annotated[bool, typer.Option("--paired", help="Pair --versus by seed.")] = False,
     stages: Annotated[
         bool, typer.Option("--stages", help="Each stage's scores, with chance and ceiling.")

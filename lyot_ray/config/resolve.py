@@ -17,6 +17,7 @@ from lyot_ray.methods.method import Method
 from lyot_ray.model.config import GPT2, ONLY_GPT2, ModelConfig
 from lyot_ray.settings import CLASS, SOURCE, Config, Variant, dotted, is_ours
 from lyot_ray.store.upgrade import has_source
+from lyot_ray.tasks.texts import Texts
 
 C = TypeVar("C", bound=Config)
 WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -105,6 +106,8 @@ def readable(profile: str, *layers: Settings) -> dict[str, Any]:
 def _over_profile(profile: str, layers: Sequence[Settings]) -> dict[str, Any]:
     """The profile gives only what suits the model, the curriculum and the rule that were chosen."""
     own = dict(PROFILES[profile])
+    if profile == "pretrained" and _is_a_baseline(layers):
+        own["curriculum"] = "text"
     recipe = _recipe(own, layers) if profile == "pretrained" else {}
     tree = layered(RunConfig, {"profile": profile}, own, recipe, *layers)
     model, fitting = tree.get("model") or {}, dict[str, Any]()
@@ -119,12 +122,19 @@ def _over_profile(profile: str, layers: Sequence[Settings]) -> dict[str, Any]:
     return tree
 
 
+def _is_a_baseline(layers: Sequence[Settings]) -> bool:
+    """Whether the model is asked as it comes, and so could make no use of thoughts."""
+    given = layered(RunConfig, {}, *(_only(layer, "max_epochs", "init") for layer in layers))
+    return given.get("max_epochs") == 0 and not given.get("init")
+
+
+def _only(layer: Settings, *fields: str) -> Settings:
+    return {key: value for key, value in layer.items() if str(key).partition(".")[0] in fields}
+
+
 def _recipe(profile: Settings, layers: Sequence[Settings]) -> Settings:
     """The chosen method's settings. They lie under the user's, which may change their options."""
-    choosing = (
-        {key: value for key, value in layer.items() if str(key).partition(".")[0] == "curriculum"}
-        for layer in (profile, *layers)
-    )
+    choosing = (_only(layer, "curriculum") for layer in (profile, *layers))
     chosen = layered(RunConfig, {}, *choosing).get("curriculum")
     return cast(type[Method], _class_of(Method, chosen)).recipe if chosen else {}
 
@@ -197,6 +207,9 @@ def _assign(
         return
     if owner is ModelConfig and field == "options" and rest:
         return _assign_within(tree, path, value.literal if isinstance(value, Typed) else value)
+    if issubclass(owner, Texts) and field == "benchmarks" and rest:
+        file = value.read_as(str | None) if isinstance(value, Typed) else value
+        return _assign_within(tree, [field, ".".join(rest)], file)
     if isinstance(value, Typed) and rest in ([], ["name"]):
         value = value.read_as(str if rest else owner.model_fields[field].annotation)
     if value is None and not rest and part and "none" in getattr(part, "choices", ()):

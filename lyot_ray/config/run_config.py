@@ -25,6 +25,7 @@ from lyot_ray.config.staging import Gated, Revisit, Staging
 from lyot_ray.config.thoughts import Hidden, Mixture, Thought
 from lyot_ray.config.trend import StallConfig
 from lyot_ray.errors import InputError
+from lyot_ray.fingerprint import short_hash
 
 # Importing a variant is what lets a config name it.
 from lyot_ray.methods import atc, codi, codi_rows, colar, grpo, pccot, sim_cot, text  # noqa: F401
@@ -88,7 +89,8 @@ class RunConfig(Config):
     solved_at: float | None = Field(0.99, gt=0.5, le=1)
     tested: Literal["best", "last"] = "last"
     """The weights that get the test score, and that a plain RUN names."""
-    max_epochs: int = Field(500, ge=1)
+    max_epochs: int = Field(500, ge=0)
+    """With 0, the run only scores the weights that it starts from."""
     stall: StallConfig | None = StallConfig()
     workers: int = Field(1, ge=1)
     hardware: HardwareConfig = HardwareConfig()
@@ -116,6 +118,8 @@ class RunConfig(Config):
 
     @model_validator(mode="after")
     def _in_the_models_tokens(self) -> Self:
+        if self.is_baseline:
+            vars(self).update(model=self.model.as_baseline())
         if (tokens := self.model.tokens) is None:
             return self
         if self.warmup:
@@ -151,7 +155,7 @@ class RunConfig(Config):
             raise ValueError(
                 f"warmup.length={self.warmup.length} is more than model.n_positions={positions}"
             )
-        if self.max_epochs <= self.forked_at:
+        if self.fork and self.max_epochs <= self.forked_at:
             raise ValueError(
                 f"max_epochs={self.max_epochs} leaves a fork at epoch {self.forked_at} nothing to "
                 "train: its epochs count from its parent's start"
@@ -225,6 +229,19 @@ class RunConfig(Config):
     def vocabulary(self) -> Vocabulary:
         return self.task.vocabulary_for(self.data.node_ids)
 
+    def benchmark_hashes(self) -> dict[str, str]:
+        """A hash of each benchmark's questions and answers, which holds however it is saved."""
+        if not isinstance(self.task, texts.Texts):
+            return {}
+        hashes = {}
+        for name in self.task.benchmarks or ():
+            try:
+                table = self.task.benchmark(name, self.vocabulary).table()
+            except InputError as error:
+                raise InputError(f"the benchmark {name}: {error}") from None
+            hashes[name] = short_hash([list(table["prompt"]), list(table["answer"])])
+        return hashes
+
     def check_fits(self, tasks: Examples, max_lengths: MaxLengths | None = None) -> None:
         needed, positions = (
             self._positions_for(max_lengths or tasks.max_lengths),
@@ -250,6 +267,11 @@ class RunConfig(Config):
     def has_one_shape(self) -> bool:
         """Whether all its tasks have the same depth, and as many right words at each hop."""
         return variety(self.task).only_task is not None
+
+    @property
+    def is_baseline(self) -> bool:
+        """Whether it scores a model as it comes, which has learned nothing of the task's form."""
+        return not self.max_epochs and not self.init
 
     @property
     def is_gated(self) -> bool:

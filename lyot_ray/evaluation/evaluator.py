@@ -10,6 +10,7 @@ import numpy as np
 
 from lyot_ray.evaluation.lens import lens_scores
 from lyot_ray.evaluation.predicting import predict
+from lyot_ray.evaluation.timing import Timing
 from lyot_ray.methods.bounds import GateRows, all_stage_bounds, judged_groups
 from lyot_ray.methods.curriculum import Curriculum
 from lyot_ray.methods.method import Method
@@ -34,21 +35,30 @@ class Evaluator:
         layout: Layout,
         rng: np.random.Generator,
         gate_rows: GateRows = "lower",
+        *,
+        answers_only: bool = False,
     ) -> None:
+        """With `answers_only`, no stage is scored, so the tasks need no steps."""
         layout = replace(layout, max_lengths=layout.max_lengths.widened(tasks.max_lengths))
         self.tasks, self.method, self.layout = tasks, method, layout
-        *earlier, last = method.evaluation_batches(tasks, layout, rng)
+        self._thoughts = method.thought_counts(tasks, layout.last_stage, layout)
+        if answers_only:
+            earlier, last = [], method.prompt_batch(tasks, self._thoughts, layout)
+        else:
+            *earlier, last = method.evaluation_batches(tasks, layout, rng)
         self.batches = [*earlier, replace(last, max_new_tokens=method.generation_limits(layout))]
         self._curriculum = cast(Curriculum, method)  # no other method has stages or a lens
-        self.bounds = all_stage_bounds(tasks, method, layout, gate_rows)
+        self.bounds = [] if answers_only else all_stage_bounds(tasks, method, layout, gate_rows)
         self.groups = [
             judged_groups(tasks, stage, self._curriculum, layout, gate_rows)
             for stage in range(len(self.bounds))
         ]
         self.lens_depths = method.lens_depths(tasks, layout)
 
-    def predict(self, model: LatentModel) -> Found:
-        return [predict(model, batch) for batch in self.batches]
+    def predict(self, model: LatentModel, timing: Timing | None = None) -> Found:
+        """`timing` counts the answers, and not the stages."""
+        *earlier, prompts = self.batches
+        return [*(predict(model, each) for each in earlier), predict(model, prompts, timing=timing)]
 
     def through_the_lens(self, found: Found, model: LatentModel) -> Floats:
         return self._curriculum.lens(self.batches[-1], found, partial(predict, model), self.layout)
@@ -94,11 +104,13 @@ class Evaluator:
             scores[LAST_STAGE] = Score(float(self.layout.last_stage))
         return scores
 
-    def table(self, found: Found) -> dict[str, Sequence[Any]]:
+    def table(self, found: Found, benchmark: str | None = None) -> dict[str, Sequence[Any]]:
         """The columns of `predictions`. `shown` is the prompt, where the method changed that."""
         tasks, table, text = self.tasks, self.tasks.table(), self.layout.vocabulary.text
         usual = (row[skip:].tolist() for row, skip in zip(*tasks.prompts(), strict=True))
         pairs = zip(self.batches[-1].prompt_lists(), usual, strict=True)
+        last = found[-1]
+        thoughts = self.method.thoughts_used(last.thoughts, self._thoughts, self.layout)
         return {
             "task": range(len(tasks)),
             **{
@@ -106,10 +118,14 @@ class Evaluator:
                 for name in ("prompt", "answer", "distractor")
             },
             "shown": [None if seen == own else text(seen) for seen, own in pairs],
-            "prediction": list(map(text, found[-1].answer.tolist())),
-            "probability": found[-1].confidence.tolist(),
-            "correct": tasks.is_right(found[-1].answer).tolist(),
-            **tasks.transcripts(found[-1].answer),
+            "prediction": list(map(text, last.answer.tolist())),
+            "probability": last.confidence.tolist(),
+            "correct": tasks.is_right(last.answer).tolist(),
+            "text": list(map(self.layout.vocabulary.transcript, last.written.tolist())),
+            "tokens": last.tokens.tolist(),
+            "thoughts": thoughts.tolist(),
+            "passes": last.passes.tolist(),
+            "benchmark": [benchmark] * len(tasks),
         }
 
     def _stage_metrics(self, found: Found, stage: int) -> Bools:

@@ -1,5 +1,6 @@
 """Asks a model through its method's own `predict`. All scores, answers and probes come this way."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,10 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from lyot_ray.errors import InputError, warn
+from lyot_ray.evaluation.timing import Timing
 from lyot_ray.methods.batch import ONE_TOKEN, Batch
 from lyot_ray.methods.predictions import Predictions
 from lyot_ray.model.decoding import Generation
-from lyot_ray.model.latent import LatentModel, generator_of
+from lyot_ray.model.latent import SAMPLE_STRIDE, LatentModel, generator_of
 from lyot_ray.settings import is_ours
 from lyot_ray.tasks.examples import Ints
 
@@ -36,13 +38,25 @@ class Part(NamedTuple):
     generation: Generation
 
 
-def predict(model: LatentModel, batch: Batch, *, with_probabilities: bool = False) -> Predictions:
+def predict(
+    model: LatentModel,
+    batch: Batch,
+    *,
+    with_probabilities: bool = False,
+    timing: Timing | None = None,
+) -> Predictions:
     """`with_probabilities` asks for the answer's first token's, even over a large vocabulary."""
     rows, found = [], []
     with scoring(model):
+        if timing and batch.is_ragged:  # choosing a first back end takes a trial, which is no cost
+            model.backend(batch[:1].to(model.device))
+        started = time.perf_counter()
         for part in generations(model, batch):
             rows.append(part.rows)
             found.append(_predictions(model, batch[part.rows], part.generation, with_probabilities))
+            if timing:
+                timing.add(len(part.rows), time.perf_counter() - started)
+                started = time.perf_counter()
     return Predictions.joined(found, rows)
 
 
@@ -56,7 +70,8 @@ def generations(model: LatentModel, batch: Batch) -> Iterator[Part]:
         if not has_drawn:
             warn(f"{type(model.method).__name__} {MIXES_ROWS}. So each prompt is now run alone")
         for row in rows[:, None]:
-            seed = int(batch[row].row_seeds()[0])
+            sample, seed = divmod(int(batch[row].row_seeds()[0]), 1 << 32)
+            seed += sample * SAMPLE_STRIDE
             yield Part(row, generated(model, batch[row], seed)[0])
 
 
@@ -75,9 +90,9 @@ def depends_on_batch(model: LatentModel, batch: Batch, together: Generation) -> 
     return False
 
 
-def alike_in_length(lengths: Ints, is_ragged: bool) -> list[Ints]:
+def alike_in_length(lengths: Ints, is_ragged: bool, samples: int = 1) -> list[Ints]:
     """Groups of rows to run at once, in none of which a row is padded to over twice its length."""
-    most = RAGGED_ROWS_AT_ONCE if is_ragged else ROWS_AT_ONCE
+    most = max((RAGGED_ROWS_AT_ONCE if is_ragged else ROWS_AT_ONCE) // samples, 1)
     order, groups, start = lengths.argsort(kind="stable"), [], 0
     in_order = lengths[order]
     while start < len(order):
@@ -129,15 +144,17 @@ def _predictions(
 ) -> Predictions:
     written = generation.answer, generation.confidence, generation.thought_mask.sum(dim=1)
     answer, confidence, thoughts = map(_array, written)
+    text, passes = _array(generation.tokens), _array(generation.passes)
     if not model.vocabulary.is_large:
         states = _label_states(batch, generation, generation.answer_state)
         probabilities = _array(model.logits(states).softmax(dim=-1))
-        return Predictions.of(probabilities, batch.label, answer, confidence, thoughts)
+        found = Predictions.of(probabilities, batch.label, answer, confidence, thoughts)
+        return found._replace(written=text, passes=passes)
     first_token = np.zeros((len(batch), 1, 0), np.float32)
     if with_probabilities:
         first_token = _array(model.logits(generation.answer_state[:, None]).softmax(dim=-1))
     top, of_label = _at_labels(model, batch, generation)
-    return Predictions(first_token, answer, confidence, top, of_label, thoughts)
+    return Predictions(first_token, answer, confidence, top, of_label, thoughts, text, passes)
 
 
 def _label_states(batch: Batch, generation: Generation, last: Tensor) -> Tensor:

@@ -89,6 +89,10 @@ class Batch:
     seeds: Ints | None = None
     """What each row of a training batch draws its noise from."""
     part_of: "Batch | None" = None
+    sample: Ints | None = None
+    """Where prompts are repeated to be sampled, which of its prompt's samples each row is."""
+    temperature: float = 0.0
+    """What `generate` samples at, unless it is given a temperature."""
 
     # `to` sets these, so that a step needn't wait for the device to learn them. A slice keeps the
     # whole batch's, so that all of an epoch's steps have the same shapes.
@@ -109,6 +113,7 @@ class Batch:
             patch={number: vectors[rows] for number, vectors in self.patch.items()},
             rows=None if self.rows is None else self.rows[rows],
             seeds=None if self.seeds is None else self.seeds[rows],
+            sample=None if self.sample is None else self.sample[rows],
             host=None if self.host is None else self.host[rows],
         )
 
@@ -178,6 +183,13 @@ class Batch:
         own: dict[str, Any] = {"solutions": Solutions(examples), "rows": np.arange(len(self))}
         own["seeds"] = rng.integers(1 << 62, size=len(self))
         return replace(self, **own, others=tuple(replace(each, **own) for each in self.others))
+
+    def sampled(self, samples: int, temperature: float) -> Self:
+        """Each row so many times, side by side, and each time with draws of its own."""
+        if samples == 1:
+            return replace(self, temperature=temperature)
+        rows, sample = np.divmod(np.arange(len(self) * samples), samples)
+        return replace(self[rows], sample=sample, temperature=temperature)
 
     def to(self, device: Any) -> Self:
         """The same batch, with tensors on that device in place of its arrays."""
@@ -257,7 +269,8 @@ class Batch:
         """A prompt that is scored has the same seed every time."""
         if self.seeds is not None:
             return self.seeds
-        return np.array([zlib.crc32(repr(each).encode()) for each in self.prompt_lists()])
+        seeds = np.array([zlib.crc32(repr(each).encode()) for each in self.prompt_lists()])
+        return seeds if self.sample is None else seeds + (self.sample << 32)
 
     def prompt_lists(self) -> list[list[int]]:
         return [row[row != ABSENT].tolist() for row in (self.host or self).prompt]

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from lyot_ray.methods.batch import Batch
-from lyot_ray.tasks.examples import Bools, Floats, Ints, widened
+from lyot_ray.tasks.examples import ABSENT, Bools, Floats, Ints, widened
 
 
 class Predictions(NamedTuple):
@@ -25,20 +25,35 @@ class Predictions(NamedTuple):
     """[row, label]: the label's probability."""
     thoughts: Ints
     """How many thoughts each row was fed."""
+    written: Ints
+    """[row, token]: all that the model wrote, of which `answer` is what is scored."""
+    passes: Ints
+    """How many passes through the model each row took, one after another."""
 
     @classmethod
     def of(
         cls, probabilities: Floats, label: Ints, answer: Ints, confidence: Floats, thoughts: Ints
     ) -> Self:
+        """The predictions of a model that writes only its answer."""
         of_label = np.take_along_axis(probabilities, label[..., None], axis=2)[..., 0]
         top = probabilities.argmax(axis=2)
-        return cls(probabilities, answer, confidence, top, of_label, thoughts)
+        return cls(probabilities, answer, confidence, top, of_label, thoughts, answer, thoughts + 1)
+
+    @property
+    def tokens(self) -> Ints:
+        """How many tokens each row wrote, with any end token."""
+        return np.asarray((self.written != ABSENT).sum(axis=1))
 
     @classmethod
     def joined(cls, parts: Sequence[Self], rows: Sequence[Ints]) -> Self:
         """The predictions for a whole batch, from those for the given rows of it."""
-        width = max(part.answer.shape[1] for part in parts)
-        parts = [part._replace(answer=widened(part.answer, width)) for part in parts]
+        answers, texts = (max(getattr(p, k).shape[1] for p in parts) for k in ("answer", "written"))
+        parts = [
+            part._replace(
+                answer=widened(part.answer, answers), written=widened(part.written, texts)
+            )
+            for part in parts
+        ]
         whole = cls(*map(np.concatenate, zip(*parts, strict=True)))
         return whole.rows(np.concatenate(rows).argsort())
 

@@ -51,6 +51,11 @@ class RowFormat:
         thoughts: int = getattr(self, "thoughts", 0)
         return thoughts
 
+    def thoughts_used(self, fed_back: Ints, given: Ints, layout: Layout) -> Ints:
+        """What each row's cost counts. A pause stands where a thought would, and counts as one."""
+        has_pauses = self.why_no_feedback(layout) and not self.why_no_thoughts(layout)
+        return given if has_pauses else fed_back
+
     def most_passes(self, layout: Layout) -> int:
         """Each thought that is fed back starts a pass, as it needs the output before it."""
         return 1 if self.why_no_feedback(layout) else self.most_thoughts(layout) + 1

@@ -24,8 +24,11 @@ FOR_PRETRAINED = {
     "spelling",
     "lora",
     "max_new_tokens",
+    "last_number",
     "dropout",
 }
+BASELINE = {"last_number": True, "max_new_tokens": 256}
+"""The defaults of a model that is asked with no training."""
 WIDE_FROM = 256
 """A narrower model gains little from a second thread."""
 
@@ -60,6 +63,8 @@ class ModelConfig(Config):
     """How questions, steps and answers are spelled for a tokenizer. None is Coconut's way."""
     max_new_tokens: int | None = Field(None, ge=1)
     """The most that a pretrained model may write. None is the task's longest text."""
+    last_number: bool = False
+    """Whether a text with no marker, or with no end, is answered by its last number."""
     architecture: str = GPT2
     """A `model_type` of transformers. `options` are other values of its config."""
     options: dict[str, JsonValue] | None = None
@@ -109,6 +114,8 @@ class ModelConfig(Config):
     def _only_pretrained_has_them(self) -> Self:
         if not self.pretrained and (self.dropout is None or self.max_new_tokens):
             raise ValueError("only a pretrained model has max_new_tokens, or its own dropout")
+        if not self.pretrained and self.last_number:
+            raise ValueError("only a pretrained model writes the free text that last_number reads")
         if not self.pretrained and (self.revision or self.chat_template or self.spelling):
             raise ValueError(
                 "only a pretrained model has a revision, a chat template or a spelling"
@@ -195,6 +202,11 @@ class ModelConfig(Config):
         blocks = 12 * self.n_layer * self.n_embd**2
         return int(self.description["weights"]) if self.pretrained else blocks
 
+    def as_baseline(self) -> Self:
+        """A pretrained model, with the defaults for asking it as it comes."""
+        open_ones = {key: BASELINE[key] for key in BASELINE.keys() - self.model_fields_set}
+        return self.model_copy(update=open_ones if self.pretrained else {})
+
     def without_adapters(self) -> Self:
         return self.model_copy(update={"lora": None})
 
@@ -207,7 +219,7 @@ class ModelConfig(Config):
             from lyot_ray.model.pretrained import loaded_again
 
             cached(key, lambda: loaded_again(self)[0])
-        return _parsed(key, self.chat_template, self.spelling)
+        return _parsed(key, self.chat_template, self.spelling, self.last_number)
 
 
 def has_tokenizer(settings: Mapping[str, Any]) -> bool:
@@ -229,11 +241,12 @@ def description_key(source: str) -> str:
 
 @cache
 def _parsed(
-    key: str, chat_template: bool, spelling: Spelling | None
+    key: str, chat_template: bool, spelling: Spelling | None, last_number: bool
 ) -> tuple[dict[str, Any], Tokens]:
     description, chat = json.loads(IN_MEMORY[key]), None
     if chat_template and not (chat := description.get("chat")):
         raise InputError(
             "model.chat_template is set, but the tokenizer has no chat template for a message"
         )
-    return description, Tokens.of(description["tokenizer"], description["end"], chat, spelling)
+    tokens = Tokens.of(description["tokenizer"], description["end"], chat, spelling)
+    return description, tokens.read_by_last_number() if last_number else tokens

@@ -34,6 +34,8 @@ class Generation:
     """[row]: the probability of the answer's tokens."""
     answer_state: Tensor
     """[row, width]: the state that predicted the answer's first token."""
+    passes: Tensor
+    """[row]: how many passes through the model it took, one after another, from the prompt on."""
     # The rollout's, from before the first token.
     state: Tensor
     states: Tensor
@@ -95,8 +97,9 @@ def decode(rollout: Rollout, max_new_tokens: int | None, temperature: float) -> 
     is_chosen, confidence = written >= 0, log_confidence.exp()
     if limits.steps is not None and limits.steps < written.shape[1]:
         is_chosen[:, limits.steps] &= ~is_given
+    answer = answers.part_of(written)
     return Generation(
-        written, log_prob, is_chosen, answers.part_of(written), confidence, answer_state, *before
+        written, log_prob, is_chosen, answer, confidence, answer_state, rollout.passes, *before
     )
 
 

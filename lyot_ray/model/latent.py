@@ -3,8 +3,10 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -22,6 +24,8 @@ from lyot_ray.tasks.vocabulary import Vocabulary
 
 SYMBOLS = ("<|start-latent|>", "<|end-latent|>", "<|latent|>", "[A]", "<eos>")
 """The special tokens that every vocabulary has."""
+SAMPLE_STRIDE = 1_000_003
+"""How far apart the seeds for torch's generator lie, from one sample of a prompt to the next."""
 
 
 class Weights(NamedTuple):
@@ -60,7 +64,13 @@ class LatentModel(nn.Module):
 
     def start(self, batch: Batch, layers: bool = False) -> Rollout:
         """A rollout of the batch's prompts. With `layers`, it keeps every block's output."""
-        return Rollout(self, batch, self.backend(batch, every_layer=layers))
+        if batch.sample is None:
+            return Rollout(self, batch, self.backend(batch, every_layer=layers))
+        # A prompt's samples share one pass over it.
+        _, first, rows = np.unique(
+            batch.host.prompt, axis=0, return_index=True, return_inverse=True
+        )
+        return self.start(replace(batch[first], sample=None), layers).shared_out(rows, batch)
 
     def think(self, batch: Batch | Rollout, layers: bool = False) -> Rollout:
         """The rollout after the method's `think`: a new one for a batch, or the one given."""
@@ -148,6 +158,8 @@ class LatentModel(nn.Module):
         places = torch.arange(1, batch.context.shape[1] + 1, device=hidden.device)
         places = (places - batch.padding[:, None]).clamp(min=0)
         seeds, rows = (batch.context * places**3).sum(dim=1) * 1024 + position, []
+        if batch.sample is not None:  # a generator on the CPU reads only a seed's lower half
+            seeds = seeds + torch.as_tensor(batch.sample, device=seeds.device) * SAMPLE_STRIDE
         for row, seed in zip(hidden.split(1), seeds.tolist(), strict=True):
             generator.manual_seed(seed)
             rows.append(self._checked_thought(row))
@@ -183,6 +195,15 @@ class LatentModel(nn.Module):
 
     def load_modules(self, state: Mapping[str, Tensor]) -> None:
         self._load(self.own, state, "the method")
+
+    def take_modules(self, state: Mapping[str, Tensor]) -> None:
+        """Loads the method's modules from among those that another method trained."""
+        needed = {key.partition(".")[0] for key in self._state(self.own)}
+        if lacking := sorted(needed - {key.partition(".")[0] for key in state}):
+            raise InputError(
+                f"{self.method.name} needs the module {lacking[0]}, which this model hasn't trained"
+            )
+        self.load_modules({k: v for k, v in state.items() if k.partition(".")[0] in needed})
 
     def restart_modules(self) -> None:
         """Starts the method's modules anew, as they may copy the backbone's weights."""

@@ -15,6 +15,7 @@ from lyot_ray.methods.batch import Batch
 from lyot_ray.model.backend import Backend, Chunk, rows_of
 from lyot_ray.model.decoding import Generation, decode
 from lyot_ray.model.draws import NORMAL, UNIFORM, Draws
+from lyot_ray.model.passes import Passes
 from lyot_ray.model.plain import Plain
 from lyot_ray.model.real_tokens import for_real_tokens
 from lyot_ray.tasks.examples import Ints
@@ -56,6 +57,9 @@ class Rollout:
         self._real: Tensor | None = None
         """[row, position], or None while no position is masked."""
         self._may_have_gaps = False
+        self._passes: Passes | None = None
+        if torch.is_inference_mode_enabled():  # a training step has no use for the count
+            self._passes = Passes(torch.zeros_like(batch.padding))
 
         suffix, (first, stop) = model.backbone.embeddings(batch.suffix), batch.placeholders
         self._upcoming: list[Tensor] = []
@@ -65,6 +69,7 @@ class Rollout:
             suffix, *self._upcoming = suffix.split(sizes, dim=1)
         self._may_have_filler = not self._upcoming
         self._queue(suffix)
+        self._expect(None)
 
     def __len__(self) -> int:
         return len(self.batch)
@@ -109,11 +114,23 @@ class Rollout:
 
         Row i has its `copies` side by side in it, and in its `batch`, from row i times `copies`.
         """
-        self._run()
         rows = None if copies == 1 else np.arange(len(self)).repeat(copies)
-        fork = copy.copy(self)
-        fork.batch = self.batch if rows is None else self.batch[rows]
+        fork = self._with_rows(rows, self.batch if rows is None else self.batch[rows])
         fork.draws = self.draws.fork(copies)
+        fork._passes = self._passes and self._passes.fork(rows, is_waited_for=True)
+        return fork
+
+    def shared_out(self, rows: Ints, batch: Batch) -> Self:
+        """The rollout of a batch that repeats those of these rows, each with its own draws."""
+        fork = self._with_rows(rows, batch)
+        fork.draws = Draws(batch.row_seeds())
+        fork._passes = self._passes and self._passes.fork(rows, is_waited_for=False)
+        return fork
+
+    def _with_rows(self, rows: Ints | None, batch: Batch) -> Self:
+        self._run()
+        fork = copy.copy(self)
+        fork.batch = batch
         fork._backend, fork._waiting = self._backend.fork(rows), []
         fork._outputs = [rows_of(each, rows) for each in self._outputs]
         fork._upcoming = [rows_of(each, rows) for each in self._upcoming]
@@ -218,15 +235,27 @@ class Rollout:
 
         return for_real_tokens(log_probs, self.states_before(tokens), tokens)
 
-    def generate(self, max_new_tokens: int | None = None, temperature: float = 0.0) -> Generation:
-        """Writes each row's text, greedily or by sampling, to the end of its answer."""
-        return decode(self, max_new_tokens, temperature)
+    def generate(
+        self, max_new_tokens: int | None = None, temperature: float | None = None
+    ) -> Generation:
+        """Writes each row's text to the end of its answer.
+
+        With no temperature it is greedy, unless the model is being sampled, as by `lyot eval`.
+        """
+        return decode(
+            self, max_new_tokens, self.batch.temperature if temperature is None else temperature
+        )
 
     # For the model and the decoder.
 
     @cached_property
     def draws(self) -> Draws:
         return Draws(self.batch.row_seeds())
+
+    @property
+    def passes(self) -> Tensor:
+        """[row]: the passes so far, one after another. They are counted only while scoring."""
+        return self._passes.counts if self._passes else torch.zeros_like(self.batch.padding)
 
     @property
     def placeholders_left(self) -> int:
@@ -249,6 +278,7 @@ class Rollout:
         """Adds a token, [row], to the rows that are writing. The others never go on."""
         mask = None if is_writing is None else is_writing[:, None]
         self._queue(self.model.embed(tokens[:, None]), mask)
+        self._expect(mask)
 
     def has_room(self, positions: int) -> Tensor | None:
         """[row]: whether the model has so many more positions for it. None means that all do."""
@@ -290,6 +320,7 @@ class Rollout:
                 mask = self.batch.is_thought[:, position : position + count]
                 inputs = torch.where(mask[..., None], vectors, _joined(upcoming))
             self._queue(inputs)
+            self._expect(mask)
         else:
             if mask is not None:  # what a row skips may be anything, even NaN
                 vectors = vectors.masked_fill(~mask[..., None], 0)
@@ -309,6 +340,7 @@ class Rollout:
         self.finish_suffix()
         self._mask_filler()
         self._queue(embeddings, mask)
+        self._expect(mask)
         self._may_have_gaps = self._real is not None
 
     def _mask_filler(self) -> None:
@@ -333,6 +365,10 @@ class Rollout:
         self._waiting.append(embeddings)
         self.length += embeddings.shape[1]
 
+    def _expect(self, mask: Tensor | None) -> None:
+        if self._passes:
+            self._passes.expect(mask)
+
     def _run(self) -> None:
         """Runs all that waits, in one pass, with gradients if it was added with them."""
         if not self._waiting:
@@ -345,6 +381,8 @@ class Rollout:
         with torch.set_grad_enabled(is_tracked):
             self._outputs.append(self._backend(self._chunk(_joined(waiting))))
             self._state = self._last_real_state(self._final(self._outputs[-1]))
+        if self._passes:
+            self._passes.ran()
 
     def _chunk(self, embeddings: Tensor) -> Chunk:
         batch, context = self.batch, self.batch.context.shape[1]

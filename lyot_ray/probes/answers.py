@@ -1,23 +1,29 @@
 """A trained model's answers, with any number of thoughts or with thoughts that were changed."""
 
+import sys
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from tqdm.auto import tqdm
 
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError, warn
 from lyot_ray.evaluation.predicting import alike_in_length, generations, predict, scoring
+from lyot_ray.evaluation.timing import Timing
 from lyot_ray.methods.batch import ONE_TOKEN, Batch
 from lyot_ray.methods.predictions import Predictions
+from lyot_ray.probes.sampling import GREEDY, Sampling
 from lyot_ray.tasks.examples import Bools, Examples, Ints
 from lyot_ray.tasks.files import TaskFile
 
 Patch = Mapping[int, Tensor]
 """[task, width] vectors to feed back in place of the thoughts of those numbers, counted from 1."""
+SECONDS_BEFORE_PROGRESS, SECONDS_BETWEEN_LOGS = 3, 30
 
 
 def usual_thoughts(model: TrainedModel, tasks: Examples) -> Ints:
@@ -38,6 +44,8 @@ def warn_of_too_few(model: TrainedModel, tasks: Examples) -> None:
 
 
 def warn_of_cut_texts(model: TrainedModel, tasks: Examples, written: Ints) -> None:
+    if model.shape.last_number:  # such a model isn't expected to end
+        return
     if count := int(np.sum(tasks.flaws(written).get("cut", 0))):
         most = model.shape.max_new_tokens
         limit = f"model.max_new_tokens={most}" if most else "the length of its longest text"
@@ -64,15 +72,33 @@ def ask(
     patch: Patch | None = None,
     *,
     with_probabilities: bool = False,
+    sampling: Sampling = GREEDY,
+    timing: Timing | None = None,
 ) -> Predictions:
-    """A model that writes its steps as text isn't bound by `thoughts`."""
-    groups, parts = [], []
-    for rows, batch in _prompt_batches(model, tasks, thoughts, patch):
-        groups.append(rows)
-        parts.append(predict(model.model, batch, with_probabilities=with_probabilities))
+    """A row for each sample of each task. A model that writes its steps has no `thoughts`."""
+    groups, parts, samples = [], [], sampling.samples
+    with _progress(len(tasks) * samples, timing or Timing()) as timing:
+        for rows, prompts in _prompt_batches(model, tasks, thoughts, patch, samples):
+            groups.append((rows[:, None] * samples + np.arange(samples)).ravel())
+            batch = prompts.sampled(samples, sampling.temperature)
+            parts.append(
+                predict(model.model, batch, with_probabilities=with_probabilities, timing=timing)
+            )
     found = Predictions.joined(parts, groups)
-    # A pause stands where a thought would, and is counted as one.
-    return found._replace(thoughts=thoughts) if _feeds_nothing_back(model) else found
+    used = model.method.thoughts_used(found.thoughts, thoughts.repeat(samples), model.usual_layout)
+    return found._replace(thoughts=used)
+
+
+@contextmanager
+def _progress(answers: int, timing: Timing) -> Iterator[Timing]:
+    """A bar on standard error, once the work has proved long. In a log it is drawn seldom."""
+    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    pace = {"mininterval": 0.2 if is_watched else SECONDS_BETWEEN_LOGS, "miniters": 1}
+    with tqdm(
+        total=answers, unit=" answers", delay=SECONDS_BEFORE_PROGRESS, leave=False, **pace
+    ) as bar:
+        timing.on_rows = bar.update
+        yield timing
 
 
 def chosen_thoughts(model: TrainedModel, given: TaskFile, thoughts: int | None = None) -> Ints:
@@ -91,10 +117,13 @@ def chosen_thoughts(model: TrainedModel, given: TaskFile, thoughts: int | None =
 
 def predictions(model: TrainedModel, given: TaskFile, thoughts: Ints) -> list[dict[str, Any]]:
     found, targets = ask(model, given.tasks, thoughts), given.tasks.table()["answer"]
-    is_right, transcripts = (
-        given.tasks.is_right(found.answer),
-        given.tasks.transcripts(found.answer),
-    )
+    is_right = given.tasks.is_right(found.answer)
+    writes_more = model.method.generation_limits(model.usual_layout).steps is not None
+    transcripts: dict[str, list[Any]] = {
+        "text": list(map(model.vocabulary.transcript, found.written.tolist())),
+        "tokens": found.tokens.tolist(),
+        "passes": found.passes.tolist(),
+    }
     warn_of_cut_texts(model, given.tasks, found.answer)
     return [
         {
@@ -104,7 +133,7 @@ def predictions(model: TrainedModel, given: TaskFile, thoughts: Ints) -> list[di
             "target": target,
             "thoughts": int(found.thoughts[index]),
             "correct": None if target is None else bool(is_right[index]),
-            **{name: own[index] for name, own in transcripts.items() if own[index] is not None},
+            **{name: own[index] for name, own in transcripts.items() if writes_more},
         }
         for index, target in enumerate(targets)
     ]
@@ -147,7 +176,7 @@ def explanations(model: TrainedModel, tasks: Examples, thoughts: Ints) -> list[l
     found = []
     for own in states_and_thoughts(model, tasks, thoughts)[1]:
         with scoring(model.model):
-            tokens = model.method.explain(model.model, own[~own[:, 0].isnan()])
+            tokens = model.method.explain(model.model, own[~own[:, 0].isnan()].to(model.device))
         found.append([model.vocabulary.whole_text(each).strip() for each in tokens.tolist()])
     return found
 
@@ -188,14 +217,14 @@ def _feeds_nothing_back(model: TrainedModel) -> bool:
 
 
 def _prompt_batches(
-    model: TrainedModel, tasks: Examples, thoughts: Ints, patch: Patch | None
+    model: TrainedModel, tasks: Examples, thoughts: Ints, patch: Patch | None, samples: int = 1
 ) -> Iterator[tuple[Ints, Batch]]:
     """Batches of tasks with as many thoughts as each other, and their places among the tasks."""
     check_fits(model, tasks, thoughts)
     layout = model.layout(tasks.max_lengths)
     for count in np.unique(thoughts):
         alike = np.flatnonzero(thoughts == count)
-        for group in alike_in_length(tasks.prompt_lengths[alike], tasks.is_ragged):
+        for group in alike_in_length(tasks.prompt_lengths[alike], tasks.is_ragged, samples):
             rows = alike[group]
             batch = model.method.prompt_batch(tasks[rows].trimmed(), thoughts[rows], layout)
             own = {number: vectors[rows] for number, vectors in (patch or {}).items()}

@@ -1,9 +1,8 @@
-"""Scores trained models on other tasks, overall and by depth, and keeps the results."""
+"""Scores a trained model on other tasks, overall and by depth."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -11,26 +10,23 @@ from typing import Any, Self
 import numpy as np
 
 from lyot_ray import hub
-from lyot_ray.analysis.labels import config_label
-from lyot_ray.analysis.statistics import interval_across_tasks
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError, warn
+from lyot_ray.evaluation.timing import Timing
+from lyot_ray.methods.predictions import Predictions
 from lyot_ray.probes import answers
+from lyot_ray.probes.baselines import REVISION
 from lyot_ray.probes.halting import check_halting, checked_confidence, halted_answers
 from lyot_ray.probes.held_out import HeldOut
-from lyot_ray.probes.loading import check_classes
+from lyot_ray.probes.inference import is_of_inference
 from lyot_ray.probes.reach import Reach
-from lyot_ray.records import Status
-from lyot_ray.runs.lookup import StoredRun
-from lyot_ray.store.upkeep import bring_up_to_date
-from lyot_ray.tasks.examples import Bools, Ints
+from lyot_ray.probes.sampling import GREEDY, Sampling, majority, pass_at
+from lyot_ray.tasks.examples import Bools, Floats, Ints
 from lyot_ray.tasks.fields import Fields
 from lyot_ray.tasks.shortcuts import best_shortcut
 from lyot_ray.tasks.task import Task
 
 Record = dict[str, Any]
-Notify = Callable[[str], None]
-BY_DEPTH = ("depth", "acc", "n", "thoughts_used")
 
 
 @dataclass(frozen=True)
@@ -46,6 +42,9 @@ class Request:
     thoughts: Sequence[int | None]
     halt: float | None
     fields: Fields
+    sampling: Sampling = GREEDY
+    inference: Mapping[str, Any] = field(default_factory=dict)
+    """Settings that change how a model is asked, and not what."""
 
     @classmethod
     def of(
@@ -55,10 +54,15 @@ class Request:
         thoughts: int | Iterable[int] | None,
         halt: bool | float = False,
         fields: Mapping[str, str] | None = None,
+        sampling: Sampling = GREEDY,
     ) -> Self:
-        changes = dict(settings or {})
+        given = dict(settings or {})
+        inference = {k: v for k, v in given.items() if is_of_inference(k) or k == REVISION}
+        changes = {key: value for key, value in given.items() if key not in inference}
         counts = list(dict.fromkeys(thoughts)) if isinstance(thoughts, Iterable) else [thoughts]
-        asked = counts or [None], checked_confidence(halt), Fields.of(fields)
+        asked = counts or [None], checked_confidence(halt), Fields.of(fields), sampling, inference
+        if halt and sampling != GREEDY:
+            raise InputError("halting reads the likeliest word, so it takes no samples")
         if fields and not isinstance(tasks, str | os.PathLike):
             raise InputError("fields say how to read a file, so they go with a file of tasks")
         if isinstance(tasks, Task):
@@ -79,6 +83,7 @@ class Evaluation:
     asked_thoughts: int | None
     thoughts: Ints
     halt: float | None
+    sampling: Sampling
 
     @classmethod
     def all_of(cls, model: TrainedModel, request: Request) -> list[Self]:
@@ -94,39 +99,66 @@ class Evaluation:
             if request.halt:  # a limit of its own would tell a task its depth
                 thoughts = np.full_like(thoughts, thoughts.max())
             answers.check_fits(model, held_out.given.tasks, thoughts)
-            found.append(cls(model, held_out, asked, thoughts, request.halt))
+            found.append(cls(model, held_out, asked, thoughts, request.halt, request.sampling))
         return found
 
-    def rows(self) -> list[Record]:
+    def rows(self, timing: Timing | None = None) -> list[Record]:
         """All the tasks, with no `depth`, and then those of each depth."""
         tasks, model, reach = self.held_out.given.tasks, self.model, self._reach
-        if self.halt:
-            top, used = halted_answers(model, tasks, int(self.thoughts[0]), self.halt)
-        else:
-            predicted = answers.ask(model, tasks, self.thoughts)
-            top, used = predicted.answer, predicted.thoughts
-        right, flaws = tasks.is_right(top), tasks.flaws(top)
-        answers.warn_of_cut_texts(model, tasks, top)
+        marks = self._marks(timing)
         subject = {"tasks": self.held_out.name, "thoughts": self.asked_thoughts, "halt": self.halt}
-        has_thoughts = not model.why_no_thoughts()
+        if model.inference:
+            subject["inference"] = model.inference
+        if self.sampling != GREEDY:
+            subject |= asdict(self.sampling)
 
         def scores(rows: Bools) -> Record:
+            means = {name: each[rows].mean(axis=0).tolist() for name, each in marks.items()}
             return {
-                "acc": float(right[rows].mean()),
-                **{name: float(flawed[rows].mean()) for name, flawed in flaws.items()},
+                **means,
                 "n": int(rows.sum()),
                 "chance": tasks[rows].chance,
-                "thoughts_used": float(used[rows].mean()) if has_thoughts else None,
+                "thoughts_used": None if model.why_no_thoughts() else means["thoughts_used"],
                 **(reach.exceeded_by(tasks[rows], self.thoughts[rows]) if reach else {}),
             }
 
+        right = marks["acc"]
         found = [{**subject, "depth": None, **scores(tasks.depth >= 0), **self._controls(right)}]
         for depth in np.unique(tasks.depth).tolist():
             found.append({**subject, "depth": depth, **scores(tasks.depth == depth)})
             found[-1]["depth_trained"] = depth in reach.depths if reach else None
         return found
 
-    def _controls(self, right: Bools) -> Record:
+    def _marks(self, timing: Timing | None) -> dict[str, Floats]:
+        """Each score of each task, which is a mean over its samples unless it is of them all."""
+        tasks, model, samples = self.held_out.given.tasks, self.model, self.sampling.samples
+        if self.halt:
+            top, used = halted_answers(model, tasks, int(self.thoughts[0]), self.halt)
+            costs = {"thoughts_used": used}
+        else:
+            found = answers.ask(model, tasks, self.thoughts, sampling=self.sampling, timing=timing)
+            costs = {
+                "thoughts_used": found.thoughts,
+                "tokens": found.tokens,
+                "passes": found.passes,
+            }
+            top = found.answer
+        asked = tasks[np.arange(len(tasks)).repeat(samples)]
+        answers.warn_of_cut_texts(model, asked, top)
+        by_sample: dict[str, Any] = {
+            name: each.reshape(len(tasks), samples)
+            for name, each in {"acc": asked.is_right(top), **asked.flaws(top), **costs}.items()
+        }
+        marks = {name: each.mean(axis=1) for name, each in by_sample.items()}
+        if self.sampling == GREEDY:
+            return marks
+        if samples > 1 and not self.sampling.temperature and _are_alike(found, samples):
+            warn(f"{model.name} gave each question one answer {samples} times: set a temperature")
+        chances = pass_at(by_sample["acc"])
+        vote = majority(asked.votes(top), by_sample["acc"])
+        return marks | {"pass_at_k": chances[:, -1], "vote": vote, "pass_at": chances}
+
+    def _controls(self, right: Floats) -> Record:
         """What could be scored with no search, where tasks have no twins to rule that out."""
         given, model = self.held_out.given, self.model
         if not (shortcut := best_shortcut(given.tasks, given.orders_candidates)):
@@ -135,7 +167,8 @@ class Evaluation:
         # A thought for each hop tells the model the target's depth, and one number for all doesn't.
         fixed = np.full_like(self.thoughts, self.thoughts.max())
         fits = model.positions_needed(given.tasks, fixed).max() <= model.shape.n_positions
-        if fits and (fixed != self.thoughts).any() and not model.why_no_thoughts():
+        differs = (fixed != self.thoughts).any() and not model.why_no_thoughts()
+        if fits and differs and self.sampling == GREEDY:
             controls["fixed_thoughts"] = int(fixed[0])
             written = answers.ask(model, given.tasks, fixed).answer
             controls["fixed_acc"] = float(given.tasks.is_right(written).mean())
@@ -143,6 +176,8 @@ class Evaluation:
 
     def warnings(self) -> Iterator[str]:
         if self._reach is None:
+            if self.model.vocabulary.has_tokenizer:  # it has seen all positions in pretraining
+                return
             yield "the task that trained it is unknown, and so are the ids and positions it saw"
             return
         beyond = self._reach.exceeded_by(self.held_out.given.tasks, self.thoughts)
@@ -162,46 +197,5 @@ class Evaluation:
         return Reach.of(self.model, self.model.task) if self.model.task else None
 
 
-def evaluate_runs(runs: Sequence[StoredRun], request: Request, progress: Notify) -> list[Record]:
-    """A record for each run and number of thoughts. All are checked before any is scored."""
-    trained = [run for run in runs if run.row.status != Status.SKIPPED] or runs
-    if len(trained) < len(runs):
-        warn(f"left out {len(runs) - len(trained)} skipped run(s)")
-    # A model is loaded twice, so that no more than one is in memory.
-    checked = (each for run in trained for each in _checked(run, request))
-    for warning in dict.fromkeys(warning for each in checked for warning in each.warnings()):
-        warn(warning)
-    for folder in {run.folder for run in trained}:
-        with suppress(OSError):  # its first new file will say so
-            bring_up_to_date(folder, ["evaluations"])
-    records = []
-    for number, run in enumerate(trained, 1):
-        progress(f"{number}/{len(trained)}: scoring {run}...")
-        records += [_scored_and_kept(run, each) for each in _checked(run, request)]
-    return records
-
-
-def _scored_and_kept(run: StoredRun, evaluation: Evaluation) -> Record:
-    row = run.row
-    keys = {"sweep": row.sweep, "run_id": row.run_id, "epoch": evaluation.model.epoch}
-    whole, *depths = rows = evaluation.rows()
-    try:
-        kept = [{**keys, "drawn": evaluation.held_out.drawn, **each} for each in rows]
-        is_tested = run.epoch in (None, row.default_epoch)
-        run.folder.write_evaluation(kept, is_latest=is_tested)
-    except OSError as error:
-        warn(f"the scores of {run} aren't kept, as the store can't be written: {error}")
-    low, high = interval_across_tasks(whole["acc"], whole["n"])
-    label = config_label(row) + (f" @{run.epoch}" if run.epoch else "")
-    return {
-        **{**keys, "arm": row.arm, "label": label, "seed": row.seed},
-        **{key: value for key, value in whole.items() if key != "depth"},
-        **{"low": low, "high": high, "most_thoughts": int(evaluation.thoughts.max())},
-        "by_depth": [{key: each[key] for key in BY_DEPTH} for each in depths],
-    }
-
-
-def _checked(run: StoredRun, request: Request) -> list[Evaluation]:
-    model = replace(TrainedModel.load(run.checkpoint().address), name=f"the run {run}")
-    check_classes(model)
-    return Evaluation.all_of(model, request)
+def _are_alike(found: Predictions, samples: int) -> bool:
+    return bool((found.written == found.written[::samples].repeat(samples, axis=0)).all())

@@ -47,8 +47,8 @@ def halted_answers(
     for start in range(0, len(tasks), ROWS_AT_ONCE):
         some = tasks[start : start + ROWS_AT_ONCE]
         states, _ = states_and_thoughts(model, some, np.full(len(some), most))
-        parts.append(model.model.logits(states).softmax(dim=-1).max(dim=-1))
-    probability, token = (torch.cat(each).numpy() for each in zip(*parts, strict=True))
+        parts.append(model.model.logits(states.to(model.device)).softmax(dim=-1).max(dim=-1))
+    probability, token = (torch.cat(each).cpu().numpy() for each in zip(*parts, strict=True))
     halts = (probability >= confidence) & (
         token[..., None] == tasks.graphs.candidates[:, None]
     ).any(axis=2)

@@ -11,17 +11,19 @@ from lyot_ray.config.resolve import layered, validated
 from lyot_ray.config.run_config import DataConfig
 from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import short_hash
+from lyot_ray.probes.inference import KEYS
 from lyot_ray.probes.reach import Reach
 from lyot_ray.probes.unseen import unseen
 from lyot_ray.settings import SOURCE, Config
-from lyot_ray.tasks.examples import ABSENT, Examples
+from lyot_ray.tasks.examples import Examples
 from lyot_ray.tasks.families import Star
-from lyot_ray.tasks.fields import Fields, how_to_name
+from lyot_ray.tasks.fields import Fields
 from lyot_ray.tasks.files import TaskFile
 from lyot_ray.tasks.from_files import FromFiles
+from lyot_ray.tasks.reading import check_answered
 from lyot_ray.tasks.splits import Split
 from lyot_ray.tasks.task import Task
-from lyot_ray.tasks.text_files import USUAL, field_names
+from lyot_ray.tasks.text_files import USUAL
 from lyot_ray.training.data import Stream
 
 DATA_KEYS = ("data.test_graphs", "data.id_pool")
@@ -92,11 +94,7 @@ class HeldOut:
 
 def read_answered(model: TrainedModel, file: Path, fields: Fields = USUAL) -> TaskFile:
     given = model.read_file(file, fields)
-    if (lacks_answer := given.tasks.answers[:, 0] == ABSENT).any():
-        row = int(lacks_answer.argmax())
-        names = field_names(file, fields) if model.vocabulary.words else ()
-        advice = f". {how_to_name('answer', names)}" if names else ""
-        raise InputError(f"{file}: task {row + 1} has no answer to be scored against{advice}")
+    check_answered(given, file, fields)
     return given
 
 
@@ -105,9 +103,11 @@ def _changed(model: TrainedModel, changes: Mapping[str, Any]) -> _Choice:
         if key.partition(".")[0] != "task" and key not in DATA_KEYS:
             raise InputError(
                 f"{key} can't change once a run is trained. What can is what it is asked: "
-                f"task, its options, {' and '.join(DATA_KEYS)}"
+                f"task, its options, {' and '.join(DATA_KEYS)}; and how: {', '.join(KEYS)}"
             )
     if not any(key.partition(".")[0] == "task" for key in changes):
+        if "task" not in model.settings and model.vocabulary.has_tokenizer:
+            raise InputError(f"{model.name} has no tasks of its own: give it a file, as --tasks")
         model.check_task_files()
     own = {key: model.settings[key] for key in _Choice.model_fields if key in model.settings}
     task = own.pop("task", {"name": Star.name})

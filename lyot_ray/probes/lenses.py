@@ -26,7 +26,7 @@ def lens_probabilities(
 ) -> list[Floats]:
     """[thought, token] for each task, and last the answer's first token."""
     states, fed_back = answers.states_and_thoughts(model, tasks, thoughts, patch)
-    found = model.model.logits(states).softmax(dim=-1).numpy()
+    found = model.model.logits(states.to(model.device)).softmax(dim=-1).cpu().numpy()
     answer = answers.ask(model, tasks, thoughts, patch, with_probabilities=True)
     found[:, -1] = answer.probabilities[:, -1]
     had = answers.has_thought(fed_back)

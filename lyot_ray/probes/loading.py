@@ -12,8 +12,11 @@ from lyot_ray.errors import InputError, warn
 from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.limits import usable_cores
 from lyot_ray.model.config import WIDE_FROM
+from lyot_ray.model.devices import chosen_device
+from lyot_ray.probes.baselines import load_pretrained
 from lyot_ray.probes.held_out import HeldOut
-from lyot_ray.runs.lookup import checkpoint_source
+from lyot_ray.probes.inference import asked_with
+from lyot_ray.runs.lookup import checkpoint_source, pretrained_named
 from lyot_ray.settings import SOURCE
 from lyot_ray.store.location import Location
 from lyot_ray.store.upgrade import has_source
@@ -25,20 +28,47 @@ ROUNDING = 0.01
 
 
 def load_trained(
-    source: str, results: Location, heads: int | None, settings: Mapping[str, Any] | None = None
+    source: str,
+    results: Location,
+    heads: int | None,
+    settings: Mapping[str, Any] | None = None,
+    device: str | torch.device | None = None,
 ) -> TrainedModel:
-    """`settings` are for a file that doesn't record how it was trained."""
-    model = load_weights(source, results, heads, settings)
-    check_classes(model)
-    return model
+    """`settings` say how to ask it, or how it was trained, for a file that doesn't record that."""
+    chosen_device(device, 0)  # raises before a long load
+    if pretrained := pretrained_named(source, results):
+        return on_device(load_pretrained(pretrained, settings or {}), device)
+    model = _recorded(source, results, heads)
+    if "curriculum" not in model.settings:
+        model, settings = model.described(settings or {}), None
+    return ready(model, settings or {}, device)
 
 
 def load_weights(
     source: str, results: Location, heads: int | None, settings: Mapping[str, Any] | None
 ) -> TrainedModel:
-    """Loads a model as `load_trained` does, but with no need of the user's classes."""
-    found = TrainedModel.load(checkpoint_source(source, results), heads)
-    return replace(found, name=source).described(settings or {})
+    """Loads a checkpoint as `load_trained` does, but with no need of the user's classes."""
+    model = _recorded(source, results, heads)
+    if "curriculum" in model.settings:
+        return asked_with(model, settings or {})
+    return model.described(settings or {})
+
+
+def _recorded(source: str, results: Location, heads: int | None) -> TrainedModel:
+    return replace(TrainedModel.load(checkpoint_source(source, results), heads), name=source)
+
+
+def ready(
+    model: TrainedModel, settings: Mapping[str, Any], device: str | torch.device | None
+) -> TrainedModel:
+    """The model on its device, with its classes checked, to be asked with those settings."""
+    check_classes(model := on_device(model, device))
+    return asked_with(model, settings)
+
+
+def on_device(model: TrainedModel, device: str | torch.device | None) -> TrainedModel:
+    chosen = chosen_device(device, model.shape.n_embd)
+    return model if chosen == torch.device(model.device) else replace(model, device=chosen)
 
 
 def check_classes(model: TrainedModel) -> None:

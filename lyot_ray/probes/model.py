@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,20 @@ import pandas
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
-from transformers import PreTrainedModel
+from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from lyot_ray import hub
-from lyot_ray.checkpoints.export import export_model
+from lyot_ray.checkpoints.export import export_model, transformers_tokenizer
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError, warn
 from lyot_ray.probes import answers
 from lyot_ray.probes.generalisation import Evaluation, Request
 from lyot_ray.probes.held_out import HeldOut
+from lyot_ray.probes.inference import asked_with
 from lyot_ray.probes.lenses import lens_of, lens_probabilities
 from lyot_ray.probes.patching import obstacle
 from lyot_ray.probes.probe import Probe
+from lyot_ray.probes.sampling import Sampling
 from lyot_ray.tasks.examples import Examples, Ints
 from lyot_ray.tasks.fields import Fields
 from lyot_ray.tasks.reading import read_prompts
@@ -57,6 +60,12 @@ class Model:
         causal_lm: PreTrainedModel = self._trained.backbone.causal_lm
         return causal_lm
 
+    @cached_property
+    def tokenizer(self) -> PreTrainedTokenizerFast | None:
+        """A copy of a pretrained model's tokenizer, with the added tokens. Others have none."""
+        vocabulary, description = self._trained.vocabulary, self._trained.shape.description
+        return transformers_tokenizer(vocabulary, description) if description else None
+
     @property
     def thought_module(self) -> torch.nn.Module:
         """What its `Thought` built, with the trained weights."""
@@ -86,6 +95,33 @@ class Model:
         found = answers.ask(self._trained, *self._read(prompt, thoughts, patch))
         words = list(map(self._trained.vocabulary.text, found.answer.tolist()))
         return words[0] if isinstance(prompt, str) else words
+
+    def generate(
+        self,
+        prompts: Prompts,
+        samples: int = 1,
+        temperature: float = 0.0,
+        *,
+        thoughts: int | None = None,
+        patch: Patch = None,
+    ) -> pandas.DataFrame:
+        """All that it writes: a row for each sample of each prompt, counted from 0.
+
+        A sample is the same on every call, whatever the other prompts and the number of samples.
+        """
+        sampling, vocabulary = Sampling(samples, temperature), self._trained.vocabulary
+        listed = _listed(prompts)
+        found = answers.ask(self._trained, *self._read(listed, thoughts, patch), sampling=sampling)
+        return pandas.DataFrame(
+            {
+                "prompt": [prompt for prompt in listed for _ in range(samples)],
+                "sample": list(range(samples)) * len(listed),
+                "text": map(vocabulary.transcript, found.written.tolist()),
+                "answer": map(vocabulary.text, found.answer.tolist()),
+                "thoughts": found.thoughts,
+                "tokens": found.tokens,
+            }
+        )
 
     def thoughts(
         self, prompt: Prompts, thoughts: int | None = None, *, patch: Patch = None
@@ -143,14 +179,18 @@ class Model:
         halt: bool | float = False,
         settings: Mapping[str, Any] | None = None,
         fields: Mapping[str, str] | None = None,
+        samples: int = 1,
+        temperature: float = 0.0,
     ) -> pandas.DataFrame:
         """Accuracy on a family or a task file: a row for all tasks, then one for each depth.
 
         With neither, it is on the run's own test graphs. Unlike `lyot eval`, it stores nothing.
         """
         rows = []
-        request = Request.of(tasks, settings, thoughts, halt, fields)
-        for each in Evaluation.all_of(self._trained, request):
+        request = Request.of(
+            tasks, settings, thoughts, halt, fields, Sampling(samples, temperature)
+        )
+        for each in Evaluation.all_of(asked_with(self._trained, request.inference), request):
             for warning in each.warnings():
                 warn(warning)
             rows += [
@@ -175,13 +215,7 @@ class Model:
     def _read(
         self, prompt: Prompts, thoughts: int | None, patch: Patch
     ) -> tuple[Examples, Ints, answers.Patch]:
-        is_several = isinstance(prompt, Iterable) and not isinstance(prompt, str)
-        prompts = list(prompt) if is_several else [prompt]
-        if not prompts or not all(isinstance(each, str) for each in prompts):
-            raise InputError("a prompt is a line of text, and a batch is a list of one or more")
-        given = read_prompts(
-            list(map(str, prompts)), self._trained.vocabulary, self._trained.max_lengths
-        )
+        given = read_prompts(_listed(prompt), self._trained.vocabulary, self._trained.max_lengths)
         counts = answers.chosen_thoughts(self._trained, given, thoughts)
         return given.tasks, counts, answers.checked_patch(self._trained, patch, counts)
 
@@ -193,3 +227,11 @@ class Model:
                 if known[row : row + 1].table()["prompt"] == task.table()["prompt"]:
                     return known[row : row + 1]
         return task
+
+
+def _listed(prompt: Prompts) -> list[str]:
+    is_several = isinstance(prompt, Iterable) and not isinstance(prompt, str)
+    prompts = list(prompt) if is_several else [prompt]
+    if not prompts or not all(isinstance(each, str) for each in prompts):
+        raise InputError("a prompt is a line of text, and a batch is a list of one or more")
+    return list(map(str, prompts))

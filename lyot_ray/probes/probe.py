@@ -67,6 +67,8 @@ class Probe:
         task = model.task
         if file is None:
             model.check_task_files()
+        if task is None and "task" not in model.settings and model.vocabulary.has_tokenizer:
+            raise InputError(f"{model.name} hasn't been trained here, so it has nothing to probe")
         if task is None:
             if "task" in model.settings and (file is None or model.vocabulary.words):
                 raise InputError(

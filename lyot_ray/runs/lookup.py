@@ -10,11 +10,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cache, partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from lyot_ray.analysis.grids import config_labels
 from lyot_ray.errors import InputError, warn
 from lyot_ray.records import best_epoch, best_of_all
+from lyot_ray.store.fetch import CONFIG_NAME, TOKENIZER_NAMES
 from lyot_ray.store.folder import SweepFolder, by_epoch
 from lyot_ray.store.identity import without_superseded
 from lyot_ray.store.location import Location
@@ -34,6 +36,7 @@ ANY, DAMAGED = "*", "damaged"
 BEST, LAST = "best", "last"
 MOST_MATCHES = 5
 CHECKPOINT_ENDINGS = (".pt", ".safetensors", "/")
+REPOSITORY, ID_OR_SEED = re.compile(r"[\w.-]+(/[\w.-]+)?"), re.compile("[0-9a-f]+")
 
 
 class UnknownRunError(InputError):
@@ -171,10 +174,55 @@ def find_runs(
     return list({(run.folder.name, run.row.run_id, run.epoch): run for run in found}.values())
 
 
+class Pretrained(NamedTuple):
+    """A name that can only be a pretrained model's: a folder, or a repository on the Hub."""
+
+    name: str
+    no_run: str = ""
+    """Why it is no run, for the error if it is no model either."""
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def pretrained_named(name: str, results: Location) -> Pretrained | None:
+    """A run or a checkpoint comes first. A name that is shaped like a RUN never goes to the Hub."""
+    if (folder := Path(os.path.expanduser(name))).exists():
+        return Pretrained(name) if _holds_a_pretrained_model(folder) else None
+    first, last = name.split("/")[0], name.split("/")[-1]
+    if not REPOSITORY.fullmatch(name) or ID_OR_SEED.fullmatch(last) or _is_a_place(name):
+        return None
+    if any(each.name == first for each in all_sweeps(results)):
+        return None
+    return Pretrained(name, f"no run is named {name!r} in {results}")
+
+
+def _holds_a_pretrained_model(folder: Path) -> bool:
+    """Another tool's GPT-2 of graphs has no tokenizer, and an export of ours has its settings."""
+    config = folder / CONFIG_NAME
+    has_tokenizer = any((folder / name).is_file() for name in (*TOKENIZER_NAMES, "vocab.json"))
+    return has_tokenizer and config.is_file() and b'"lyot_ray"' not in config.read_bytes()
+
+
+def find_models(results: Location, names: Sequence[str]) -> list[StoredRun | Pretrained | str]:
+    """The runs that the names mean, and then any pretrained models and checkpoints."""
+    others: dict[str, Pretrained | str] = {}
+    for name in names:
+        if found := pretrained_named(name, results):
+            others[name] = found
+        elif _is_a_place(name):
+            others[name] = name
+    return [*find_runs(results, [name for name in names if name not in others]), *others.values()]
+
+
+def _is_a_place(name: str) -> bool:
+    is_a_path = name.startswith(("/", ".", "~")) or name.endswith(CHECKPOINT_ENDINGS)
+    return "://" in name or is_a_path or os.path.exists(name)
+
+
 def checkpoint_source(name: str, results: Location) -> str:
     """A RUN's checkpoint. A path or an address stays as it is."""
-    is_a_path = name.startswith(("/", ".", "~")) or name.endswith(CHECKPOINT_ENDINGS)
-    if "://" in name or is_a_path or os.path.exists(name):
+    if _is_a_place(name):
         return _newest_if_a_runs_folder(name)
     try:
         return find_run(results, name).checkpoint().address

@@ -8,12 +8,13 @@ from pathlib import Path, PurePosixPath
 
 from lyot_ray import hub
 from lyot_ray.errors import InputError
-from lyot_ray.records import LINEAGE_NAME
+from lyot_ray.records import LINEAGE_NAME, MODULES_NAME
 from lyot_ray.store.folder import by_epoch
 from lyot_ray.store.location import Location
 
 WEIGHTS_NAME, CONFIG_NAME = "model.safetensors", "config.json"
-BESIDE_WEIGHTS = (CONFIG_NAME, "tokenizer.json", "tokenizer_config.json", LINEAGE_NAME)
+TOKENIZER_NAMES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+BESIDE_WEIGHTS = (CONFIG_NAME, *TOKENIZER_NAMES, LINEAGE_NAME, MODULES_NAME)
 """The other files of a transformers folder."""
 
 

@@ -82,17 +82,22 @@ class SweepFolder:
             (self.temporary / "reserve").delete()
             self._write("runs", row.run_id, columns)
 
-    def write_metrics(self, run_id: str, records: Sequence[EpochRecord]) -> None:
+    def write_metrics(
+        self, run_id: str, records: Sequence[EpochRecord], after: pa.Table | None = None
+    ) -> None:
+        """`after` has rows that the file keeps, before these."""
         rows = [(record, *item) for record in records for item in record.scores.items()]
         columns: dict[str, list[Any]] = {"metric": [metric for _, metric, _ in rows]}
         for name in ("epoch", "step", "stage"):
             columns[name] = [getattr(record, name) for record, _, _ in rows]
         for name in ("value", "n", "chance", "ceiling"):
             columns[name] = [getattr(score, name) for _, _, score in rows]
-        self._write("metrics", run_id, columns)
+        self._write("metrics", run_id, columns, after)
 
-    def write_predictions(self, run_id: str, columns: Mapping[str, Sequence[Any]]) -> None:
-        self._write("predictions", run_id, columns)
+    def write_predictions(
+        self, run_id: str, columns: Mapping[str, Sequence[Any]], after: pa.Table | None = None
+    ) -> None:
+        self._write("predictions", run_id, columns, after)
 
     def write_evaluation(self, rows: Sequence[Mapping[str, Any]], is_latest: bool = True) -> None:
         """Write one run's evaluation on one set of tasks, in place of the last of its kind.
@@ -120,10 +125,19 @@ class SweepFolder:
         if not self.results.on_s3:
             self.put(self.temporary / "reserve", os.urandom(RESERVE_BYTES))
 
-    def _write(self, table: str, run_id: str, columns: Mapping[str, Sequence[Any]]) -> None:
+    def _write(
+        self,
+        table: str,
+        run_id: str,
+        columns: Mapping[str, Sequence[Any]],
+        after: pa.Table | None = None,
+    ) -> None:
         count = len(next(iter(columns.values())))
         keyed = {**columns, "sweep": [self.name] * count, "run_id": [run_id] * count}
-        self.write_table(self.file(table, run_id), pa.table(keyed, schema=SCHEMAS[table]))
+        rows = pa.table(keyed, schema=SCHEMAS[table])
+        self.write_table(
+            self.file(table, run_id), pa.concat_tables([after, rows]) if after else rows
+        )
 
 
 def _epoch_in(evaluation: Location) -> int:
@@ -134,8 +148,9 @@ def file_key(row: Mapping[str, Any]) -> str:
     """The name of the file that a row belongs in: its run's id, and which evaluation it is."""
     if "tasks" not in row:
         return str(row["run_id"])
-    halt = [row["halt"]] if row.get("halt") else []
-    return f"{row['run_id']}-{short_hash([row['tasks'], row['thoughts'], *halt])}"
+    how = [row["halt"]] if row.get("halt") else []
+    how += [(key, row[key]) for key in ("inference", "samples", "temperature") if row.get(key)]
+    return f"{row['run_id']}-{short_hash([row['tasks'], row['thoughts'], *how])}"
 
 
 def by_epoch(checkpoints: Location) -> dict[int, Location]:

@@ -33,7 +33,9 @@ def flat_settings(config: Mapping[str, Any]) -> dict[str, Any]:
 def is_identity(key: str) -> bool:
     """Whether a dotted key tells one config from another."""
     is_a_lookup = key in ("fork.sweep", "fork.named", "init.named")
-    return key != "seed" and not is_a_lookup and key.partition(".")[0] not in NOT_IDENTITY
+    if key == "seed" or is_a_lookup or key.startswith("task.benchmarks"):
+        return False
+    return key.partition(".")[0] not in NOT_IDENTITY
 
 
 def has_one_shape(flat: Mapping[str, Any]) -> bool:
@@ -61,7 +63,10 @@ def idle_keys(flat: Mapping[str, Any]) -> set[str]:
 def identity(config: Mapping[str, Any]) -> dict[str, Any]:
     """What all seeds of a config compute, by dotted key."""
     idle = idle_keys(flat := flat_settings(config))
-    return {key: value for key, value in flat.items() if is_identity(key) and key not in idle}
+    found = {key: value for key, value in flat.items() if is_identity(key) and key not in idle}
+    if flat.get("max_epochs") == 0:  # a baseline stands beside the arm that trains, and stays
+        found["max_epochs"] = 0
+    return found
 
 
 def digest(settings: Mapping[str, Any], without: Collection[str] = ()) -> str:

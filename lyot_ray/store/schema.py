@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -55,6 +55,18 @@ class RunRow:
     flops: float | None = None
     guard: str | None = None
     tested_epoch: int | None = None
+    test_thoughts: float | None = None
+    test_tokens: float | None = None
+    test_passes: float | None = None
+    test_seconds: float | None = None
+    test_batch_size: int | None = None
+    test_hardware: str | None = None
+    benchmarks: str | None = None
+
+    @property
+    def benchmark_scores(self) -> dict[str, dict[str, Any]]:
+        """Each scored benchmark's `acc`, `n` and `left_out`, and the hash of its `questions`."""
+        return dict(json.loads(self.benchmarks or "{}"))
 
     @property
     def forked_at(self) -> int:
@@ -112,6 +124,9 @@ SCHEMAS = {
         correct=pa.bool_(),
         text=pa.string(),
         tokens=pa.int64(),
+        thoughts=pa.int64(),
+        passes=pa.int64(),
+        benchmark=pa.string(),
     ),
     "evaluations": _schema(
         sweep=pa.string(),
@@ -137,5 +152,16 @@ SCHEMAS = {
         depth_trained=pa.bool_(),
         chance=pa.float64(),
         cut=pa.float64(),
+        tokens=pa.float64(),
+        passes=pa.float64(),
+        seconds=pa.float64(),
+        batch_size=pa.int64(),
+        hardware=pa.string(),
+        inference=pa.string(),
+        samples=pa.int64(),
+        temperature=pa.float64(),
+        pass_at_k=pa.float64(),
+        vote=pa.float64(),
+        pass_at=pa.list_(pa.float64()),
     ),
 }

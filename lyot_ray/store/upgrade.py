@@ -21,11 +21,14 @@ if TYPE_CHECKING:
 ADDED_COLUMNS: dict[str, dict[str, object]] = {
     "runs": {field.name: field.default for field in fields(RunRow) if field.default is not MISSING},
     "metrics": dict.fromkeys(["n", "chance", "ceiling"]),
-    "predictions": dict.fromkeys(["probability", "shown", "correct", "text", "tokens"]),
+    "predictions": dict.fromkeys(["probability", "shown", "correct", "text", "tokens"])
+    | dict.fromkeys(["thoughts", "passes", "benchmark"]),
     "evaluations": dict.fromkeys(
         ["shortcut", "shortcut_acc", "hard_n", "hard_acc", "fixed_thoughts", "fixed_acc"]
     )
     | dict.fromkeys(["halt", "thoughts_used", "depth_trained", "cut"])
+    | dict.fromkeys(["tokens", "passes", "seconds", "batch_size", "hardware", "inference"])
+    | dict.fromkeys(["samples", "temperature", "pass_at_k", "vote", "pass_at"])
     | {"chance": 0.5},
 }
 """What a file reads as where it lacks a column."""
@@ -41,13 +44,14 @@ ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     | {"lr_schedule": None, "fork": None, "metrics": None},
     "model": {"architecture": "gpt2", "options": None, "looped": False}
     | {"position_init": None, "mimetic_gain": None, "pretrained": None, "max_new_tokens": None}
-    | {"revision": None, "chat_template": False, "spelling": None, "lora": None},
+    | {"revision": None, "chat_template": False, "spelling": None, "lora": None}
+    | {"last_number": False},
     "hardware": {"cuda_graph": False, "tokens_at_once": None},
     "logging": {"keep_every": None},
     "init": {"named": None, "arm": None, "arm_epochs": None},
     "fork": {"named": None},
     "staging=clock": {"start": 0},
-    "task=texts": {"fields": None},
+    "task=texts": {"fields": None, "benchmarks": None},
     "task=dag": {"depth_shares": None},
 }
 """What a run that lacks a setting was trained under. These never follow today's defaults."""

@@ -15,7 +15,7 @@ from lyot_ray.sweep.planning.checks import Checker
 from lyot_ray.sweep.planning.continuity import check_continuity
 from lyot_ray.sweep.planning.disk import check_disk, needed_bytes
 from lyot_ray.sweep.planning.matching import StoredRuns
-from lyot_ray.sweep.planning.mending import mend, tidy
+from lyot_ray.sweep.planning.mending import mend, score_new_benchmarks, tidy
 from lyot_ray.sweep.planning.own_classes import check_own_classes
 from lyot_ray.sweep.planning.plan import PlannedRun
 from lyot_ray.sweep.planning.profile_choice import check_one_profile, profile_in_use, suited_profile
@@ -80,5 +80,7 @@ def _train(run: PlannedRun, store: StoredRuns) -> None:
     with claim(folder, notify=print):
         tidy(folder, config.profile, adoptions)
         mend(folder, [run], {each.run_id: each for each in read_runs(folder)}, warn)
+        stored = {each.run_id: each for each in read_runs(folder)}
+        score_new_benchmarks(folder, [run], stored, lambda _: None)
         if is_due():  # another command may have trained it before the claim
             execute(config, folder, row, RunObserver(config, folder, row.run_id), device)

@@ -22,12 +22,13 @@ from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.execution.interrupts import Interruption
 from lyot_ray.sweep.execution.runtime import Runtime
 from lyot_ray.sweep.execution.shipping import Classes
+from lyot_ray.sweep.planning.benchmarks import check_compared_benchmarks
 from lyot_ray.sweep.planning.capacity import Capacity
 from lyot_ray.sweep.planning.continuity import Adoptions, check_continuity
 from lyot_ray.sweep.planning.disk import check_disk, further_seeds_bytes, needed_bytes
 from lyot_ray.sweep.planning.estimate import Estimate
 from lyot_ray.sweep.planning.matching import StoredRuns
-from lyot_ray.sweep.planning.mending import mend, tidy
+from lyot_ray.sweep.planning.mending import mend, score_new_benchmarks, tidy
 from lyot_ray.sweep.planning.own_classes import check_own_classes, sent_classes
 from lyot_ray.sweep.planning.plan import PlannedRun, Planner
 from lyot_ray.sweep.planning.profile_choice import check_one_profile, profile_in_use, suited_profile
@@ -236,6 +237,7 @@ class Sweep:
                 raise
             warn(str(error))
         check_own_classes(due)
+        check_compared_benchmarks(self.space.comparisons, plan.runs)
         return check_continuity(plan.runs, plan.store, {run.row.config_id for run in due})
 
     def _checked_scheduler(self, plan: Plan) -> Any:
@@ -249,6 +251,10 @@ class Sweep:
     def _action(self, run: PlannedRun, stored: RunRow | None) -> str:
         if run.gate.skip:
             return "skip"
+        if names := run.unscored_benchmarks(stored):
+            return f"score {', '.join(names)}"
+        if not run.config.max_epochs and run.is_due(stored):
+            return "score"
         if stored and not run.is_due(stored):
             return f"keep ({stored.status})"
         epoch = resume_epoch(self.folder, stored) if stored else 0
@@ -271,6 +277,8 @@ class Sweep:
                 RowWriter(folder, run.row).end(Outcome(Status.SKIPPED, run.gate.skip))
         plan.stored = {row.run_id: row for row in read_runs(folder)}
         mend(folder, plan.runs, plan.stored, self.view.note)
+        plan.stored = {row.run_id: row for row in read_runs(folder)}
+        score_new_benchmarks(folder, plan.runs, plan.stored, self.view.note)
         if self.space.comparisons and not isinstance(self.space, StoredSpace):
             save_comparisons(folder, self.space.comparisons)
         trim_queue(folder, keeps=planner.leaves_out)

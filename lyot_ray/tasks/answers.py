@@ -20,6 +20,10 @@ NUMBER = re.compile(
     re.VERBOSE,
 )
 """A number. One with leading zeros is text, as it may be a string of bits."""
+NUMBER_IN_TEXT = re.compile(
+    rf"(?:(?<![\w)])-)?(?:(?:{WITH_THOUSANDS}(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
+)
+"""A minus after a word, a digit or a bracket is no sign."""
 AS_DIGITS = FULL_WIDTH | {0x2212: "-"}
 FLOAT_ROUNDING = Decimal("1e-15")
 """A relative tolerance. A program wrote some benchmarks' answers, such as 47.099999999999994."""
@@ -40,6 +44,17 @@ def plain_answer(text: str) -> str:
     """An answer as tables show it: no outer spaces, and in a number no thousands separators."""
     text = text.strip()
     return text.replace(",", "") if GROUPED_NUMBER.fullmatch(text) else text
+
+
+def loose_answer(text: str, marker: str) -> str:
+    """One word that ends the last marker's line, or else the text's last number, or nothing."""
+    _, found, after = text.rpartition(marker)
+    if found and len(words := after.partition("\n")[0].split()) == 1:
+        numbers = NUMBER_IN_TEXT.findall(words[0])
+        if numbers or after.strip() == words[0]:  # a lone word may be a heading of what follows
+            return plain_answer(numbers[0] if len(numbers) == 1 else words[0])
+    numbers = NUMBER_IN_TEXT.findall(text)
+    return plain_answer(numbers[-1]) if numbers else ""
 
 
 def answer_value(answer: str) -> Decimal | str:

@@ -1,7 +1,7 @@
 """Examples as whole arrays, one a row: all that training and scoring know of any task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -117,9 +117,10 @@ class Examples(ABC):
         """The ways in which what a model wrote is no answer, each by the name of its metric."""
         return {"no_candidate": self.is_stray(written)}
 
-    def transcripts(self, written: Ints) -> dict[str, Sequence[Any]]:
-        """The columns `text` and `tokens`, for a model that writes more than it is scored on."""
-        return {"text": [None] * len(self), "tokens": [None] * len(self)}
+    def votes(self, written: Ints) -> list[Hashable | None]:
+        """A key for each row that equal answers share, or None where it wrote no answer."""
+        pairs = zip(written.tolist(), self.is_stray(written), strict=True)
+        return [None if is_stray else self.vocabulary.text(row) for row, is_stray in pairs]
 
     @property
     def graphs(self) -> "Graphs":

@@ -27,6 +27,15 @@ from lyot_ray.tasks.vocabulary import Vocabulary
 MOST_NODE_IDS = 250
 
 
+def absolute(path: Any) -> Any:
+    """A user's path or address, as the absolute path of a file on this machine."""
+    if not isinstance(path, str | Path):
+        return path
+    if not (file := hub.local_path(path)).is_file():
+        raise InputError(f"there is no file {path}")
+    return str(file.absolute())
+
+
 class FromFiles(Task):
     """A task that is read from files.
 
@@ -57,11 +66,7 @@ class FromFiles(Task):
     @field_validator(*paths, mode="before")
     @classmethod
     def _absolute(cls, path: Any) -> Any:
-        if not isinstance(path, str | Path):
-            return path
-        if not (file := hub.local_path(path)).is_file():
-            raise InputError(f"there is no file {path}")
-        return str(file.absolute())
+        return absolute(path)
 
     def source(self) -> str:
         hashes = (self.digest(path) if path else "" for path in self.by_split())

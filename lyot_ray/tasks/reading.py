@@ -11,7 +11,7 @@ import pyarrow as pa
 from lyot_ray.errors import InputError, errors_in, warn
 from lyot_ray.tasks import files
 from lyot_ray.tasks.examples import ABSENT, MaxLengths
-from lyot_ray.tasks.fields import PARTS, Fields
+from lyot_ray.tasks.fields import PARTS, Fields, how_to_name
 from lyot_ray.tasks.file_formats import field_name
 from lyot_ray.tasks.files import TaskFile
 from lyot_ray.tasks.text_files import (
@@ -43,6 +43,14 @@ def read_file(
         return _in_tokens(file.records, vocabulary, path.name)
     with errors_in(path):
         return _in_words(raw_records(path, fields), vocabulary, trained, fields)
+
+
+def check_answered(given: TaskFile, file: Path, fields: Fields) -> None:
+    if (lacks_answer := given.tasks.answers[:, 0] == ABSENT).any():
+        row = int(lacks_answer.argmax())
+        names = field_names(file, fields) if given.tasks.vocabulary.words else ()
+        advice = f". {how_to_name('answer', names)}" if names else ""
+        raise InputError(f"{file}: task {row + 1} has no answer to be scored against{advice}")
 
 
 def fields_for(path: Path, given: Fields, trained: Fields | None) -> Fields:

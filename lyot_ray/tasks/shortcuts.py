@@ -61,7 +61,7 @@ class BestShortcut:
         """The tasks on which the rule is wrong, or ties."""
         return np.asarray(self.wins < 1)
 
-    def beside(self, is_right: Bools) -> dict[str, str | float | None]:
+    def beside(self, is_right: Bools | Floats) -> dict[str, str | float | None]:
         """The rule's score, and a model's on the tasks where the rule fails."""
         hard = is_right[self.fails]
         return {

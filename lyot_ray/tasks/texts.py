@@ -1,34 +1,66 @@
 """The task of questions with steps and answers, from the user's files."""
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
+from pydantic import field_validator
 
 from lyot_ray.cache import cached
 from lyot_ray.errors import InputError
 from lyot_ray.fingerprint import DIGITS, file_fingerprint, short_hash
-from lyot_ray.tasks.examples import Examples
+from lyot_ray.tasks.examples import Examples, MaxLengths
 from lyot_ray.tasks.fields import PARTS, Fields
 from lyot_ray.tasks.files import MOST_CELLS
-from lyot_ray.tasks.from_files import FromFiles, Splits
+from lyot_ray.tasks.from_files import FromFiles, Splits, absolute
+from lyot_ray.tasks.reading import check_answered, fields_for, read_file
 from lyot_ray.tasks.splits import LeftOut, Split
 from lyot_ray.tasks.text_files import USUAL, TextFile, each_record, read_text_file
 from lyot_ray.tasks.tokens import TextExamples, Tokens
 from lyot_ray.tasks.vocabulary import MOST_WORDS, Vocabulary
 from lyot_ray.tasks.words import Example, Record, WordExamples
 
+BENCHMARK_NAME = re.compile(r"(?! )[^./]{1,40}(?<! )")
+TAKEN_NAME = re.compile(r"test|test[ _]acc|steps|stage\d+|name|source|grid_search")
+
 
 class Texts(FromFiles):
     """Questions from files, in a pretrained model's tokens or else in the words between spaces."""
 
     name: ClassVar[str] = "texts"
+    paths: ClassVar[tuple[str, ...]] = (*FromFiles.paths, "benchmarks")
     fields: Fields | None = None
+    benchmarks: dict[str, str] | None = None
+    """Further test files by name, which are scored when a run ends."""
+
+    @field_validator("benchmarks", mode="before")
+    @classmethod
+    def _named_files(cls, given: Any) -> Any:
+        if given is None:
+            return None
+        if not isinstance(given, Mapping):
+            raise ValueError('it takes files by name, as in {"svamp": "SVAMP.json"}')
+        for name in map(str, given):
+            if not BENCHMARK_NAME.fullmatch(name) or not name.isprintable():
+                raise ValueError(
+                    f"{name!r} can't name a benchmark: a name becomes a column and a part of a "
+                    "metric's name, so it has up to 40 characters, none of them a dot or a slash"
+                )
+            if TAKEN_NAME.fullmatch(name):
+                raise ValueError(f"{name!r} can't name a benchmark, as tables have a use for it")
+        return {name: absolute(file) for name, file in given.items() if file is not None} or None
+
+    def benchmark(self, name: str, vocabulary: Vocabulary) -> Examples:
+        """All the questions of that file. A part is read as in training, if the file has it."""
+        file = Path((self.benchmarks or {})[name])
+        sizes = self.max_lengths()
+        return _benchmark(file, file_fingerprint(file), self.fields, vocabulary, sizes)
 
     def read(self, path: str) -> TextFile:
         templates = self.fields or USUAL
@@ -64,7 +96,9 @@ class Texts(FromFiles):
         return self.splits(vocabulary)[Split.TRAIN]
 
     def split_files(self, vocabulary: Vocabulary) -> Splits:
-        files = Texts.model_construct(**{key: getattr(self, key) for key in Texts.model_fields})
+        files = Texts.model_construct(
+            **{key: getattr(self, key) for key in (*FromFiles.paths, "fields")}
+        )
         return _splits(files, self.source(), vocabulary)
 
     def rows_in_a_pass(self, rows: int, batch_size: int) -> int:
@@ -102,6 +136,15 @@ def _splits(task: Texts, source: str, vocabulary: Vocabulary) -> Splits:
     if not (is_tested := splits.shared(Split.VALIDATION, Split.TEST)).all():
         splits.leave_out(Split.VALIDATION, is_tested, LeftOut.TESTED)
     return splits
+
+
+@cache
+def _benchmark(
+    file: Path, _content: str, trained: Fields | None, vocabulary: Vocabulary, sizes: MaxLengths
+) -> Examples:
+    fields = fields_for(file, USUAL, trained)
+    check_answered(given := read_file(file, vocabulary, sizes, fields), file, fields)
+    return given.tasks
 
 
 def _in_words(records: Iterable[Record], vocabulary: Vocabulary, path: str) -> WordExamples:

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple, Self
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from lyot_ray.fingerprint import short_hash
-from lyot_ray.tasks.answers import answer_value, plain_answer, same_answer
+from lyot_ray.tasks.answers import answer_value, loose_answer, plain_answer, same_answer
 from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Ints, MaxLengths, Written, widened
 from lyot_ray.tasks.questions import question_id, text_hash
 from lyot_ray.tasks.spelling import CoconutSpelling, Spelling
@@ -67,6 +67,7 @@ class Tokens(Vocabulary):
 
     frame: Frame = field(default=Frame(), compare=False)
     spelling: Spelling = field(default=CoconutSpelling(), compare=False)
+    last_number: bool = False
 
     @classmethod
     def of(
@@ -93,6 +94,10 @@ class Tokens(Vocabulary):
         digest = short_hash([description, end, frame, *own])
         return cls(len(each), tuple(words), end, digest, tokenizer, frame, spelling)
 
+    def read_by_last_number(self) -> Self:
+        """The same tokens, for a model that was never taught to mark its answer or to end."""
+        return replace(self, last_number=True, digest=short_hash([self.digest, "last number"]))
+
     def __len__(self) -> int:
         return self.node_ids
 
@@ -107,7 +112,14 @@ class Tokens(Vocabulary):
 
     def text(self, tokens: Iterable[int]) -> str:
         """The answer in those tokens."""
-        return plain_answer(self.whole_text(tokens).rpartition(self.spelling.marker)[2])
+        text, marker = self.whole_text(tokens), self.spelling.marker
+        if self.last_number:
+            return loose_answer(text, marker)
+        return plain_answer(text.rpartition(marker)[2])
+
+    def transcript(self, tokens: Iterable[int]) -> str:
+        written = [int(token) for token in tokens if token not in (ABSENT, self.end)]
+        return str(self.tokenizer.decode(written, skip_special_tokens=False))
 
     def whole_text(self, tokens: Iterable[int]) -> str:
         return str(self.tokenizer.decode([int(token) for token in tokens if token != ABSENT]))
@@ -291,8 +303,7 @@ class TextExamples(Examples):
         return max(values.values()) / len(self)
 
     def is_right(self, written: Ints) -> Bools:
-        """A text that was cut off is wrong, as its answer might have gone on."""
-        tokens, is_right = self.vocabulary, self._has_ended(written)
+        tokens, is_right = self.vocabulary, self._counts(written)
         expected = self._column("answer").to_pylist()
         for row in np.flatnonzero(is_right):
             answer = tokens.text(written[row])
@@ -303,16 +314,21 @@ class TextExamples(Examples):
     def flaws(self, written: Ints) -> dict[str, Bools]:
         return super().flaws(written) | {"cut": ~self._has_ended(written)}
 
-    def transcripts(self, written: Ints) -> dict[str, Sequence[Any]]:
-        decode, end = self.vocabulary.tokenizer.decode, self.vocabulary.end
-        rows = [row[row != ABSENT] for row in written]
-        texts = [decode(row[row != end].tolist(), skip_special_tokens=False) for row in rows]
-        return {"text": texts, "tokens": list(map(len, rows))}
+    def votes(self, written: Ints) -> list[Hashable | None]:
+        has_vote = self._counts(written) & ~self.is_stray(written)
+        answers = (answer_value(self.vocabulary.text(row)) for row in written)
+        return [each if counts else None for each, counts in zip(answers, has_vote, strict=True)]
+
+    def _counts(self, written: Ints) -> Bools:
+        """A text that was cut off is wrong, as its answer might have gone on."""
+        return self._has_ended(written) | self.vocabulary.last_number
 
     def _has_ended(self, written: Ints) -> Bools:
         return np.asarray((written == self.vocabulary.end).any(axis=1))
 
     def is_stray(self, written: Ints) -> Bools:
+        if self.vocabulary.last_number:
+            return np.array([not self.vocabulary.text(row) for row in written])
         marker = self.vocabulary.spelling.marker
         return np.array([marker not in self.vocabulary.whole_text(row) for row in written])
 

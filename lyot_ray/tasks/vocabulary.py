@@ -82,6 +82,10 @@ class Vocabulary:
         """All the tokens as text, where `text` may give only the answer."""
         return self.text(tokens)
 
+    def transcript(self, tokens: Iterable[int]) -> str:
+        """All that a model wrote, with any special tokens but for the one that ends it."""
+        return self.text(tokens)
+
     def text(self, tokens: Iterable[int]) -> str:
         """The tokens as words, without any padding or the end token that follows an answer."""
         words = [self._spellings[token] for token in tokens if token != ABSENT]

@@ -108,7 +108,7 @@ def _made_up_predictions(batch: Batch) -> Predictions:
     if not batch.valid.size:  # a large vocabulary's tokens aren't listed
         top = batch.label * (rng.random(batch.label.shape) < 0.95)
         sure = np.ones(top.shape)
-        return Predictions(batch.valid * 1.0, top, sure[:, 0], top, sure, thoughts)
+        return Predictions(batch.valid * 1.0, top, sure[:, 0], top, sure, thoughts, top, thoughts)
     guesses = (rng.random(batch.valid.shape) + 0.1 * batch.valid) ** 16
     guesses /= guesses.sum(axis=2, keepdims=True)
     answer, confidence = guesses[:, -1:].argmax(axis=2), guesses[:, -1].max(axis=1)

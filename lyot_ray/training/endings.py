@@ -9,6 +9,8 @@ from lyot_ray.store.curves import Curves
 
 
 def own_ending(config: RunConfig, history: Sequence[EpochRecord]) -> Outcome | None:
+    if not config.max_epochs:
+        return Outcome(Status.EXHAUSTED, "it was scored with no training")
     if len(history) <= config.forked_at:
         return None
     last, accuracy = history[-1], history[-1].scores["eval/acc"].value

@@ -3,11 +3,10 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
-from typing import Any
 
 from lyot_ray.evaluation.evaluator import Evaluator
 from lyot_ray.evaluation.lens import lens_summary
@@ -22,18 +21,12 @@ from lyot_ray.training.ranks import Ranks
 from lyot_ray.training.seen import Seen, held_out
 from lyot_ray.training.state import Partway, RunState
 from lyot_ray.training.step import Stepper, add_losses
+from lyot_ray.training.testing import TestResult, scored_benchmarks
 from lyot_ray.training.warmup import copying_warmup
 
 
 class DivergedError(ArithmeticError):
     """The loss stopped being a number."""
-
-
-@dataclass(frozen=True)
-class TestResult:
-    scores: dict[str, Score]
-    predictions: dict[str, Sequence[Any]]
-    """The columns of that table."""
 
 
 class Trainer:
@@ -92,15 +85,14 @@ class Trainer:
             state.history.append(record)
             yield state.history[-1]
 
-    def test(self) -> TestResult:
+    def test(self, *, with_benchmarks: bool = True) -> TestResult:
         """Score the current weights on the test tasks."""
+        state, config = self.state, self.config
         with self._timed():
-            evaluator = self.evaluator(Split.TEST)
-            found = evaluator.predict(self.state.ema)
-            scores = evaluator.answer_scores(found, "test")
-            scores |= {f"test/{k}": v for k, v in evaluator.stage_scores(found).items()}
-            scores |= evaluator.lens_scores(found, self.state.ema)
-            return TestResult(scores | self._left_out(), evaluator.table(found))
+            result = TestResult.of_test_split(self.evaluator(Split.TEST), state.ema)
+            names = config.benchmark_hashes() if with_benchmarks else ()
+            benchmarks = scored_benchmarks(config, state.ema, state.lineage, names)
+            return result | TestResult(self._left_out()) | benchmarks
 
     def evaluator(self, split: Split) -> Evaluator:
         config, rng = self.config, Stream.EVALUATION.rng(self.config.seed, split)

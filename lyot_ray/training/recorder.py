@@ -13,13 +13,14 @@ from lyot_ray.checkpoints.format import Checkpoint
 from lyot_ray.checkpoints.pace import CheckpointPace
 from lyot_ray.checkpoints.retention import RunCheckpoints, is_milestone
 from lyot_ray.errors import warn
+from lyot_ray.evaluation.timing import device_name
 from lyot_ray.records import FLOPS, EpochRecord, Outcome, Score, best_of_all
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.location import Location
 from lyot_ray.store.row_writer import RowWriter
 from lyot_ray.store.schema import THEN, RunRow
-from lyot_ray.training.loop import TestResult
 from lyot_ray.training.state import RunState
+from lyot_ray.training.testing import TestResult
 
 
 class Recorder:
@@ -96,9 +97,8 @@ class Recorder:
         self.writer.end(
             outcome,
             tested_epoch=tested_epoch,
-            test_acc=test.scores["test/acc"].value,
-            test_n=test.scores["test/acc"].n,
-            test_no_candidate=test.scores["test/no_candidate"].value,
+            benchmarks=test.benchmarks_column(),
+            **test.columns,
             **self._progress(),
         )
 
@@ -140,6 +140,5 @@ def _path(location: Location | None) -> str | None:
 
 
 def _hardware(state: RunState) -> str:
-    config, device = state.config, state.model.device
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else provenance.processor()
-    return f"{name}; workers {config.workers}, threads {torch.get_num_threads()}"
+    name = device_name(state.model.device)
+    return f"{name}; workers {state.config.workers}, threads {torch.get_num_threads()}"

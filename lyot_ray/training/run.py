@@ -8,13 +8,12 @@ from itertools import count
 import torch
 
 from lyot_ray.cache import cached_in
-from lyot_ray.checkpoints.format import Checkpoint
 from lyot_ray.checkpoints.resuming import check_resumable
 from lyot_ray.checkpoints.retention import RunCheckpoints
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
-from lyot_ray.records import Outcome, Score, Status
-from lyot_ray.store.folder import SweepFolder, by_epoch
+from lyot_ray.records import FINISHED, Outcome, Score, Status
+from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import read_runs
 from lyot_ray.store.schema import RunRow
 from lyot_ray.training.endings import own_ending, stalled
@@ -111,7 +110,7 @@ def _execute(
             observer.started(state)
             on_step = _after_each_step(observer, ranks, state, recorder, row.guard)
             trainer = Trainer(state, ranks, on_step, observer.measure)
-            outcome = _ending(trainer, observer) if state.history else None
+            outcome = _ending(trainer, observer) if state.history or not config.max_epochs else None
             if checkpoint and not outcome:
                 _go_on_partway(state, checkpoints, row.guard)
             return _train(trainer, recorder, observer, outcome)
@@ -129,19 +128,6 @@ def _execute(
             with suppress(OSError):
                 recorder.writer.end(ending_of(error))
         raise
-
-
-def rebuild_scores(config: RunConfig, folder: SweepFolder, row: RunRow) -> bool:
-    """Write an ended run's metrics and predictions again. Returns whether its checkpoint could."""
-    checkpoint = RunCheckpoints(folder, row.run_id).load_newest()
-    tested = by_epoch(folder.checkpoints(row.run_id)).get(row.default_epoch)
-    if checkpoint is None or len(checkpoint.history) != row.epochs or tested is None:
-        return False
-    with process_prepared(config):
-        (state := RunState.initial(config)).restore(checkpoint)
-        state.ema.load_weights(Checkpoint.read(tested).weights)
-        Recorder(folder, row, state).write_scores(Trainer(state).test())
-    return True
 
 
 def ending_of(error: BaseException) -> Outcome:
@@ -173,14 +159,15 @@ def _train(
             recorder.epoch_ended(is_last=own_ending(state.config, state.history) is not None)
         observer.epoch_ended(state)
         outcome = _ending(trainer, observer)
-    if recorder and state.saved_epochs < len(state.history):
+    if recorder and (state.saved_epochs < len(state.history) or not state.history):
         recorder.epoch_ended(is_last=True)
     if outcome.status is Status.INTERRUPTED:
         raise _InterruptedError(outcome)
     if recorder:
         observer.doing("scoring the test tasks")
         tested_epoch = recorder.load_tested_weights()
-        recorder.finished(outcome, test := trainer.test(), tested_epoch)
+        test = trainer.test(with_benchmarks=outcome.status in FINISHED)
+        recorder.finished(outcome, test, tested_epoch)
         observer.tested(test.scores)
     return outcome
 

@@ -107,7 +107,7 @@ class RunState:
             self.base = checkpoint.base
         trained = checkpoint.unaveraged or checkpoint.weights
         for model, weights in ((self.ema, checkpoint.weights), (self.model, trained)):
-            if checkpoint.history or checkpoint.partway:
+            if checkpoint.history or checkpoint.partway or not self.config.max_epochs:
                 model.load_weights(weights)
             else:  # a warm-up trains only the backbone, and its checkpoint may be another arm's
                 model.backbone.load_weights(weights.backbone)

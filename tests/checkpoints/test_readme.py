@@ -22,7 +22,17 @@ def test_the_shipped_model_answers_as_it_was_scored():
 
 @pytest.mark.parametrize(
     "settings",
-    [{"curriculum": "pause"}, {"curriculum": "atc"}, SUMS, SUMS | {"curriculum": "replace"}],
+    [
+        {"curriculum": "pause"},
+        {"curriculum": "atc"},
+        SUMS,
+        SUMS | {"curriculum": "replace"},
+        {"model.looped": True},
+        SUMS | {"model.looped": True},
+        {"thought": "projected"},
+        {"curriculum": "codi"},
+        SUMS | {"curriculum": "colar"},
+    ],
     ids=str,
 )
 def test_each_way_of_asking_is_written_out(settings):

@@ -42,7 +42,7 @@ def step_on_meta(config, monkeypatch):
     with OneDevice():
         losses = Stepper(state.objective(), state)(batch)
     assert losses["loss"].is_meta
-    assert state.optimizer.parameters[0].grad.is_meta
+    assert state.model.backbone.trained_parameters()[-1].grad.is_meta
 
 
 @pytest.mark.parametrize("case", [*ON_OUR_BACK_ENDS, "ring, narrow", "replace, plain"])

@@ -14,6 +14,7 @@ from lyot_ray.methods.bounds import all_stage_bounds
 from lyot_ray.methods.metrics import Bounds
 from lyot_ray.tasks.examples import Examples, NeedsAGraphError
 from lyot_ray.tasks.fields import how_to_name
+from lyot_ray.tasks.from_files import warn_of_conflicts
 from lyot_ray.tasks.reading import warn_of_special_tokens
 from lyot_ray.tasks.splits import LeftOut, Split
 from lyot_ray.tasks.texts import Texts
@@ -53,6 +54,9 @@ class Checker:
             self._models.add(key)
         try:
             bounds = self._stage_bounds(config)
+            _check_benchmarks(config)
+            if not config.max_epochs:
+                return GateCheck()
             if config.model.max_new_tokens:
                 _warn_of_cut_texts(config, self._held_out(config))
             return _check_gate(config, bounds)
@@ -92,9 +96,26 @@ class Checker:
         return self._splits[key]
 
 
+def _check_benchmarks(config: RunConfig) -> None:
+    for name in config.benchmark_hashes():
+        from lyot_ray.checkpoints.lineage import Lineage
+        from lyot_ray.training.testing import Benchmark
+
+        assert isinstance(config.task, Texts)
+        tasks = config.task.benchmark(name, config.vocabulary)
+        if (repeats := tasks.repeats()).any():
+            warn(f"{repeats.sum():,} question(s) of {name} {LEFT_OUT[LeftOut.REPEATED]}")
+            warn_of_conflicts(tasks, repeats, f"the benchmark {name}")
+        if left_out := Benchmark.of(config, Lineage(), name).left_out:
+            warn(
+                f"{left_out:,} question(s) of {name} are also for training or validation, and are "
+                "left out of its score"
+            )
+
+
 def check_texts(config: RunConfig) -> None:
     """Refuses files on which a new run would mean something else than its settings say."""
-    if not isinstance(task := config.task, Texts):
+    if not isinstance(task := config.task, Texts) or not config.max_epochs:
         return
     splits = task.split_files(config.vocabulary)
     if splits.shared(Split.VALIDATION, Split.TEST).all():

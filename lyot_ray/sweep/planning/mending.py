@@ -45,10 +45,28 @@ def mend(
         files = {table: folder.file(table, row.run_id) for table in ("metrics", "predictions")}
         lost = [file for table, file in files.items() if not is_whole(file, table)]
         if lost and by_epoch(folder.checkpoints(row.run_id)):
-            from lyot_ray.training.run import rebuild_scores
+            from lyot_ray.training.rescoring import rebuild_scores
 
             if rebuild_scores(run.config, folder, row):
                 notify(f"Rebuilt {' and '.join(map(str, lost))} from the run's checkpoint.")
                 continue
         for file in (file for file in lost if file.exists()):
             warn(f"{file} is damaged, and the checkpoint that could rebuild it is gone")
+
+
+def score_new_benchmarks(
+    folder: SweepFolder,
+    runs: Iterable[PlannedRun],
+    stored: Mapping[str, RunRow],
+    notify: Callable[[str], None],
+) -> None:
+    """Scores finished runs on the benchmarks that were added or changed since they ended."""
+    for run in runs:
+        if names := run.unscored_benchmarks(row := stored.get(run.row.run_id)):
+            from lyot_ray.training.rescoring import add_benchmarks
+
+            assert row is not None
+            which = f"{row.arm} seed {row.seed} on {', '.join(names)}"
+            notify(f"Scoring {which}.")
+            if not add_benchmarks(run.config, folder, row, names):
+                warn(f"{which} has no score, as the checkpoint that was tested is gone")

@@ -60,6 +60,13 @@ class PlannedRun:
             return has_budget and not self.may_stop
         return has_budget or stored.status != Status.EXHAUSTED
 
+    def unscored_benchmarks(self, stored: RunRow | None) -> list[str]:
+        """The benchmarks that a finished run lacks. One that is due scores all when it ends."""
+        if stored is None or stored.status not in FINISHED or self.is_due(stored):
+            return []
+        scored, hashes = stored.benchmark_scores, self.config.benchmark_hashes()
+        return [name for name in hashes if scored.get(name, {}).get("questions") != hashes[name]]
+
     def waiting_row(self, stored: Mapping[str, RunRow]) -> RunRow:
         """Where the run stands before it starts, with the budget that it is about to have."""
         return replace(stored.get(self.row.run_id, self.row), max_epochs=self.row.max_epochs)

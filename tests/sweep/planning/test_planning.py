@@ -48,6 +48,7 @@ ON_TEXT = re.compile(r'"texts"|model\.pretrained')
 def test_each_bundled_space_plans_within_80_columns(lyot, file):
     result = lyot("tune", file.stem, "--dry-run", "--profile", "laptop", "--seeds", 1)
     title, _, _, *rows = result.out.splitlines()
+    rows = [row for row in rows if len(row.split()) > 1]  # a long label takes a second line
     assert f": {len(rows)} run(s)" in title
     assert all(row.endswith("train") for row in rows)
 
