@@ -10,12 +10,13 @@ _folders: list[Any] = []
 
 
 @contextmanager
-def cached_in(folder: Any) -> Iterator[None]:
-    _folders.append(folder)
+def cached_in(*folders: Any) -> Iterator[None]:
+    before = len(_folders)
+    _folders.extend(folders)
     try:
         yield
     finally:
-        _folders.pop()
+        del _folders[before:]
 
 
 def read_or_make(key: str, make: Callable[[], bytes]) -> bytes:

@@ -24,7 +24,7 @@ LEVELS_UP = 4
 
 @dataclass(frozen=True)
 class Base:
-    """`key` is its file's name in a sweep's cache, and has the hash of its content."""
+    """`key` is its file's name among a sweep's bases, and has the hash of its content."""
 
     key: str
     read: Callable[[], bytes] = field(compare=False)
@@ -52,7 +52,7 @@ class Base:
                     return place.read()
             missing = (
                 f"{file} holds only adapters, and their base is missing: put {key}, from "
-                "shared/stock/ of the sweep that trained it, beside the file"
+                "bases/ of the sweep that trained it, beside the file"
             )
             if key.startswith(PREFIX):
                 raise InputError(missing)
@@ -75,7 +75,7 @@ class Base:
         raise InputError(f"{self.key}, the base of the adapters, is damaged: restore that file")
 
     def keep_in(self, folder: SweepFolder) -> None:
-        if not (file := folder.cache / self.key).exists():
+        if not (file := folder.bases / self.key).exists():
             folder.put(file, self.read())
 
 
@@ -88,4 +88,4 @@ def _places(key: str, file: Location) -> Iterator[Location]:
     for _ in range(LEVELS_UP):
         file = replace(file, path=file.path.rpartition("/")[0])
         if file.path:
-            yield from (file / key, file / "shared" / "stock" / key)
+            yield from (file / key, file / "bases" / key)

@@ -18,7 +18,7 @@ def recorded_task(settings: Mapping[str, Any], vocabulary: Vocabulary) -> Task |
     """A run's task, or None if its class isn't loaded, or its files are gone or have changed."""
     try:
         check_task_files(settings)
-        task = Task.model_validate(Task.as_recorded(_without_benchmarks(settings)))
+        task = Task.model_validate(Task.as_recorded(without_benchmarks(settings)))
     except (KeyError, ValueError):
         return None
     return task.spelled_in(vocabulary) if isinstance(vocabulary, Tokens) else task
@@ -32,7 +32,7 @@ def check_task_files(settings: Mapping[str, Any]) -> None:
     paths = [settings[option] for option in FromFiles.paths if settings[option]]
     gone = [path for path in paths if not Path(path).is_file()]
     kind = Files if issubclass(recorded[CLASS], Files) else Texts
-    options = {k: v for k, v in _without_benchmarks(settings).items() if k in kind.model_fields}
+    options = {k: v for k, v in without_benchmarks(settings).items() if k in kind.model_fields}
     if gone or not has_source(kind(**options), settings[SOURCE].split("+")[0]):
         raise InputError(
             f"{' or '.join(gone or paths)} has {'gone' if gone else 'changed'} since the run "
@@ -40,6 +40,6 @@ def check_task_files(settings: Mapping[str, Any]) -> None:
         )
 
 
-def _without_benchmarks(settings: Mapping[str, Any]) -> dict[str, Any]:
+def without_benchmarks(settings: Mapping[str, Any]) -> dict[str, Any]:
     """A trained model has no need of those files, which may be gone."""
     return {key: value for key, value in settings.items() if key != "benchmarks"}

@@ -1,4 +1,4 @@
-"""Shows a file's first record as a model will see it, so that a misread file is seen at once."""
+"""Shows a file's first record as it is read, so that a misread file is seen at once."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,7 +30,7 @@ def show_first_record(path: str | Path, file: "TextFile") -> None:
     from lyot_ray.tasks.text_files import each_record
 
     record = next(each_record(file.records))
-    say(f"The first record of {Path(path).name}, as the model will see it:")
+    say(f"The first record of {Path(path).name}, as it is read:")
     parts = {"question": record.question.split("\n"), "steps": record.steps or ["(none)"]}
     for name, lines in (parts | {"answer": [record.answer or "(none)"]}).items():
         for number, line in enumerate(lines):

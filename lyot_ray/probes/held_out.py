@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from lyot_ray.checkpoints.recorded_task import without_benchmarks
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.config.resolve import layered, validated
 from lyot_ray.config.run_config import DataConfig
@@ -111,7 +112,7 @@ def _changed(model: TrainedModel, changes: Mapping[str, Any]) -> _Choice:
         model.check_task_files()
     own = {key: model.settings[key] for key in _Choice.model_fields if key in model.settings}
     task = own.pop("task", {"name": Star.name})
-    if recorded := Task.as_recorded(task):
+    if recorded := Task.as_recorded(without_benchmarks(task)):
         own["task"] = recorded
     elif "task" not in changes:
         name = task["name"]

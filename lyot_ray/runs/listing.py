@@ -42,7 +42,7 @@ def run_records(results: Location, *sweeps: str) -> list[dict[str, Any]]:
 
 def _sweep_record(folder: SweepFolder) -> dict[str, Any]:
     rows, sizes = planned_runs(folder, live=True), folder.root.sizes()
-    weights = tuple(f"{folder.root.path}/{part}/" for part in ("checkpoints", "shared"))
+    weights = tuple(f"{folder.root.path}/{part}/" for part in ("checkpoints", "shared", "bases"))
     return {
         "sweep": folder.name,
         "profile": ", ".join(sorted({row.profile for row in rows})),

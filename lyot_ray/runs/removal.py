@@ -74,6 +74,7 @@ def remove_runs(
                 _forget_unstarted_seeds(folder, own)
             if not planned_runs(folder):
                 folder.cache.delete()
+                folder.bases.delete()
             _delete_empty_folders(folder)
     return plan
 
@@ -93,6 +94,8 @@ def _plan(folder: SweepFolder, runs: Sequence[StoredRun], only_checkpoints: bool
     if any(row.run_id not in whole for row in planned_runs(folder)):
         needed.add(folder.cache.name)
     shared = (folder.root / "shared").children() if whole else []
+    if whole and folder.cache.name not in needed and folder.bases.exists():
+        shared = [*shared, folder.bases]
     return [*plan, deletion(None, [place for place in shared if place.name not in needed])]
 
 

@@ -10,9 +10,10 @@ from lyot_ray.config.defaults import FITTED
 from lyot_ray.config.resolve import unchecked
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.trend import StallConfig, first_stall
+from lyot_ray.methods.method import Method
 from lyot_ray.model.config import has_tokenizer
 from lyot_ray.records import INIT_EPOCH, STOPPED, EpochRecord, Status
-from lyot_ray.settings import names_a_users_class
+from lyot_ray.settings import is_ours, names_a_users_class
 from lyot_ray.store.curves import Curves
 from lyot_ray.store.identity import flat_settings
 from lyot_ray.store.schema import RunRow
@@ -48,8 +49,19 @@ def repeat_command(row: RunRow, history: Sequence[EpochRecord] = ()) -> str:
 
 def settings_of(row: RunRow) -> dict[str, Any]:
     """What the run's config changes in its profile, less the seed."""
-    usual = json.loads(json.dumps(unchecked(row.profile)))
-    return dict(_changes(json.loads(row.config), usual))
+    config, usual = json.loads(row.config), unchecked(row.profile)
+    if row.profile == "pretrained":
+        usual = _under_its_recipe(config, usual)
+    return dict(_changes(config, json.loads(json.dumps(usual))))
+
+
+def _under_its_recipe(config: Mapping[str, Any], usual: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults that its method brings. Where they can't be told, no setting is usual."""
+    method = config["curriculum"]
+    kind = Method.choices.get(method["name"])
+    if names_a_users_class(method) or not kind or not is_ours(kind) or not config["max_epochs"]:
+        return {key: {} for key in usual} | {"profile": usual["profile"]}
+    return unchecked("pretrained", {"curriculum": kind.name}) | {"curriculum": usual["curriculum"]}
 
 
 def _changes(config: Mapping[str, Any], usual: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

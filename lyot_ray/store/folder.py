@@ -60,6 +60,11 @@ class SweepFolder:
     def cache(self) -> Location:
         return self.root / "shared" / "stock"
 
+    @property
+    def bases(self) -> Location:
+        """The frozen weights that checkpoints of adapters need, and so no part of the cache."""
+        return self.root / "bases"
+
     def error_log(self, run_id: str) -> Location:
         return self.root / "errors" / f"{run_id}.txt"
 

@@ -80,7 +80,7 @@ class Sweep:
     def preview(self) -> tuple[Plan, list[str]]:
         """The plan, and what would become of each of its runs. Starts no Ray and writes nothing."""
         self._is_dry = True
-        with each_class_hashed_once(), cached_in(self.folder.cache):
+        with each_class_hashed_once(), cached_in(self.folder.cache, self.folder.bases):
             self._check(plan := self._plan())
         return plan, [self._action(run, plan.stored.get(run.row.run_id)) for run in plan.runs]
 
@@ -99,7 +99,11 @@ class Sweep:
         return needed + further_seeds_bytes(plan.runs, self.space.compared_arms, self._rounds.most)
 
     def run(self) -> Result:
-        with closing(self.runtime), each_class_hashed_once(), cached_in(self.folder.cache):
+        with (
+            closing(self.runtime),
+            each_class_hashed_once(),
+            cached_in(self.folder.cache, self.folder.bases),
+        ):
             (plan := self._plan()).check_not_all_skipped()
             training = plan.runs if self._rounds else plan.due + plan.unproposed
             # Before they are tried, which may change their state.

@@ -25,6 +25,8 @@ def build_optimizers(
         for matrix in (matrices := model.matrices()):
             del rest[matrix]
         optimizers.append(Float32Muon(matrices, settings.matrix_lr, settings.momentum, decay))
+    if not rest and not others:  # adapters are all matrices
+        return optimizers
     adamw = _AdamW([*rest, *others], settings.lr, settings.betas, weight_decay=decay, fused=True)
     return [*optimizers, adamw]
 

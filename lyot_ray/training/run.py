@@ -74,7 +74,7 @@ def execute(
     device: Device = "cpu",
 ) -> Outcome:
     """Train to an ending. An exception is recorded as a failure, and then raised."""
-    with process_prepared(config), cached_in(folder.cache):
+    with process_prepared(config), cached_in(folder.cache, folder.bases):
         return _execute(config, folder, row, observer, device)
 
 

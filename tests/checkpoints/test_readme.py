@@ -31,7 +31,7 @@ def test_the_shipped_model_answers_as_it_was_scored():
         SUMS | {"model.looped": True},
         {"thought": "projected"},
         {"curriculum": "codi"},
-        SUMS | {"curriculum": "colar"},
+        SUMS | {"curriculum": "colar", "curriculum.thoughts": 6},
     ],
     ids=str,
 )

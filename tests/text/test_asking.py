@@ -19,14 +19,20 @@ from lyot_ray.tasks.answers import loose_answer
 SHORT = {"max_epochs": 3, "optimizer.lr": 1e-2, "precision": "float32", "staging": "none"}
 LORA = {"model.lora.r": 8, "model.lora.embeddings": "all"}
 METHODS = {
-    "text": {"curriculum": "text"},
+    "text": {"curriculum": "text", "max_epochs": 12},
     "replace": {"curriculum": "replace", "thought": "mixture", "max_latent_stage": 1},
     "pause": {"curriculum": "pause", "max_latent_stage": 1},
     "codi-rows": {"curriculum": "codi-rows", "curriculum.thoughts": 2},
     "codi": {"curriculum": "codi", "curriculum.thoughts": 2, "thought": "projected", **LORA},
     "pccot": {"curriculum": "pccot", "curriculum.thoughts": 5, "curriculum.iterations": 2, **LORA},
     "sim-cot": {"curriculum": "sim-cot", "curriculum.thoughts": 2, **LORA},
-    "colar": {"curriculum": "colar", "curriculum.thoughts": 8, **LORA},
+    "colar": {
+        "curriculum": "colar",
+        "curriculum.thoughts": 12,
+        "model.lora": None,
+        "max_epochs": 12,
+        "curriculum.compression": 4,
+    },
 }
 PROMPTS = [line.partition("||")[0] for line in lines()[1:40:8]]
 
@@ -281,7 +287,9 @@ def test_an_untrained_arm_stands_beside_the_one_that_trains(lyot):
         assert (
             lyot("eval", source, "--tasks=own.txt", *shorter, "--format=json").json()[0]["acc"] == 1
         )
-        assert "6 of 6 right" in lyot("predict", source, "own.txt", *shorter).err
+        assert (
+            f"{len(said)} of {len(said)} right" in lyot("predict", source, "own.txt", *shorter).err
+        )
     assert "has no tasks of its own" in lyot("eval", "files/gpt2").err
     assert "Scored with no training: untrained." in lyot("compare").out
     assert lyot("show", "python/untrained/0").code == lyot("ls", "--sweep=python").code == 0

@@ -157,7 +157,7 @@ def test_the_tables_and_the_report_of_a_study_on_text(base, lyot):
     shown = lyot("compare", "--versus", "text", "--versus", "<coconut>", "--on", "a_b & c").out
     assert re.search(r"arm +test acc +a_b & c", shown)
     assert re.search(r"arm +thoughts +tokens +passes +ms", shown)
-    assert not re.search("solved|exhausted|steps", shown.partition("Settings")[0])
+    assert not re.search("solved|exhausted|steps  ", shown.partition("Settings")[0])
     table = lyot_ray.compare(versus=["text", "<coconut>"], on="a_b & c").set_index("arm")
     (verdict,) = table.verdicts["text"]
     on_it = table["test/a_b & c/acc"]

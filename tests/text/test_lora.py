@@ -106,7 +106,7 @@ def test_a_checkpoint_names_its_base_resumes_exactly_and_loads_without_the_model
     assert lyot_ray.load_model("exported").answer(stored.prompt) == stored.prediction.tolist()
 
     assert lyot("predict", "alone.safetensors", "files/test.txt").is_refusal("base is missing")
-    (base,) = Path("results/python/shared/stock").glob("*-weights")
+    (base,) = Path("results/python/bases").glob("*-weights")
     shutil.copy(base, base.name)
     assert lyot("predict", "alone.safetensors", "files/test.txt").code == 0
 
@@ -172,3 +172,19 @@ def test_each_method_takes_steps_under_its_recipe(architecture):
             own |= {"init.checkpoint": row.checkpoint, "curriculum.group": 2}
         row = train(quick, own, arm=method)
         assert (row.status, row.steps) == ("exhausted", 2), row.reason
+
+
+def test_adapters_on_random_weights_train_under_muon_and_outlive_the_shared_folder():
+    settings = SMALL | {"task": "digit-sum", "model.lora.r": 2, "warmup": None, "max_epochs": 1}
+    row = lyot_ray.train(settings, profile="scratch")
+    shutil.rmtree("results/python/shared", ignore_errors=True)
+    assert lyot_ray.evaluate(row).acc.item() == row.test_acc
+    lyot_ray.remove(row, checkpoints=True)
+    assert not Path("results/python/bases").exists()
+
+
+@pytest.mark.parametrize("change", [{"model.lora.alpha": 4}, {"model.lora": None}], ids=str)
+def test_a_fork_keeps_its_parents_adapters(gpt2, change):
+    train(gpt2, TEXT, LORA)
+    with pytest.raises(InputError, match=r"a fork can't change model\.lora.* init\.checkpoint"):
+        train(gpt2, TEXT, LORA, change, {"fork": "python/default/0@1", "max_epochs": 2})

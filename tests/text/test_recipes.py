@@ -1,7 +1,9 @@
 """What a method brings under the `pretrained` profile, and how a text is spelled."""
 
 import json
+import shlex
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,12 @@ from helpers import ROOT, first_batch, folder_at, readmes_answer, stored_run
 
 import lyot_ray
 from lyot_ray import InputError
+from lyot_ray.cli.options import parse_overrides
 from lyot_ray.config.resolve import resolve
+from lyot_ray.errors import LyotWarning
+from lyot_ray.runs.repeat import repeat_command
+from lyot_ray.sweep.planning.checks import Checker
+from lyot_ray.sweep.planning.rows import new_row
 from lyot_ray.training.lr_factors import lr_factors
 
 
@@ -100,3 +107,26 @@ def test_a_papers_figure_stands_beside_its_arm_on_gsm8k_alone(rows):
         config["model"]["pretrained"] = "openai-community/gpt2"
         folder_at("results").write_run(replace(row, config=json.dumps(config)))
     assert {arm: row["paper_acc"] for arm, row in rows().items()} == {"codi": 0.437, "pccot": None}
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"curriculum": "codi", "model.lora": None, "lr_schedule": None, "precision": "float32"},
+        {"curriculum": "pccot", "model.spelling": "coconut", "model.lora.embeddings": "none"},
+        {"curriculum": "replace", "c_thought": 1, "max_latent_stage": None},
+        {"curriculum": "replace", "max_epochs": 0, "model.last_number": False},
+    ],
+    ids=str,
+)
+def test_the_command_that_repeats_a_run_undoes_its_recipe_where_the_run_did(own):
+    config = resolve("pretrained", settings_in("files", positions=160), own)
+    words = shlex.split(repeat_command(new_row(config, "sweep", "arm", {})))
+    settings = parse_overrides([word for flag, word in pairwise(words) if flag == "--set"])
+    assert resolve("pretrained", settings).settings() == config.settings()
+
+
+def test_a_budget_beyond_a_schedule_that_ends_at_zero_is_warned_of():
+    own = {"curriculum": "codi", "lr_schedule.epochs": 2, "precision": "float32"}
+    with pytest.warns(LyotWarning, match=r"the rate is 0 after lr_schedule\.epochs=2"):
+        Checker().check(resolve("pretrained", settings_in("files"), own))

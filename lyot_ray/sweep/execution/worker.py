@@ -36,7 +36,7 @@ POLL_SECONDS = 0.5
 def work(job: Job) -> None:
     ranks = Ranks.of_process_group()
     try:
-        with cached_in(job.folder.cache):
+        with cached_in(job.folder.cache, job.folder.bases):
             _work(job, ranks)
     except Exception as error:
         if is_a_lost_peer(error):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lyot_ray.config.losses import SetLoss
+from lyot_ray.config.lr_schedules import CosineByEpochs
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.staging import Clock, Gated
 from lyot_ray.errors import InputError, describe_error, warn
@@ -57,6 +58,7 @@ class Checker:
             _check_benchmarks(config)
             if not config.max_epochs:
                 return GateCheck()
+            _warn_of_a_spent_schedule(config)
             if config.model.max_new_tokens:
                 _warn_of_cut_texts(config, self._held_out(config))
             return _check_gate(config, bounds)
@@ -130,6 +132,18 @@ def check_texts(config: RunConfig) -> None:
             f"the {config.curriculum.name} curriculum trains on steps, and no record of "
             f"{task.train} has any. {how_to_name('steps', names) + '. ' if names else ''}"
             "To train on the answers alone, set curriculum=remove"
+        )
+
+
+def _warn_of_a_spent_schedule(config: RunConfig) -> None:
+    schedule = config.lr_schedule
+    if not isinstance(schedule, CosineByEpochs) or schedule.final:
+        return
+    if config.max_epochs > schedule.epochs:
+        warn(
+            f"the rate is 0 after lr_schedule.epochs={schedule.epochs}, so the epochs from there "
+            f"to max_epochs={config.max_epochs} would learn nothing: lengthen the schedule, which "
+            "makes a new run, or fork this one with another"
         )
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
-from lyot_ray.cache import IN_MEMORY
+from lyot_ray.cache import IN_MEMORY, read_or_make
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError, describe_error, warn
-from lyot_ray.model.config import with_description_cached
+from lyot_ray.model.config import Lora, with_description_cached
 from lyot_ray.records import FINISHED
 from lyot_ray.runs.lookup import StoredRun
 from lyot_ray.store.folder import PARTWAY, SweepFolder, by_epoch
@@ -105,11 +106,13 @@ def fill_cache(configs: Sequence[RunConfig], folder: SweepFolder) -> None:
     """Puts in the sweep what planning has fetched or tokenised, so that no worker needs to."""
     for key in (key for key in IN_MEMORY if not (folder.cache / key).exists()):
         folder.put(folder.cache / key, IN_MEMORY[key])
-    for model in {c.model.source(): c.model for c in configs if not c.init}.values():
-        if model.weights_key and not (file := folder.cache / model.weights_key).exists():
+    # Adapters go first, as their base serves the other runs too.
+    for model in sorted((c.model for c in configs if not c.init), key=lambda each: not each.lora):
+        if (key := model.weights_key) and not (folder.bases / key).exists():
             from lyot_ray.model.pretrained import weights_file
 
-            folder.put(file, weights_file(model))
+            if not (file := (folder.bases if model.lora else folder.cache) / key).exists():
+                folder.put(file, read_or_make(key, partial(weights_file, model)))
     for start in {c.init.checkpoint for c in configs if c.init and c.init.checkpoint}:
         from lyot_ray.checkpoints.format import DamagedCheckpointError, base_in
 
@@ -143,6 +146,12 @@ def _starting_checkpoint(config: RunConfig, folder: SweepFolder) -> "Checkpoint"
         raise InputError(f"{parent} has the {theirs['profile']} profile, which its fork must keep")
     if needed := other_sizes(theirs["model"], vocabulary_in(theirs), config):
         raise InputError(f"a fork can't change the model's shape: {parent} has {needed}")
+    ours, adapters = config.model.lora, theirs["model"]["lora"]
+    if bool(ours) != bool(adapters) or (ours and not ours.computes_as(Lora(**adapters))):
+        raise InputError(
+            f"a fork can't change model.lora's r, alpha, targets or embeddings, and {parent} has "
+            f"model.lora={adapters}: to go on from its weights with others, use init.checkpoint"
+        )
     if theirs["optimizer"]["name"] != config.optimizer.name:
         warn(f"the fork of {parent} has another optimizer, so that starts afresh")
     elif theirs["reset_optimizer"] != "epoch":
