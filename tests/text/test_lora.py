@@ -130,11 +130,11 @@ def test_an_arm_goes_from_a_full_model_to_adapters_and_on_to_others(gpt2):
     bases = {arm: Checkpoint.read(Location(row.checkpoint)).base for arm, row in rows.items()}
     assert bases["same"] == bases["adapted"] != bases["other"]
     assert bases["full"] is bases["whole"] is None
-    kept = {file.name for file in folder.cache.children() if file.name.startswith("base-")}
+    kept = {file.name for file in folder.bases.children() if file.name.startswith("base-")}
     assert kept == {bases["adapted"].key, bases["other"].key}
 
-    Path(str(folder.cache / bases["other"].key)).write_bytes(
-        Path(str(folder.cache / bases["same"].key)).read_bytes()
+    Path(str(folder.bases / bases["other"].key)).write_bytes(
+        Path(str(folder.bases / bases["same"].key)).read_bytes()
     )
     with pytest.raises(InputError, match="is damaged"):
         lyot_ray.load_model(rows["other"].checkpoint)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT, first_batch, folder_at, readmes_answer, stored_run
+from tiny_text import settings_in
 
 import lyot_ray
 from lyot_ray import InputError
