@@ -39,7 +39,7 @@ TUNED = {
     "remove": {"optimizer.matrix_lr": 8e-3, "staging": GATE},
     "codi-rows": {"optimizer.matrix_lr": 2e-3},
     "codi": {"optimizer.matrix_lr": 2e-3},
-    "pccot": {"optimizer.matrix_lr": 2e-3},
+    "pccot": {"optimizer.matrix_lr": 4e-3},
     "sim-cot": {"optimizer.matrix_lr": 2e-3},
     "colar": {"optimizer.matrix_lr": 4e-3},
     "colar-likelihood": {"optimizer.matrix_lr": 2e-3},

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from operator import eq
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from lyot_ray.analysis.looks import look_levels
 from lyot_ray.analysis.statistics import ALPHA
 from lyot_ray.bench import measure
 from lyot_ray.bench.contenders import BASELINE, FUSED, TUNED, Step, initial_state
+from lyot_ray.bench.decoding import A_TENTH, DecodingRace
 from lyot_ray.bench.large_store import SWEEP, time_commands, time_verdicts
 from lyot_ray.bench.schedule import seconds_an_event
 from lyot_ray.bench.text import ALIKE, ONE_LONG, WHOLE, TextRace
@@ -27,6 +29,7 @@ from lyot_ray.limits import usable_cores
 from lyot_ray.methods.curriculum import Curriculum
 from lyot_ray.model.latent import LatentModel
 from lyot_ray.records import Status
+from lyot_ray.tasks.examples import Examples
 from lyot_ray.tasks.reading import read_file
 from lyot_ray.tasks.splits import Split
 from lyot_ray.tasks.texts import Texts
@@ -141,9 +144,9 @@ class Bench:
     def text(self) -> Iterator[Figure]:
         # With short answers the prompts are much of the work, so padding them would show.
         splits = measure.interleaved(
-            self._text_race(max_new_tokens=8).scorings_with_a_long_record(), self.repeats
+            TextRace(*self._on_text(max_new_tokens=8)).scorings_with_a_long_record(), self.repeats
         )
-        race = self._text_race(max_new_tokens=64)
+        race = TextRace(*self._on_text(max_new_tokens=64))
         (scorings := race.scorings())[TUNED]()
         scored = measure.interleaved(scorings, self.repeats)
         steps = race.steps()
@@ -169,6 +172,23 @@ class Bench:
             yield Figure.of(f"scoring a split, {name}", splits[name], "s")
         ratio = splits[ONE_LONG].over(splits[ALIKE])
         yield Figure.of("scoring a split, with a long line / without", ratio, "x", "<= 1.5")
+
+    def decoding(self) -> Iterator[Figure]:
+        steps = {"curriculum": "text", "staging": "none", "optimizer.lr": 2e-4}
+        race = DecodingRace(*self._on_text(64, steps))
+        scored = measure.interleaved(race.scorings(), self.repeats)
+        sampled = measure.interleaved(race.samplings(), self.repeats)
+        for what, times, target in (("scoring", scored, 0.6), ("sampling", sampled, 0.5)):
+            for name in times:
+                yield Figure.of(f"{what}, {name}", times[name], "s")
+            ratio = times[TUNED].over(times[BASELINE])
+            yield Figure.of(f"{what}, tuned / baseline", ratio, "x", f"<= {target}")
+        yield Figure.of(
+            "all the lines / a tenth", scored[TUNED].over(scored[A_TENTH]), "x", "<= 11"
+        )
+        ours, theirs = race.texts[TUNED], race.texts[BASELINE]
+        yield Figure("tokens in a text", fmean(map(len, ours)), "")
+        yield Figure("texts that are the baseline's", 100 * fmean(map(eq, ours, theirs)), "%")
 
     def scaling(self) -> Iterator[Figure]:
         roomy = {"data.node_ids": 202, "model.n_positions": 1024}
@@ -280,13 +300,12 @@ class Bench:
         yield Figure("compare on 40 runs of 1,319 questions", plain, "s")
         yield Figure("what three verdicts add to that", judged - plain, "s", None, "<= 2")
 
-    def _text_race(self, max_new_tokens: int) -> TextRace:
+    def _on_text(self, max_new_tokens: int, *layers: Settings) -> tuple[RunConfig, Examples, str]:
+        """What a race on text takes."""
         model = {"pretrained": "distilbert/distilgpt2", "max_new_tokens": max_new_tokens}
-        config = self.config(
-            "pretrained", {"model": model, "task": Texts(train=str(self.texts)), "batch_size": 8}
-        )
-        lines = read_file(Path(str(self.texts)), config.vocabulary, None).tasks
-        return TextRace(config, lines, self.device)
+        own = {"model": model, "task": Texts(train=str(self.texts)), "batch_size": 8}
+        config = self.config("pretrained", own, *layers)
+        return config, read_file(Path(str(self.texts)), config.vocabulary, None).tasks, self.device
 
     def _building(self, config: RunConfig) -> measure.Rounds:
         """Drawing and encoding a batch, in percent of a step at the last stage."""
@@ -340,6 +359,7 @@ PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
         *(
             Bench.scaling,
             Bench.text,
+            Bench.decoding,
             Bench.learning,
             Bench.checkpoints,
             Bench.store,
@@ -349,4 +369,5 @@ PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
         ),
     )
 }
-SLOW_PARTS = ("text", "learning", "checkpoints", "store", "schedule", "verdicts", "questions")
+ON_TEXT = ("text", "decoding")
+SLOW_PARTS = (*ON_TEXT, "learning", "checkpoints", "store", "schedule", "verdicts", "questions")

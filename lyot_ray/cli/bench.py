@@ -13,7 +13,7 @@ from lyot_ray.errors import InputError, unknown
 
 PART_HELP = (
     "card, dropout, laptop, tasks, backbones, scoring and scaling by default; "
-    "also text, learning, checkpoints, store, schedule, verdicts, questions, or all."
+    "also text, decoding, learning, checkpoints, store, schedule, verdicts, questions, or all."
 )
 
 
@@ -22,7 +22,8 @@ def bench(
     repeats: Annotated[int, typer.Option(min=1, help="Timed rounds.")] = 3,
     cuda: Annotated[bool, typer.Option("--cuda", help="Run the steps on the GPU.")] = False,
     texts: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The lines for the part `text`.")
+        Path | None,
+        typer.Option(metavar="FILE", help="The lines for the parts `text` and `decoding`."),
     ] = None,
     overrides: Overrides = None,
     form: Form = Format.TABLE,
@@ -30,18 +31,21 @@ def bench(
     """Time the tuned path beside plain transformers."""
     import torch
 
-    from lyot_ray.bench.parts import PARTS, SLOW_PARTS, Bench
+    from lyot_ray.bench.parts import ON_TEXT, PARTS, SLOW_PARTS, Bench
     from lyot_ray.limits import usable_cores
     from lyot_ray.provenance import processor
 
     if part == ["all"]:
-        names = [name for name in PARTS if name != "text" or texts]
+        names = [name for name in PARTS if name not in ON_TEXT or texts]
     elif part:
         names = part
     else:
         names = [name for name in PARTS if name not in SLOW_PARTS]
-    if ("text" in names) != bool(texts):
-        raise InputError("--part text and --texts FILE go together, as with GSM8k's valid.txt")
+    if any(name in ON_TEXT for name in names) != bool(texts):
+        raise InputError(
+            "--part text and --texts FILE go together, as with GSM8k's valid.txt, and so does "
+            "--part decoding"
+        )
     for name in names:
         if name not in PARTS:
             raise unknown("part", name, PARTS)
@@ -59,8 +63,10 @@ def bench(
     machine = torch.cuda.get_device_name() if cuda else f"{processor()}, {usable_cores()} cores"
     notes = []
     if texts:
-        notes += ["text's baseline: transformers' own `labels=` and `generate`, with no thoughts."]
-    if names != ["text"]:
+        notes += [
+            "On text, the baseline is transformers' own `labels=` and `generate`, with no thoughts."
+        ]
+    if set(names) - set(ON_TEXT):
         notes += [
             "baseline: transformers' GPT-2 with its cache and SDPA, and logits only where needed.",
             "fused: the same, with torch's one-kernel GELU in place of GPT-2's stock one.",

@@ -19,7 +19,9 @@ from lyot_ray.model.latent import SAMPLE_STRIDE, LatentModel, generator_of
 from lyot_ray.settings import is_ours
 from lyot_ray.tasks.examples import Ints
 
-ROWS_AT_ONCE, RAGGED_ROWS_AT_ONCE = 256, 64
+ROWS_AT_ONCE, RAGGED_ROWS_AT_ONCE = 256, 128
+RAGGED_TOKENS_AT_ONCE = 16_384
+"""Long prompts run fewer at a time, as each of their tokens has keys and values."""
 STATES_AT_ONCE = 256
 """How many states get logits at a time, over a large vocabulary."""
 
@@ -92,11 +94,16 @@ def depends_on_batch(model: LatentModel, batch: Batch, together: Generation) -> 
 
 def alike_in_length(lengths: Ints, is_ragged: bool, samples: int = 1) -> list[Ints]:
     """Groups of rows to run at once, in none of which a row is padded to over twice its length."""
-    most = max((RAGGED_ROWS_AT_ONCE if is_ragged else ROWS_AT_ONCE) // samples, 1)
     order, groups, start = lengths.argsort(kind="stable"), [], 0
     in_order = lengths[order]
     while start < len(order):
-        stop = min(start + most, int(np.searchsorted(in_order, 2 * in_order[start], "right")))
+        most = ROWS_AT_ONCE
+        if is_ragged:
+            most = min(RAGGED_ROWS_AT_ONCE, RAGGED_TOKENS_AT_ONCE // int(in_order[start]))
+        stop = min(
+            start + max(most // samples, 1),
+            int(np.searchsorted(in_order, 2 * in_order[start], "right")),
+        )
         groups.append(np.sort(order[start:stop]))
         start = stop
     return groups

@@ -1,5 +1,6 @@
 """What a model wrote and what that cost, with samples, with no training, and by other methods."""
 
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tiny_text import lines, save_model, settings_in
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import lyot_ray
+from lyot_ray.bench.measure import peak_bytes
 from lyot_ray.errors import InputError, LyotWarning
 from lyot_ray.model.packed import Packed
 from lyot_ray.probes.sampling import majority, pass_at
@@ -294,3 +296,12 @@ def test_an_untrained_arm_stands_beside_the_one_that_trains(lyot):
     assert "Scored with no training: untrained." in lyot("compare").out
     assert lyot("show", "python/untrained/0").code == lyot("ls", "--sweep=python").code == 0
     assert "untrained" in lyot_ray.report("python", "out").read_text()
+
+
+def test_ten_times_the_questions_take_no_more_of_torchs_memory(run_of, monkeypatch):
+    row, _, results = run_of("text")
+    model = lyot_ray.load_model(row, results=results, settings={"model.max_new_tokens": 2})
+    monkeypatch.setattr("lyot_ray.evaluation.predicting.RAGGED_ROWS_AT_ONCE", 8)
+    model.answer(PROMPTS)
+    few, many = (peak_bytes(partial(model.answer, PROMPTS[:1] * n)) for n in (16, 160))
+    assert many < 1.2 * few
