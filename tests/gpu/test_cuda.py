@@ -145,7 +145,7 @@ def test_a_replayed_step_is_the_eager_one(profile, method, monkeypatch):
     assert len(replays) >= 12
     expected = first_losses(eager := RunState.initial(config, "cuda"), 4)
     assert found == pytest.approx(expected, rel=1e-3)
-    torch.testing.assert_close(replayed.scored.weights(), eager.scored.weights(), atol=1e-3, rtol=0)
+    torch.testing.assert_close(replayed.ema.weights(), eager.ema.weights(), atol=1e-3, rtol=0)
 
 
 @only_cuda
@@ -162,3 +162,20 @@ def test_a_cpu_run_leaves_cuda_alone():
         DryRun(resolve("scratch", {SMALL}))
         print(torch.cuda.is_initialized())"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+@only_cuda
+@pytest.mark.parametrize("method", ["ring", "colar"])
+def test_a_trained_model_is_asked_there_as_on_the_cpu(method):
+    from lyot_ray.checkpoints.trained import TrainedModel
+    from lyot_ray.probes.loading import on_device
+    from lyot_ray.probes.model import Model
+
+    config = resolve("scratch", SMALL, {"curriculum": method, "model.n_positions": 256})
+    trained = TrainedModel.of_checkpoint(RunState.initial(config).checkpoint())
+    here, there = (Model(on_device(trained, device)) for device in ("cpu", "cuda"))
+    prompts = here.tasks(8).prompt
+    assert there.gpt2.device.type == "cuda"
+    assert there.generate(prompts, 2, 1.0).equals(here.generate(prompts, 2, 1.0))
+    expected = here.probabilities(prompts).to_numpy()
+    assert there.probabilities(prompts).to_numpy() == pytest.approx(expected, abs=1e-3)
