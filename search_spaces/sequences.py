@@ -43,7 +43,7 @@ TUNED = {
     "sim-cot": {"optimizer.matrix_lr": 2e-3},
     "colar": {"optimizer.matrix_lr": 4e-3},
     "colar-likelihood": {"optimizer.matrix_lr": 2e-3},
-    "grpo": {"optimizer.lr": 1e-4},
+    "grpo": {"optimizer.lr": 3e-4},
 }
 
 space = SearchSpace(

@@ -308,16 +308,10 @@ class SweepComparison:
                 for key, text in texts
                 if text in unusual.get(key, ()) and key not in group.place.point
             )
-            # On text the loss is always the same, and a method may have no stages.
-            method = (
-                run.curriculum
-                if group.is_on_text and run.loss == "ce"
-                else f"{run.curriculum} {run.loss}"
-            )
-            is_staged = any(trace.last_stage for _, trace in group.traced) or (
-                run.max_epochs and not group.traced
-            )
-            rows.append((group.label, method, staging_label(run) if is_staged else None, own))
+            is_usual_loss = group.is_on_text and run.loss == "ce"
+            method = run.curriculum if is_usual_loss else f"{run.curriculum} {run.loss}"
+            may_have_stages = group.has_stages or (run.max_epochs and not group.traced)
+            rows.append((group.label, method, staging_label(run) if may_have_stages else None, own))
         return Table(("arm", "method", "staging", "unlike the rest"), rows, self.title("Settings"))
 
     def _gates(self) -> Table:
@@ -328,7 +322,7 @@ class SweepComparison:
                 " ".join(f"{epochs:4.1f}" for epochs in group.epochs_by_stage),
             )
             for group in self.groups
-            if any(trace.last_stage for _, trace in group.traced)
+            if group.has_stages
         ]
         note = "Means over seeds. held: epochs that a gate kept a run at a stage, or sent it back."
         columns = ("arm", "held", "epochs at stage 0, 1, ...")

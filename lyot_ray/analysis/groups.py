@@ -227,6 +227,10 @@ class Group:
     def traced(self) -> list[tuple[RunRow, Trace]]:
         return [(run, self.traces[run.run_id]) for run in self.counted if run.run_id in self.traces]
 
+    @property
+    def has_stages(self) -> bool:
+        return any(trace.last_stage for _, trace in self.traced)
+
     @cached_property
     def held_epochs(self) -> float | None:
         return fmean(held_epochs(*each) for each in self.traced) if self.traced else None

@@ -72,15 +72,14 @@ class PaperTable:
             for name in self.test_sets
         )
         if seeds:
-            yield (
-                f"Accuracy is in percent, as a mean over {span_text(seeds)} seed(s), with a 95% "
-                "interval over seeds and questions."
-            )
+            over = f"as a mean over {span_text(seeds)} seeds" if max(seeds) > 1 else "on one seed"
+            noise = "seeds and the questions" if max(seeds) >= LEAST_SEEDS else "questions"
+            yield (f"Accuracy is in percent, {over}, with a 95% interval over the {noise}.")
             yield f"Questions: {', '.join(f'{k} {span_text(n)}' for k, n in sizes if n)}."
         if any(count < LEAST_SEEDS for count in seeds):
             yield (
-                f"{DAGGER}: over the questions alone, as under {LEAST_SEEDS} seeds can't show how "
-                "much seeds differ."
+                f"{DAGGER}: the interval leaves out how much seeds differ, which takes "
+                f"{LEAST_SEEDS} seeds to tell."
             )
         if any(map(Cost.of, self.groups)):
             yield costs.MEANING

@@ -78,7 +78,8 @@ def _write_parts(comparison: SweepComparison, out: Path, prefix: str) -> Iterato
     write_latex("figures", floats)
 
     yield from map(table_html, tables.values())
-    if by_stage := StageScores(comparison).tables().values():
+    has_stages = any(group.has_stages for group in comparison.groups)
+    if has_stages and (by_stage := StageScores(comparison).tables().values()):
         write_latex("stage-scores", [table.latex() for table in by_stage])
         yield "<h2>Each stage's scores</h2>" + folded_html("A table for each row", by_stage)
     yield from _runs(comparison)
@@ -109,7 +110,7 @@ def _drawings(comparison: SweepComparison, evaluations: Sequence[Evaluation]) ->
     begun, counted = [g for g in shown if g.all_histories], [g for g in shown if g.histories]
     kinds = [(panels.awaited_scores, begun), (panels.learning_curves, begun)]
     kinds += [
-        (panels.stage_maps, counted),
+        (panels.stage_maps, [group for group in counted if group.has_stages]),
         (panels.frontier, counted),
         (panels.lens_by_step, begun),
     ]

@@ -1,5 +1,6 @@
 """A trained model from any checkpoint, ours or not."""
 
+import copy
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -25,6 +26,7 @@ from lyot_ray.checkpoints.format import METADATA_KEY, Checkpoint
 from lyot_ray.checkpoints.lineage import Lineage
 from lyot_ray.checkpoints.recorded_task import check_task_files, recorded_task
 from lyot_ray.config.resolve import explain, layered, validated
+from lyot_ray.config.run_config import OWN_INFERENCE
 from lyot_ray.config.thoughts import Hidden, Thought
 from lyot_ray.errors import InputError
 from lyot_ray.methods.choice import method_for
@@ -312,6 +314,16 @@ class TrainedModel:
         )
         last = max(scored, self.stage, int(self.metrics.get(LAST_STAGE, 0)))
         return int(self.settings.get(STAGE_COUNT, last and last + 1))
+
+    def asked_otherwise(self, changed: Mapping[str, Any], inference: str) -> Self:
+        """The model under those settings. It shares its backbone, with any hooks and edits."""
+        _, thought, method = self.model.weights()
+        asked = replace(self, settings=self.settings | dict(changed), inference=inference)
+        asked = replace(asked, thought_weights=thought, method_weights=method)
+        asked.settings[OWN_INFERENCE] = asked.method.has_own_inference()
+        vars(asked)["backbone"] = backbone = copy.copy(self.backbone)
+        backbone.shape, backbone.vocabulary = asked.shape, asked.vocabulary
+        return asked
 
     def described(self, settings: Mapping[str, Any]) -> Self:
         """The same model, with what its file doesn't say of how it was trained."""

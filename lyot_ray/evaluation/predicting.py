@@ -16,6 +16,7 @@ from lyot_ray.methods.batch import ONE_TOKEN, Batch
 from lyot_ray.methods.predictions import Predictions
 from lyot_ray.model.decoding import Generation
 from lyot_ray.model.latent import SAMPLE_STRIDE, LatentModel, generator_of
+from lyot_ray.model.products import fast_products
 from lyot_ray.settings import is_ours
 from lyot_ray.tasks.examples import Ints
 
@@ -132,7 +133,7 @@ def generated(model: LatentModel, batch: Batch, seed: int | None = None) -> tupl
         if seed is not None:
             for generator in generators:
                 generator.manual_seed(seed)
-        with scoring(model):
+        with scoring(model), fast_products(model.shape, model.device):
             generation = model.method.predict(model, batch.trimmed().to(model.device))
         after = [each.get_state() for each in generators]
     finally:

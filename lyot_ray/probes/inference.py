@@ -2,14 +2,13 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from pydantic import Field
 
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.config.resolve import layered, validated
-from lyot_ray.config.run_config import OWN_INFERENCE, RunConfig
+from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.thoughts import Thought
 from lyot_ray.errors import InputError
 from lyot_ray.methods.method import Method
@@ -61,11 +60,7 @@ def asked_with(model: TrainedModel, changes: Mapping[str, Any]) -> TrainedModel:
 def _with(model: TrainedModel, own: Mapping[str, Any], chosen: dict[str, Any]) -> TrainedModel:
     before, after = flat_settings(own), flat_settings(chosen)
     differing = [f"{k}={v}" for k, v in after.items() if before.get(k, ...) != v]
-    if not differing:
-        return model
-    asked = replace(model, settings=model.settings | chosen, inference=" ".join(differing))
-    asked.settings[OWN_INFERENCE] = asked.method.has_own_inference()
-    return asked
+    return model.asked_otherwise(chosen, " ".join(differing)) if differing else model
 
 
 def _misfit(model: TrainedModel) -> str | None:

@@ -69,6 +69,11 @@ class RunRow:
         return dict(json.loads(self.benchmarks or "{}"))
 
     @property
+    def has_begun(self) -> bool:
+        """Whether it has a result to lose: an epoch, or the score of a run that trains none."""
+        return bool(self.epochs) or self.test_acc is not None
+
+    @property
     def forked_at(self) -> int:
         """How many of the run's epochs are its parent's."""
         return int((json.loads(self.config).get("fork") or {}).get("epoch", 0))

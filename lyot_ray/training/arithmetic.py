@@ -7,6 +7,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from lyot_ray.methods.batch import Batch
 from lyot_ray.model.private import private
+from lyot_ray.model.products import fast_products
 from lyot_ray.training.objective import LOSS, Objective
 from lyot_ray.training.process import callers_settings_kept, seed_generators
 from lyot_ray.training.state import RunState
@@ -71,7 +72,8 @@ def _step_flops(state: RunState, batch: Batch, step: int) -> int:
         model = state.model.copy(shares_memory=True)
         model.backbone.eval().may_be_tuned = False
         objective = Objective(model, state.config.model_copy(update=whole))
-        return flops(lambda: objective(batch, step)[LOSS].backward())
+        with fast_products(model.shape, model.device):
+            return flops(lambda: objective(batch, step)[LOSS].backward())
 
 
 def _computed_tokens(batch: Batch) -> int:

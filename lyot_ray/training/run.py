@@ -11,7 +11,8 @@ from lyot_ray.cache import cached_in
 from lyot_ray.checkpoints.resuming import check_resumable
 from lyot_ray.checkpoints.retention import RunCheckpoints
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.errors import InputError
+from lyot_ray.errors import InputError, warn
+from lyot_ray.model.products import emulates_bf16
 from lyot_ray.records import FINISHED, Outcome, Score, Status
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.reading import read_runs
@@ -83,6 +84,13 @@ def _execute(
 ) -> Outcome:
     observer.doing("loading the model: building it")
     ranks, state = Ranks.of_process_group(), RunState.initial(config, device)
+    if config.max_epochs and emulates_bf16(
+        config.model, state.model.device, is_autocast=config.precision == "bf16"
+    ):
+        warn(
+            "this processor has no bf16 instructions, so a step in bf16 takes about a quarter "
+            "longer than in float32, which precision=float32 and model.lora.frozen=float32 choose"
+        )
     observer.doing("loading the model: reading its weights")
     if ranks.is_first:
         observer.prepare_checkpoints()

@@ -10,6 +10,7 @@ from torch import nn
 from lyot_ray.errors import describe_error, warn
 from lyot_ray.methods.batch import Batch
 from lyot_ray.model.private import private
+from lyot_ray.model.products import fast_products
 from lyot_ray.settings import is_ours
 from lyot_ray.training.capture import MOST_GRAPHS, Captured, can_capture
 from lyot_ray.training.objective import LOSS, Losses
@@ -83,7 +84,9 @@ class Stepper:
                 warn(f"compiling failed, so steps run eagerly: {describe_error(error)}")
                 self.compiled = None
                 self.state.optimizer.clear_gradients()
-        return _backward(self.eager(batch, step), share)
+        model, is_autocast = self.state.model, self.state.config.precision == "bf16"
+        with fast_products(model.shape, batch.suffix.device, is_autocast=is_autocast):
+            return _backward(self.eager(batch, step), share)
 
 
 def add_losses(total: Losses, losses: Losses) -> None:

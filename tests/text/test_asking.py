@@ -305,3 +305,18 @@ def test_ten_times_the_questions_take_no_more_of_torchs_memory(run_of, monkeypat
     model.answer(PROMPTS)
     few, many = (peak_bytes(partial(model.answer, PROMPTS[:1] * n)) for n in (16, 160))
     assert many < 1.2 * few
+
+
+def test_a_larger_budget_for_all_arms_leaves_an_untrained_one_as_it_is(lyot):
+    arms = {"untrained": {"max_epochs": 0}, "trained": {}}
+    Path("space.py").write_text(f"import lyot_ray\nspace = lyot_ray.SearchSpace(arms={arms})")
+    planned = lyot("tune", "space.py", "--dry-run", "--set=max_epochs=3", "--format=json").json()
+    assert [run["config"]["max_epochs"] for run in planned] == [0, 3]
+
+
+def test_a_hook_shows_when_a_model_is_asked_otherwise(run_of):
+    row, _, results = run_of("pccot")
+    model, calls = lyot_ray.load_model(row, results=results), []
+    model.gpt2.transformer.h[0].register_forward_hook(lambda *_: calls.append(1))
+    model.evaluate(settings={"curriculum.iterations": 1, "model.max_new_tokens": 1})
+    assert len(calls) == 3

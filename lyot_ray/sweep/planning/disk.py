@@ -19,7 +19,7 @@ KEPT = 3
 
 def run_bytes(config: RunConfig, epochs: int | None = None) -> int:
     """The most that a run's checkpoints take after so many epochs, or else after its budget."""
-    epochs = config.max_epochs if epochs is None else epochs
+    epochs = max(config.max_epochs, 1) if epochs is None else epochs
     copies = 1 if config.weight_average is None else 2
     if config.reset_optimizer != "epoch":
         copies += OPTIMIZER_COPIES

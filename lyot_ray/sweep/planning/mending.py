@@ -22,7 +22,7 @@ def tidy(folder: SweepFolder, profile: str, adoptions: Adoptions) -> None:
             folder.write_run(adopted)
     bring_up_to_date(folder)
     stored = read_runs(folder)
-    false_starts = [row for row in stored if row.profile != profile and not row.epochs]
+    false_starts = [row for row in stored if row.profile != profile and not row.has_begun]
     for row in stored:
         if row.status == Status.RUNNING:
             RowWriter(folder, row).end(ABANDONED)

@@ -190,8 +190,10 @@ class Planner:
             layers.append({"stall": None})
         if is_parent:
             layers.append({"logging.checkpoint_every": 1})  # so that its best epoch has one
-        if arm not in self.arms and "max_epochs" in self.choices.overrides:
-            layers.append({"max_epochs": self._budget_of_unnamed(arm, layers)})
+        if "max_epochs" in self.choices.overrides and arm not in self.choices.arms:
+            budget = self._budget_of_unnamed(arm, layers)
+            if arm not in self.arms or not budget:  # an untrained arm stays so, unless it is named
+                layers.append({"max_epochs": budget})
         try:
             resolved = self.store.resolve if self.store else resolve
             seeds = list(dict.fromkeys(self.seeds))

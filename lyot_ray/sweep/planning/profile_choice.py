@@ -12,7 +12,7 @@ from lyot_ray.training.gpu_check import gpu_remedy
 
 def profile_in_use(stored: Collection[RunRow]) -> str | None:
     """Runs that never got an epoch out of a GPU don't tie their sweep to one."""
-    return min((r.profile for r in stored if r.profile != GPU_PROFILE or r.epochs), default=None)
+    return min((r.profile for r in stored if r.profile != GPU_PROFILE or r.has_begun), default=None)
 
 
 def check_one_profile(
