@@ -24,8 +24,9 @@ new-venv:
 run: install
 	$(BIN)/python -m lyot_ray.tune search_spaces/star2x5.py $(ARGS)
 
+# Two processes take a fixed half each, which tests/conftest.py chooses.
 test: install
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadgroup $(ARGS)
 
 test-slow: install
 	$(BIN)/python -m pytest -m slow $(ARGS)

@@ -16,6 +16,27 @@ settings.load_profile("seeded")
 
 pytest_plugins = ["drivers", "s3_server"]
 
+FIRST_HALF = (
+    "analysis",
+    "checkpoints",
+    "config",
+    "gpu",
+    "methods",
+    "model",
+    "probes",
+    "runs",
+    "store",
+    "tasks",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each process gets the same tests in the same order every time, so a failure repeats."""
+    for item in items:
+        half = "first" if item.nodeid.split("/")[1] in FIRST_HALF else "second"
+        item.add_marker(pytest.mark.xdist_group(half))
+
 
 @pytest.fixture(autouse=True)
 def _own_surroundings(tmp_path, monkeypatch):

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 from drivers import Driver
-from helpers import ROOT, TINY, code_blocks, folder_at
+from helpers import ROOT, TINY, code_blocks, folder_at, train_in_order
+from tiny_text import save_model
 
 import lyot_ray
 from lyot_ray.analysis.questions import save_comparisons
 from lyot_ray.sweep.planning.space import load_space
 
-PAGE = "docs/tutorial.md"
+PAGE, TEXT_PAGE = "docs/tutorial.md", "docs/text-tutorial.md"
 LINES = [line for block in code_blocks(PAGE, "sh") for line in block.splitlines()]
 DRY_RUN, TUNE, *READING = (shlex.split(line, comments=True)[1:] for line in LINES)
 
@@ -53,3 +54,17 @@ def test_it_ends_in_the_discovery_that_it_describes(lyot, space, tmp_path):
     lenient, baseline = (float(re.search(r"In ([\d.]+)% of tasks", out)[1]) for out in probed)
     assert lenient > 90
     assert baseline < 10
+
+
+def test_the_tutorial_for_text_runs_on_a_toy_model(lyot):
+    problems, study, opening = code_blocks(TEXT_PAGE, "python")
+    exec(problems.replace("800", "60").replace("200", "6"), {})
+    tiny = save_model("tiny", positions=256)
+    Path("study.py").write_text(study.replace("distilbert/distilgpt2", tiny))
+    space = load_space(Path("study.py").absolute())
+    train_in_order(space, folder_at("results", "study"), {"max_epochs": 1})
+    lines = (line for block in code_blocks(TEXT_PAGE, "sh") for line in block.splitlines())
+    for line in (each for each in lines if re.match("lyot (?!tune)", each)):
+        assert lyot(*shlex.split(line)[1:]).code == 0, line
+    assert "untrained" in Path("report/paper.tex").read_text()
+    exec(opening, {})

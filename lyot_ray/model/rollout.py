@@ -58,7 +58,7 @@ class Rollout:
         """[row, position], or None while no position is masked."""
         self._may_have_gaps = False
         self._passes: Passes | None = None
-        if torch.is_inference_mode_enabled():  # a training step has no use for the count
+        if not model.training:  # a training step has no use for the count
             self._passes = Passes(torch.zeros_like(batch.padding))
 
         suffix, (first, stop) = model.backbone.embeddings(batch.suffix), batch.placeholders

@@ -80,7 +80,9 @@ def test_its_checkpoints_are_read_as_it_trained(lyot, budget):
     assert probabilities(row.run_id) == expected
     assert probabilities("theirs.pt", *told, f"--set=curriculum.budget={budget}") == expected
     assert probabilities("theirs.pt", "--heads=2") != expected
-    assert lyot("predict", row.run_id, "tasks.txt", told[1]).is_refusal("its own settings")
+    assert lyot("predict", row.run_id, "tasks.txt", "--set=batch_size=2").is_refusal(
+        "its own settings"
+    )
     assert (
         len(model.thoughts("0 1 | 1 2 | 3 4 | 4 5 [Q] 2 5 [R] 0"))
         == {"depth": 1, "most": 3}[budget]

@@ -62,8 +62,9 @@ def test_it_resumes_exactly_and_every_way_to_ask_agrees(name):
         assert scores["test/thoughts", 2] == pytest.approx(found.thoughts.mean())
     assert model.probe()["ablations"].acc[0] == pytest.approx(row.test_acc, abs=0.15)
     assert len(model.probabilities(stored.prompt[0])) == counts[0] + 1
-    with pytest.raises(InputError, match="neither export"):
-        model.export("exported")
+    model.export("exported")
+    assert f"the method named {name!r}" in Path("exported/README.md").read_text()
+    assert lyot_ray.load_model("exported").answer(stored.prompt) == list(stored.prediction)
 
 
 @examples("decoded")

@@ -156,7 +156,7 @@ def test_thoughts_mean_loops_and_compare_shows_what_they_cost(lyot, rows):
     assert (
         "looped" in lyot("probe", row.run_id, "--graphs=10", "--format=json").json()["no_patching"]
     )
-    assert lyot("export", row.run_id, "--out=folder").is_refusal("looped")
+    assert lyot("export", row.run_id, "--out=model.pt").is_refusal("looped")
 
 
 @pytest.mark.parametrize("architecture", ["gemma", "xglm", "biogpt"])

@@ -65,7 +65,7 @@ def test_a_run_whose_row_is_damaged_isnt_called_unknown(lyot, ids):
 def test_continuing_rebuilds_the_file_from_the_checkpoint(ids, table):
     def content():
         found = pd.read_parquet(f"results/python/{table}/{ids[0]}.parquet")
-        return found.filter(regex="^(?!heartbeat|train_seconds|.*checkpoint)")
+        return found.filter(regex="^(?!heartbeat|.*_seconds|.*checkpoint)")
 
     before = content()
     halve(table, ids[0])

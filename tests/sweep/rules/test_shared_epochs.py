@@ -77,7 +77,9 @@ def assert_as_if_unshared(folder, arms, base=None, **options):
     for row in read_runs(folder):
         other = expected[row.arm]
         assert other.trained_steps == other.steps
-        own_work = dict.fromkeys(["trained_steps", "train_seconds", "heartbeat", "sweep"])
+        own_work = dict.fromkeys(
+            ["trained_steps", "train_seconds", "test_seconds", "heartbeat", "sweep"]
+        )
         files = dict.fromkeys(["checkpoint", "best_checkpoint"])
         assert replace(row, **own_work, **files) == replace(other, **own_work, **files)
         assert read_history(folder, row.run_id) == read_history(reference, row.run_id)
