@@ -1,7 +1,5 @@
 """An export's README, with the few lines that make its model think before it answers."""
 
-from contextlib import suppress
-
 from lyot_ray.checkpoints.plain_code import plain_code
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError
@@ -45,16 +43,20 @@ def readme(model: TrainedModel) -> str:
 
 
 def _needed_classes(model: TrainedModel) -> list[str]:
-    """The user's classes that inference runs, or that may, as they aren't loaded to tell."""
-    needed: list[str] = []
-    if names_a_users_class(method := model.settings.get("curriculum", {})):
-        text = f"the class of the method named {method['name']!r}"
-        with suppress(InputError):
-            kind = model.curriculum
-            changes_rows = isinstance(kind, Curriculum) and not is_ours(kind.encode)
-            is_needed = kind.has_own_inference() or changes_rows
-            text = f"{text} ({type(kind).__name__})" if is_needed else ""
-        needed += filter(None, [text])
+    needed = []
+    method = model.settings.get("curriculum", {})
+    if names_a_users_class(method) and _may_change_inference(model):
+        needed.append(f"the class of the method named {method['name']!r}")
     if names_a_users_class(thought := model.settings.get("thought", {})):
         needed.append(f"the class of the thought named {thought['name']!r}")
     return needed
+
+
+def _may_change_inference(model: TrainedModel) -> bool:
+    """Whether a user's method asks in a way of its own, or isn't loaded to tell."""
+    try:
+        method = model.curriculum
+    except InputError:
+        return True
+    changes_prompts = isinstance(method, Curriculum) and not is_ours(method.encode)
+    return method.has_own_inference() or changes_prompts

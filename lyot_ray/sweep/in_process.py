@@ -79,8 +79,8 @@ def _train(run: PlannedRun, store: StoredRuns) -> None:
     adoptions = check_continuity([run], store, {each.row.config_id for each in due})
     with claim(folder, notify=print):
         tidy(folder, config.profile, adoptions)
-        mend(folder, [run], {each.run_id: each for each in read_runs(folder)}, warn)
         stored = {each.run_id: each for each in read_runs(folder)}
+        mend(folder, [run], stored, warn)
         score_new_benchmarks(folder, [run], stored, lambda _: None)
         if is_due():  # another command may have trained it before the claim
             execute(config, folder, row, RunObserver(config, folder, row.run_id), device)

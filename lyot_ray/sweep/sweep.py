@@ -281,7 +281,6 @@ class Sweep:
                 RowWriter(folder, run.row).end(Outcome(Status.SKIPPED, run.gate.skip))
         plan.stored = {row.run_id: row for row in read_runs(folder)}
         mend(folder, plan.runs, plan.stored, self.view.note)
-        plan.stored = {row.run_id: row for row in read_runs(folder)}
         score_new_benchmarks(folder, plan.runs, plan.stored, self.view.note)
         if self.space.comparisons and not isinstance(self.space, StoredSpace):
             save_comparisons(folder, self.space.comparisons)

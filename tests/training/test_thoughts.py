@@ -117,9 +117,11 @@ def test_every_reader_uses_the_thought(lyot):
     lens = model.gpt2.lm_head(hidden).softmax(dim=1)[0, :10]
     assert model.probabilities(PROMPT).iloc[0].tolist() == pytest.approx(lens.tolist(), abs=1e-6)
 
-    for out in ("model.pt", "model"):
-        assert lyot("export", row.run_id, "--out", out).is_refusal("'gated'", "neither export")
-        assert not Path(out).exists()
+    assert lyot("export", row.run_id, "--out=model.pt").is_refusal("'gated'", "to a folder")
+    assert not Path("model.pt").exists()
+    assert lyot("export", row.run_id, "--out=model").code == 0
+    assert "the thought named 'gated'" in Path("model/README.md").read_text()
+    assert lyot_ray.load_model("model").answer(stored.prompt) == list(stored.prediction)
 
 
 def test_a_run_starts_from_a_checkpoints_thought_if_it_is_the_same():

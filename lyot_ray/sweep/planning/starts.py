@@ -108,11 +108,11 @@ def fill_cache(configs: Sequence[RunConfig], folder: SweepFolder) -> None:
         folder.put(folder.cache / key, IN_MEMORY[key])
     # Adapters go first, as their base serves the other runs too.
     for model in sorted((c.model for c in configs if not c.init), key=lambda each: not each.lora):
-        if (key := model.weights_key) and not (folder.bases / key).exists():
+        if (name := model.weights_key) and not (folder.bases / name).exists():
             from lyot_ray.model.pretrained import weights_file
 
-            if not (file := (folder.bases if model.lora else folder.cache) / key).exists():
-                folder.put(file, read_or_make(key, partial(weights_file, model)))
+            if not (file := (folder.bases if model.lora else folder.cache) / name).exists():
+                folder.put(file, read_or_make(name, partial(weights_file, model)))
     for start in {c.init.checkpoint for c in configs if c.init and c.init.checkpoint}:
         from lyot_ray.checkpoints.format import DamagedCheckpointError, base_in
 
