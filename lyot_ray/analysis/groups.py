@@ -45,10 +45,12 @@ class Group:
         return list(dict.fromkeys(name for names in (*planned, *scored) for name in names))
 
     def on(self, benchmark: str | None) -> "Group":
-        """The same runs, read on that benchmark."""
+        """The same runs, read on that benchmark. They have no score if its file differed."""
         if benchmark is None:
             return self
-        scores = ((run, run.benchmark_scores.get(benchmark)) for run in self.runs)
+        scores = [(run, run.benchmark_scores.get(benchmark)) for run in self.runs]
+        if len({score["questions"] for _, score in scores if score}) > 1:
+            scores = []
         readings = {
             run.run_id: Reading(score["acc"], score["n"], 0.0)
             for run, score in scores

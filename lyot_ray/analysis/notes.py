@@ -61,9 +61,9 @@ def on_the_benchmarks(groups: Sequence[Group]) -> Iterator[str]:
         }
         found = [score for own in scores.values() for score in own if score]
         if lacking := ", ".join(label for label, own in scores.items() if None in own):
-            yield f"Some runs have no score on {name}, until `lyot tune` is given it: {lacking}."
+            yield f"Not all of these rows' runs have been scored on {name}: {lacking}."
         if len({score["questions"] for score in found}) > 1:
-            yield f"{name} named other questions for some runs: run `lyot tune` on all of them."
+            yield f"The file of {name} has changed, and only some runs were scored on it since."
         if counts := {score["left_out"] for score in found if score["left_out"]}:
             yield (
                 f"{span_text(counts)} question(s) of {name} are left out, as they were trained or "

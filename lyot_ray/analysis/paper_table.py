@@ -39,7 +39,10 @@ class PaperTable:
         return Table(columns, rows, self.title, list(self._notes())).without_empty_columns()
 
     def latex(self) -> str:
-        """A float across both of a page's columns. Each interval stands under its accuracy."""
+        """A float across both of a page's columns. Each interval stands under its accuracy.
+
+        A table that is too wide is scaled down, which takes graphicx.
+        """
         sets, cost_names = self.test_sets, COSTS if any(map(Cost.of, self.groups)) else ()
         spans = [rf"\multicolumn{{{len(sets)}}}{{c}}{{Accuracy (\%)}}"]
         rules = rf"\cmidrule(lr){{2-{len(sets) + 1}}}"
@@ -60,8 +63,9 @@ class PaperTable:
             [
                 *(r"\begin{table*}[htbp]", r"\centering\small", rf"\caption{{{caption}}}"),
                 r"\setlength{\tabcolsep}{4pt}",
+                r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
                 rf"\begin{{tabular}}{{l{'c' * len(sets)}{'r' * len(cost_names)}}}",
-                *(r"\toprule", *lines, r"\bottomrule", r"\end{tabular}", r"\end{table*}"),
+                *(r"\toprule", *lines, r"\bottomrule", r"\end{tabular}}", r"\end{table*}"),
             ]
         )
 

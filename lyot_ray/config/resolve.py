@@ -14,9 +14,10 @@ from lyot_ray.config.run_config import Fork, RunConfig
 from lyot_ray.config.staging import Clock, Staging
 from lyot_ray.errors import InputError, unknown
 from lyot_ray.methods.method import Method
-from lyot_ray.model.config import GPT2, ONLY_GPT2, ModelConfig
+from lyot_ray.model.config import BASELINE, GPT2, ONLY_GPT2, ModelConfig
 from lyot_ray.settings import CLASS, SOURCE, Config, Variant, dotted, is_ours
 from lyot_ray.store.upgrade import has_source
+from lyot_ray.tasks.spelling import Spelling
 from lyot_ray.tasks.texts import Texts
 
 C = TypeVar("C", bound=Config)
@@ -66,6 +67,12 @@ def resolve(profile: str, *layers: Settings, store: Store | None = None) -> RunC
         tree["fork"] = store.fork(tree["fork"])
     if tree["profile"] != profile:
         raise InputError("the profile isn't a setting: choose it with --profile")
+    is_scored_only = tree.get("max_epochs") == 0 and init and profile == "pretrained"
+    if is_scored_only and not _names_a_method(layers):
+        raise InputError(
+            "with max_epochs=0, a run scores the weights that it starts from: set curriculum to "
+            "the method that should ask them"
+        )
     config = validated(RunConfig, tree)
     for key, part in config:
         asked = tree[key].get(SOURCE) if isinstance(tree.get(key), dict) else None
@@ -106,8 +113,6 @@ def readable(profile: str, *layers: Settings) -> dict[str, Any]:
 def _over_profile(profile: str, layers: Sequence[Settings]) -> dict[str, Any]:
     """The profile gives only what suits the model, the curriculum and the rule that were chosen."""
     own = dict(PROFILES[profile])
-    if profile == "pretrained" and _is_a_baseline(layers):
-        own["curriculum"] = "text"
     recipe = _recipe(own, layers) if profile == "pretrained" else {}
     tree = layered(RunConfig, {"profile": profile}, own, recipe, *layers)
     model, fitting = tree.get("model") or {}, dict[str, Any]()
@@ -115,6 +120,11 @@ def _over_profile(profile: str, layers: Sequence[Settings]) -> dict[str, Any]:
         own = {key: value for key, value in own.items() if not key.startswith(("model", "warmup"))}
     elif model.get("architecture", GPT2) != GPT2:
         fitting = {f"model.{name}": None for name in ONLY_GPT2}
+    if model.get("pretrained") and tree.get("max_epochs") == 0 and not tree.get("init"):
+        # It is asked as it comes, so it has no thoughts, and knows nothing of the task's form.
+        fitting = {f"model.{key}": value for key, value in BASELINE.items()}
+        if not _names_a_method(layers):
+            own, recipe = own | {"curriculum": "text"}, {}
     tree = layered(RunConfig, {"profile": profile}, own, fitting, recipe, *layers)
     staging = tree.get("staging")
     if staging and profile in CLOCK_EPOCHS and _class_of(Staging, staging) is Clock:
@@ -122,14 +132,12 @@ def _over_profile(profile: str, layers: Sequence[Settings]) -> dict[str, Any]:
     return tree
 
 
-def _is_a_baseline(layers: Sequence[Settings]) -> bool:
-    """Whether the model is asked as it comes, and so could make no use of thoughts."""
-    given = layered(RunConfig, {}, *(_only(layer, "max_epochs", "init") for layer in layers))
-    return given.get("max_epochs") == 0 and not given.get("init")
+def _names_a_method(layers: Sequence[Settings]) -> bool:
+    return any(_only(layer, "curriculum") for layer in layers)
 
 
-def _only(layer: Settings, *fields: str) -> Settings:
-    return {key: value for key, value in layer.items() if str(key).partition(".")[0] in fields}
+def _only(layer: Settings, field: str) -> Settings:
+    return {key: value for key, value in layer.items() if str(key).partition(".")[0] == field}
 
 
 def _recipe(profile: Settings, layers: Sequence[Settings]) -> Settings:
@@ -263,6 +271,8 @@ def _switch(tree: dict[str, Any], field: str, job: type[Variant], name: Any) -> 
     replaced = _class_of(job, tree[field]) if "name" in tree[field] else chosen
     if tree[field].get("name") != name or is_ours(replaced) != is_ours(chosen):
         shared = tree[field].keys() & chosen.model_fields.keys() & replaced.model_fields.keys()
+        if job is Spelling:  # whose name stands for nothing but its options
+            shared = set()
         kept = (key for key in shared if _words(chosen, key) == _words(replaced, key))
         tree[field] = {"name": name, **{key: tree[field][key] for key in kept}}
 

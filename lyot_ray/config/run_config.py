@@ -118,8 +118,6 @@ class RunConfig(Config):
 
     @model_validator(mode="after")
     def _in_the_models_tokens(self) -> Self:
-        if self.is_baseline:
-            vars(self).update(model=self.model.as_baseline())
         if (tokens := self.model.tokens) is None:
             return self
         if self.warmup:
@@ -267,11 +265,6 @@ class RunConfig(Config):
     def has_one_shape(self) -> bool:
         """Whether all its tasks have the same depth, and as many right words at each hop."""
         return variety(self.task).only_task is not None
-
-    @property
-    def is_baseline(self) -> bool:
-        """Whether it scores a model as it comes, which has learned nothing of the task's form."""
-        return not self.max_epochs and not self.init
 
     @property
     def is_gated(self) -> bool:

@@ -93,6 +93,15 @@ def depends_on_batch(model: LatentModel, batch: Batch, together: Generation) -> 
     return False
 
 
+def check_positions(needed: Ints, limit: int) -> None:
+    if (needed > limit).any():
+        index = int((needed > limit).argmax())
+        raise InputError(
+            f"record {index + 1} takes {needed[index]} positions with its thoughts, "
+            f"and the model has {limit}"
+        )
+
+
 def alike_in_length(lengths: Ints, is_ragged: bool, samples: int = 1) -> list[Ints]:
     """Groups of rows to run at once, in none of which a row is padded to over twice its length."""
     order, groups, start = lengths.argsort(kind="stable"), [], 0

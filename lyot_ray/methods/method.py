@@ -75,8 +75,8 @@ class Method(RowFormat, Variant):
         return type(self).think is not Method.think
 
     def thinks_about(self, batch: Batch) -> bool:
-        """Whether `think` is called. Taking all of a method's thoughts away leaves it out."""
-        return batch.thoughts > 0 or not getattr(self, "thoughts", 0)
+        """Whether `think` is called. A user's isn't, once all of its thoughts are taken away."""
+        return batch.thoughts > 0 or not getattr(self, "thoughts", 0) or is_ours(self.think)
 
     def has_own_inference(self) -> bool:
         return self.has_own_think() or type(self).predict is not Method.predict

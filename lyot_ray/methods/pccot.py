@@ -33,7 +33,7 @@ class Pccot(Codi):
             (len(batch), batch.thoughts), model.token("<|latent|>"), device=model.device
         )
         thoughts = model.embed(pauses)
-        for _ in range(self.iterations):
+        for _ in range(self.iterations if batch.thoughts else 0):
             states = rollout.fork().feed(thoughts[:, :-1])  # no thought follows the last one
             thoughts = self.projected(rollout, torch.cat([first, states], dim=1))
         rollout.add(thoughts)

@@ -106,11 +106,14 @@ class RowFormat:
         return 0
 
     def positions_needed(self, tasks: Examples, thoughts: Ints, layout: Layout) -> Ints:
-        """The positions that it takes to ask each task, and to write its right text."""
+        """The positions that it takes to ask each task, and to write its right text.
+
+        In free text, a model needn't write the steps that a record happens to have.
+        """
         between = layout.special_tokens.length(thoughts) + self.added_tokens(layout)
         limits = self.generation_limits(layout)
         if tasks.is_ragged:
-            return np.asarray(tasks.lengths + between)
+            return np.asarray(tasks.lengths - tasks.hops + between)
         steps = 0 if limits.steps is None else np.minimum(tasks.hops, limits.steps) + 1
         return tasks.prompt_lengths + between + steps + limits.answer - 1
 

@@ -202,11 +202,6 @@ class ModelConfig(Config):
         blocks = 12 * self.n_layer * self.n_embd**2
         return int(self.description["weights"]) if self.pretrained else blocks
 
-    def as_baseline(self) -> Self:
-        """A pretrained model, with the defaults for asking it as it comes."""
-        open_ones = {key: BASELINE[key] for key in BASELINE.keys() - self.model_fields_set}
-        return self.model_copy(update=open_ones if self.pretrained else {})
-
     def without_adapters(self) -> Self:
         return self.model_copy(update={"lora": None})
 

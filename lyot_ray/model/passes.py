@@ -12,18 +12,20 @@ class Passes:
 
     def __init__(self, counts: Tensor, parent: "Passes | None" = None) -> None:
         self.counts, self._parent = counts, parent
-        self._is_waiting = torch.zeros_like(counts, dtype=torch.bool)
+        self._is_waiting: Tensor | None = None
 
     def expect(self, mask: Tensor | None) -> None:
         """Notes the rows that have a position in the next pass. `mask` is [row, n], or None."""
-        self._is_waiting = self._is_waiting | (True if mask is None else mask.any(dim=1))
+        rows = torch.ones_like(self.counts, dtype=torch.bool) if mask is None else mask.any(dim=1)
+        self._is_waiting = rows if self._is_waiting is None else self._is_waiting | rows
 
     def ran(self) -> None:
-        self._add(self._is_waiting)
-        self._is_waiting = torch.zeros_like(self._is_waiting)
+        if self._is_waiting is not None:
+            self._add(self._is_waiting)
+            self._is_waiting = None
 
-    def fork(self, rows: Ints | None, *, is_waited_for: bool) -> "Passes":
-        return Passes(rows_of(self.counts, rows), self if is_waited_for else None)
+    def fork(self, rows: Ints | None) -> "Passes":
+        return Passes(rows_of(self.counts, rows), self)
 
     def _add(self, has_run: Tensor) -> None:
         self.counts = self.counts + has_run

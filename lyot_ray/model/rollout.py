@@ -57,9 +57,7 @@ class Rollout:
         self._real: Tensor | None = None
         """[row, position], or None while no position is masked."""
         self._may_have_gaps = False
-        self._passes: Passes | None = None
-        if not model.training:  # a training step has no use for the count
-            self._passes = Passes(torch.zeros_like(batch.padding))
+        self._count_passes()
 
         suffix, (first, stop) = model.backbone.embeddings(batch.suffix), batch.placeholders
         self._upcoming: list[Tensor] = []
@@ -69,7 +67,6 @@ class Rollout:
             suffix, *self._upcoming = suffix.split(sizes, dim=1)
         self._may_have_filler = not self._upcoming
         self._queue(suffix)
-        self._expect(None)
 
     def __len__(self) -> int:
         return len(self.batch)
@@ -117,14 +114,14 @@ class Rollout:
         rows = None if copies == 1 else np.arange(len(self)).repeat(copies)
         fork = self._with_rows(rows, self.batch if rows is None else self.batch[rows])
         fork.draws = self.draws.fork(copies)
-        fork._passes = self._passes and self._passes.fork(rows, is_waited_for=True)
+        fork._passes = self._passes and self._passes.fork(rows)
         return fork
 
     def shared_out(self, rows: Ints, batch: Batch) -> Self:
         """The rollout of a batch that repeats those of these rows, each with its own draws."""
         fork = self._with_rows(rows, batch)
         fork.draws = Draws(batch.row_seeds())
-        fork._passes = self._passes and self._passes.fork(rows, is_waited_for=False)
+        fork._count_passes()  # as if the prompt still waited, as it would for a row by itself
         return fork
 
     def _with_rows(self, rows: Ints | None, batch: Batch) -> Self:
@@ -365,12 +362,19 @@ class Rollout:
         self._waiting.append(embeddings)
         self.length += embeddings.shape[1]
 
+    def _count_passes(self) -> None:
+        """Begins the count, with the prompt's pass to come. A training step has no use for it."""
+        self._passes = None if self.model.training else Passes(torch.zeros_like(self.batch.padding))
+        self._expect(None)
+
     def _expect(self, mask: Tensor | None) -> None:
         if self._passes:
             self._passes.expect(mask)
 
     def _run(self) -> None:
         """Runs all that waits, in one pass, with gradients if it was added with them."""
+        if self._passes:
+            self._passes.ran()
         if not self._waiting:
             return
         waiting, self._waiting = self._waiting, []
@@ -381,8 +385,6 @@ class Rollout:
         with torch.set_grad_enabled(is_tracked):
             self._outputs.append(self._backend(self._chunk(_joined(waiting))))
             self._state = self._last_real_state(self._final(self._outputs[-1]))
-        if self._passes:
-            self._passes.ran()
 
     def _chunk(self, embeddings: Tensor) -> Chunk:
         batch, context = self.batch, self.batch.context.shape[1]

@@ -13,7 +13,13 @@ from tqdm.auto import tqdm
 
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError, warn
-from lyot_ray.evaluation.predicting import alike_in_length, generations, predict, scoring
+from lyot_ray.evaluation.predicting import (
+    alike_in_length,
+    check_positions,
+    generations,
+    predict,
+    scoring,
+)
 from lyot_ray.evaluation.timing import Timing
 from lyot_ray.methods.batch import ONE_TOKEN, Batch
 from lyot_ray.methods.predictions import Predictions
@@ -56,13 +62,7 @@ def warn_of_cut_texts(model: TrainedModel, tasks: Examples, written: Ints) -> No
 
 
 def check_fits(model: TrainedModel, tasks: Examples, thoughts: Ints) -> None:
-    needed, limit = model.positions_needed(tasks, thoughts), model.shape.n_positions
-    if (needed > limit).any():
-        index = int((needed > limit).argmax())
-        raise InputError(
-            f"record {index + 1} takes {needed[index]} positions with its thoughts, "
-            f"and the model has {limit}"
-        )
+    check_positions(model.positions_needed(tasks, thoughts), model.shape.n_positions)
 
 
 def ask(

@@ -9,7 +9,7 @@ from lyot_ray.config.resolve import layered, validated
 from lyot_ray.errors import InputError
 from lyot_ray.methods.text import Text
 from lyot_ray.model.backbone import Backbone
-from lyot_ray.model.config import ModelConfig
+from lyot_ray.model.config import BASELINE, ModelConfig
 from lyot_ray.model.pretrained import loaded_again
 from lyot_ray.probes.inference import asked_with
 from lyot_ray.runs.lookup import Pretrained
@@ -19,11 +19,11 @@ REVISION = "model.revision"
 
 def load_pretrained(source: Pretrained, settings: Mapping[str, Any]) -> TrainedModel:
     """It writes after the prompt with no thoughts, and its last number is its answer."""
-    where = {"pretrained": source.name}
+    where: dict[str, Any] = {"pretrained": source.name, **BASELINE}
     if REVISION in settings:
         where = layered(ModelConfig, where, {"revision": settings[REVISION]})
     try:
-        shape = validated(ModelConfig, where).as_baseline()
+        shape = validated(ModelConfig, where)
     except InputError as error:
         raise InputError("; and ".join(filter(None, [source.no_run, str(error)]))) from None
     if "lineage" in shape.description:  # an export of ours on the Hub, which may have thoughts

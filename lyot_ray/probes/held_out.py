@@ -101,6 +101,8 @@ def read_answered(model: TrainedModel, file: Path, fields: Fields = USUAL) -> Ta
 
 def _changed(model: TrainedModel, changes: Mapping[str, Any]) -> _Choice:
     for key in changes:
+        if key.startswith("task.benchmarks"):
+            raise InputError(f"`lyot tune` takes {key}: here, give the file as --tasks")
         if key.partition(".")[0] != "task" and key not in DATA_KEYS:
             raise InputError(
                 f"{key} can't change once a run is trained. What can is what it is asked: "

@@ -67,6 +67,9 @@ def _misfit(model: TrainedModel) -> str | None:
     method = model.method
     if model.shape.looped and not method.own_backend():
         return "a looped model runs only a curriculum"
+    is_untrained = model.vocabulary.has_tokenizer and "task" not in model.settings
+    if is_untrained and model.usual_layout.last_stage:
+        return "its thoughts go by the stages that a run has trained"
     wanted: Thought | None = method.own_thought()
     if wanted and model.thought.is_hidden_state():
         return f"it hasn't trained the thought {wanted.name}"

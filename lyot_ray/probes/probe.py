@@ -14,6 +14,7 @@ from lyot_ray.analysis.statistics import interval_across_tasks
 from lyot_ray.checkpoints.trained import TrainedModel
 from lyot_ray.errors import InputError
 from lyot_ray.evaluation.evaluator import Evaluator, Found
+from lyot_ray.evaluation.predicting import check_positions
 from lyot_ray.probes import answers
 from lyot_ray.probes.held_out import read_answered
 from lyot_ray.probes.lenses import lens_of, lens_probabilities
@@ -115,7 +116,10 @@ class Probe:
     @cached_property
     def evaluator(self) -> Evaluator:
         model, tasks = self.model, self.tasks
-        answers.check_fits(model, tasks, answers.usual_thoughts(model, tasks))
+        needed = model.positions_needed(tasks, answers.usual_thoughts(model, tasks))
+        if tasks.is_ragged:  # the stages are scored on the records' own steps
+            needed = needed + tasks.hops
+        check_positions(needed, model.shape.n_positions)
         answers.warn_of_too_few(model, tasks)
         layout = model.layout(tasks.max_lengths)
         rng, rule = np.random.default_rng(SEED), model.settings.get("gate_rows", "lower")

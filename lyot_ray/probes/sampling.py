@@ -12,7 +12,7 @@ import numpy as np
 from lyot_ray.errors import InputError
 from lyot_ray.tasks.examples import Bools, Floats
 
-MOST_SAMPLES = 4096
+MOST_SAMPLES, LOWEST_TEMPERATURE = 4096, 0.001
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,11 @@ class Sampling:
         is_whole = isinstance(samples, Integral) and not isinstance(samples, bool)
         if not is_whole or not 1 <= samples <= MOST_SAMPLES:
             raise InputError(f"samples must be from 1 to {MOST_SAMPLES:,}, not {samples!r}")
-        if not isinstance(temperature, Real) or not isfinite(temperature) or temperature < 0:
-            raise InputError(f"the temperature must be a number from 0 up, not {temperature!r}")
+        is_a_number = isinstance(temperature, Real) and isfinite(temperature)
+        if not is_a_number or (temperature and temperature < LOWEST_TEMPERATURE):
+            raise InputError(
+                f"the temperature must be 0, or from {LOWEST_TEMPERATURE} up, not {temperature!r}"
+            )
 
 
 GREEDY = Sampling()

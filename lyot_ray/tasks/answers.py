@@ -48,7 +48,8 @@ def plain_answer(text: str) -> str:
 
 def loose_answer(text: str, marker: str) -> str:
     """One word that ends the last marker's line, or else the text's last number, or nothing."""
-    _, found, after = text.rpartition(marker)
+    text = text.translate(AS_DIGITS)
+    _, found, after = text.rpartition(marker.translate(AS_DIGITS))
     if found and len(words := after.partition("\n")[0].split()) == 1:
         numbers = NUMBER_IN_TEXT.findall(words[0])
         if numbers or after.strip() == words[0]:  # a lone word may be a heading of what follows

@@ -315,9 +315,8 @@ class TextExamples(Examples):
         return super().flaws(written) | {"cut": ~self._has_ended(written)}
 
     def votes(self, written: Ints) -> list[Hashable | None]:
-        has_vote = self._counts(written) & ~self.is_stray(written)
-        answers = (answer_value(self.vocabulary.text(row)) for row in written)
-        return [each if counts else None for each, counts in zip(answers, has_vote, strict=True)]
+        answers = zip(map(self.vocabulary.text, written), self._counts(written), strict=True)
+        return [answer_value(text) if text and counts else None for text, counts in answers]
 
     def _counts(self, written: Ints) -> Bools:
         """A text that was cut off is wrong, as its answer might have gone on."""

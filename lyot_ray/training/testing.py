@@ -10,8 +10,9 @@ import numpy as np
 
 from lyot_ray.checkpoints.lineage import Lineage
 from lyot_ray.config.run_config import RunConfig
-from lyot_ray.errors import InputError
+from lyot_ray.errors import InputError, errors_in
 from lyot_ray.evaluation.evaluator import Evaluator
+from lyot_ray.evaluation.predicting import check_positions
 from lyot_ray.evaluation.timing import Timing, scoring_hardware
 from lyot_ray.model.latent import LatentModel
 from lyot_ray.records import Score
@@ -71,6 +72,11 @@ class Benchmark(NamedTuple):
     def of(cls, config: RunConfig, lineage: Lineage, name: str) -> Self:
         assert isinstance(config.task, Texts)
         tasks = config.task.benchmark(name, config.vocabulary)
+        method, layout = config.method, config.layout
+        thoughts = method.thought_counts(tasks, layout.last_stage, layout)
+        with errors_in(f"the benchmark {name}"):
+            needed = method.positions_needed(tasks, thoughts, layout)
+            check_positions(needed, config.model.n_positions)
         tasks, splits = tasks[~tasks.repeats()], config.task.split_files(config.vocabulary)
         # Validation may have chosen the weights, so its questions are no more held out.
         used = np.union1d(
@@ -81,7 +87,6 @@ class Benchmark(NamedTuple):
             raise InputError(
                 f"every question of the benchmark {name} is one that the run trains or validates on"
             )
-        config.check_fits(tasks[~is_seen])
         return cls(tasks[~is_seen], int(is_seen.sum()))
 
 

@@ -13,6 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import lyot_ray
 from lyot_ray.bench.measure import peak_bytes
+from lyot_ray.config.resolve import resolve
 from lyot_ray.errors import InputError, LyotWarning
 from lyot_ray.model.packed import Packed
 from lyot_ray.probes.sampling import majority, pass_at
@@ -186,6 +187,7 @@ def test_eval_keeps_the_scores_of_samples_beside_the_greedy_one(run_of, lyot):
         {"samples": 0},
         {"samples": 2.5},
         {"temperature": -1},
+        {"temperature": 1e-40},
         {"temperature": float("nan")},
         {"device": "tpu"},
         {"device": "cuda:9"},
@@ -239,6 +241,7 @@ def test_another_method_takes_the_modules_that_it_needs_or_is_refused(run_of):
         ("It costs $1,200.50, I think", "1200.50"),
         ("That is 9-12", "12"),
         ("It fell to -3.", "-3"),
+        ("It is \u22124", "-4"),
         ("In 2020, 1,2 or .5", ".5"),
         ("### Step 1: add\nIt is 18 now", "18"),
         ("### Solution\nIt is 18 now", "18"),
@@ -320,3 +323,35 @@ def test_a_hook_shows_when_a_model_is_asked_otherwise(run_of):
     model.gpt2.transformer.h[0].register_forward_hook(lambda *_: calls.append(1))
     model.evaluate(settings={"curriculum.iterations": 1, "model.max_new_tokens": 1})
     assert len(calls) == 3
+
+
+@pytest.mark.parametrize("name", ["codi", "pccot"])
+def test_with_no_thoughts_a_student_keeps_its_markers(run_of, name):
+    row, _, results = run_of(name)
+    taken_away = lyot_ray.load_model(row, results=results).probabilities(PROMPTS[0], 0)
+    having_none = lyot_ray.load_model(row, results=results, settings={"curriculum.thoughts": 0})
+    assert taken_away.equals(having_none.probabilities(PROMPTS[0]))
+
+
+@pytest.mark.parametrize("name", ["text", "replace", "codi", "pccot"])
+def test_a_sample_costs_the_passes_that_a_greedy_answer_does(run_of, name):
+    row, _, results = run_of(name)
+    with pytest.warns(LyotWarning, match="set a temperature"):
+        sampled = lyot_ray.load_model(row, results=results).evaluate(samples=2)
+    assert sampled.passes["all"] == pytest.approx(row.test_passes)
+
+
+def test_a_spellings_name_replaces_all_of_a_runs_own(run_of):
+    row, _, results = run_of("codi")
+    model = lyot_ray.load_model(row, results=results, settings={"model.spelling": "colar"})
+    assert model.settings["model"]["spelling"]["answer"] == "###Answer:{answer}"
+
+
+def test_an_untrained_model_keeps_the_settings_that_it_is_given_or_is_refused():
+    base = settings_in("files") | {"max_epochs": 0}
+    assert resolve("pretrained", base).model.last_number
+    assert not resolve("pretrained", base, {"model.last_number": False}).model.last_number
+    with pytest.raises(InputError, match="set curriculum"):
+        resolve("pretrained", base, {"init.arm": "text"})
+    with pytest.raises(InputError, match="go by the stages"):
+        lyot_ray.load_model("files/gpt2", settings={"curriculum": "replace"})

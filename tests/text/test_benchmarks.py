@@ -100,7 +100,7 @@ def test_trained_validated_and_repeated_questions_are_left_out(base):
         ({"a": "absent.txt"}, "there is no file absent.txt"),
         ({"a": "bare.jsonl"}, "the benchmark a: .*task 1 has no answer"),
         ({"a": "files/train.txt"}, "every question of the benchmark a"),
-        ({"a": "long.txt"}, "more than model.n_positions=96"),
+        ({"a": "long.txt"}, r"benchmark a: record 1 takes \d+ positions"),
         ({"a/b": "files/test.txt"}, "none of them a dot or a slash"),
         ({"steps": "files/test.txt"}, "tables have a use for it"),
         (["files/test.txt"], "it takes files by name"),
@@ -182,3 +182,17 @@ def test_the_tables_and_the_report_of_a_study_on_text(base, lyot):
     stored = lyot_ray.load("predictions").merge(lyot_ray.load()[["run_id", "arm", "seed"]])
     wrong = stored.query("arm == 'text' and seed == 0 and benchmark.isna() and not correct")
     assert f"text, on the test split, seed 0: {len(wrong)} of 16" in answers
+
+
+def test_a_benchmarks_steps_take_no_positions(base):
+    base["task.benchmarks.long"] = written("long.txt", ["Why?||" + "<<1>> " * 99 + "#### 1"])
+    row = trained(base, max_epochs=0)
+    assert row.benchmark_scores["long"]["n"] == lyot_ray.evaluate(row, "long.txt").n.item() == 1
+
+
+def test_seeds_that_were_scored_on_unlike_files_make_no_mean(base):
+    for seed, some in enumerate([NEW, OTHER]):
+        trained(base | {"task.benchmarks.new": written("new.txt", some)}, max_epochs=0, seed=seed)
+    table = lyot_ray.compare()
+    assert table["test/new/acc"].isna().all()
+    assert any("The file of new has changed" in note for note in table.attrs["notes"])

@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from lyot_ray.analysis import costs
 from lyot_ray.analysis.costs import Cost
@@ -105,6 +105,7 @@ def _cost_axis(axes: Axes, label: str, values: Sequence[float]) -> None:
     axes.set_xlabel(label)
     if max(values) > WIDE_RANGE * min(values):
         axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("")
     else:
