@@ -29,7 +29,7 @@ GRPO = {
     "max_epochs": 5,
 }
 GATE, CLOCK = Threshold(threshold=0.9), Clock(epochs_per_stage=3)
-# What `sequences_tuning` chose: the fewest steps to solve, or else the best validation accuracy.
+# What the tuning spaces chose: the fewest steps to solve, or else the best validation accuracy.
 TUNED = {
     "thoughts": {"optimizer.matrix_lr": 4e-3, "staging": GATE},
     "no-thoughts": {"optimizer.matrix_lr": 8e-3},

@@ -181,9 +181,21 @@ def test_the_table_of_sums_is_that_of_its_stores():
     tables = (lyot_ray.compare(name, results=RESULTS) for name in ("sequences-4", "sequences"))
     page, by_arm = (ROOT / "docs/methods.md").read_text(), {}
     for row in (row for table in tables for row in table.itertuples()):
-        steps = ">3,000" if pd.isna(row.steps_to_solve) else f"{row.steps_to_solve:,.0f}"
+        budget = ">500" if row.arm == "grpo" else ">3,000"
+        steps = budget if pd.isna(row.steps_to_solve) else f"{row.steps_to_solve:,.0f}"
         by_arm.setdefault(row.arm, []).append(
             f"{5 * row.solved:.0f}/5 | {row.test_acc:.3f} | {steps}"
         )
-    assert len(by_arm) == 7
+    assert len(by_arm) == 13
     assert all(f"| `{arm}` | {' | '.join(cells)} |" in page for arm, cells in by_arm.items())
+
+
+def test_grpo_raised_each_seeds_sampled_accuracy():
+    runs, scores = (
+        lyot_ray.load(t, results=RESULTS, sweep="sequences-4") for t in ("runs", "evaluations")
+    )
+    sampled = scores.query("depth.isna()").merge(runs[["run_id", "arm", "seed"]])
+    by_seed = sampled.pivot(index="seed", columns="arm", values="acc")
+    assert (by_seed.grpo > by_seed["colar-likelihood"]).all()
+    page = (ROOT / "docs/methods.md").read_text()
+    assert all(" | ".join(f"{acc:.3f}" for acc in by_seed[arm]) in page for arm in by_seed)
