@@ -17,6 +17,7 @@ from lyot_ray.analysis.grids import Label, config_labels, pooled_labels
 from lyot_ray.analysis.sameness import identical_runs
 from lyot_ray.analysis.traces import Reading, Trace, held_epochs
 from lyot_ray.errors import InputError, unknown
+from lyot_ray.model.config import has_tokenizer
 from lyot_ray.records import FINISHED, EpochRecord, Status, Trend
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.identity import flat_settings, run_key
@@ -66,7 +67,7 @@ class Group:
     @property
     def is_on_text(self) -> bool:
         """Whether its model writes free text."""
-        return bool(json.loads(self.runs[0].config)["model"]["pretrained"])
+        return has_tokenizer(json.loads(self.runs[0].config)["model"])
 
     def folder_of(self, run: RunRow) -> SweepFolder:
         return SweepFolder(self.results, run.sweep)

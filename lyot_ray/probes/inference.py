@@ -51,6 +51,11 @@ def asked_with(model: TrainedModel, changes: Mapping[str, Any]) -> TrainedModel:
     asked = _with(model, own, chosen)
     if _misfit(asked) and not changes.keys() & NO_STAGES.keys():  # they were the old method's
         asked = _with(model, own, chosen | NO_STAGES)
+    if model.method.own_backend() is not asked.method.own_backend():
+        raise InputError(
+            f"{model.name} can't be asked with {asked.inference}: a looped model runs only a "
+            "curriculum"
+        )
     if why := _misfit(asked):
         raise InputError(f"{model.name} can't be asked with {asked.inference}: {why}")
     _ = asked.model
@@ -65,8 +70,6 @@ def _with(model: TrainedModel, own: Mapping[str, Any], chosen: dict[str, Any]) -
 
 def _misfit(model: TrainedModel) -> str | None:
     method = model.method
-    if model.shape.looped and not method.own_backend():
-        return "a looped model runs only a curriculum"
     is_untrained = model.vocabulary.has_tokenizer and "task" not in model.settings
     if is_untrained and model.usual_layout.last_stage:
         return "its thoughts go by the stages that a run has trained"
