@@ -1,5 +1,6 @@
 """What a reader must know before trusting a table of results."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
@@ -22,7 +23,11 @@ def on_the_model(groups: Sequence[Group]) -> Iterator[str]:
     if trained := [run for group in groups for run in group.runs if run.epochs]:
         warmups = [run.warmup_steps for run in trained]
         warmup = f", after a copying warm-up of {span_text(warmups)} steps" if any(warmups) else ""
-        yield f"{span_text([run.parameters or 0 for run in trained])} parameters{warmup}."
+        has_frozen = any(
+            json.loads(group.runs[0].config)["model"]["lora"] for group in groups if group.runs
+        )
+        what = "trained parameters" if has_frozen else "parameters"
+        yield f"{span_text([run.parameters or 0 for run in trained])} {what}{warmup}."
 
 
 def on_the_questions(groups: Sequence[Group], split: str) -> Iterator[str]:

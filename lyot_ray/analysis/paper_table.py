@@ -62,7 +62,7 @@ class PaperTable:
         return "\n".join(
             [
                 *(r"\begin{table*}[htbp]", r"\centering\small", rf"\caption{{{caption}}}"),
-                r"\setlength{\tabcolsep}{4pt}",
+                r"\smallskip\setlength{\tabcolsep}{4pt}",
                 r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
                 rf"\begin{{tabular}}{{l{'c' * len(sets)}{'r' * len(cost_names)}}}",
                 *(r"\toprule", *lines, r"\bottomrule", r"\end{tabular}}", r"\end{table*}"),

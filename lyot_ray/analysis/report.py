@@ -94,7 +94,8 @@ def _drawings(comparison: SweepComparison, evaluations: Sequence[Evaluation]) ->
         cut.append(f"These are the best {MOST_PANELS} of {len(groups)} rows.")
     if costs.worth_showing([group for group in shown if group.by_seed]):
         yield replace(drawing := cost_figure(shown), warnings=[*cut, *drawing.warnings])
-    yield from filter(None, [thoughts_figure([e for e in evaluations if e.group.label in best])])
+    of_shown = [each for each in evaluations if each.group.label in best]
+    yield from filter(None, [thoughts_figure(of_shown, [group.label for group in shown])])
     yield from setting_figures(groups)
     most = MOST_PANELS if comparison.question.arms else len(COLORS)
     on_top = {group.label for group in best_first(groups)[:most]}

@@ -13,15 +13,17 @@ from lyot_ray.training.step import Stepper
 
 TUNED, EAGER, BASELINE, FUSED = "tuned", "eager", "baseline", "fused"
 """`eager` is `tuned` with no graph. `fused` is the baseline with torch's one-kernel GELU."""
+SAME_PRODUCTS = "baseline with our products"
+BASELINES = BASELINE, FUSED, SAME_PRODUCTS
 
 
 def initial_state(name: str, config: RunConfig, device: str) -> RunState:
     prepare_process(config)
-    if name in (BASELINE, FUSED):  # transformers' own forward has no such truncation
+    if name in BASELINES:  # transformers' own forward has no such truncation
         config = config.model_copy(update={"backprop_passes": None})
     state = RunState.initial(config, device)
-    if name in (BASELINE, FUSED):
-        state.model.backbone.may_be_tuned = False
+    if name in BASELINES:
+        state.model.backbone.takes_shortcuts = False
     if name == FUSED:
         for block in state.model.causal_lm.transformer.h:
             block.mlp.act = torch.nn.GELU(approximate="tanh")
@@ -41,6 +43,7 @@ class Step:
         one_batch = config.model_copy(update={"steps_per_epoch": 1})
         batch = next(RunData(one_batch).blocks(1, config.layout.last_stage)).to(device)
         stepper = (Stepper.fastest if name == TUNED else Stepper)(state.objective(), state)
+        stepper.has_fast_products = name not in (BASELINE, FUSED)
         return cls(state, lambda: stepper(batch))
 
     def peak_bytes(self) -> float:

@@ -9,12 +9,12 @@ from transformers import AutoModelForCausalLM
 
 from lyot_ray.bench.contenders import BASELINE, TUNED
 from lyot_ray.bench.measure import Work
+from lyot_ray.checkpoints.base import Base
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.evaluation.predicting import predict
 from lyot_ray.methods.batch import Batch
 from lyot_ray.model.architectures import quietly
-from lyot_ray.model.named_weights import load_named_weights
-from lyot_ray.model.pretrained import LOADING, first_weights
+from lyot_ray.model.pretrained import LOADING
 from lyot_ray.tasks.examples import ABSENT, Examples
 from lyot_ray.training.data import RunData
 from lyot_ray.training.process import prepare_process
@@ -35,7 +35,7 @@ class DecodingRace:
         prepare_process(config)
         self.config, self.tasks = config, tasks[:SCORED_LINES]
         state = RunState.initial(config, device)
-        load_named_weights(state.model.causal_lm, first_weights(config.model), config.model)
+        state.model.backbone.load_base(Base.of_first_weights(config.model).tensors())
         step = Stepper(state.objective(), state)
         for batch in islice(RunData(config).blocks(1, 0), TRAINING_STEPS):
             step(batch.to(device))

@@ -22,6 +22,7 @@ from typing import Any
 from lyot_ray import provenance
 
 PRECISIONS = ("float32", "tf32", "bf16")
+METHODS = ("replace", "codi", "pccot", "sim-cot", "colar")
 SHARING_RUNS, SHARING_SECONDS = 4, 4.0
 TESTS_WEIGHT, SHARED_WEIGHT, COMPILED_WEIGHT, TRAINING_WEIGHT = 8.0, 1.5, 2.0, 1.5
 """A part may take its weight's share of the time that is left, so later ones get what it spares."""
@@ -73,6 +74,9 @@ def _parts(device: str, deadline: float) -> Iterator[tuple[str, dict[str, Any]]]
     parts = [("tests", [*pytest, "not compile"], TESTS_WEIGHT)]
     parts += [(name, _call("time_a_step", device, {"precision": name}), 1.0) for name in PRECISIONS]
     parts.append(("cuda graph", _call("time_a_step", device, {"hardware.cuda_graph": True}), 1.0))
+    parts += [
+        (f"text, {name}", _call("time_a_step_on_text", device, name), 1.0) for name in METHODS
+    ]
     parts.append(("shared", _call("share_a_gpu", device), SHARED_WEIGHT))
     parts.append(("tests, compiled", [*pytest, "compile"], COMPILED_WEIGHT))
     for name in PRECISIONS:
@@ -145,6 +149,40 @@ def time_a_step(device: str, settings: dict[str, Any]) -> dict[str, float]:
         speedup=speedup.median,
         speedup_low=min(speedup.values),
         speedup_high=max(speedup.values),
+    )
+
+
+def time_a_step_on_text(device: str, method: str) -> dict[str, float]:
+    """A step of the method's recipe on a model of GPT-2's size, which needs no download."""
+    import tempfile
+
+    import torch
+
+    from lyot_ray.bench import measure
+    from lyot_ray.bench.contenders import BASELINE, TUNED
+    from lyot_ray.bench.made_up import made_up_settings
+    from lyot_ray.bench.text import WHOLE, TextRace, first_lines
+    from lyot_ray.config.resolve import resolve
+    from lyot_ray.tasks.splits import Split
+    from lyot_ray.training.capture import can_capture
+    from lyot_ray.training.data import RunData
+    from lyot_ray.training.step import Stepper
+
+    with tempfile.TemporaryDirectory() as folder:
+        settings = made_up_settings(Path(folder), is_small=device == "cpu")
+        config = resolve("pretrained", settings, {"curriculum": method})
+        race = TextRace(config, RunData(config).split(Split.TRAIN), device)
+        steps = race.steps()
+        if device == "cuda" and can_capture(config):
+            batch = first_lines(config, race.tasks).to(device)
+            replayed = Stepper(race.state.objective(), race.state, capture=True)
+            steps["replayed"] = lambda: replayed(batch)
+        measure.interleaved(steps, repeats=3)  # CUDA graphs are recorded over the first few
+        times = measure.interleaved(steps, repeats=5)
+    names = {TUNED: "gradients", WHOLE: "step", BASELINE: "baseline", "replayed": "replayed"}
+    return _rounded(
+        **{f"{names[name]}_ms": 1000 * times[name].median for name in names if name in times},
+        peak_gpu_mb=torch.cuda.max_memory_allocated() / 1e6 if device == "cuda" else 0,
     )
 
 

@@ -1,12 +1,8 @@
 """The benchmark's parts. Each yields figures, with the target beside those that have one."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
-from operator import eq
-from pathlib import Path
-from statistics import fmean, median
-from typing import Self
+from statistics import median
 
 import numpy as np
 import torch
@@ -14,25 +10,22 @@ import torch
 from lyot_ray.analysis.looks import look_levels
 from lyot_ray.analysis.statistics import ALPHA
 from lyot_ray.bench import measure
-from lyot_ray.bench.contenders import BASELINE, FUSED, TUNED, Step, initial_state
-from lyot_ray.bench.decoding import A_TENTH, DecodingRace
+from lyot_ray.bench.contenders import BASELINE, FUSED, SAME_PRODUCTS, TUNED, Step, initial_state
 from lyot_ray.bench.large_store import SWEEP, time_commands, time_verdicts
 from lyot_ray.bench.schedule import seconds_an_event
-from lyot_ray.bench.text import ALIKE, ONE_LONG, WHOLE, TextRace
+from lyot_ray.bench.setup import Figure
+from lyot_ray.bench.text_parts import TextParts
 from lyot_ray.bench.timed_run import train_for
 from lyot_ray.bench.verdicts import SCORES, SHARED_FILES, simulate, simulate_shared_file
 from lyot_ray.config.profiles import Settings
 from lyot_ray.config.resolve import resolve
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.evaluation.predicting import ROWS_AT_ONCE, scoring
-from lyot_ray.limits import usable_cores
 from lyot_ray.methods.curriculum import Curriculum
 from lyot_ray.model.latent import LatentModel
+from lyot_ray.model.products import fast_products, prefers_onednn
 from lyot_ray.records import Status
-from lyot_ray.tasks.examples import Examples
-from lyot_ray.tasks.reading import read_file
 from lyot_ray.tasks.splits import Split
-from lyot_ray.tasks.texts import Texts
 from lyot_ray.training.arithmetic import flops
 from lyot_ray.training.data import RunData
 from lyot_ray.training.endings import own_ending
@@ -50,42 +43,27 @@ COVERAGE_ARM = {
 }
 
 
-@dataclass(frozen=True)
-class Figure:
-    """`low` and `high` are the range over the rounds. `spread` is half of it, over the value."""
-
-    what: str
-    value: float
-    unit: str
-    spread: float | None = None
-    target: str | None = None
-    low: float | None = None
-    high: float | None = None
-
-    @classmethod
-    def of(cls, what: str, rounds: measure.Rounds, unit: str, target: str | None = None) -> Self:
-        value, low, high = rounds.median, min(rounds.values), max(rounds.values)
-        return cls(what, value, unit, (high - low) / 2 / value, target, low, high)
-
-
-@dataclass(frozen=True)
-class Bench:
-    """`overrides` apply to every config, on both sides."""
-
-    repeats: int
-    device: str
-    overrides: Settings
-    texts: Path | None = None
-
-    def config(self, profile: str, *layers: Settings) -> RunConfig:
-        threads = usable_cores() if profile in ("card", "pretrained") else 1
-        return resolve(profile, {"hardware.threads": threads}, *layers, self.overrides)
-
+class Bench(TextParts):
     def card(self) -> Iterator[Figure]:
         yield from self._step(self.config("card", {"model.dropout": 0}), 2.3, 0.5)
 
     def dropout(self) -> Iterator[Figure]:
-        yield from self._step(self.config("card"), 2.2)
+        yield from self._step(self.config("card"), 3.5)
+
+    def bf16(self) -> Iterator[Figure]:
+        """The card's step in bf16, beside the baseline's in float32."""
+        precisions = {TUNED: "bf16", BASELINE: "float32", SAME_PRODUCTS: "bf16"}
+        runs = {
+            name: Step.of(name, self.config("card", {"precision": each}), self.device).run
+            for name, each in precisions.items()
+        }
+        measure.interleaved(runs, 1)
+        times = measure.interleaved(runs, self.repeats)
+        for name, each in precisions.items():
+            yield Figure.of(f"time, {name}, {each}", times[name].times(1000), "ms")
+        for name, goal in {BASELINE: ">= 8", SAME_PRODUCTS: None}.items():
+            ratio = times[name].over(times[TUNED])
+            yield Figure.of(f"speed-up over {name}, {precisions[name]}", ratio, "x", goal)
 
     def laptop(self) -> Iterator[Figure]:
         config = self.config("laptop")
@@ -140,55 +118,6 @@ class Bench:
         works[TUNED] = lambda: evaluator.scores(evaluator.predict(states[TUNED].model))
         works[TUNED]()
         yield from _race(measure.interleaved(works, self.repeats), 10)
-
-    def text(self) -> Iterator[Figure]:
-        # With short answers the prompts are much of the work, so padding them would show.
-        splits = measure.interleaved(
-            TextRace(*self._on_text(max_new_tokens=8)).scorings_with_a_long_record(), self.repeats
-        )
-        race = TextRace(*self._on_text(max_new_tokens=64))
-        (scorings := race.scorings())[TUNED]()
-        scored = measure.interleaved(scorings, self.repeats)
-        steps = race.steps()
-        peaks = {name: measure.peak_bytes(run) + race.weight_bytes for name, run in steps.items()}
-        times = measure.interleaved(steps, self.repeats)
-        for name in steps:
-            yield Figure.of(f"time, {name}", times[name], "s")
-            yield Figure(f"peak memory, {name}", peaks[name] / 1e6, "MB")
-        for name, target in {TUNED: "<= 0.5", WHOLE: None}.items():
-            yield Figure.of(
-                f"time, {name} / {BASELINE}", times[name].over(times[BASELINE]), "x", target
-            )
-        yield Figure(
-            "memory, tuned / baseline", peaks[TUNED] / peaks[BASELINE], "x", None, "<= 0.7"
-        )
-        for name in scored:
-            yield Figure.of(f"scoring, {name}", scored[name], "s")
-        yield Figure.of(
-            "scoring, tuned / baseline", scored[TUNED].over(scored[BASELINE]), "x", "<= 1"
-        )
-
-        for name in splits:
-            yield Figure.of(f"scoring a split, {name}", splits[name], "s")
-        ratio = splits[ONE_LONG].over(splits[ALIKE])
-        yield Figure.of("scoring a split, with a long line / without", ratio, "x", "<= 1.5")
-
-    def decoding(self) -> Iterator[Figure]:
-        steps = {"curriculum": "text", "staging": "none", "optimizer.lr": 2e-4}
-        race = DecodingRace(*self._on_text(64, steps))
-        scored = measure.interleaved(race.scorings(), self.repeats)
-        sampled = measure.interleaved(race.samplings(), self.repeats)
-        for what, times, target in (("scoring", scored, 0.6), ("sampling", sampled, 0.5)):
-            for name in times:
-                yield Figure.of(f"{what}, {name}", times[name], "s")
-            ratio = times[TUNED].over(times[BASELINE])
-            yield Figure.of(f"{what}, tuned / baseline", ratio, "x", f"<= {target}")
-        yield Figure.of(
-            "all the lines / a tenth", scored[TUNED].over(scored[A_TENTH]), "x", "<= 11"
-        )
-        ours, theirs = race.texts[TUNED], race.texts[BASELINE]
-        yield Figure("tokens in a text", fmean(map(len, ours)), "")
-        yield Figure("texts that are the baseline's", 100 * fmean(map(eq, ours, theirs)), "%")
 
     def scaling(self) -> Iterator[Figure]:
         roomy = {"data.node_ids": 202, "model.n_positions": 1024}
@@ -300,13 +229,6 @@ class Bench:
         yield Figure("compare on 40 runs of 1,319 questions", plain, "s")
         yield Figure("what three verdicts add to that", judged - plain, "s", None, "<= 2")
 
-    def _on_text(self, max_new_tokens: int, *layers: Settings) -> tuple[RunConfig, Examples, str]:
-        """What a race on text takes."""
-        model = {"pretrained": "distilbert/distilgpt2", "max_new_tokens": max_new_tokens}
-        own = {"model": model, "task": Texts(train=str(self.texts)), "batch_size": 8}
-        config = self.config("pretrained", own, *layers)
-        return config, read_file(Path(str(self.texts)), config.vocabulary, None).tasks, self.device
-
     def _building(self, config: RunConfig) -> measure.Rounds:
         """Drawing and encoding a batch, in percent of a step at the last stage."""
         data, stage = RunData(config), config.layout.last_stage
@@ -329,7 +251,9 @@ class Bench:
         # The compiler can't be watched op by op, so memory and arithmetic are the eager step's.
         eager = config.hardware.model_copy(update={"compile": False})
         watched = Step.of(TUNED, config.model_copy(update={"hardware": eager}), self.device)
-        each = {name: Step.of(name, config, self.device) for name in NAMES}
+        has_gain = prefers_onednn(config.model, torch.device(self.device))
+        names = (*NAMES, SAME_PRODUCTS) if has_gain else NAMES
+        each = {name: Step.of(name, config, self.device) for name in names}
         peaks = {name: (watched if name == TUNED else each[name]).peak_bytes() for name in NAMES}
         arithmetic, first_step = flops(watched.run), measure.seconds(each[TUNED].run)
         times = measure.interleaved({n: step.run for n, step in each.items()}, self.repeats, steps)
@@ -340,7 +264,8 @@ class Bench:
             yield Figure(f"peak memory, {name}", peaks[name] / 1e6, "MB")
         target = f"<= {memory}" if memory else None
         yield Figure("memory, tuned / baseline", peaks[TUNED] / peaks[BASELINE], "x", None, target)
-        rate = measure.matrix_rate(self.device)
+        with fast_products(config.model, torch.device(self.device)):
+            rate = measure.matrix_rate(self.device)
         yield Figure(f"matrix rate, {torch.get_num_threads()} thread(s)", rate / 1e9, "GFLOP/s")
         yield Figure("tuned, of that rate", 100 * arithmetic / times[TUNED].median / rate, "%")
 
@@ -348,26 +273,23 @@ class Bench:
 def _race(times: dict[str, measure.Rounds], target: float) -> Iterator[Figure]:
     for name, seconds in times.items():
         yield Figure.of(f"time, {name}", seconds.times(1000), "ms")
-    for name, goal in {BASELINE: f">= {target}", FUSED: None}.items():
+    for name in list(times)[1:]:
+        goal = f">= {target}" if name == BASELINE else None
         yield Figure.of(f"speed-up over {name}", times[name].over(times[TUNED]), "x", goal)
 
 
+USUAL_PARTS = ("card", "dropout", "laptop", "tasks", "backbones", "scoring", "scaling")
+ON_TEXT = ("text", "adapters", "dispatches", "decoding")
+SLOW_PARTS = (
+    "bf16",
+    *ON_TEXT,
+    "learning",
+    "checkpoints",
+    "store",
+    "schedule",
+    "verdicts",
+    "questions",
+)
 PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
-    part.__name__: part
-    for part in (
-        *(Bench.card, Bench.dropout, Bench.laptop, Bench.tasks, Bench.backbones, Bench.scoring),
-        *(
-            Bench.scaling,
-            Bench.text,
-            Bench.decoding,
-            Bench.learning,
-            Bench.checkpoints,
-            Bench.store,
-            Bench.schedule,
-            Bench.verdicts,
-            Bench.questions,
-        ),
-    )
+    name: getattr(Bench, name) for name in (*USUAL_PARTS, *SLOW_PARTS)
 }
-ON_TEXT = ("text", "decoding")
-SLOW_PARTS = (*ON_TEXT, "learning", "checkpoints", "store", "schedule", "verdicts", "questions")

@@ -13,7 +13,8 @@ from lyot_ray.errors import InputError, unknown
 
 PART_HELP = (
     "card, dropout, laptop, tasks, backbones, scoring and scaling by default; "
-    "also text, decoding, learning, checkpoints, store, schedule, verdicts, questions, or all."
+    "also bf16, text, adapters, dispatches, decoding, learning, checkpoints, store, schedule, "
+    "verdicts, questions, or all."
 )
 
 
@@ -23,7 +24,7 @@ def bench(
     cuda: Annotated[bool, typer.Option("--cuda", help="Run the steps on the GPU.")] = False,
     texts: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="The lines for the parts `text` and `decoding`."),
+        typer.Option(metavar="FILE", help="The lines for the parts on text."),
     ] = None,
     overrides: Overrides = None,
     form: Form = Format.TABLE,
@@ -43,8 +44,8 @@ def bench(
         names = [name for name in PARTS if name not in SLOW_PARTS]
     if any(name in ON_TEXT for name in names) != bool(texts):
         raise InputError(
-            "--part text and --texts FILE go together, as with GSM8k's valid.txt, and so does "
-            "--part decoding"
+            "--part text and --texts FILE go together, as with GSM8k's valid.txt, and so do "
+            "adapters, dispatches and decoding"
         )
     for name in names:
         if name not in PARTS:
@@ -64,7 +65,8 @@ def bench(
     notes = []
     if texts:
         notes += [
-            "On text, the baseline is transformers' own `labels=` and `generate`, with no thoughts."
+            "On text, the baseline is transformers' `labels=` and `generate`, with no thoughts.",
+            "With adapters, it is peft's step on the teacher's rows. Dispatches are counts.",
         ]
     if set(names) - set(ON_TEXT):
         notes += [

@@ -19,6 +19,8 @@ from rich.text import Text
 
 from lyot_ray.analysis.tables import Table, printable
 
+LONGEST_FIGURE = 12
+"""A figure up to this long, such as an interval, is never broken over two lines."""
 PAGE_WIDTH, UNBOUNDED_WIDTH = 80, 10_000
 FORMULA = re.compile(r"(?![-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\Z)[=+\-@\t\r]")
 """Text that a spreadsheet would run. A number with a sign is none."""
@@ -100,14 +102,22 @@ def _print_plain(table: Table, piped_width: int) -> None:
     widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
     fits = sum(widths) + 2 * (len(widths) - 1) <= console.width
     if not fits:  # headings give way before figures do
-        cells = [max(map(len, column)) for column in zip(*rows, strict=True)] or widths
+        longest = [max(map(len, column)) for column in zip(*rows, strict=True)] or widths
         header = [
-            h.replace(" ", "\n") if len(h) > n else h for h, n in zip(header, cells, strict=True)
+            h.replace(" ", "\n") if len(h) > n else h for h, n in zip(header, longest, strict=True)
         ]
-    for name, numeric, width in zip(header, table.numeric_columns(), widths, strict=True):
+    columns = zip(header, *rows, strict=True)
+    for (name, *cells), numeric, width in zip(
+        columns, table.numeric_columns(), widths, strict=True
+    ):
         known = width if fits else None  # rich is slow to measure thousands of rows
+        is_figures = numeric and not fits and all(len(cell) <= LONGEST_FIGURE for cell in cells)
         grid.add_column(
-            Text(name), justify="right" if numeric else "left", overflow="fold", width=known
+            Text(name),
+            justify="right" if numeric else "left",
+            overflow="fold",
+            width=known,
+            no_wrap=is_figures,
         )
     if not any(" " in row[0] or len(row[0]) > console.width // 3 for row in rows):
         grid.columns[0].no_wrap = True  # a name should stay whole, so other columns give way

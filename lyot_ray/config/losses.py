@@ -28,10 +28,6 @@ class Loss(Variant):
     def asks_for(self, parameter: str) -> bool:
         return parameter in inspect.signature(self.__call__).parameters
 
-    def reads_valid(self) -> bool:
-        """Whether it needs `valid`, which takes much memory over a large vocabulary."""
-        return type(self).__call__ is not CrossEntropy.__call__
-
 
 class CrossEntropy(Loss):
     """Minus the log probability of the drawn label."""

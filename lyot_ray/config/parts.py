@@ -88,7 +88,7 @@ class HardwareConfig(Config):
     tokens_at_once: int | None = Field(None, ge=1)
     """The most tokens in one pass: a larger batch runs in parts.
 
-    None is the whole batch, but for a pretrained model.
+    None is the whole batch, but for a pretrained model on a CPU, or past a GPU's memory.
     """
 
 

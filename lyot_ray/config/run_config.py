@@ -50,7 +50,7 @@ from lyot_ray.tasks.words import shown
 
 OWN_INFERENCE = "own_inference"
 """A checkpoint's settings have this if only its method's class can run the model."""
-CPU_TOKENS_AT_ONCE, GPU_TOKENS_AT_ONCE = 2048, 8192
+CPU_TOKENS_AT_ONCE = 2048
 MOST_EPOCH_ROWS = 1 << 30
 """An epoch's order is drawn at once, at eight bytes a row."""
 
@@ -305,15 +305,15 @@ class RunConfig(Config):
             return self.lr_schedule.in_steps(self.epoch_steps)
         return self.lr_schedule
 
-    def tokens_at_once(self, device: str) -> int | None:
-        if self.hardware.tokens_at_once or not self.model.is_large:
-            return self.hardware.tokens_at_once
-        return CPU_TOKENS_AT_ONCE if device == "cpu" else GPU_TOKENS_AT_ONCE
+    @property
+    def tokens_at_once(self) -> int | None:
+        """The most tokens in a part of a batch. On a GPU, the default is what fits its memory."""
+        return self.hardware.tokens_at_once or (CPU_TOKENS_AT_ONCE if self.model.is_large else None)
 
     @property
     def has_fixed_shapes(self) -> bool:
         """Whether all the steps of a stage run on tensors of the same shapes."""
-        return not (self.backprop_passes or self.tokens_at_once("cpu"))
+        return not (self.backprop_passes or self.tokens_at_once)
 
     @property
     def truncates_each_label(self) -> bool:

@@ -56,7 +56,9 @@ def predict(
         started = time.perf_counter()
         for part in generations(model, batch):
             rows.append(part.rows)
-            found.append(_predictions(model, batch[part.rows], part.generation, with_probabilities))
+            with fast_products(model.shape, model.device):
+                own = _predictions(model, batch[part.rows], part.generation, with_probabilities)
+            found.append(own)
             if timing:
                 timing.add(len(part.rows), time.perf_counter() - started)
                 started = time.perf_counter()

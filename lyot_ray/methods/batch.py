@@ -10,11 +10,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from lyot_ray.errors import InputError
+from lyot_ray.methods.transfer import to_device
 from lyot_ray.tasks.examples import ABSENT, Bools, Examples, Ints
 
 Array = Any
 """A NumPy array in a batch as it is collated, and a tensor after `Batch.to`."""
 ARRAYS = ("context", "padding", "suffix", "is_thought", "label_positions", "label", "valid")
+OPTIONAL_ARRAYS = ("weights", "static_steps", "static_answer")
 THOUGHT, PAUSE, MARKER = "a hidden state", "<|latent|>", "[A]"
 
 
@@ -31,6 +33,13 @@ class NewTokens(NamedTuple):
 
 
 ONE_TOKEN = NewTokens()
+
+
+class RealTokens(NamedTuple):
+    """How many tokens aren't padding, over all of a batch's rows."""
+
+    context: int
+    later: int
 
 
 class Solutions:
@@ -102,15 +111,25 @@ class Batch:
     """The first position at which any row has a placeholder, and the first after them all."""
     fewest_thoughts: int = 0
 
+    is_static: bool = False
+    """Whether it is for a CUDA graph, whose work may depend only on shapes. It has no `host`."""
+    most_real: RealTokens | None = None
+    """Bounds that stand for the host's counts in a static batch of ragged rows."""
+    static_steps: Array | None = None
+    static_answer: Array | None = None
+
     def __len__(self) -> int:
         return int(self.suffix.shape[0])
 
     def __getitem__(self, rows: slice | Ints | Bools) -> Self:
+        own = rows
+        if not isinstance(rows, slice) and self.host is not None:
+            own = to_device(np.arange(len(self))[rows], self.suffix.device)
         return replace(
             self,
-            **{name: array[rows] for name, array in self.arrays().items()},
+            **{name: array[own] for name, array in self.arrays().items()},
             others=tuple(other[rows] for other in self.others),
-            patch={number: vectors[rows] for number, vectors in self.patch.items()},
+            patch={number: vectors[own] for number, vectors in self.patch.items()},
             rows=None if self.rows is None else self.rows[rows],
             seeds=None if self.seeds is None else self.seeds[rows],
             sample=None if self.sample is None else self.sample[rows],
@@ -130,6 +149,8 @@ class Batch:
     @property
     def steps(self) -> Array:
         """[row, step, token], padded with -1."""
+        if self.static_steps is not None:
+            return self.static_steps
         steps = self._solutions("steps").steps[self.rows]
         is_token = steps != ABSENT
         return self._as_own(steps[:, is_token.any(axis=(0, 2))][..., is_token.any(axis=(0, 1))])
@@ -137,8 +158,20 @@ class Batch:
     @property
     def answer(self) -> Array:
         """[row, token]: `[A]`, the answer and any end token, padded with -1."""
+        if self.static_answer is not None:
+            return self.static_answer
         answers = self._solutions("answer").answers[self.rows]
         return self._as_own(answers[:, (answers != ABSENT).any(axis=0)])
+
+    @property
+    def on_host(self) -> "Batch":
+        """The same rows as tensors on the host, in which padding is found with no wait."""
+        return self if self.is_static or self.suffix.is_cpu else self._host_tensors
+
+    @cached_property
+    def _host_tensors(self) -> "Batch":
+        tensors: Batch = self.host.to("cpu")
+        return tensors
 
     def is_right(self, generation: Any) -> Array:
         """[row]: whether each text that `Rollout.generate` wrote has the right answer."""
@@ -175,7 +208,7 @@ class Batch:
         return self.solutions
 
     def _as_own(self, array: Array) -> Array:
-        return array if self.host is None else _tensor(array, self.suffix.device)
+        return array if self.host is None else to_device(array, self.suffix.device)
 
     # What the trainer and the evaluator do with it.
 
@@ -196,7 +229,7 @@ class Batch:
         columns = np.flatnonzero(self.is_thought.any(axis=0)).tolist()
         return replace(
             self,
-            **{name: _tensor(array, device) for name, array in self.arrays().items()},
+            **{name: to_device(array, device) for name, array in self.arrays().items()},
             others=tuple(other.to(device) for other in self.others),
             patch={number: vectors.to(device) for number, vectors in self.patch.items()},
             host=self,
@@ -207,8 +240,8 @@ class Batch:
         )
 
     def arrays(self) -> dict[str, Any]:
-        names = ARRAYS if self.weights is None else (*ARRAYS, "weights")
-        return {name: getattr(self, name) for name in names}
+        names = *ARRAYS, *OPTIONAL_ARRAYS
+        return {name: array for name in names if (array := getattr(self, name)) is not None}
 
     def mapped(self, change: Callable[[Array], Array]) -> Self:
         changed = {name: change(array) for name, array in self.arrays().items()}
@@ -234,7 +267,7 @@ class Batch:
 
     def parts(self, most_tokens: int | None) -> list[slice]:
         """Runs of rows, of about one size, that have about so many real tokens or fewer."""
-        if most_tokens is None:
+        if most_tokens is None or self.is_static:
             return [slice(None)]
         tokens = self.training_tokens.cumsum()
         count = -(-tokens[-1] // most_tokens)
@@ -274,9 +307,3 @@ class Batch:
 
     def prompt_lists(self) -> list[list[int]]:
         return [row[row != ABSENT].tolist() for row in (self.host or self).prompt]
-
-
-def _tensor(array: Array, device: Any) -> Array:
-    import torch
-
-    return torch.from_numpy(np.ascontiguousarray(array)).to(device)

@@ -57,7 +57,8 @@ class Codi(Method):
         """The named parts of the loss. The teacher forks from the student's prompt."""
         from torch.nn.functional import smooth_l1_loss
 
-        answer, text = batch.answer, self.teachers_text(batch)
+        rows, whole = batch.on_host, batch.whole.on_host
+        answer, text = rows.answer, self.teachers_text(rows)
         of_teacher = student.fork().states_before(text, layers=True)
         of_student = model.think(student).states_before(answer, layers=True)
 
@@ -73,8 +74,8 @@ class Codi(Method):
             for states, tokens in ((of_student, answer), (of_teacher, text))
         )
         return {
-            "student": batch.token_mean(students, batch.whole.answer >= 0),
-            "teacher": batch.token_mean(teachers, self.teachers_text(batch.whole) >= 0),
+            "student": batch.token_mean(students, whole.answer >= 0),
+            "teacher": batch.token_mean(teachers, self.teachers_text(whole) >= 0),
             "distillation": self.distillation * (distance / goal.std(dim=2)).mean(),
         }
 
@@ -88,6 +89,9 @@ class Codi(Method):
         steps = batch.steps
         has_next = (steps[:, 1:] >= 0).any(dim=2, keepdim=True)
         return steps[:, :-1].where(has_next, -1)
+
+    def has_static_step(self) -> bool:
+        return True
 
     def added_tokens(self, layout: Any) -> int:
         return 2

@@ -68,13 +68,15 @@ class Colar(Method):
     def loss(self, model: Any, batch: Any, step: int = 0) -> Any:
         """One pass, on the true steps' compressed embeddings, with nothing fed back."""
         compression = int(batch.rng().integers(1, self.max_compression + 1))
-        groups, rollout = self.groups(batch, compression), model.start(batch)
+        rows, whole, rollout = batch.on_host, batch.whole.on_host, model.start(batch)
+        known = self.groups(rows, compression)
+        groups = model.to_device(known)
         sizes = (groups >= 0).sum(dim=2, keepdim=True)
         inputs = (model.embed(groups) * (groups >= 0)[..., None]).sum(dim=2)
         inputs = inputs / sizes.clamp(min=1).to(inputs).sqrt()
         self.begin(rollout, compression)
-        rollout.add(inputs, mask=sizes[..., 0] > 0)
-        of_answer = model.token_losses(rollout.states_before(batch.answer), batch.answer)
+        rollout.add(inputs, mask=known[..., 0] >= 0)
+        of_answer = model.token_losses(rollout.states_before(rows.answer), rows.answer)
 
         states, chosen = rollout.thought_states, rollout.uniform(groups.shape[1], 1) * sizes
         labels = groups.gather(2, chosen.long().minimum(sizes - 1).clamp(min=0))[..., 0]
@@ -84,8 +86,8 @@ class Colar(Method):
         else:
             errors = (gaussian.mean + gaussian.stddev * rollout.normal(*goal.shape[1:]) - goal) ** 2
 
-        are_groups = self.groups(batch.whole, compression)[..., 0] >= 0
-        tokens = are_groups.sum(dim=1) + (batch.whole.answer >= 0).sum(dim=1)
+        are_groups = self.groups(whole, compression)[..., 0] >= 0
+        tokens = are_groups.sum(dim=1) + (whole.answer >= 0).sum(dim=1)
         of_tokens = model.token_losses(states, labels).sum() + of_answer.sum()
         return {
             "tokens": batch.token_mean(of_tokens, tokens),
@@ -97,7 +99,7 @@ class Colar(Method):
         from torch.nn.functional import pad
 
         tokens = batch.steps.flatten(1)
-        longest = int((batch.host.steps >= 0).sum(axis=(1, 2)).max())
+        longest = int((tokens >= 0).sum(dim=1).max())
         tokens = tokens.gather(1, (tokens < 0).byte().argsort(dim=1, stable=True))[:, :longest]
         count = -(-longest // compression)
         padded = pad(tokens, (0, count * compression - longest), value=-1)

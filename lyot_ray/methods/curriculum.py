@@ -138,6 +138,9 @@ class Curriculum(Method):
     def loss_input(self, batch: Batch) -> tuple[Batch, ...]:
         return batch, *batch.others
 
+    def has_static_step(self) -> bool:
+        return True
+
     def needs_whole_batch(self) -> bool:
         return type(self).loss is not Curriculum.loss
 

@@ -51,7 +51,7 @@ class Method(RowFormat, Variant):
 
     def loss(self, model: Any, batch: Any, step: int = 0) -> Any:
         """A mean over the batch's rows: one number, or a dict of named parts that are summed."""
-        return model.text_loss(model.think(batch), batch.answer)
+        return model.text_loss(model.think(batch), batch.on_host.answer)
 
     def predict(self, model: LatentModel, batch: Batch) -> Generation:
         """What the model writes for each prompt. Every score, answer and probe comes from here."""

@@ -129,6 +129,10 @@ class RowFormat:
     def own_backend(self) -> Any:
         """The class of back end that it needs, if the usual ones can't run it."""
 
+    def has_static_step(self) -> bool:
+        """Whether its own training step needs nothing from the host, and so can be a CUDA graph."""
+        return False
+
     def labels_each_thought(self, layout: Layout) -> bool:
         return False
 

@@ -36,14 +36,15 @@ class SimCot(Codi):
             rows = places = np.zeros(1, int)
         weights = len(whole) / len(own) / (counts[places] * (counts > 0).sum()).clip(min=1)
 
-        tokens = torch.as_tensor(own[rows, places], device=model.device)
+        tokens, (rows, places) = torch.as_tensor(own[rows, places]), model.to_device([rows, places])
         inputs = torch.cat([thoughts[rows, places, None], model.embed(tokens[:, :-1])], dim=1)
         states = self.states(model, inputs)
         losses = model.token_losses(states, tokens, partial(self.logits, model)).sum(dim=1)
-        return parts | {"decoder": self.decoding * losses @ torch.as_tensor(weights).to(losses)}
+        return parts | {"decoder": self.decoding * losses @ model.to_device(weights).to(losses)}
 
     def states(self, model: Any, inputs: Any) -> Any:
-        return model.own.decoder.base_model(inputs_embeds=inputs, use_cache=False).last_hidden_state
+        # With no cache, transformers would wait for a GPU to look for packed rows.
+        return model.own.decoder.base_model(inputs_embeds=inputs, use_cache=True).last_hidden_state
 
     def logits(self, model: Any, states: Any) -> Any:
         """The decoder's logits. It has no use for the three tokens that thoughts brought in."""
@@ -65,6 +66,9 @@ class SimCot(Codi):
             for place, step in enumerate(steps):
                 labels[row, place, : len(step)] = step
         return labels
+
+    def has_static_step(self) -> bool:
+        return False
 
     def explain(self, model: Any, thoughts: Any) -> Any:
         import torch

@@ -10,17 +10,19 @@ from transformers import PreTrainedModel
 
 from lyot_ray.errors import InputError
 from lyot_ray.methods.batch import Batch
+from lyot_ray.methods.transfer import to_device
 from lyot_ray.model import lora
 from lyot_ray.model.agreement import WINDOW, agrees
 from lyot_ray.model.architectures import build_other, quietly
 from lyot_ray.model.backend import Backend
 from lyot_ray.model.changes import Outline
-from lyot_ray.model.config import GPT2, ModelConfig
+from lyot_ray.model.config import GPT2, WIDE_FROM, ModelConfig
 from lyot_ray.model.gpt2 import build_gpt2
 from lyot_ray.model.named_weights import distinct_weights
 from lyot_ray.model.packed import Packed
 from lyot_ray.model.plain import Plain
 from lyot_ray.model.pretrained import build_described, windows_of
+from lyot_ray.model.stand_ins import StandIns
 from lyot_ray.model.tuned import Tuned
 from lyot_ray.tasks.vocabulary import Vocabulary
 
@@ -36,9 +38,10 @@ class Backbone(nn.Module):
         super().__init__()
         self.causal_lm: Any = causal_lm
         self.shape, self.vocabulary, self.width = shape, vocabulary, shape.n_embd
-        self.may_be_tuned = shape.is_stock_gpt2 and not shape.lora
-        """A benchmark's baseline and the count of arithmetic turn this off."""
-        self._as_built = Outline(self.body, with_options=self.may_be_tuned)
+        self.takes_shortcuts = True
+        """Whether it saves arithmetic. A benchmark's baseline and the count of FLOPs don't."""
+        self._may_be_tuned = shape.is_stock_gpt2 and not shape.lora
+        self._as_built = Outline(self.body, with_options=self._may_be_tuned)
 
     @classmethod
     def build(cls, shape: ModelConfig, vocabulary: Vocabulary, seed: int = 0) -> "Backbone":
@@ -67,11 +70,17 @@ class Backbone(nn.Module):
                     "be fed back: lower hardware.tokens_at_once instead"
                 )
             return Plain(self.causal_lm, batch, every_layer)
-        if self.may_be_tuned and not needs_keys:
+        if self._may_be_tuned and self.takes_shortcuts and not needs_keys:
             return Tuned(self.causal_lm, batch, every_layer, runs_straight)
         if batch.is_ragged and self.agrees_with(Packed, with_gaps=True):
-            return Packed(self.causal_lm, batch, every_layer)
-        return Plain(self.causal_lm, batch, every_layer)
+            return Packed(self.causal_lm, batch, every_layer, self._stand_ins())
+        is_worth_it = self.width >= WIDE_FROM or self.shape.lora
+        return Plain(self.causal_lm, batch, every_layer, self._stand_ins() if is_worth_it else None)
+
+    def _stand_ins(self) -> StandIns | None:
+        if not self.takes_shortcuts or torch.compiler.is_compiling():
+            return None
+        return StandIns(self.body)
 
     @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
     def is_as_built(self) -> bool:
@@ -108,7 +117,7 @@ class Backbone(nn.Module):
 
     def embed(self, tokens: Tensor) -> Tensor:
         """The embeddings of any shape of token ids. Padding, which is -1, gets token 0's."""
-        embeddings: Tensor = self.embeddings(tokens.clamp(min=0))
+        embeddings: Tensor = self.embeddings(to_device(tokens, self.device).clamp(min=0))
         return embeddings
 
     @property

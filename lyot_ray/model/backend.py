@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 from torch import Tensor
 
 from lyot_ray.methods.batch import Batch
+from lyot_ray.methods.transfer import to_device
 from lyot_ray.tasks.examples import Ints
 
 
@@ -19,7 +20,7 @@ class Chunk(NamedTuple):
     visible: Tensor | None
     """[row, token]: which tokens so far aren't padding. With None, all are visible."""
     wanted: Tensor | None = None
-    """[row, new position], on the host: the positions worth computing, where that is known."""
+    """[row, new position], where `batch.on_host` is: the positions worth computing."""
 
 
 class Backend(ABC):
@@ -50,4 +51,4 @@ class Backend(ABC):
 
 
 def rows_of(tensor: Tensor, rows: Ints | None) -> Tensor:
-    return tensor if rows is None else tensor[rows]
+    return tensor if rows is None else tensor.index_select(0, to_device(rows, tensor.device))

@@ -31,6 +31,8 @@ BASELINE = {"last_number": True, "max_new_tokens": 256}
 """The defaults of a model that is asked with no training."""
 WIDE_FROM = 256
 """A narrower model gains little from a second thread."""
+LOGITS_AT_ONCE = 1 << 25
+"""The most that a loss holds at a time."""
 
 
 class Lora(Config):

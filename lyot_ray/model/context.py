@@ -9,7 +9,10 @@ from torch.nn import functional
 from transformers import GPT2Model
 
 from lyot_ray.methods.batch import Batch
-from lyot_ray.model.kernels import gelu_
+from lyot_ray.model.casting import cast
+from lyot_ray.model.dropout import dropout, rate_of
+from lyot_ray.model.gelu import gelu_
+from lyot_ray.model.linear import Linear
 
 CHUNK_VALUES = 1 << 21
 """A CPU takes rows in chunks whose widest activation has this many values, to stay in cache."""
@@ -25,12 +28,16 @@ def context_memories(body: GPT2Model, batch: Batch) -> list[Tensor]:
     if padded:
         positions = positions - batch.padding[:, None]
     project = _first_projection(body, tokens.shape[1])
+    blocks = [_Block(block) for block in body.h[:-1]]
     rows = max(1, CHUNK_VALUES // (tokens.shape[1] * 4 * body.config.n_embd))
     if rows >= len(tokens) or tokens.device.type != "cpu" or torch.compiler.is_compiling():
-        return _memories(body, tokens, positions, padded, project)
+        return _memories(body, blocks, tokens, positions, padded, project)
+    parts = (slice(start, start + rows) for start in range(0, len(tokens), rows))
     chunks = [
-        _memories(body, tokens[part], positions[part] if padded else positions, padded, project)
-        for part in (slice(start, start + rows) for start in range(0, len(tokens), rows))
+        _memories(
+            body, blocks, tokens[part], positions[part] if padded else positions, padded, project
+        )
+        for part in parts
     ]
     return [torch.cat(layer) for layer in zip(*chunks, strict=True)]
 
@@ -38,42 +45,57 @@ def context_memories(body: GPT2Model, batch: Batch) -> list[Tensor]:
 Projection = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
+class _Block:
+    """A GPT-2 block whose weights are cast once for all chunks."""
+
+    def __init__(self, block: Any) -> None:
+        self.block, attention, mlp = block, block.attn, block.mlp
+        layers = attention.c_attn, attention.c_proj, mlp.c_fc, mlp.c_proj
+        self.project, self.output, self.widen, self.narrow = (
+            Linear.of(layer, defers=False) for layer in layers
+        )
+
+    def __call__(self, hidden: Tensor, projected: Tensor, mask: Tensor | None) -> Tensor:
+        """`projected` has the queries, keys and values of `hidden`, side by side."""
+        attention, mlp = self.block.attn, self.block.mlp
+        heads = projected.unflatten(2, (3, attention.num_heads, -1))
+        query, key, value = (part.transpose(1, 2) for part in heads.unbind(2))
+        mixed = functional.scaled_dot_product_attention(
+            query, key, value, mask, rate_of(attention.attn_dropout), is_causal=mask is None
+        )
+        attended = self.output(mixed.transpose(1, 2).flatten(2))
+        hidden = hidden + dropout(attended, rate_of(attention.resid_dropout))
+        active = gelu_(self.widen.weight.times(self.block.ln_2(hidden)), mlp.c_fc.bias)
+        return hidden + dropout(self.narrow(active), rate_of(mlp.dropout))
+
+
 def _memories(
-    body: GPT2Model, tokens: Tensor, positions: Tensor, padded: bool, project: Projection | None
+    body: GPT2Model,
+    blocks: list[_Block],
+    tokens: Tensor,
+    positions: Tensor,
+    padded: bool,
+    project: Projection | None,
 ) -> list[Tensor]:
-    mask = _padding_mask(positions) if padded else None
+    mask = _padding_mask(positions, body.wte.weight) if padded else None
     positions = positions.clamp(min=0)
-    hidden = body.drop(body.wte(tokens) + body.wpe(positions))
+    hidden = dropout(body.wte(tokens) + body.wpe(positions), rate_of(body.drop))
     memories = [body.h[0].ln_1(hidden)]
-    for index in range(len(body.h) - 1):
-        block: Any = body.h[index]
+    for index, block in enumerate(blocks):
         if index == 0 and project is not None:
             projected = project(hidden, tokens, positions)
         else:
-            projected = block.attn.c_attn(memories[-1])
-        hidden = hidden + _self_attention(block.attn, projected, mask)
-        mlp = block.mlp
-        active = gelu_(block.ln_2(hidden) @ mlp.c_fc.weight, mlp.c_fc.bias)
-        hidden = hidden + mlp.dropout(mlp.c_proj(active))
+            projected = block.project(memories[-1])
+        hidden = block(hidden, projected, mask)
         memories.append(body.h[index + 1].ln_1(hidden))
     return memories
 
 
-def _padding_mask(positions: Tensor) -> Tensor:
-    """Who may see whom. Padding sees only itself."""
+def _padding_mask(positions: Tensor, weight: Tensor) -> Tensor:
+    """What all layers add to their scores. Padding sees only itself."""
     query, key = positions[:, None, :, None], positions[:, None, None, :]
-    return (key == query) | ((key < query) & (key >= 0))
-
-
-def _self_attention(attention: Any, projected: Tensor, mask: Tensor | None) -> Tensor:
-    heads = projected.unflatten(2, (3, attention.num_heads, -1))
-    query, key, value = (part.transpose(1, 2) for part in heads.unbind(2))
-    dropout = attention.attn_dropout.p if attention.training else 0.0
-    mixed = functional.scaled_dot_product_attention(
-        query, key, value, attn_mask=mask, dropout_p=dropout, is_causal=mask is None
-    )
-    output: Tensor = attention.resid_dropout(attention.c_proj(mixed.transpose(1, 2).flatten(2)))
-    return output
+    sees = (key == query) | ((key < query) & (key >= 0))
+    return cast(weight.new_full(sees.shape, -torch.inf).masked_fill_(sees, 0))
 
 
 def _first_projection(body: GPT2Model, length: int) -> Projection | None:

@@ -13,8 +13,10 @@ from torch import Tensor, nn
 from lyot_ray.errors import InputError, unknown
 from lyot_ray.methods.batch import Batch, NewTokens
 from lyot_ray.methods.method import Method
+from lyot_ray.methods.transfer import to_device
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.backend import Backend
+from lyot_ray.model.casting import autocast_type
 from lyot_ray.model.changes import has_hooks
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.model.mixture import TokenMixture
@@ -103,7 +105,12 @@ class LatentModel(nn.Module):
         if not isinstance(self.vocabulary, Tokens):
             return None
         tokens = self.vocabulary.tokenizer.encode(text, add_special_tokens=False).ids
-        return torch.tensor(tokens, device=self.device).expand(rows, -1)
+        return self.to_device(torch.tensor(tokens, dtype=torch.long)).expand(rows, -1)
+
+    def to_device(self, values: Any) -> Tensor:
+        """An array or a tensor on the model's device. The host doesn't wait for the copy."""
+        on_device: Tensor = to_device(values, self.device)
+        return on_device
 
     @property
     def marker_length(self) -> int:
@@ -271,9 +278,8 @@ def generator_of(device: torch.device) -> torch.Generator:
 
 def full_precision(tensor: Tensor) -> AbstractContextManager[Any]:
     """Turns off any autocast on the tensor's device."""
-    kind = tensor.device.type
-    if kind != "meta" and torch.is_autocast_enabled(kind):
-        return torch.autocast(kind, enabled=False)
+    if autocast_type(tensor):
+        return torch.autocast(tensor.device.type, enabled=False)
     return nullcontext()
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from lyot_ray.errors import InputError
+from lyot_ray.model.casting import autocast_type
 from lyot_ray.model.config import Lora
 from lyot_ray.tasks.vocabulary import Vocabulary
 
@@ -20,15 +21,9 @@ SPECIAL_TOKENS = ("<|start-latent|>", "<|end-latent|>", "<|latent|>", "<eos>")
 
 def add_adapters(causal_lm: Any, lora: Lora, vocabulary: Vocabulary, seed: int) -> None:
     """Freezes the model, and adds adapters that change nothing until they train."""
-    from peft import LoraConfig, inject_adapter_in_model
+    from peft import inject_adapter_in_model
 
-    matrices = _matrices(causal_lm)
-    settings = LoraConfig(
-        r=lora.r,
-        lora_alpha=lora.alpha,  # type: ignore[arg-type]
-        lora_dropout=lora.dropout,
-        target_modules=_targets(list(matrices), lora.targets),
-    )
+    matrices, settings = _matrices(causal_lm), adapters_config(causal_lm, lora)
     causal_lm.requires_grad_(False)
     # peft warns as it works out that GPT-2's matrices are transposed.
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
@@ -49,9 +44,25 @@ def add_adapters(causal_lm: Any, lora: Lora, vocabulary: Vocabulary, seed: int) 
             layer.register_forward_hook(_to_full_precision)
 
 
+def adapters_config(causal_lm: Any, lora: Lora) -> Any:
+    from peft import LoraConfig
+
+    return LoraConfig(
+        r=lora.r,
+        lora_alpha=lora.alpha,  # type: ignore[arg-type]
+        lora_dropout=lora.dropout,
+        target_modules=_targets(list(_matrices(causal_lm)), lora.targets),
+    )
+
+
 def plain_name(name: str) -> str:
     """The name that a weight has in a model with no adapters."""
     return name.replace(".base_layer.", ".")
+
+
+def is_adapted(layer: nn.Module) -> bool:
+    """Whether it is peft's wrapper around a matrix."""
+    return hasattr(layer, "lora_A") and hasattr(layer, "base_layer")
 
 
 def is_adapters(name: str) -> bool:
@@ -61,7 +72,7 @@ def is_adapters(name: str) -> bool:
 def changes(causal_lm: Any) -> Iterator[tuple[str, Tensor]]:
     """What training has added to each frozen weight, by its plain name."""
     for name, module in causal_lm.named_modules():
-        if hasattr(module, "get_delta_weight"):
+        if is_adapted(module):
             yield f"{name}.weight", module.get_delta_weight(ADAPTER)
         elif isinstance(module, SpecialEmbeddings):
             zeros = torch.zeros_like(module.weight)
@@ -105,7 +116,10 @@ class TiedHead(nn.Module):
         return self.base_layer.weight
 
     def forward(self, states: Tensor) -> Tensor:
-        return self.base_layer(states).index_add_(-1, self.tokens, states @ self.changes.T)
+        return self.with_changes(self.base_layer(states), states)
+
+    def with_changes(self, logits: Tensor, states: Tensor) -> Tensor:
+        return logits.index_add_(-1, self.tokens, states @ self.changes.T)
 
 
 def _matrices(causal_lm: Any) -> dict[str, nn.Module]:
@@ -135,5 +149,6 @@ def _to_own_precision(layer: Any, inputs: tuple[Tensor]) -> Tensor:
 
 
 def _to_full_precision(layer: Any, inputs: tuple[Tensor], output: Tensor) -> Tensor:
-    is_autocast = not output.is_meta and torch.is_autocast_enabled(output.device.type)
-    return output if is_autocast else output.to(torch.promote_types(output.dtype, torch.float32))
+    if autocast_type(output):
+        return output
+    return output.to(torch.promote_types(output.dtype, torch.float32))

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from lyot_ray.model.backend import rows_of
-from lyot_ray.model.kernels import gelu_alone_, gelu_with_slope_, is_eager
+from lyot_ray.model.gelu import gelu_alone_, gelu_with_slope_, is_eager
 from lyot_ray.model.private import private
 from lyot_ray.tasks.examples import Ints
 

@@ -12,12 +12,13 @@ from torch import Tensor
 
 from lyot_ray.errors import InputError
 from lyot_ray.methods.batch import Batch
+from lyot_ray.methods.transfer import to_device
 from lyot_ray.model.backend import Backend, Chunk, rows_of
 from lyot_ray.model.decoding import Generation, decode
 from lyot_ray.model.draws import NORMAL, UNIFORM, Draws
+from lyot_ray.model.head import for_real_tokens, surprises
 from lyot_ray.model.passes import Passes
 from lyot_ray.model.plain import Plain
-from lyot_ray.model.real_tokens import for_real_tokens
 from lyot_ray.tasks.examples import Ints
 
 if TYPE_CHECKING:
@@ -28,6 +29,12 @@ class _Thoughts(NamedTuple):
     position: int
     vectors: Tensor
     mask: Tensor | None
+
+
+class _Waiting(NamedTuple):
+    embeddings: Tensor
+    known_mask: Tensor | None
+    """Its mask, if that lies where `batch.on_host` does."""
 
 
 class Rollout:
@@ -47,7 +54,7 @@ class Rollout:
         self._outputs: list[Tensor] = []
         self._thoughts: list[_Thoughts] = []
         self._state: Tensor | None = None
-        self._waiting: list[Tensor] = []
+        self._waiting: list[_Waiting] = []
         self._waits_with_gradients = torch.is_grad_enabled()
         self._ran_without_gradients = False
         self.length = 0
@@ -79,14 +86,18 @@ class Rollout:
         A row skips each token that is -1, and each position where `mask`, [row] or [row, n], is
         False. A symbol such as `"<|end-latent|>"` is added to every row.
         """
+        is_symbol = isinstance(inputs, str)
         inputs, mask = self._checked(inputs, mask)
         if inputs.shape[1] == 0:
             return
         if inputs.is_floating_point():
             self._add_thoughts(self._apart(inputs), None if mask is None else self._apart(mask))
-        else:
-            is_token = inputs >= 0
-            self._append(self.model.embed(inputs), is_token if mask is None else is_token & mask)
+            return
+        if mask is not None and mask.device != inputs.device:
+            inputs, mask = self._sent(inputs), self._sent(mask)
+        if not is_symbol:
+            mask = inputs >= 0 if mask is None else (inputs >= 0) & mask
+        self._append(self.model.embed(inputs), mask)
 
     def feed(self, inputs: Tensor | str, mask: Tensor | None = None) -> Tensor:
         """Adds as `add` does, and returns the new positions' final hidden states."""
@@ -200,7 +211,7 @@ class Rollout:
             for position, vectors, _ in self._thoughts
             for offset in range(vectors.shape[1])
         ]
-        return _at(self.states, self._last_real()[:, before])
+        return _at(self.states, self._last_real()[:, self._sent(np.array(before, np.int64))])
 
     def states_before(self, tokens: Tensor, layers: bool = False) -> Tensor:
         """Adds [row, token] as text. Returns [row, token, width]: the state before each token.
@@ -217,7 +228,7 @@ class Rollout:
         in_order = tokens.gather(1, (~is_token).byte().argsort(dim=1, stable=True))
         self.add(in_order[:, : int(is_token.sum(dim=1).max())] if tokens.is_cpu else in_order)
         earlier = is_token.cumsum(dim=1) - is_token.long()
-        positions = self._last_real().gather(1, start - 1 + earlier)
+        positions = self._last_real().gather(1, self._sent(start - 1 + earlier))
         return _at(self.layers if layers else self.states, positions)
 
     def logits(self, states: Tensor | None = None) -> Tensor:
@@ -228,7 +239,7 @@ class Rollout:
         """Adds [row, token] as text, and returns each token's log-probability, or 0 for a -1."""
 
         def log_probs(states: Tensor, tokens: Tensor) -> Tensor:
-            return self.logits(states).log_softmax(dim=1).gather(1, tokens[:, None])[:, 0]
+            return -surprises(self.model.backbone, self.model.logits, states, tokens)
 
         return for_real_tokens(log_probs, self.states_before(tokens), tokens)
 
@@ -319,9 +330,10 @@ class Rollout:
             self._queue(inputs)
             self._expect(mask)
         else:
+            given, mask = mask, None if mask is None else self._sent(mask)
             if mask is not None:  # what a row skips may be anything, even NaN
                 vectors = vectors.masked_fill(~mask[..., None], 0)
-            self._append(vectors, mask)
+            self._append(vectors, given)
             position = self.length - count
         self._thoughts.append(_Thoughts(position, vectors, mask))
         self.thought_count += count
@@ -357,9 +369,10 @@ class Rollout:
             self._waits_with_gradients = torch.is_grad_enabled()
         if mask is not None or self._real is not None:
             earlier = self._all_real(self.length) if self._real is None else self._real
-            later = self._all_real(embeddings.shape[1]) if mask is None else mask
+            later = self._all_real(embeddings.shape[1]) if mask is None else self._sent(mask)
             self._real = torch.cat([earlier, later], dim=1)
-        self._waiting.append(embeddings)
+        is_known = mask is not None and (mask.is_cpu or self.batch.is_static)
+        self._waiting.append(_Waiting(embeddings, mask if is_known else None))
         self.length += embeddings.shape[1]
 
     def _count_passes(self) -> None:
@@ -369,7 +382,7 @@ class Rollout:
 
     def _expect(self, mask: Tensor | None) -> None:
         if self._passes:
-            self._passes.expect(mask)
+            self._passes.expect(None if mask is None else self._sent(mask))
 
     def _run(self) -> None:
         """Runs all that waits, in one pass, with gradients if it was added with them."""
@@ -383,10 +396,11 @@ class Rollout:
         self._ran_without_gradients = not self._waits_with_gradients
         is_tracked = self._waits_with_gradients and len(self._outputs) >= self._untracked_passes
         with torch.set_grad_enabled(is_tracked):
-            self._outputs.append(self._backend(self._chunk(_joined(waiting))))
+            self._outputs.append(self._backend(self._chunk(waiting)))
             self._state = self._last_real_state(self._final(self._outputs[-1]))
 
-    def _chunk(self, embeddings: Tensor) -> Chunk:
+    def _chunk(self, waiting: list[_Waiting]) -> Chunk:
+        embeddings = _joined([each.embeddings for each in waiting])
         batch, context = self.batch, self.batch.context.shape[1]
         positions = torch.arange(context + self.length, device=embeddings.device)[None]
         visible = None
@@ -396,19 +410,25 @@ class Rollout:
         if visible is not None and self._real is not None:
             visible = torch.cat([visible[:, :context], self._real], dim=1)
             positions = visible.cumsum(dim=1) - 1
-        if self.length > batch.suffix.shape[1]:
+        if self.length > batch.suffix.shape[1] and not batch.is_static:
             self._check_positions()
-        wanted = self._wanted(embeddings.shape[1]) if self._backend.skips_padding else None
+        wanted = self._wanted(waiting) if self._backend.skips_padding else None
         return Chunk(embeddings, positions, visible, wanted)
 
-    def _wanted(self, new: int) -> Tensor:
-        """[row, new position] on the host: all but those that are known there to be masked."""
-        position = np.arange(self.length - new, self.length)
+    def _wanted(self, waiting: list[_Waiting]) -> Tensor:
+        """[row, new position]: all but those that are known to be masked, with no wait."""
+        labelled = self.batch.on_host.label_positions
+        masks = [
+            labelled.new_ones(embeddings.shape[:2], dtype=torch.bool) if mask is None else mask
+            for embeddings, mask in waiting
+        ]
+        wanted = torch.cat(masks, dim=1)
+        position = torch.arange(self.length - wanted.shape[1], self.length, device=wanted.device)
         is_added = position >= self.batch.suffix.shape[1]
-        wanted = torch.from_numpy(is_added | (position <= self.batch.ends[:, None]))
-        # Only a training step on a GPU can't afford to wait for the mask.
-        if self._real is not None and (self._real.is_cpu or torch.is_inference_mode_enabled()):
-            wanted &= self._real[:, -new:].cpu()
+        wanted &= is_added | (position <= labelled.amax(dim=1, keepdim=True))
+        # Only a training step can't afford to wait for a mask that lies on a GPU.
+        if self._real is not None and torch.is_inference_mode_enabled():
+            wanted &= self._real[:, -len(position) :].cpu()
         return wanted
 
     def _check_positions(self) -> None:
@@ -445,7 +465,11 @@ class Rollout:
         return index if self._real is None else (index * self._real).cummax(dim=1).values
 
     def _as_tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(self.model.device, self.model.dtype)
+        return self._sent(torch.from_numpy(values).to(self.model.dtype))
+
+    def _sent(self, values: Tensor | np.ndarray) -> Tensor:
+        on_device: Tensor = to_device(values, self.batch.suffix.device)
+        return on_device
 
     def _final(self, outputs: Tensor) -> Tensor:
         return outputs[..., -self.model.width :] if self._backend.every_layer else outputs

@@ -12,7 +12,8 @@ from transformers import DynamicCache
 from lyot_ray.methods.batch import Batch
 from lyot_ray.model.backend import Backend, Chunk, rows_of
 from lyot_ray.model.context import context_memories
-from lyot_ray.model.kernels import Reused
+from lyot_ray.model.dropout import dropout, rate_of
+from lyot_ray.model.linear import Linear, Reused
 from lyot_ray.model.narrow import NarrowLayer, is_narrow
 from lyot_ray.model.plain import Plain
 from lyot_ray.tasks.examples import Ints
@@ -42,7 +43,8 @@ class Tuned(Backend):
     def __call__(self, chunk: Chunk) -> Tensor:
         body, (rows, new, _) = self._body, chunk.embeddings.shape
         self._layers = self._layers or self._built_layers()
-        hidden = body.drop(chunk.embeddings + self._position_embeddings(chunk)).flatten(0, 1)
+        hidden = chunk.embeddings + self._position_embeddings(chunk)
+        hidden = dropout(hidden, rate_of(body.drop)).flatten(0, 1)
         blocked, outputs = _blocked(chunk), [hidden]
         for layer in self._layers:
             outputs.append(hidden := layer(hidden, blocked))
@@ -123,17 +125,8 @@ def _blocked(chunk: Chunk) -> Tensor | None:
     return is_later if hidden is None else is_later | hidden
 
 
-class _Linear:
-    """A GPT-2 projection that every pass applies to a few rows."""
-
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        self.weight, self.bias = weight, bias
-        self.reused = Reused(weight) if weight.numel() >= REUSE_FROM_VALUES else None
-
-    def __call__(self, rows: Tensor) -> Tensor:
-        if self.reused is None:
-            return torch.addmm(self.bias, rows, self.weight)
-        return self.reused.times(rows) + self.bias
+def _linear(weight: Tensor, bias: Tensor) -> Linear:
+    return Linear(weight.contiguous(), bias, defers=weight.numel() >= REUSE_FROM_VALUES)
 
 
 class _Layer:
@@ -153,20 +146,20 @@ class _Layer:
 
         query, key, value = attention.c_attn.weight.split(self.width, dim=1)
         query_bias, _, self.value_bias = attention.c_attn.bias.split(self.width)
-        self.query = _Linear(query, query_bias)
+        self.query = _linear(query, query_bias)
         self.key = Reused(key.T.unflatten(0, (self.heads, -1)) * attention.head_dim**-0.5)
         self.value = Reused(value.unflatten(1, (self.heads, -1)).transpose(0, 1).contiguous())
-        self.output = _Linear(attention.c_proj.weight, attention.c_proj.bias)
-        self.widen = _Linear(mlp.c_fc.weight, mlp.c_fc.bias)
-        self.narrow = _Linear(mlp.c_proj.weight, mlp.c_proj.bias)
+        self.output = _linear(attention.c_proj.weight, attention.c_proj.bias)
+        self.widen = _linear(mlp.c_fc.weight, mlp.c_fc.bias)
+        self.narrow = _linear(mlp.c_proj.weight, mlp.c_proj.bias)
 
     def __call__(self, hidden: Tensor, blocked: Tensor | None) -> Tensor:
         """Takes and returns [row and position, width]."""
         block = self.block
         attended = self.output(self._attend(block.ln_1(hidden), blocked))
-        hidden = hidden + block.attn.resid_dropout(attended)
+        hidden = hidden + dropout(attended, rate_of(block.attn.resid_dropout))
         widened = functional.gelu(self.widen(block.ln_2(hidden)), approximate="tanh")
-        return hidden + block.mlp.dropout(self.narrow(widened))
+        return hidden + dropout(self.narrow(widened), rate_of(block.mlp.dropout))
 
     def inputs(self) -> Tensor:
         """[row, token, width]: the normed inputs so far."""
@@ -176,7 +169,7 @@ class _Layer:
         fork = copy.copy(self)
         fork.earlier = [rows_of(each, rows) for each in self.earlier]
         if rows is not None:
-            fork.rows, fork.memory = len(rows), self.memory[rows]
+            fork.rows, fork.memory = len(rows), rows_of(self.memory, rows)
             fork.context = Reused(fork.memory)
         return fork
 
@@ -194,9 +187,8 @@ class _Layer:
             by_position = scores.unflatten(1, (-1, heads))
             scores = by_position.masked_fill(blocked, -torch.inf).flatten(1, 2)
         shares, bias = scores.softmax(dim=2), self.value_bias.view(heads, -1)
-        dropout = self.block.attn.attn_dropout
-        if dropout.training and dropout.p > 0:
-            shares = functional.dropout(shares, dropout.p)
+        if rate := rate_of(self.block.attn.attn_dropout):
+            shares = dropout(shares, rate)
             bias = bias * shares.sum(dim=2).view(-1, heads, 1)  # they no longer sum to one
 
         on_context, on_suffix = shares.split([self.context_length, suffix.shape[1]], dim=2)

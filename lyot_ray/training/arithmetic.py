@@ -7,7 +7,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from lyot_ray.methods.batch import Batch
 from lyot_ray.model.private import private
-from lyot_ray.model.products import fast_products
+from lyot_ray.model.products import ONEDNN_LINEAR, fast_products
 from lyot_ray.training.objective import LOSS, Objective
 from lyot_ray.training.process import callers_settings_kept, seed_generators
 from lyot_ray.training.state import RunState
@@ -17,7 +17,7 @@ _COUNTED: dict[str, int] = {}
 
 
 def flops(work: Callable[[], object]) -> int:
-    """The FLOPs of matrix products, with the CPU's fused attention, which torch leaves out."""
+    """The FLOPs of matrix products, with two kernels for the CPU that torch leaves out."""
 
     def attention(products: int, query: int) -> Callable[..., int]:
         return lambda *shapes, **_: 2 * products * math.prod(shapes[query]) * shapes[query + 1][2]
@@ -27,6 +27,7 @@ def flops(work: Callable[[], object]) -> int:
         private(name): attention(2, query=0),
         private(f"{name}_backward"): attention(5, query=1),
     }
+    fused[ONEDNN_LINEAR] = lambda rows, weight, *_, **__: 2 * math.prod(rows) * weight[0]
     fused.pop(None, None)
     with FlopCounterMode(display=False, custom_mapping=fused) as counter:
         work()
@@ -49,7 +50,7 @@ class Arithmetic:
         """A method's work may depend on its weights and its step, so these are the epoch's last."""
         assert self._sample is not None
         config = state.config
-        sample = self._sample[self._sample.parts(config.tokens_at_once("cpu"))[0]]
+        sample = self._sample[self._sample.parts(config.tokens_at_once)[0]]
         if not config.method.has_known_step() or sample.weights is None:
             count = _step_flops(state, sample, step)
         else:
@@ -64,13 +65,13 @@ class Arithmetic:
 def _step_flops(state: RunState, batch: Batch, step: int) -> int:
     """The FLOPs of a forward and a backward pass, on a copy, so that the run stays as it was.
 
-    It takes no truncation and not the tuned GPT-2, whose savings would pass for a method's.
+    It takes no truncation and no shortcuts, whose savings would pass for a method's.
     """
     whole = {"backprop_passes": None, "precision": "float32"}
     with callers_settings_kept():
         seed_generators(step)
         model = state.model.copy(shares_memory=True)
-        model.backbone.eval().may_be_tuned = False
+        model.backbone.eval().takes_shortcuts = False
         objective = Objective(model, state.config.model_copy(update=whole))
         with fast_products(model.shape, model.device):
             return flops(lambda: objective(batch, step)[LOSS].backward())

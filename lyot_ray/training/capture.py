@@ -11,6 +11,7 @@ from lyot_ray.methods.batch import Batch
 from lyot_ray.methods.curriculum import Curriculum
 from lyot_ray.settings import is_ours
 from lyot_ray.training.objective import Losses
+from lyot_ray.training.static import most_tokens, static
 
 MOST_GRAPHS = 64
 EAGER_STEPS = 2
@@ -19,11 +20,13 @@ EAGER_STEPS = 2
 
 def can_capture(config: RunConfig) -> bool:
     """A replay runs no Python, so nothing in the step may read a value or have a side effect."""
+    method = config.method
     is_known = is_ours(config.loss.__call__) and is_ours(config.thought.build)
-    is_fixed = config.model.has_tuned_loop and config.has_fixed_shapes
-    # Any other method spells its answers on the host in each step.
-    is_fixed = is_fixed and isinstance(config.method, Curriculum)
-    return is_fixed and is_known and config.method.has_known_step() and config.workers == 1
+    is_known &= isinstance(method, Curriculum) or is_ours(type(method))
+    if not is_known or not method.has_known_step() or not method.has_static_step():
+        return False
+    has_back_end = config.model.has_tuned_loop or config.task.sample().is_ragged
+    return has_back_end and not config.backprop_passes and config.workers == 1
 
 
 class _Graph(NamedTuple):
@@ -35,20 +38,25 @@ class _Graph(NamedTuple):
 class Captured:
     """Calls `step`, or replays it. It may keep nothing but what it changes in place."""
 
-    def __init__(self, step: Callable[[Batch], Losses]) -> None:
-        self.step, self.stream = step, torch.cuda.Stream()
+    def __init__(self, step: Callable[[Batch], Losses], tokens_at_once: int | None) -> None:
+        """A batch that would be over `tokens_at_once` once it is rounded up is never replayed."""
+        self.step, self.tokens_at_once, self.stream = step, tokens_at_once, torch.cuda.Stream()
         self.pool = torch.cuda.graph_pool_handle()  # one graph runs at a time
         self.graphs: dict[Hashable, _Graph] = {}
         self.seen: dict[Hashable, int] = {}
 
     def __call__(self, batch: Batch) -> Losses:
-        if (shape := _shape(batch)) not in self.graphs:
-            self.seen[shape] = self.seen.get(shape, 0) + 1
-            if self.seen[shape] <= EAGER_STEPS or len(self.graphs) == MOST_GRAPHS:
+        fixed = static(batch)
+        if (shape := _shape(fixed)) not in self.graphs:
+            is_too_large = self.tokens_at_once and most_tokens(fixed) > self.tokens_at_once
+            if is_too_large or len(self.graphs) == MOST_GRAPHS:
                 return self.step(batch)
-            self.graphs[shape] = self._recorded(batch)
+            self.seen[shape] = self.seen.get(shape, 0) + 1
+            if self.seen[shape] <= EAGER_STEPS:
+                return self.step(fixed)
+            self.graphs[shape] = self._recorded(fixed)
         graph, given, losses = self.graphs[shape]
-        for buffer, tensor in zip(given, _tensors(batch), strict=True):
+        for buffer, tensor in zip(given, _tensors(fixed), strict=True):
             buffer.copy_(tensor)
         graph.replay()
         return {name: each.clone() for name, each in losses.items()}
@@ -62,7 +70,13 @@ class Captured:
 
 def _shape(batch: Batch) -> Hashable:
     sizes = tuple(each.shape for each in batch.arrays().values())
-    facts = batch.is_padded, batch.placeholders, batch.fewest_thoughts
+    facts = (
+        batch.is_padded,
+        batch.placeholders,
+        batch.thoughts,
+        batch.fewest_thoughts,
+        batch.most_real,
+    )
     return sizes, facts, *map(_shape, batch.others)
 
 

@@ -27,12 +27,15 @@ class Objective(nn.Module):
     def __init__(self, model: LatentModel, config: RunConfig, ranks: Ranks | None = None) -> None:
         super().__init__()
         self.model, self.bf16 = model, config.precision == "bf16"
-        self.supervision = Supervision.of(config, model.device.type, ranks or Ranks())
+        self.supervision = Supervision.of(config, model, ranks or Ranks())
         self.takes_step = model.method.loss_takes_step()
 
     def forward(self, batch: Batch, step: int = 0) -> Losses:
-        method, model = self.model.method, TrainingModel(self.model, self.supervision, step)
         with self._precision(batch.suffix.device.type):
+            method, model = (
+                self.model.method,
+                TrainingModel(self.model, self.supervision, batch, step),
+            )
             if self.takes_step:
                 return self._checked(method.loss(model, method.loss_input(batch), step))
             return self._checked(method.loss(model, method.loss_input(batch)))
@@ -50,7 +53,7 @@ class Objective(nn.Module):
             if not isinstance(key, str) or not key or f"train/{key}" in ("train/lr", FLOPS):
                 raise InputError(f"{name} can't name a part {key!r}")
             if isinstance(part, float | int) and key != LOSS:
-                part = parts[key] = torch.tensor(float(part), device=self.model.device)
+                part = parts[key] = torch.full((), float(part), device=self.model.device)
             if not isinstance(part, Tensor) or part.ndim:
                 what = type(part).__name__ if not isinstance(part, Tensor) else list(part.shape)
                 raise InputError(

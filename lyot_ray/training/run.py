@@ -191,10 +191,14 @@ def _after_each_step(
     observer: Observer, ranks: Ranks, state: RunState, recorder: Recorder | None, guard: str | None
 ) -> Callable[[str], None]:
     steps = count(1)
+    # On a CPU, a step of a long epoch takes far longer than a vote, which waits for no device.
+    is_cheap = ranks.size == 1 or (
+        state.config.model.has_long_epochs and state.model.device.type == "cpu"
+    )
 
     def check(activity: str) -> None:
         observer.doing(activity)
-        if ranks.size == 1 or state.partway or next(steps) % STEPS_BETWEEN_VOTES == 0:
+        if is_cheap or next(steps) % STEPS_BETWEEN_VOTES == 0:
             is_due = bool(recorder and recorder.pace.is_due_within_an_epoch())
             request, is_due = ranks.broadcast((observer.stop_request(), is_due))
             if state.partway and (is_due or (request and request.is_urgent)):

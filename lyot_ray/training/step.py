@@ -9,10 +9,12 @@ from torch import nn
 
 from lyot_ray.errors import describe_error, warn
 from lyot_ray.methods.batch import Batch
+from lyot_ray.model.packed import Packed
 from lyot_ray.model.private import private
 from lyot_ray.model.products import fast_products
 from lyot_ray.settings import is_ours
 from lyot_ray.training.capture import MOST_GRAPHS, Captured, can_capture
+from lyot_ray.training.memory import tokens_at_once
 from lyot_ray.training.objective import LOSS, Losses
 from lyot_ray.training.state import RunState
 
@@ -24,7 +26,7 @@ class Stepper:
         self, objective: nn.Module, state: RunState, *, compile: bool = False, capture: bool = False
     ) -> None:
         self.eager, self.state, device = objective, state, state.model.device.type
-        most = state.config.tokens_at_once(device)
+        most = tokens_at_once(state.config, state.model.device)
         self.tokens_at_once = None if state.model.method.needs_whole_batch() else most
         self.compiled: Callable[[Batch], Losses] | None = None
         if compile:
@@ -33,7 +35,9 @@ class Stepper:
             if private("torch._dynamo.config:recompile_limit"):
                 more_graphs = torch._dynamo.config.patch(recompile_limit=MOST_GRAPHS)
                 self.compiled = more_graphs(self.compiled)
-        self.captured = Captured(self._step) if capture else None
+        self.captured = Captured(self._step, most) if capture else None
+        self.has_fast_products = True
+        """A benchmark's baseline turns this off."""
 
     @classmethod
     def fastest(cls, objective: nn.Module, state: RunState) -> Self:
@@ -44,7 +48,11 @@ class Stepper:
         # Any of these would make each step a new graph.
         varies = reads_step or method.reads_values or not config.has_fixed_shapes
         capture = state.model.device.type == "cuda" and config.hardware.cuda_graph
-        if capture and not can_capture(config):
+        backbone = state.model.backbone
+        if capture and not (
+            can_capture(config)
+            and (config.model.has_tuned_loop or backbone.agrees_with(Packed, with_gaps=True))
+        ):
             capture = False
             warn("this run's step can't be a CUDA graph, so hardware.cuda_graph is ignored")
         compile = config.hardware.compile and not varies
@@ -85,7 +93,8 @@ class Stepper:
                 self.compiled = None
                 self.state.optimizer.clear_gradients()
         model, is_autocast = self.state.model, self.state.config.precision == "bf16"
-        with fast_products(model.shape, batch.suffix.device, is_autocast=is_autocast):
+        products = fast_products(model.shape, batch.suffix.device, is_autocast=is_autocast)
+        with products if self.has_fast_products else nullcontext():
             return _backward(self.eager(batch, step), share)
 
 

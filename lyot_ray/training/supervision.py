@@ -1,9 +1,9 @@
 """The model as a method's `loss` gets it: one that also scores text under the run's settings."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
@@ -12,10 +12,12 @@ from lyot_ray.config.losses import Loss
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.methods.batch import MARKER, Batch
+from lyot_ray.methods.transfer import to_device
+from lyot_ray.model.head import autocast_head, for_real_tokens, surprises
 from lyot_ray.model.latent import LatentModel, full_precision
-from lyot_ray.model.real_tokens import for_real_tokens
 from lyot_ray.model.rollout import Rollout
 from lyot_ray.settings import is_ours
+from lyot_ray.training.memory import tokens_at_once
 from lyot_ray.training.ranks import Ranks
 from lyot_ray.training.truncation import Truncation, label_states
 
@@ -49,17 +51,22 @@ class Supervision:
     ranks: Ranks
 
     @classmethod
-    def of(cls, config: RunConfig, device: str, ranks: Ranks) -> Self:
+    def of(cls, config: RunConfig, model: LatentModel, ranks: Ranks) -> Self:
         asked = tuple(name for name in ("hidden", "step") if config.loss.asks_for(name))
-        most = config.tokens_at_once(device) if config.method.needs_whole_batch() else None
+        most = tokens_at_once(config, model.device) if config.method.needs_whole_batch() else None
         return cls(config.loss, asked, Truncation.of(config), most, ranks)
 
 
 class TrainingModel:
     """A view of a `LatentModel` that has all its attributes, and the ways to a loss."""
 
-    def __init__(self, model: LatentModel, supervision: Supervision, step: int) -> None:
+    def __init__(
+        self, model: LatentModel, supervision: Supervision, batch: Batch, step: int
+    ) -> None:
         self._model, self._supervision, self._step = model, supervision, step
+        self._head = autocast_head(model.backbone) or model.logits
+        bounds = [each.most_real.later for each in (batch, *batch.others) if each.most_real]
+        self._most_labels = max(bounds, default=None)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)
@@ -67,7 +74,9 @@ class TrainingModel:
     def text_loss(self, rollout: Rollout, tokens: Tensor) -> Tensor:
         """Adds [row, token] as text. Returns the config's loss on it, as a mean of rows' means."""
         losses = self.token_losses(rollout.states_before(tokens), tokens)
-        return (losses.sum(dim=1) / (tokens >= 0).sum(dim=1).clamp(min=1)).mean()
+        counts = to_device((tokens >= 0).sum(dim=1).clamp(min=1), losses.device)
+        mean: Tensor = (losses.sum(dim=1) / counts).mean()
+        return mean
 
     def token_losses(self, states: Tensor, tokens: Tensor, head: Any = None) -> Tensor:
         """The config's loss for each token, given the state before it, or 0 for a -1.
@@ -78,7 +87,7 @@ class TrainingModel:
         def losses(states: Tensor, tokens: Tensor) -> Tensor:
             return self._losses_of_tokens(states, tokens, head)
 
-        return for_real_tokens(losses, states, tokens)
+        return for_real_tokens(losses, states, tokens, self._most_labels)
 
     def __call__(self, batch: Batch, layers: bool = False) -> Output:
         """Too many rows run in parts, each of which runs again when its gradient is due."""
@@ -125,14 +134,17 @@ class TrainingModel:
         assert batch.weights is not None
         if not self._model.vocabulary.is_large:
             return (self._losses(states, batch.label, batch.valid) * batch.weights).sum()
-        labelled = np.nonzero(batch.host.weights)
-        where = tuple(torch.from_numpy(each).to(states.device) for each in labelled)
-        losses = self._losses_of_tokens(states[where], batch.label[where])
-        return (losses * batch.weights[where]).sum()
+        rows = batch.on_host
+        assert rows.weights is not None
+        labels = rows.label.masked_fill(rows.weights == 0, -1)
+        return (self.token_losses(states, labels) * batch.weights).sum()
 
     def _losses_of_tokens(self, states: Tensor, tokens: Tensor, head: Any = None) -> Tensor:
         """The loss gets each token as a row of its own, in which no other token is valid."""
-        listed = len(self._model.vocabulary) if self._supervision.loss.reads_valid() else 0
+        if is_ours(self._supervision.loss.__call__):  # so all of ours are the cross-entropy
+            own = self._head if head is None else partial(_in_full_precision, head)
+            return surprises(self._model.backbone, own, states, tokens)
+        listed = len(self._model.vocabulary)
         valid = tokens[:, None, None] == torch.arange(listed, device=tokens.device)
         return self._losses(states[:, None], tokens[:, None], valid, head)[:, 0]
 
@@ -148,3 +160,9 @@ class TrainingModel:
                 f"{list(label.shape)}, and not {shape or 'a scalar'}: the trainer weighs them"
             )
         return losses
+
+
+def _in_full_precision(head: Any, states: Tensor) -> Tensor:
+    with full_precision(states):
+        logits: Tensor = head(states)
+    return logits

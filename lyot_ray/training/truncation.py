@@ -10,6 +10,7 @@ from torch import Tensor
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.methods.batch import Batch
+from lyot_ray.methods.transfer import to_device
 from lyot_ray.model.backend import Backend
 from lyot_ray.model.latent import LatentModel
 from lyot_ray.model.rollout import Rollout
@@ -52,9 +53,7 @@ class Truncation:
                 positions = int(host.label_positions[ends_here].max()) + 1
                 part = batch[rows].cut(positions, most_thoughts=last_pass)
                 rollout = model.think(self._rollout(model, part, prompt.fork(rows)))
-                index, mask = (
-                    torch.from_numpy(x).to(model.device) for x in (rows, ends_here[rows])
-                )
+                index, mask = (to_device(x, model.device) for x in (rows, ends_here[rows]))
                 found = found.index_add(0, index, label_states(rollout).to(found) * mask[..., None])
         return found
 

@@ -11,9 +11,9 @@ from helpers import ROOT, tiny
 
 from lyot_ray.bench import measure
 from lyot_ray.bench.contenders import BASELINE, FUSED, TUNED, Step
-from lyot_ray.bench.gpu import run_part, time_a_step
+from lyot_ray.bench.gpu import run_part, time_a_step, time_a_step_on_text
 from lyot_ray.bench.large_store import time_commands
-from lyot_ray.bench.parts import Figure
+from lyot_ray.bench.setup import Figure
 from lyot_ray.training.process import callers_settings_kept
 
 
@@ -68,6 +68,12 @@ def test_a_gpus_benchmark_times_both_sides():
     assert 0 < found["speedup_low"] <= found["speedup"] <= found["speedup_high"]
 
 
+def test_a_gpus_benchmark_on_text_needs_no_download():
+    with callers_settings_kept():
+        found = time_a_step_on_text("cpu", "codi")
+    assert min(found["gradients_ms"], found["step_ms"], found["baseline_ms"]) > 0
+
+
 def test_a_part_that_runs_out_of_time_keeps_its_output_and_leaves_no_process():
     code = "import subprocess; print('so far'); subprocess.run(['sleep', '600'])"
     found = run_part(["-c", code], 1.0, "cpu")  # it would wait for a `sleep` that still ran
@@ -82,7 +88,7 @@ def test_make_test_gpu_runs_on_a_cpu_without_ray_or_wandb(tmp_path):
     environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
     made = subprocess.run(["make", "-C", ROOT, "test-gpu", arguments], env=environment)
     parts = json.loads((tmp_path / "report.json").read_text())["parts"]
-    assert (made.returncode, len(parts)) == (0, 11), parts
+    assert (made.returncode, len(parts)) == (0, 16), parts
     assert "passed" in parts["tests"]["result"]
     assert parts["shared"]["gain"] > 0
     assert parts["training"]["steps"] >= 20

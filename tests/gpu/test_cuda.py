@@ -10,6 +10,7 @@ from tiny_text import settings_in
 
 from lyot_ray.checkpoints.format import Checkpoint
 from lyot_ray.config.resolve import resolve
+from lyot_ray.methods.grpo import Grpo
 from lyot_ray.store.location import Location
 from lyot_ray.training.data import RunData
 from lyot_ray.training.gpu_check import gpu_problem
@@ -29,6 +30,8 @@ SMALL = {
     "batch_size": 8,
     "steps_per_epoch": 3,
 }
+
+FEW_THOUGHTS = {"curriculum.thoughts": 2, "model.lora.r": 4, "model.lora.dropout": 0}
 
 only_cuda = pytest.mark.skipif(DEVICE != "cuda", reason="needs a CUDA device")
 
@@ -72,18 +75,24 @@ def test_it_trains_as_the_cpu_does(profile, method, arithmetic):
         ("gpt2", {}),
         ("llama", {"precision": "bf16"}),
         ("gpt2", {"curriculum": "codi-rows", "hardware.tokens_at_once": 200}),
+        ("gpt2", {"curriculum": "text", "model.lora": {"r": 4, "frozen": "bf16"}}),
+        ("gpt2", FEW_THOUGHTS | {"curriculum": "codi"}),
+        ("llama", FEW_THOUGHTS | {"curriculum": "pccot"}),
+        ("gpt2", FEW_THOUGHTS | {"curriculum": "sim-cot"}),
+        ("llama", FEW_THOUGHTS | {"curriculum": "colar"}),
     ],
     ids=str,
 )
 def test_a_pretrained_model_trains_as_on_the_cpu(architecture, changes, tmp_path):
-    settings = settings_in(tmp_path, architecture) | {"model.dropout": 0} | changes
+    settings = settings_in(tmp_path, architecture, 160) | {"model.dropout": 0, "batch_size": 21}
+    settings |= {"model.max_new_tokens": 4}
     states = [
-        RunState.initial(resolve("pretrained", settings, {"precision": "float32"})),
-        RunState.initial(resolve("pretrained", settings), DEVICE),
+        RunState.initial(resolve("pretrained", settings, changes, {"precision": "float32"})),
+        RunState.initial(resolve("pretrained", settings, changes), DEVICE),
     ]
     for state in states:
         state.load_starting_weights(None)
-    expected, found = map(first_losses, states)
+    expected, found = (first_losses(state, 2) for state in states)
     assert found == pytest.approx(expected, rel=0.02)
     assert 0 <= Trainer(states[1]).test().scores["test/acc"].value <= 1
 
@@ -111,15 +120,28 @@ def test_a_checkpoint_resumes_on_either_device(profile, tmp_path):
         assert first_losses(resumed, 2) == pytest.approx(expected, rel=1e-3)
 
 
+def test_grpo_takes_a_step_there(tmp_path):
+    config = resolve("pretrained", settings_in(tmp_path, positions=256), {"curriculum": "colar"})
+    config = config.model_copy(update={"curriculum": Grpo(thoughts=2, group=2)})
+    state = RunState.initial(config, DEVICE)
+    losses = Stepper(state.objective(), state)(next(RunData(config).blocks(1, 0)).to(DEVICE))
+    assert losses["loss"].isfinite()
+    assert 0 <= losses["reward"] <= 1
+
+
 @only_cuda
-def test_a_step_never_waits_for_the_host():
+@pytest.mark.parametrize("method", [None, "replace", "text", "codi", "pccot", "sim-cot", "colar"])
+def test_a_step_never_waits_for_the_host(method, tmp_path):
     config = resolve("card", SMALL, {"model.dropout": 0.1})
-    state, batch = RunState.initial(config, "cuda"), next(RunData(config).blocks(1, 2)).to("cuda")
+    if method:
+        config = resolve("pretrained", settings_in(tmp_path, positions=256), {"curriculum": method})
+    state = RunState.initial(config, "cuda")
+    batch = next(RunData(config).blocks(1, min(config.layout.last_stage, 2)))
     step = Stepper(state.objective(), state)
-    step(batch)
+    step(batch.to("cuda"))
     torch.cuda.set_sync_debug_mode("error")
     try:
-        loss = step(batch)["loss"]
+        loss = step(batch.to("cuda"))["loss"]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()
@@ -146,6 +168,25 @@ def test_a_replayed_step_is_the_eager_one(profile, method, monkeypatch):
     expected = first_losses(eager := RunState.initial(config, "cuda"), 4)
     assert found == pytest.approx(expected, rel=1e-3)
     torch.testing.assert_close(replayed.ema.weights(), eager.ema.weights(), atol=1e-3, rtol=0)
+
+
+@only_cuda
+@pytest.mark.parametrize("method", ["replace", "codi", "pccot"])
+def test_a_replayed_step_on_text_is_the_eager_one(method, tmp_path, monkeypatch):
+    own = {"curriculum": method, "precision": "float32", "model.dropout": 0, "staging": "none"}
+    own |= {"batch_size": 21, "optimizer.lr": 1e-4}
+    settings = (
+        settings_in(tmp_path, positions=160),
+        own,
+        {} if method == "replace" else FEW_THOUGHTS,
+    )
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda self: replays.append(replay(self)))
+    graphed = resolve("pretrained", *settings, {"hardware.cuda_graph": True})
+    found = first_losses(RunState.initial(graphed, "cuda"), 8)
+    assert replays
+    expected = first_losses(RunState.initial(resolve("pretrained", *settings), "cuda"), 8)
+    assert found == pytest.approx(expected, rel=1e-3)
 
 
 @only_cuda

@@ -13,8 +13,8 @@ from lyot_ray.config.resolve import resolve
 from lyot_ray.methods.stages import StageMix
 from lyot_ray.model import context, narrow, tuned
 from lyot_ray.model.backbone import Backbone
+from lyot_ray.model.gelu import gelu_
 from lyot_ray.model.gpt2 import build_gpt2
-from lyot_ray.model.kernels import gelu_
 from lyot_ray.model.latent import LatentModel
 from lyot_ray.model.rollout import Rollout
 from lyot_ray.training.data import RunData

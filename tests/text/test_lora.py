@@ -19,7 +19,7 @@ from lyot_ray.model.packed import Packed
 from lyot_ray.store.location import Location
 from lyot_ray.sweep.planning.checks import Checker
 from lyot_ray.sweep.planning.disk import run_bytes
-from lyot_ray.sweep.planning.sizes import sizes_of
+from lyot_ray.training.sizes import sizes_of
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Stepper
 

@@ -5,14 +5,17 @@ from types import SimpleNamespace
 import pytest
 import torch
 from helpers import TINY, first_batch, tiny
+from tiny_text import settings_in
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from lyot_ray.config.losses import CrossEntropy
 from lyot_ray.config.resolve import resolve
+from lyot_ray.model.products import fast_products
 from lyot_ray.sweep.planning.capacity import Capacity, Node
 from lyot_ray.training import capture
 from lyot_ray.training.capture import can_capture
+from lyot_ray.training.memory import tokens_at_once
 from lyot_ray.training.process import process_prepared
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Stepper
@@ -129,7 +132,25 @@ def test_bf16_sees_each_update_of_the_weights():
     assert losses("bf16") == pytest.approx(losses("float32"), rel=0.02)
 
 
-@pytest.mark.parametrize("curriculum", ["ring", "codi-rows"])
+def test_a_gpu_splits_a_batch_only_if_its_memory_is_too_small(monkeypatch):
+    def parts(megabytes, more=None):
+        size = SimpleNamespace(total_memory=megabytes << 20)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: size)
+        config = resolve("pretrained", settings, {"batch_size": 42}, more or {})
+        return len(first_batch(config, 0).parts(tokens_at_once(config, torch.device("cuda"))))
+
+    settings = settings_in("files")
+    assert parts(1000) == 1 < parts(650) == parts(1300, {"hardware.gpu_share": 0.5}) < 42
+    assert parts(1000, {"hardware.tokens_at_once": 400}) > 1
+
+
+def test_cudnns_attention_is_off_for_a_pass_alone():
+    with fast_products(tiny().model, torch.device("cuda")):
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+@pytest.mark.parametrize("curriculum", ["ring", "codi-rows", "codi"])
 def test_a_replay_reads_each_new_batch_and_rate_from_tensors_that_stay(curriculum, monkeypatch):
     """A stand-in for a graph: it takes the step again on the tensors that it was recorded with."""
 

@@ -1,6 +1,8 @@
 """Each method's step on the `meta` device, where any wait for a value or mix of devices raises."""
 
 import pytest
+import tiny_text
+import torch
 from gradient_cases import CASES, config_of
 from helpers import first_batch
 from manual_methods import SOURCES, manuals_method
@@ -11,8 +13,10 @@ from torch.utils._pytree import tree_leaves
 from word_tasks import SMALL, Ragged
 
 from lyot_ray import Method
+from lyot_ray.bench.dispatches import Dispatches, dispatches
 from lyot_ray.config.resolve import resolve
 from lyot_ray.settings import is_ours
+from lyot_ray.training.data import RunData
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Stepper
 
@@ -28,19 +32,20 @@ class OneDevice(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
-        devices = {each.device.type for each in tensors if each.ndim}
-        assert len(devices) < 2 or "index" in func.__name__, func
+        assert len({each.device.type for each in tensors if each.ndim}) < 2, func
         return func(*args, **(kwargs or {}))
 
 
 def step_on_meta(config, monkeypatch):
-    monkeypatch.setattr("transformers.masking_utils.is_tracing", lambda *_: True)
+    if not config.model.pretrained:
+        monkeypatch.setattr("transformers.masking_utils.is_tracing", lambda *_: True)
     state = RunState.initial(config.model_copy(update={"weight_average": None}))
     state.model.to("meta")
     state.optimizer.apply = lambda: None  # the fused optimizers have no kernels there
     batch = first_batch(config, config.layout.last_stage, "meta")
-    with OneDevice():
+    with OneDevice(), Dispatches().counting() as counted:
         losses = Stepper(state.objective(), state)(batch)
+    assert not +counted.waits
     assert losses["loss"].is_meta
     assert state.model.backbone.trained_parameters()[-1].grad.is_meta
 
@@ -75,3 +80,20 @@ def test_the_manuals_methods_wait_only_if_they_say_so(name, on_text, monkeypatch
             step_on_meta(config, monkeypatch)
     else:
         step_on_meta(config, monkeypatch)
+
+
+def test_a_copy_that_the_host_waits_for_is_counted():
+    values = torch.ones(3, device="meta")
+    with Dispatches().counting() as counted:
+        _ = values[[0, 1]], torch.ones(2).to("meta"), torch.ones(2).to("meta", non_blocking=True)
+        _ = torch.tensor([1], device="meta"), values[1:]
+    assert counted.waits.total() == 3
+
+
+@pytest.mark.parametrize(("method", "most"), [("replace", 6000), ("codi", 10_000)])
+def test_twelve_layers_take_so_many_operations(method, most, monkeypatch):
+    monkeypatch.setitem(tiny_text.SIZES, "gpt2", tiny_text.SIZES["gpt2"] | {"n_layer": 12})
+    config = resolve("pretrained", settings_in("files"), {"curriculum": method})
+    batch = next(RunData(config).blocks(1, min(config.layout.last_stage, 3)))
+    assert batch.to("cpu").thoughts == 6
+    assert most / 2 < dispatches(config, batch).operations.total() <= most

@@ -57,8 +57,11 @@ def cost_figure(groups: Sequence[Group]) -> Drawing:
     return Drawing("cost", "Accuracy against cost", figure, caption, warnings)
 
 
-def thoughts_figure(evaluations: Sequence[Evaluation]) -> Drawing | None:
-    """A line for each row that `eval --thoughts` has scored with two or more numbers."""
+def thoughts_figure(evaluations: Sequence[Evaluation], labels: Sequence[str]) -> Drawing | None:
+    """A line for each row that `eval --thoughts` has scored with two or more numbers.
+
+    `labels` has all rows in order, so that each keeps its colour from figure to figure.
+    """
     lines: dict[str, dict[str, list[Evaluation]]] = {}
     for each in evaluations:
         if each.thoughts is not None and each.depth is None and not each.halt:
@@ -77,7 +80,7 @@ def thoughts_figure(evaluations: Sequence[Evaluation]) -> Drawing | None:
     for number, (title, own) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(rows, columns, number)
         for label, line in own.items():
-            style, thoughts = _style(arms.index(label)), [each.thoughts or 0 for each in line]
+            style, thoughts = _style(labels.index(label)), [each.thoughts or 0 for each in line]
             axes.plot(thoughts, [each.accuracy for each in line], markersize=4, lw=1, **style)
             for count, each in zip(thoughts, line, strict=True):
                 if each.interval:
@@ -85,9 +88,10 @@ def thoughts_figure(evaluations: Sequence[Evaluation]) -> Drawing | None:
         accuracy_axis(axes, "accuracy", (line[0].chance for line in own.values()))
         axes.set(title=title, xlabel="thoughts at test time")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    legend_below(figure, [(Line2D([], [], lw=1, **_style(n)), arm) for n, arm in enumerate(arms)])
+    keys = [(Line2D([], [], lw=1, **_style(labels.index(arm))), arm) for arm in arms]
+    legend_below(figure, keys)
     caption = (
-        "Accuracy with each number of thoughts that `lyot eval --thoughts` gave, as a mean over "
+        "Accuracy with each number of thoughts at test time, as a mean over "
         "seeds with its 95% interval. The dotted line is chance."
     )
     drawn_lines = [each for own in panels.values() for line in own.values() for each in line]

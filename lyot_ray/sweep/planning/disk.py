@@ -10,7 +10,7 @@ from lyot_ray.errors import InputError
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.store.schema import RunRow
 from lyot_ray.sweep.planning.plan import PlannedRun
-from lyot_ray.sweep.planning.sizes import sizes_of
+from lyot_ray.training.sizes import sizes_of
 
 BYTES_A_WEIGHT, OPTIMIZER_COPIES = 4, 2
 KEPT = 3

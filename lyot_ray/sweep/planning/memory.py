@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.limits import usable_memory
-from lyot_ray.sweep.planning.sizes import sizes_of
+from lyot_ray.training.memory import USABLE_SHARE, activation_bytes, gpu_bytes_with
+from lyot_ray.training.sizes import sizes_of
 
 MB = 1 << 20
 DRIVER_BYTES = 1100 * MB
@@ -16,7 +17,6 @@ BYTES_PER_WEIGHT = 32
 """A weight with its gradient, the optimizer's state, and a checkpoint on its way out."""
 BYTES_TO_LOAD = 8
 """A frozen weight's file and its tensor, on their way into the model."""
-BYTES_PER_ACTIVATION, BYTES_PER_LOGIT = 60, 6
 
 
 def trials_on_a_head() -> int:
@@ -35,9 +35,10 @@ def check_memory(config: RunConfig, host_bytes: float, gpu_bytes: float | None) 
         "memory": (_training_bytes(config, gpu_bytes is not None) / config.workers, host_bytes)
     }
     if gpu_bytes is not None:
-        trained, frozen = sizes_of(config)
-        on_gpu = trained * BYTES_PER_WEIGHT / 2 + frozen + _activation_bytes(config, "cuda")
-        needs["GPU memory"] = on_gpu, gpu_bytes * config.hardware.gpu_share
+        # By default a batch is split as far as need be, which may be down to one row.
+        tokens = _tokens(config, config.hardware.tokens_at_once or config.task.max_lengths().prompt)
+        usable = USABLE_SHARE * gpu_bytes * config.hardware.gpu_share
+        needs["GPU memory"] = gpu_bytes_with(config, tokens), usable
     for kind, (needed, there) in needs.items():
         if needed > there:
             raise InputError(
@@ -51,16 +52,13 @@ def _training_bytes(config: RunConfig, on_gpu: bool) -> int:
     trained, frozen = sizes_of(config)
     loading = BYTES_TO_LOAD * config.model.weights if frozen else 0
     weights = config.workers * (trained * BYTES_PER_WEIGHT + frozen + loading)
-    activations = 0 if on_gpu else _activation_bytes(config, "cpu")
+    activations = 0 if on_gpu else activation_bytes(config, _tokens(config, config.tokens_at_once))
     return (config.workers - 1) * WORKER_BYTES + weights + activations
 
 
-def _activation_bytes(config: RunConfig, device: str) -> int:
-    model, tokens = config.model, config.batch_size * config.task.max_lengths().prompt
-    tokens = min(tokens, config.tokens_at_once(device) or tokens)
-    tokens *= config.method.passes_over_prompt(config.layout)
-    logits = len(config.vocabulary) * BYTES_PER_LOGIT if config.vocabulary.is_large else 0
-    return tokens * (model.n_layer * model.n_embd * BYTES_PER_ACTIVATION + logits)
+def _tokens(config: RunConfig, most: int | None) -> int:
+    tokens = config.batch_size * config.task.max_lengths().prompt
+    return min(tokens, most or tokens)
 
 
 def _fitting(trial_bytes: int) -> int:

@@ -19,7 +19,9 @@ def sizes_of(config: RunConfig) -> Sizes:
     """A large model with adapters or a method's modules is built with no values, and counted."""
     if not config.model.is_large or not (config.model.lora or config.method.has_modules()):
         return Sizes(config.model.weights)
-    if (key := repr((config.model, config.curriculum, config.thought))) not in _known:
+    if (
+        key := repr((config.model, config.curriculum, config.thought, config.precision))
+    ) not in _known:
         _known[key] = Sizes(config.model.weights)
         with suppress(Exception):  # a user's module may need values, and its own check will tell
             _known[key] = _counted(config)
@@ -37,4 +39,6 @@ def _counted(config: RunConfig) -> Sizes:
         added = LatentModel(backbone, config.method, config.thought.build).added_parameters()
     trained = sum(each.numel() for each in (*backbone.trained_parameters(), *added))
     frozen = sum(each.nbytes for each in backbone.parameters() if not each.requires_grad)
+    if config.precision == "bf16" and config.model.lora and config.model.lora.frozen != "bf16":
+        frozen += frozen // 2  # each has a copy in bf16
     return Sizes(trained, frozen)
