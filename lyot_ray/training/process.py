@@ -14,9 +14,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from lyot_ray.config.run_config import RunConfig
 
 # Option numbers from glibc's malloc.h.
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-LARGEST_MMAP_THRESHOLD = 32 << 20
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
+LARGEST_MMAP_THRESHOLD, USUAL_MMAP_MAX, LARGEST_INT = 32 << 20, 65_536, 2**31 - 1
+LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 KERNELS = [kernel for name, kernel in SDPBackend.__members__.items() if name != "ERROR"]
+
+_keeps_freed_memory = False
 
 
 @contextmanager
@@ -31,7 +34,7 @@ def prepare_process(config: RunConfig) -> None:
     torch.set_num_threads(config.hardware.threads or 1)
     torch.set_float32_matmul_precision("high" if config.precision == "tf32" else "highest")
     seed_generators(config.seed)
-    keep_freed_memory()
+    keep_freed_memory(True)
 
 
 def seed_generators(seed: int) -> None:
@@ -46,6 +49,8 @@ def callers_settings_kept() -> Iterator[None]:
     """Gives torch its usual modes, and afterwards puts back the caller's, and the generators."""
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     with ExitStack() as stack, torch.random.fork_rng(gpus):
+        if not _keeps_freed_memory:  # a run's trial steps come within the run
+            stack.callback(keep_freed_memory, False)
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
         stack.callback(torch.set_num_threads, torch.get_num_threads())
@@ -71,9 +76,13 @@ def callers_settings_kept() -> Iterator[None]:
         yield
 
 
-def keep_freed_memory() -> None:
-    """Stop glibc from handing activations back after each step, only to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_THRESHOLD, LARGEST_MMAP_THRESHOLD)
-        libc.mallopt(M_TRIM_THRESHOLD, 1 << 30)
+def keep_freed_memory(keeps: bool) -> None:
+    """Otherwise glibc hands large blocks back after each step, only to fault them in again."""
+    global _keeps_freed_memory
+    if LIBC and keeps != _keeps_freed_memory:
+        LIBC.mallopt(M_MMAP_MAX, 0 if keeps else USUAL_MMAP_MAX)
+        LIBC.mallopt(M_MMAP_THRESHOLD, LARGEST_MMAP_THRESHOLD)
+        LIBC.mallopt(M_TRIM_THRESHOLD, LARGEST_INT if keeps else 2 * LARGEST_MMAP_THRESHOLD)
+        if not keeps:
+            LIBC.malloc_trim(0)
+    _keeps_freed_memory = keeps
