@@ -189,7 +189,7 @@ class TrainedModel:
 
     @cached_property
     def backbone(self) -> Backbone:
-        backbone = Backbone.build(self.shape, self.vocabulary)
+        backbone = Backbone.build(self.shape, self.vocabulary, to_load=True)
         if self.base:
             backbone.load_base(self.base.tensors())
         try:

@@ -144,6 +144,8 @@ def _accuracies(records: list[dict[str, Any]]) -> Table:
     if "samples" in first:
         count, temperature = first["samples"], first["temperature"]
         notes.append(f"acc: the mean of {count} sample(s) at a temperature of {temperature:g}.")
+    if all(record["thoughts_used"] is None for record in records):
+        lines = [line | {"thoughts": None} for line in lines]
     title = f"Accuracy on {first['tasks']}"
     return Table.of(lines, title, notes).without_empty_columns()
 

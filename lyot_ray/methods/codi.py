@@ -91,7 +91,7 @@ class Codi(Method):
         return steps[:, :-1].where(has_next, -1)
 
     def has_static_step(self) -> bool:
-        return True
+        return type(self).__module__.startswith("lyot_ray.")  # a subclass may do anything
 
     def added_tokens(self, layout: Any) -> int:
         return 2

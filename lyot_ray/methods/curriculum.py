@@ -139,7 +139,7 @@ class Curriculum(Method):
         return batch, *batch.others
 
     def has_static_step(self) -> bool:
-        return True
+        return self.has_known_step()
 
     def needs_whole_batch(self) -> bool:
         return type(self).loss is not Curriculum.loss

@@ -130,7 +130,7 @@ class RowFormat:
         """The class of back end that it needs, if the usual ones can't run it."""
 
     def has_static_step(self) -> bool:
-        """Whether its own training step needs nothing from the host, and so can be a CUDA graph."""
+        """Whether its step is known to depend on its rows alone, so that it can be a CUDA graph."""
         return False
 
     def labels_each_thought(self, layout: Layout) -> bool:

@@ -44,9 +44,17 @@ class Backbone(nn.Module):
         self._as_built = Outline(self.body, with_options=self._may_be_tuned)
 
     @classmethod
-    def build(cls, shape: ModelConfig, vocabulary: Vocabulary, seed: int = 0) -> "Backbone":
-        """A model on the CPU, with random weights that depend on its shape and the seed alone."""
-        causal_lm = _causal_lm(shape, vocabulary, seed)
+    def build(
+        cls, shape: ModelConfig, vocabulary: Vocabulary, seed: int = 0, *, to_load: bool = False
+    ) -> "Backbone":
+        """A model on the CPU, with random weights that depend on its shape and the seed alone.
+
+        `to_load` promises that all but its adapters will be replaced, so those needn't be drawn.
+        """
+        if to_load and shape.description:
+            causal_lm = build_described(shape, seed=None)
+        else:
+            causal_lm = _causal_lm(shape, vocabulary, seed)
         if shape.lora:
             lora.add_adapters(causal_lm, shape.lora, vocabulary, seed)
         return cls(causal_lm, shape, vocabulary)
@@ -108,7 +116,7 @@ class Backbone(nn.Module):
         """A model with no adapters that computes what this one does, which may be itself."""
         if not self.shape.lora:
             return self
-        merged = Backbone.build(self.shape.without_adapters(), self.vocabulary)
+        merged = Backbone.build(self.shape.without_adapters(), self.vocabulary, to_load=True)
         merged.to(self.device, self.dtype).train(self.training).load_base(self._without_adapters())
         weights = merged.causal_lm.state_dict()
         for name, change in lora.changes(self.causal_lm):

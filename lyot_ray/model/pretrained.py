@@ -4,7 +4,7 @@ import copy
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import date
 from functools import cache
 from hashlib import sha256
@@ -13,7 +13,8 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from transformers import CONFIG_MAPPING, AutoModelForCausalLM, AutoTokenizer, PreTrainedConfig
 from transformers.activations import NewGELUActivation
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
@@ -95,8 +96,8 @@ def windows_of(config: Any) -> dict[int, list[str]]:
     return windows
 
 
-def build_described(shape: ModelConfig, seed: int, window: int | None = None) -> Any:
-    """The model of a saved config, with random weights that are to be replaced.
+def build_described(shape: ModelConfig, seed: int | None, window: int | None = None) -> Any:
+    """The model of a saved config, with random weights, or with no seed with zeros.
 
     `window` takes the place of any window of attention that the model has.
     """
@@ -108,12 +109,26 @@ def build_described(shape: ModelConfig, seed: int, window: int | None = None) ->
     if shape.dropout is not None:
         config.update(dict.fromkeys(filter(DROPOUT.search, config.to_dict()), shape.dropout))
     with torch.random.fork_rng(devices=[]), quietly():
-        torch.default_generator.manual_seed(seed)
-        model = AutoModelForCausalLM.from_config(config, **LOADING)
+        torch.default_generator.manual_seed(seed or 0)
+        with _Undrawn() if seed is None else nullcontext():
+            model = AutoModelForCausalLM.from_config(config, **LOADING)
     for name, module in list(model.named_modules()):
         if isinstance(module, NewGELUActivation):  # the same function, in one kernel
             model.set_submodule(name, torch.nn.GELU(approximate="tanh"))
     return model
+
+
+class _Undrawn(TorchFunctionMode):
+    """Gives zeros in place of random weights, which take a minute for each billion."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "__name__", "") not in ("normal_", "uniform_", "kaiming_uniform_"):
+            return func(*args, **kwargs)
+        tensor = args[0] if args else kwargs["tensor"]
+        return (
+            tensor.detach().zero_() if isinstance(tensor, nn.Parameter) else func(*args, **kwargs)
+        )
 
 
 def _narrow(config: Any, width: int) -> None:

@@ -1,13 +1,14 @@
-"""A run's arithmetic, by torch's own counter."""
+"""A run's arithmetic, counted on a sample of its rows."""
 
-import math
 from collections.abc import Callable
+from typing import Any
 
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils.flop_counter import flop_registry
 
 from lyot_ray.methods.batch import Batch
 from lyot_ray.model.private import private
-from lyot_ray.model.products import ONEDNN_LINEAR, fast_products
+from lyot_ray.model.products import ATTENTION, ONEDNN_LINEAR, TorchDispatchMode, fast_products
+from lyot_ray.training.data import RunData
 from lyot_ray.training.objective import LOSS, Objective
 from lyot_ray.training.process import callers_settings_kept, seed_generators
 from lyot_ray.training.state import RunState
@@ -17,21 +18,35 @@ _COUNTED: dict[str, int] = {}
 
 
 def flops(work: Callable[[], object]) -> int:
-    """The FLOPs of matrix products, with two kernels for the CPU that torch leaves out."""
-
-    def attention(products: int, query: int) -> Callable[..., int]:
-        return lambda *shapes, **_: 2 * products * math.prod(shapes[query]) * shapes[query + 1][2]
-
-    name = "torch:ops.aten._scaled_dot_product_flash_attention_for_cpu"
-    fused = {
-        private(name): attention(2, query=0),
-        private(f"{name}_backward"): attention(5, query=1),
-    }
-    fused[ONEDNN_LINEAR] = lambda rows, weight, *_, **__: 2 * math.prod(rows) * weight[0]
-    fused.pop(None, None)
-    with FlopCounterMode(display=False, custom_mapping=fused) as counter:
+    """The FLOPs of matrix products, by torch's own formulas."""
+    with _Counter() as counter:
         work()
-    return counter.get_total_flops()
+    return counter.total
+
+
+def _attention(products: int, query: int) -> Callable[..., int]:
+    return lambda *given, **_: 2 * products * given[query].numel() * given[query + 1].shape[2]
+
+
+class _Counter(TorchDispatchMode):
+    """torch's own counter also follows each module, which takes longer than a thin pass does."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.total = 0
+        attention = f"torch:ops.aten.{ATTENTION}"
+        self._formulas: dict[Any, Callable[..., int]] = {
+            **flop_registry,
+            private(attention): _attention(2, query=0),
+            private(f"{attention}_backward"): _attention(5, query=1),
+            ONEDNN_LINEAR: lambda rows, weight, *_, **__: 2 * rows.numel() * len(weight),
+        }
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if formula := self._formulas.get(func.overloadpacket):
+            self.total += formula(*args, **(kwargs or {}), out_val=result)
+        return result
 
 
 class Arithmetic:
@@ -46,12 +61,16 @@ class Arithmetic:
             self._sample = batch[:SAMPLE_ROWS]
         self._tokens += _computed_tokens(batch)
 
-    def total(self, state: RunState, step: int) -> float:
+    def total(self, state: RunState, stage: int, step: int) -> float:
         """A method's work may depend on its weights and its step, so these are the epoch's last."""
-        assert self._sample is not None
-        config = state.config
-        sample = self._sample[self._sample.parts(config.tokens_at_once)[0]]
-        if not config.method.has_known_step() or sample.weights is None:
+        config, sample = state.config, self._sample
+        assert sample is not None
+        is_spelled_out = sample.weights is not None
+        is_steady = config.method.has_static_step() and (sample.is_ragged or is_spelled_out)
+        if is_steady and sample.is_ragged:  # the same rows in each epoch, so one count serves all
+            sample = next(RunData(config).blocks(1, stage))[:SAMPLE_ROWS].to(state.model.device)
+        sample = sample[sample.parts(config.tokens_at_once)[0]]
+        if not is_steady:
             count = _step_flops(state, sample, step)
         else:
             shapes = [_shape(each) for each in (sample, *sample.others)]
@@ -87,5 +106,7 @@ def _computed_tokens(batch: Batch) -> int:
 def _shape(batch: Batch) -> tuple[object, ...]:
     sizes = [each.shape for each in batch.arrays().values()]
     if batch.is_ragged:  # the work then depends on each row's length
-        return sizes, batch.placeholders, batch.training_tokens.tolist(), batch.ends.tolist()
+        rows = batch.on_host
+        texts = (rows.steps.tolist(), rows.answer.tolist()) if batch.weights is None else None
+        return sizes, batch.placeholders, batch.lengths.tolist(), batch.ends.tolist(), texts
     return sizes, batch.placeholders

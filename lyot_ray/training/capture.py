@@ -8,7 +8,6 @@ from torch import Tensor
 
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.methods.batch import Batch
-from lyot_ray.methods.curriculum import Curriculum
 from lyot_ray.settings import is_ours
 from lyot_ray.training.objective import Losses
 from lyot_ray.training.static import most_tokens, static
@@ -20,10 +19,8 @@ EAGER_STEPS = 2
 
 def can_capture(config: RunConfig) -> bool:
     """A replay runs no Python, so nothing in the step may read a value or have a side effect."""
-    method = config.method
     is_known = is_ours(config.loss.__call__) and is_ours(config.thought.build)
-    is_known &= isinstance(method, Curriculum) or is_ours(type(method))
-    if not is_known or not method.has_known_step() or not method.has_static_step():
+    if not is_known or not config.method.has_static_step():
         return False
     has_back_end = config.model.has_tuned_loop or config.task.sample().is_ragged
     return has_back_end and not config.backprop_passes and config.workers == 1

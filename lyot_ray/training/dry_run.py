@@ -127,7 +127,7 @@ def step_seconds(config: RunConfig, device: str = "cpu") -> float:
     """The time of a step at the last stage, which is the slowest."""
     one_step = config.model_copy(update={"steps_per_epoch": 1})
     with process_prepared(config):
-        state = RunState.initial(one_step, device)
+        state = RunState.initial(one_step, device, to_load=True)  # zeros take as long
         step = Stepper(state.objective(), state)
         batch = next(RunData(one_step).blocks(1, config.layout.last_stage)).to(device)
 

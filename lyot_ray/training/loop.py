@@ -157,7 +157,7 @@ class Trainer:
         return {
             **{f"train/{name}": Score(mean, config.epoch_rows) for name, mean in means.items()},
             "train/lr": Score(config.optimizer.lr * factor),
-            FLOPS: Score(arithmetic.total(state, state.steps + at)),
+            FLOPS: Score(arithmetic.total(state, stage, state.steps + at)),
         }
 
     def _seed_dropout(self, epoch: int, *step: int) -> None:

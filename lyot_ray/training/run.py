@@ -83,7 +83,7 @@ def _execute(
     config: RunConfig, folder: SweepFolder, row: RunRow, observer: Observer, device: Device
 ) -> Outcome:
     observer.doing("loading the model: building it")
-    ranks, state = Ranks.of_process_group(), RunState.initial(config, device)
+    ranks, state = Ranks.of_process_group(), RunState.initial(config, device, to_load=True)
     if config.max_epochs and emulates_bf16(
         config.model, state.model.device, is_autocast=config.precision == "bf16"
     ):

@@ -16,6 +16,7 @@ from lyot_ray.config.run_config import RunConfig
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.latent import LatentModel
 from lyot_ray.records import EpochRecord, Score
+from lyot_ray.settings import is_ours
 from lyot_ray.store.folder import SweepFolder
 from lyot_ray.training.objective import LOSS, Losses, Objective
 from lyot_ray.training.optimizers import Optimizers
@@ -56,9 +57,15 @@ class RunState:
     """The frozen weights under its adapters, once they have a name."""
 
     @classmethod
-    def initial(cls, config: RunConfig, device: torch.device | str = "cpu") -> Self:
-        backbone = Backbone.build(config.model, config.vocabulary, config.seed).to(device).train()
-        model = LatentModel(backbone, config.method, config.thought.build, config.seed)
+    def initial(
+        cls, config: RunConfig, device: torch.device | str = "cpu", *, to_load: bool = False
+    ) -> Self:
+        """`to_load` promises that any starting weights, or a checkpoint, will be loaded next."""
+        to_load &= is_ours(config.thought.build)  # a user's may copy some of the random weights
+        backbone = Backbone.build(config.model, config.vocabulary, config.seed, to_load=to_load)
+        model = LatentModel(
+            backbone.to(device).train(), config.method, config.thought.build, config.seed
+        )
         ema = model if config.weight_average is None else model.copy()
         optimizer = Optimizers(backbone, config.optimizer, model.added_parameters())
         return cls(config, model, ema, optimizer)
