@@ -19,6 +19,7 @@ from lyot_ray.model.draws import NORMAL, UNIFORM, Draws
 from lyot_ray.model.head import for_real_tokens, surprises
 from lyot_ray.model.passes import Passes
 from lyot_ray.model.plain import Plain
+from lyot_ray.model.some_rows import going_on_with
 from lyot_ray.tasks.examples import Ints
 
 if TYPE_CHECKING:
@@ -285,6 +286,9 @@ class Rollout:
     def write(self, tokens: Tensor, is_writing: Tensor | None) -> None:
         """Adds a token, [row], to the rows that are writing. The others never go on."""
         mask = None if is_writing is None else is_writing[:, None]
+        if is_writing is not None and self._backend.skips_padding:
+            self._run()
+            self._backend = going_on_with(self._backend, is_writing.cpu().numpy())
         self._queue(self.model.embed(tokens[:, None]), mask)
         self._expect(mask)
 

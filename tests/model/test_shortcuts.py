@@ -10,7 +10,7 @@ from tiny_text import settings_in
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lyot_ray.config.resolve import resolve
-from lyot_ray.model import head, tuned
+from lyot_ray.model import head, some_rows, tuned
 from lyot_ray.model.casting import cast
 from lyot_ray.model.dropout import cheap_dropout
 from lyot_ray.model.linear import Linear
@@ -137,3 +137,23 @@ def test_adapters_that_are_switched_off_add_nothing_and_layers_keep_their_forwar
         layer.enable_adapters(False)
     torch.testing.assert_close(model.start(batch).state, untrained)
     assert not any("forward" in vars(each) for each in model.modules())
+
+
+def test_rows_that_have_ended_are_dropped_and_the_others_write_the_same(monkeypatch):
+    state = on_text({"curriculum": "text", "model.max_new_tokens": 12})
+    model, batch = state.model.double().eval(), first_batch(state.config, 0).cut(1)
+    with torch.no_grad():  # so that each token may well be the last
+        model.causal_lm.transformer.ln_f.bias += 14 * model.embed(
+            torch.tensor(model.token("<eos>"))
+        )
+
+    def written():
+        found = model.start(batch).fork(3).generate(12, temperature=1.0)
+        gradients = torch.autograd.grad(found.log_probs.sum(), state.optimizer.parameters)
+        return found.tokens, found.log_probs, found.confidence, found.passes, gradients
+
+    with Watch() as watch:
+        found = written()
+    assert len({shape[0] for shape in watch.shapes if len(shape) == 4}) > 3
+    monkeypatch.setattr(some_rows, "WORTH_A_COPY", 0)
+    torch.testing.assert_close(found, written())
