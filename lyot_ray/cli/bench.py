@@ -44,8 +44,8 @@ def bench(
         names = [name for name in PARTS if name not in SLOW_PARTS]
     if any(name in ON_TEXT for name in names) != bool(texts):
         raise InputError(
-            "--part text and --texts FILE go together, as with GSM8k's valid.txt, and so do "
-            "adapters, dispatches and decoding"
+            f"--texts FILE, such as GSM8k's valid.txt, goes together with a part on text: "
+            f"{', '.join(ON_TEXT)}"
         )
     for name in names:
         if name not in PARTS:
@@ -72,6 +72,10 @@ def bench(
         notes += [
             "baseline: transformers' GPT-2 with its cache and SDPA, and logits only where needed.",
             "fused: the same, with torch's one-kernel GELU in place of GPT-2's stock one.",
+        ]
+    if {"dropout", "bf16", "text", "adapters"} & set(names):
+        notes += [
+            "The targets of wide models' steps are for an AMD processor with AVX-512 and bf16."
         ]
     notes += ["A timed value is the median of the rounds. A ratio is taken within each round."]
     columns = ("part", "what", "value", "unit", "range", "target")

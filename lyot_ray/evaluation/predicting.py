@@ -23,6 +23,8 @@ from lyot_ray.tasks.examples import Ints
 ROWS_AT_ONCE, RAGGED_ROWS_AT_ONCE = 256, 128
 RAGGED_TOKENS_AT_ONCE = 16_384
 """Long prompts run fewer at a time, as each of their tokens has keys and values."""
+CHEAP_PADDING = 4096
+"""Reading so many more keys for each written token costs less than reading the weights again."""
 STATES_AT_ONCE = 256
 """How many states get logits at a time, over a large vocabulary."""
 
@@ -105,17 +107,19 @@ def check_positions(needed: Ints, limit: int) -> None:
 
 
 def alike_in_length(lengths: Ints, is_ragged: bool, samples: int = 1) -> list[Ints]:
-    """Groups of rows to run at once, in none of which a row is padded to over twice its length."""
+    """Groups of rows to run at once. Only in a small one is a row padded to twice its length."""
     order, groups, start = lengths.argsort(kind="stable"), [], 0
     in_order = lengths[order]
     while start < len(order):
         most = ROWS_AT_ONCE
         if is_ragged:
             most = min(RAGGED_ROWS_AT_ONCE, RAGGED_TOKENS_AT_ONCE // int(in_order[start]))
-        stop = min(
-            start + max(most // samples, 1),
-            int(np.searchsorted(in_order, 2 * in_order[start], "right")),
-        )
+        own = in_order[start : start + max(most // samples, 1)]
+        is_alike = own <= 2 * own[0]
+        if is_ragged:
+            padding = samples * (own * np.arange(1, len(own) + 1) - own.cumsum())
+            is_alike |= padding <= CHEAP_PADDING
+        stop = start + int(is_alike.sum())
         groups.append(np.sort(order[start:stop]))
         start = stop
     return groups

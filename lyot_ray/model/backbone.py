@@ -72,7 +72,7 @@ class Backbone(nn.Module):
         `Tuned` explains `runs_straight`. With `needs_keys`, it must build keys and values.
         """
         if not self.is_as_built():
-            if self.training and self.causal_lm.is_gradient_checkpointing:
+            if self.training and self.causal_lm.is_activation_checkpointing:
                 raise InputError(
                     "transformers keeps no cache under gradient checkpointing, so thoughts can't "
                     "be fed back: lower hardware.tokens_at_once instead"

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from lyot_ray.errors import InputError
 from lyot_ray.methods.transfer import to_device
 from lyot_ray.model.backbone import Backbone
-from lyot_ray.model.casting import autocast_type, cast
+from lyot_ray.model.casting import cast, full_precision
 from lyot_ray.model.changes import has_hooks
 from lyot_ray.model.config import LOGITS_AT_ONCE
 from lyot_ray.model.lora import TiedHead
@@ -46,19 +46,31 @@ def for_real_tokens(
     return scores.masked_fill(flat < 0, 0).view(tokens.shape)
 
 
-def surprises(backbone: Backbone, head: Head, states: Tensor, tokens: Tensor) -> Tensor:
-    """[n]: minus each token's log-probability.
+def surprises(
+    backbone: Backbone,
+    states: Tensor,
+    tokens: Tensor,
+    head: Head | None = None,
+    *,
+    is_pure: bool = False,
+) -> Tensor:
+    """[n]: minus each token's log-probability, under that head or else the model's own.
 
-    Many tokens go in parts, and all parts but the last find their logits again for the gradient.
+    Many tokens go in parts, and all but the last find their logits again for the gradient. That
+    takes a head that `is_pure`: it gives a row the same logits in any part and at any time.
     """
+    if head is None:
+        head = _pure_head(backbone)
+        is_pure = head is not None
+    logits_of = head or partial(in_full_precision, backbone.head, dtype=backbone.dtype)
 
     def of_part(states: Tensor, tokens: Tensor) -> Tensor:
-        logits = head(states)
+        logits = logits_of(states)
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         return functional.cross_entropy(logits, tokens, reduction="none")
 
     rows = max(LOGITS_AT_ONCE // len(backbone.vocabulary), 1)
-    if len(tokens) <= rows or not backbone.takes_shortcuts:
+    if len(tokens) <= rows or not is_pure or not backbone.takes_shortcuts:
         return of_part(states, tokens)
     sizes = [(len(tokens) - 1) % rows + 1, *[rows] * ((len(tokens) - 1) // rows)]
     *earlier, last = zip(states.split(sizes), tokens.split(sizes), strict=True)
@@ -66,21 +78,25 @@ def surprises(backbone: Backbone, head: Head, states: Tensor, tokens: Tensor) ->
     return torch.cat([*(again(*part) for part in earlier), of_part(*last)])
 
 
-def autocast_head(backbone: Backbone) -> Head | None:
-    """A large head in autocast's type, whose logits are right but for a shift, or else None.
+def in_full_precision(head: Head, states: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    with full_precision(states):
+        return head(states.to(dtype or states.dtype))
 
-    GPT-2's logits lie near -100, where bf16 has steps of 0.5. So the mean row is taken out.
+
+def _pure_head(backbone: Backbone) -> Head | None:
+    """A large head's product, unless it has hooks. Its logits are right but for a shift.
+
+    GPT-2's logits lie near -100, where bf16 has steps of 0.5. So autocast gets centred rows.
     """
     head = backbone.head
     layer = head.base_layer if isinstance(head, TiedHead) else head
-    if type(layer) is not nn.Linear or has_hooks(head) or has_hooks(layer):
-        return None
-    if not backbone.vocabulary.is_large or not autocast_type(layer.weight):
+    is_stock = type(layer) is nn.Linear and "forward" not in vars(layer)
+    if not is_stock or has_hooks(head) or has_hooks(layer) or not backbone.vocabulary.is_large:
         return None
     weight = cast(layer.weight, _centred)
 
     def logits(states: Tensor) -> Tensor:
-        found = functional.linear(states, weight, layer.bias)
+        found = functional.linear(states := states.to(weight.dtype), weight, layer.bias)
         return head.with_changes(found, states) if isinstance(head, TiedHead) else found
 
     return logits

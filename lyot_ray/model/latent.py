@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +16,7 @@ from lyot_ray.methods.method import Method
 from lyot_ray.methods.transfer import to_device
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.backend import Backend
-from lyot_ray.model.casting import autocast_type
+from lyot_ray.model.casting import full_precision
 from lyot_ray.model.changes import has_hooks
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.model.mixture import TokenMixture
@@ -274,13 +274,6 @@ def generator_of(device: torch.device) -> torch.Generator:
     if device.type == "cuda":
         return torch.cuda.default_generators[device.index]
     return torch.default_generator
-
-
-def full_precision(tensor: Tensor) -> AbstractContextManager[Any]:
-    """Turns off any autocast on the tensor's device."""
-    if autocast_type(tensor):
-        return torch.autocast(tensor.device.type, enabled=False)
-    return nullcontext()
 
 
 @contextmanager

@@ -139,6 +139,8 @@ def _narrow(config: Any, width: int) -> None:
             rope[key] = rope[key][: -(-len(rope[key]) * width // config.hidden_size)]
     if getattr(config, "rotary_dim", None):
         config.rotary_dim = min(config.rotary_dim, width // config.num_attention_heads)
+    if getattr(config, "word_embed_proj_dim", None) == config.hidden_size:
+        config.word_embed_proj_dim = width
     config.hidden_size = width
 
 

@@ -14,6 +14,7 @@ from lyot_ray.errors import InputError
 from lyot_ray.methods.batch import Batch
 from lyot_ray.methods.transfer import to_device
 from lyot_ray.model.backend import Backend, Chunk, rows_of
+from lyot_ray.model.casting import full_precision
 from lyot_ray.model.decoding import Generation, decode
 from lyot_ray.model.draws import NORMAL, UNIFORM, Draws
 from lyot_ray.model.head import for_real_tokens, surprises
@@ -240,7 +241,8 @@ class Rollout:
         """Adds [row, token] as text, and returns each token's log-probability, or 0 for a -1."""
 
         def log_probs(states: Tensor, tokens: Tensor) -> Tensor:
-            return -surprises(self.model.backbone, self.model.logits, states, tokens)
+            with full_precision(states):  # as when they are drawn
+                return -surprises(self.model.backbone, states, tokens)
 
         return for_real_tokens(log_probs, self.states_before(tokens), tokens)
 

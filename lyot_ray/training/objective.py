@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.methods.batch import Batch
+from lyot_ray.model.casting import Casts, keeping
 from lyot_ray.model.latent import LatentModel
 from lyot_ray.records import FLOPS
+from lyot_ray.settings import is_ours
 from lyot_ray.training.ranks import Ranks
 from lyot_ray.training.supervision import Supervision, TrainingModel
 
@@ -29,9 +31,13 @@ class Objective(nn.Module):
         self.model, self.bf16 = model, config.precision == "bf16"
         self.supervision = Supervision.of(config, model, ranks or Ranks())
         self.takes_step = model.method.loss_takes_step()
+        # A user's code may edit a frozen weight in a way that no version counter sees.
+        is_known = model.method.has_known_step() and is_ours(config.thought.build)
+        self._casts: Casts | None = {} if is_known and model.shape.lora else None
 
     def forward(self, batch: Batch, step: int = 0) -> Losses:
-        with self._precision(batch.suffix.device.type):
+        kept = nullcontext() if self._casts is None else keeping(self._casts)
+        with self._precision(batch.suffix.device.type), kept:
             method, model = (
                 self.model.method,
                 TrainingModel(self.model, self.supervision, batch, step),

@@ -13,8 +13,9 @@ from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.methods.batch import MARKER, Batch
 from lyot_ray.methods.transfer import to_device
-from lyot_ray.model.head import autocast_head, for_real_tokens, surprises
-from lyot_ray.model.latent import LatentModel, full_precision
+from lyot_ray.model.casting import full_precision
+from lyot_ray.model.head import for_real_tokens, in_full_precision, surprises
+from lyot_ray.model.latent import LatentModel
 from lyot_ray.model.rollout import Rollout
 from lyot_ray.settings import is_ours
 from lyot_ray.training.memory import tokens_at_once
@@ -64,7 +65,6 @@ class TrainingModel:
         self, model: LatentModel, supervision: Supervision, batch: Batch, step: int
     ) -> None:
         self._model, self._supervision, self._step = model, supervision, step
-        self._head = autocast_head(model.backbone) or model.logits
         bounds = [each.most_real.later for each in (batch, *batch.others) if each.most_real]
         self._most_labels = max(bounds, default=None)
 
@@ -142,8 +142,9 @@ class TrainingModel:
     def _losses_of_tokens(self, states: Tensor, tokens: Tensor, head: Any = None) -> Tensor:
         """The loss gets each token as a row of its own, in which no other token is valid."""
         if is_ours(self._supervision.loss.__call__):  # so all of ours are the cross-entropy
-            own = self._head if head is None else partial(_in_full_precision, head)
-            return surprises(self._model.backbone, own, states, tokens)
+            is_pure = isinstance(head, partial) and is_ours(head.func)
+            own = None if head is None else partial(in_full_precision, head)
+            return surprises(self._model.backbone, states, tokens, own, is_pure=is_pure)
         listed = len(self._model.vocabulary)
         valid = tokens[:, None, None] == torch.arange(listed, device=tokens.device)
         return self._losses(states[:, None], tokens[:, None], valid, head)[:, 0]
@@ -160,9 +161,3 @@ class TrainingModel:
                 f"{list(label.shape)}, and not {shape or 'a scalar'}: the trainer weighs them"
             )
         return losses
-
-
-def _in_full_precision(head: Any, states: Tensor) -> Tensor:
-    with full_precision(states):
-        logits: Tensor = head(states)
-    return logits

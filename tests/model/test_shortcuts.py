@@ -1,7 +1,9 @@
 """What saves a step time or memory, and must leave its results alone."""
 
 from collections import Counter
+from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import torch
 from gradient_cases import config_of
@@ -9,9 +11,10 @@ from helpers import first_batch
 from tiny_text import settings_in
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from lyot_ray import Method
 from lyot_ray.config.resolve import resolve
+from lyot_ray.evaluation.predicting import alike_in_length
 from lyot_ray.model import head, some_rows, tuned
-from lyot_ray.model.casting import cast
 from lyot_ray.model.dropout import cheap_dropout
 from lyot_ray.model.linear import Linear
 from lyot_ray.training.state import RunState
@@ -23,11 +26,13 @@ def on_text(*layers):
     return RunState.initial(resolve("pretrained", settings_in("files", positions=160), *layers))
 
 
-def step_of(state):
+def step_of(state, objective=None):
     """The loss, and all gradients as one vector."""
     torch.manual_seed(0)
     config = state.config
-    loss = state.objective()(first_batch(config, min(config.layout.last_stage, 2)))["loss"]
+    loss = (objective or state.objective())(first_batch(config, min(config.layout.last_stage, 2)))[
+        "loss"
+    ]
     gradients = torch.autograd.grad(loss, state.optimizer.parameters, materialize_grads=True)
     return loss, torch.cat([each.flatten() for each in gradients])
 
@@ -59,15 +64,61 @@ def test_bf16_casts_no_weight_for_each_pass(case, monkeypatch):
 
 def test_a_frozen_weight_stays_cast_until_it_changes():
     state = on_text(CODI)
-    step_of(state)
+    before, _ = step_of(state, objective := state.objective())
     with Watch() as watch:
-        step_of(state)
+        step_of(state, objective)
     frozen = [each for each in state.model.parameters() if not each.requires_grad]
     assert not any(watch.casts[each.data_ptr()] for each in frozen)
-    weight = state.model.causal_lm.transformer.h[0].mlp.c_fc.base_layer.weight
-    weight.fill_(3)
-    with torch.autocast("cpu", torch.bfloat16):
-        assert cast(weight).unique().tolist() == [3]
+    state.model.causal_lm.transformer.h[0].mlp.c_fc.base_layer.weight.mul_(8)
+    assert before != step_of(state, objective)[0] == step_of(state)[0]
+
+
+def with_own_loss(loss, precision):
+    """A run with adapters, whose method has that function as its `loss`."""
+    state = on_text({"curriculum": "codi", "model.dropout": 0, "precision": precision})
+    own = {"name": "own-loss-on-the-head", "loss": loss, "__module__": __name__}
+    state.model.method = type(Method)("Own", (Method,), own)()
+    state.model.eval()
+    return state
+
+
+def hooked(model):
+    return model.causal_lm.lm_head.register_forward_hook(lambda _, __, logits: 3 * logits)
+
+
+def edited(model):
+    model.causal_lm.lm_head.weight.data.mul_(2)
+    model.causal_lm.transformer.h[0].mlp.c_fc.base_layer.weight.data.mul_(3)
+    return nullcontext()
+
+
+@pytest.mark.parametrize("change", [hooked, edited, lambda _: torch.autocast("cpu", enabled=False)])
+def test_bf16_follows_what_a_users_loss_does_to_the_model(change):
+    def loss(self, model, batch, step=0):
+        with change(model):
+            return model.text_loss(model.think(batch), batch.answer)
+
+    def two_losses(precision):
+        objective = (state := with_own_loss(loss, precision)).objective()
+        return [step_of(state, objective)[0].item() for _ in range(2)]
+
+    assert two_losses("bf16") == pytest.approx(two_losses("float32"), rel=0.01)
+
+
+@pytest.mark.parametrize("is_hook", [False, True], ids=["a head that draws", "a passing hook"])
+def test_a_users_head_gets_all_labels_at_once(is_hook, monkeypatch):
+    def loss(self, model, batch, step=0):
+        states = model.think(batch).states_before(batch.answer)
+        if is_hook:
+            with hooked(model):
+                return model.token_losses(states, batch.answer).mean()
+        return model.token_losses(
+            states, batch.answer, lambda some: model.logits(torch.dropout(some, 0.5, True))
+        ).mean()
+
+    expected = step_of(state := with_own_loss(loss, "float32"))
+    monkeypatch.setattr(head, "LOGITS_AT_ONCE", 7 * len(state.model.vocabulary))
+    torch.testing.assert_close(step_of(state), expected)
 
 
 @pytest.mark.parametrize("method", [{"curriculum": "text"}, {"curriculum": "pccot"}], ids=str)
@@ -157,3 +208,11 @@ def test_rows_that_have_ended_are_dropped_and_the_others_write_the_same(monkeypa
     assert len({shape[0] for shape in watch.shapes if len(shape) == 4}) > 3
     monkeypatch.setattr(some_rows, "WORTH_A_COPY", 0)
     torch.testing.assert_close(found, written())
+
+
+def test_a_few_rows_of_text_run_together_whatever_their_lengths():
+    def sizes(lengths):
+        return [len(each) for each in alike_in_length(np.array(lengths), is_ragged=True)]
+
+    assert sizes([30, 150, 70, 40] * 8) == [32]
+    assert sizes([10] * 120 + [300]) == [120, 1]

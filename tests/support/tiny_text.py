@@ -17,6 +17,8 @@ SIZES = {
     "llama": {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
     | {"num_key_value_heads": 2, "intermediate_size": 64, "max_position_embeddings": 96},
 }
+SIZES["opt"] = {"hidden_size": 32, "word_embed_proj_dim": 32, "ffn_dim": 64}
+SIZES["opt"] |= {"num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 96}
 SIZES["qwen2"] = SIZES["llama"]
 SIZES["qwen3"] = SIZES["qwen2"] | {"head_dim": 8}
 SIZES["mistral"] = SIZES["llama"] | {"sliding_window": 6}

@@ -18,6 +18,7 @@ from lyot_ray.sweep.planning.capacity import Capacity, Node
 from lyot_ray.sweep.planning.checks import Checker
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import RunData
+from lyot_ray.training.guard import guard_of
 from lyot_ray.training.loop import Trainer
 from lyot_ray.training.state import RunState
 from lyot_ray.training.step import Stepper
@@ -190,6 +191,11 @@ def test_a_model_that_a_worker_cant_hold_is_refused(gpt2):
         Capacity([Node(2, 0, 1e6)]).runs_at_once(config)
     with pytest.raises(InputError, match="GB of GPU memory"):
         Capacity([Node(2, 1, 1e9)], gpu_memory=lambda: 1e6).runs_at_once(config)
+
+
+def test_a_miniature_of_opt_has_narrower_embeddings_too():
+    guard = json.loads(guard_of(resolve("pretrained", settings_in("files", "opt"))))
+    assert guard["gradient at the last stage"] > 0
 
 
 def test_another_profile_and_a_task_of_words_can_take_one(gpt2):

@@ -90,6 +90,7 @@ def test_a_copy_that_the_host_waits_for_is_counted():
     assert counted.waits.total() == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "most"), [("replace", 6000), ("codi", 10_000)])
 def test_twelve_layers_take_so_many_operations(method, most, monkeypatch):
     monkeypatch.setitem(tiny_text.SIZES, "gpt2", tiny_text.SIZES["gpt2"] | {"n_layer": 12})
