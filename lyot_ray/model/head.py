@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -89,7 +90,7 @@ def _pure_head(backbone: Backbone) -> Head | None:
     GPT-2's logits lie near -100, where bf16 has steps of 0.5. So autocast gets centred rows.
     """
     head = backbone.head
-    layer = head.base_layer if isinstance(head, TiedHead) else head
+    layer: Any = head.base_layer if isinstance(head, TiedHead) else head
     is_stock = type(layer) is nn.Linear and "forward" not in vars(layer)
     if not is_stock or has_hooks(head) or has_hooks(layer) or not backbone.vocabulary.is_large:
         return None

@@ -88,7 +88,7 @@ def _execute(
         config.model, state.model.device, is_autocast=config.precision == "bf16"
     ):
         warn(
-            "this processor has no bf16 instructions, so a step in bf16 takes about a quarter "
+            "this processor has no bf16 instructions, so a step in bf16 takes about a fifth "
             "longer than in float32, which precision=float32 and model.lora.frozen=float32 choose"
         )
     observer.doing("loading the model: reading its weights")
