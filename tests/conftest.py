@@ -27,6 +27,7 @@ FIRST_HALF = (
     "runs",
     "store",
     "tasks",
+    "training",
 )
 
 

@@ -14,6 +14,7 @@ from lyot_ray.errors import InputError, warn
 from lyot_ray.evaluation.timing import Timing
 from lyot_ray.methods.batch import ONE_TOKEN, Batch
 from lyot_ray.methods.predictions import Predictions
+from lyot_ray.model.config import ModelConfig
 from lyot_ray.model.decoding import Generation
 from lyot_ray.model.latent import SAMPLE_STRIDE, LatentModel, generator_of
 from lyot_ray.model.products import fast_products
@@ -23,8 +24,6 @@ from lyot_ray.tasks.examples import Ints
 ROWS_AT_ONCE, RAGGED_ROWS_AT_ONCE = 256, 128
 RAGGED_TOKENS_AT_ONCE = 16_384
 """Long prompts run fewer at a time, as each of their tokens has keys and values."""
-CHEAP_PADDING = 4096
-"""Reading so many more keys for each written token costs less than reading the weights again."""
 STATES_AT_ONCE = 256
 """How many states get logits at a time, over a large vocabulary."""
 
@@ -69,7 +68,7 @@ def predict(
 
 def generations(model: LatentModel, batch: Batch) -> Iterator[Part]:
     """Each prompt gets what it would get alone, with the same draws every time."""
-    for rows in alike_in_length(batch.lengths, batch.is_ragged):
+    for rows in alike_in_length(batch.lengths, batch.is_ragged, model.shape):
         generation, has_drawn = generated(model, batch[rows])
         if not has_drawn and not depends_on_batch(model, batch[rows], generation):
             yield Part(rows, generation)
@@ -106,10 +105,14 @@ def check_positions(needed: Ints, limit: int) -> None:
         )
 
 
-def alike_in_length(lengths: Ints, is_ragged: bool, samples: int = 1) -> list[Ints]:
+def alike_in_length(
+    lengths: Ints, is_ragged: bool, shape: ModelConfig, samples: int = 1
+) -> list[Ints]:
     """Groups of rows to run at once. Only in a small one is a row padded to twice its length."""
     order, groups, start = lengths.argsort(kind="stable"), [], 0
     in_order = lengths[order]
+    # So much padding has keys and values of half the weights' size, which another group would read.
+    cheap_padding = shape.weights // (4 * shape.n_layer * shape.n_embd)
     while start < len(order):
         most = ROWS_AT_ONCE
         if is_ragged:
@@ -118,7 +121,7 @@ def alike_in_length(lengths: Ints, is_ragged: bool, samples: int = 1) -> list[In
         is_alike = own <= 2 * own[0]
         if is_ragged:
             padding = samples * (own * np.arange(1, len(own) + 1) - own.cumsum())
-            is_alike |= padding <= CHEAP_PADDING
+            is_alike |= padding <= cheap_padding
         stop = start + int(is_alike.sum())
         groups.append(np.sort(order[start:stop]))
         start = stop

@@ -224,7 +224,9 @@ def _prompt_batches(
     layout = model.layout(tasks.max_lengths)
     for count in np.unique(thoughts):
         alike = np.flatnonzero(thoughts == count)
-        for group in alike_in_length(tasks.prompt_lengths[alike], tasks.is_ragged, samples):
+        for group in alike_in_length(
+            tasks.prompt_lengths[alike], tasks.is_ragged, model.shape, samples
+        ):
             rows = alike[group]
             batch = model.method.prompt_batch(tasks[rows].trimmed(), thoughts[rows], layout)
             own = {number: vectors[rows] for number, vectors in (patch or {}).items()}

@@ -25,8 +25,11 @@ def run(folder, arm, seed, status, curve, settings=None):
     test_acc = None if status == "interrupted" else curve[-1]
     facts = {"status": status, "epochs": len(curve), "steps": 100 * len(curve)}
     row = stored_run(folder, arm, seed, test_acc, settings, **facts)
-    others = {"eval/no_candidate": Score(0), "stage0/acc": Score(0.5)}
-    scores = [{"eval/acc": Score(value, 1000)} | others for value in curve]
+    names = "eval/acc", "stage0/acc"
+    scores = [
+        dict.fromkeys(names, Score(value, 1000)) | {"eval/no_candidate": Score(0)}
+        for value in curve
+    ]
     folder.write_metrics(
         row.run_id, [EpochRecord(e, 100 * e, 0, each) for e, each in enumerate(scores, 1)]
     )

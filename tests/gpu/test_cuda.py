@@ -49,7 +49,7 @@ def first_losses(state, count=3):
         ("card", {}, {}),
         ("card", {}, {"precision": "tf32"}),
         ("card", {}, {"precision": "bf16"}),
-        ("card", {"model.n_embd": 768}, {}),
+        pytest.param("card", {"model.n_embd": 768}, {}, marks=only_cuda),
         ("card", {"curriculum": "text"}, {}),
         ("card", {"backprop_passes": 1}, {}),
         ("card", {"curriculum": "atc", "backprop_passes": 1}, {}),

@@ -15,6 +15,7 @@ from lyot_ray import Method
 from lyot_ray.config.resolve import resolve
 from lyot_ray.evaluation.predicting import alike_in_length
 from lyot_ray.model import head, some_rows, tuned
+from lyot_ray.model.config import ModelConfig
 from lyot_ray.model.dropout import cheap_dropout
 from lyot_ray.model.linear import Linear
 from lyot_ray.training.state import RunState
@@ -212,7 +213,7 @@ def test_rows_that_have_ended_are_dropped_and_the_others_write_the_same(monkeypa
 
 def test_a_few_rows_of_text_run_together_whatever_their_lengths():
     def sizes(lengths):
-        return [len(each) for each in alike_in_length(np.array(lengths), is_ragged=True)]
+        return [len(each) for each in alike_in_length(np.array(lengths), True, ModelConfig())]
 
-    assert sizes([30, 150, 70, 40] * 8) == [32]
+    assert sizes([30, 150, 70, 40] * 4) == [16]
     assert sizes([10] * 120 + [300]) == [120, 1]
