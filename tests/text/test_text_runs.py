@@ -195,5 +195,5 @@ def test_the_benchmark_races_it_against_transformers(gpt2, lyot):
             "bench", "--part=text", "--texts=lines.txt", "--repeats=1", *tiny, "--format=json"
         )
     targets = {figure["target"]: figure["value"] for figure in found.json() if figure["target"]}
-    assert targets.keys() == {"<= 0.5", "<= 0.7", "<= 1", "<= 1.5"}
+    assert targets.keys() == {"<= 0.28", "<= 0.7", "<= 1", "<= 1.5"}
     assert min(targets.values()) > 0
