@@ -24,7 +24,8 @@ from lyot_ray import provenance
 PRECISIONS = ("float32", "tf32", "bf16")
 METHODS = ("replace", "codi", "pccot", "sim-cot", "colar")
 SHARING_RUNS, SHARING_SECONDS = 4, 4.0
-TESTS_WEIGHT, SHARED_WEIGHT, COMPILED_WEIGHT, TRAINING_WEIGHT = 8.0, 1.5, 2.0, 1.5
+TESTS_WEIGHT, SHARED_WEIGHT, COMPILED_WEIGHT, TRAINING_WEIGHT = 11.0, 1.5, 2.0, 1.5
+TEXT_WEIGHT = 2.0
 """A part may take its weight's share of the time that is left, so later ones get what it spares."""
 ENDING_SECONDS = 20.0
 """Kept back from training, for its last epoch, checkpoint and test."""
@@ -75,7 +76,8 @@ def _parts(device: str, deadline: float) -> Iterator[tuple[str, dict[str, Any]]]
     parts += [(name, _call("time_a_step", device, {"precision": name}), 1.0) for name in PRECISIONS]
     parts.append(("cuda graph", _call("time_a_step", device, {"hardware.cuda_graph": True}), 1.0))
     parts += [
-        (f"text, {name}", _call("time_a_step_on_text", device, name), 1.0) for name in METHODS
+        (f"text, {name}", _call("time_a_step_on_text", device, name), TEXT_WEIGHT)
+        for name in METHODS
     ]
     parts.append(("shared", _call("share_a_gpu", device), SHARED_WEIGHT))
     parts.append(("tests, compiled", [*pytest, "compile"], COMPILED_WEIGHT))

@@ -13,4 +13,6 @@ def to_device(values: Any, device: Any) -> Any:
         values = torch.from_numpy(np.ascontiguousarray(values))
     if not values.is_cpu or (device := torch.device(device)).type == "cpu":
         return values.to(device)
-    return (values.pin_memory() if device.type == "cuda" else values).to(device, non_blocking=True)
+    if device.type == "cuda":
+        values = values.contiguous().pin_memory()  # an expanded tensor can't be pinned
+    return values.to(device, non_blocking=True)
