@@ -82,8 +82,8 @@ def test_a_part_that_runs_out_of_time_keeps_its_output_and_leaves_no_process():
 
 @pytest.mark.slow
 def test_make_test_gpu_runs_on_a_cpu_without_ray_or_wandb(tmp_path):
-    for package in ("ray", "wandb", "typer", "duckdb", "boto3"):
-        (tmp_path / f"{package}.py").write_text("raise ImportError")
+    absent = dict.fromkeys(["ray", "wandb", "typer", "duckdb", "boto3"])
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update({absent})")
     arguments = f"ARGS=--device cpu --minutes 5 --out {tmp_path / 'report.json'}"
     environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
     made = subprocess.run(["make", "-C", ROOT, "test-gpu", arguments], env=environment)
