@@ -80,15 +80,12 @@ class Backbone(nn.Module):
             return Plain(self.causal_lm, batch, every_layer)
         if self._may_be_tuned and self.takes_shortcuts and not needs_keys:
             return Tuned(self.causal_lm, batch, every_layer, runs_straight)
-        if batch.is_ragged and self.agrees_with(Packed, with_gaps=True):
-            return Packed(self.causal_lm, batch, every_layer, self._stand_ins())
-        is_worth_it = self.width >= WIDE_FROM or self.shape.lora
-        return Plain(self.causal_lm, batch, every_layer, self._stand_ins() if is_worth_it else None)
-
-    def _stand_ins(self) -> StandIns | None:
-        if not self.takes_shortcuts or torch.compiler.is_compiling():
-            return None
-        return StandIns(self.body)
+        packs = batch.is_ragged and self.agrees_with(Packed, with_gaps=True)
+        backend = (Packed if packs else Plain)(self.causal_lm, batch, every_layer)
+        is_worth_it = packs or self.width >= WIDE_FROM or self.shape.lora
+        if is_worth_it and self.takes_shortcuts and not torch.compiler.is_compiling():
+            backend.stand_ins = StandIns(self.body)
+        return backend
 
     @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
     def is_as_built(self) -> bool:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lyot_ray.methods.batch import Batch
 from lyot_ray.methods.transfer import to_device
+from lyot_ray.model.stand_ins import StandIns
 from lyot_ray.tasks.examples import Ints
 
 
@@ -33,6 +34,8 @@ class Backend(ABC):
     """Whether it has a use for a chunk's `wanted`."""
     takes_positions = True
     """Whether each new position counts toward the model's `n_positions`."""
+    stand_ins = StandIns()
+    """Quicker forwards for the layers that it calls. By default there are none."""
 
     def __init__(self, causal_lm: Any, batch: Batch, every_layer: bool = False) -> None:
         self.causal_lm, self.every_layer = causal_lm, every_layer

@@ -29,6 +29,13 @@ def full_precision(tensor: Tensor) -> AbstractContextManager[Any]:
     return nullcontext()
 
 
+def in_full_precision(
+    layer: Callable[[Tensor], Tensor], inputs: Tensor, dtype: torch.dtype | None = None
+) -> Tensor:
+    with full_precision(inputs):
+        return layer(inputs.to(dtype or inputs.dtype))
+
+
 @contextmanager
 def keeping(casts: Casts) -> Iterator[None]:
     """Frozen weights' copies are kept there. Nothing may edit them through `.data` meanwhile."""

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from lyot_ray.errors import InputError
 from lyot_ray.methods.transfer import to_device
 from lyot_ray.model.backbone import Backbone
-from lyot_ray.model.casting import cast, full_precision
+from lyot_ray.model.casting import cast, in_full_precision
 from lyot_ray.model.changes import has_hooks
 from lyot_ray.model.config import LOGITS_AT_ONCE
 from lyot_ray.model.lora import TiedHead
@@ -77,11 +77,6 @@ def surprises(
     *earlier, last = zip(states.split(sizes), tokens.split(sizes), strict=True)
     again = partial(checkpoint, of_part, use_reentrant=False, preserve_rng_state=False)
     return torch.cat([*(again(*part) for part in earlier), of_part(*last)])
-
-
-def in_full_precision(head: Head, states: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    with full_precision(states):
-        return head(states.to(dtype or states.dtype))
 
 
 def _pure_head(backbone: Backbone) -> Head | None:

@@ -16,7 +16,7 @@ from lyot_ray.methods.method import Method
 from lyot_ray.methods.transfer import to_device
 from lyot_ray.model.backbone import Backbone
 from lyot_ray.model.backend import Backend
-from lyot_ray.model.casting import full_precision
+from lyot_ray.model.casting import in_full_precision
 from lyot_ray.model.changes import has_hooks
 from lyot_ray.model.config import ModelConfig
 from lyot_ray.model.mixture import TokenMixture
@@ -118,9 +118,7 @@ class LatentModel(nn.Module):
         return self.vocabulary.marker_length
 
     def logits(self, states: Tensor) -> Tensor:
-        with full_precision(states):
-            logits: Tensor = self.backbone.head(states.to(self.dtype))
-        return logits
+        return in_full_precision(self.backbone.head, states, self.dtype)
 
     @property
     def causal_lm(self) -> Any:

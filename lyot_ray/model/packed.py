@@ -18,7 +18,6 @@ from lyot_ray.model.dropout import dropout, has_cheap_masks
 from lyot_ray.model.linear import Reused
 from lyot_ray.model.places import real_places
 from lyot_ray.model.plain import forward
-from lyot_ray.model.stand_ins import StandIns
 from lyot_ray.tasks.examples import Ints
 
 ATTENTION = "lyot-packed"
@@ -61,15 +60,8 @@ class Packed(Backend):
 
     skips_padding = True
 
-    def __init__(
-        self,
-        causal_lm: Any,
-        batch: Batch,
-        every_layer: bool = False,
-        stand_ins: StandIns | None = None,
-    ) -> None:
+    def __init__(self, causal_lm: Any, batch: Batch, every_layer: bool = False) -> None:
         super().__init__(causal_lm, batch, every_layer)
-        self._stand_ins = stand_ins or StandIns()
         self._context: Tensor | None = batch.context
         self._padding, self._most_real = batch.on_host.padding, batch.most_real
         self._caches: dict[int, _Cache] = {}
@@ -97,7 +89,7 @@ class Packed(Backend):
         usual = config._attn_implementation
         try:
             config._attn_implementation = ATTENTION
-            with self._stand_ins.in_place():
+            with self.stand_ins.in_place():
                 states = forward(
                     self.causal_lm, packed, self.every_layer, use_cache=False, packed=self
                 )

@@ -10,22 +10,14 @@ from transformers import DynamicCache
 
 from lyot_ray.methods.batch import Batch
 from lyot_ray.model.backend import Backend, Chunk, rows_of
-from lyot_ray.model.stand_ins import StandIns
 from lyot_ray.tasks.examples import Ints
 
 
 class Plain(Backend):
     """A back end that computes padding too, and keeps transformers' own cache."""
 
-    def __init__(
-        self,
-        causal_lm: Any,
-        batch: Batch,
-        every_layer: bool = False,
-        stand_ins: StandIns | None = None,
-    ) -> None:
+    def __init__(self, causal_lm: Any, batch: Batch, every_layer: bool = False) -> None:
         super().__init__(causal_lm, batch, every_layer)
-        self._stand_ins = stand_ins or StandIns()
         self.cache: Any = DynamicCache(config=causal_lm.config)
         self._context: Tensor | None = batch.context
 
@@ -33,7 +25,7 @@ class Plain(Backend):
     def with_cache(cls, causal_lm: Any, cache: Any, every_layer: bool) -> Self:
         backend = cls.__new__(cls)
         backend.causal_lm, backend.every_layer = causal_lm, every_layer
-        backend.cache, backend._context, backend._stand_ins = cache, None, StandIns()
+        backend.cache, backend._context = cache, None
         return backend
 
     def __call__(self, chunk: Chunk) -> Tensor:
@@ -41,7 +33,7 @@ class Plain(Backend):
         if self._context is not None:
             context, self._context = self.causal_lm.get_input_embeddings()(self._context), None
             chunk = chunk._replace(embeddings=torch.cat([context, chunk.embeddings], dim=1))
-        with self._stand_ins.in_place():
+        with self.stand_ins.in_place():
             states = forward(
                 self.causal_lm, chunk, self.every_layer, cache=self.cache, use_cache=True
             )

@@ -29,19 +29,16 @@ class Objective(nn.Module):
     def __init__(self, model: LatentModel, config: RunConfig, ranks: Ranks | None = None) -> None:
         super().__init__()
         self.model, self.bf16 = model, config.precision == "bf16"
-        self.supervision = Supervision.of(config, model, ranks or Ranks())
+        self.supervision = Supervision.of(config, model.device, ranks or Ranks())
         self.takes_step = model.method.loss_takes_step()
         # A user's code may edit a frozen weight in a way that no version counter sees.
         is_known = model.method.has_known_step() and is_ours(config.thought.build)
         self._casts: Casts | None = {} if is_known and model.shape.lora else None
 
     def forward(self, batch: Batch, step: int = 0) -> Losses:
+        method, model = self.model.method, TrainingModel(self.model, self.supervision, batch, step)
         kept = nullcontext() if self._casts is None else keeping(self._casts)
         with self._precision(batch.suffix.device.type), kept:
-            method, model = (
-                self.model.method,
-                TrainingModel(self.model, self.supervision, batch, step),
-            )
             if self.takes_step:
                 return self._checked(method.loss(model, method.loss_input(batch), step))
             return self._checked(method.loss(model, method.loss_input(batch)))

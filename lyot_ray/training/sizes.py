@@ -19,9 +19,8 @@ def sizes_of(config: RunConfig) -> Sizes:
     """A large model with adapters or a method's modules is built with no values, and counted."""
     if not config.model.is_large or not (config.model.lora or config.method.has_modules()):
         return Sizes(config.model.weights)
-    if (
-        key := repr((config.model, config.curriculum, config.thought, config.precision))
-    ) not in _known:
+    key = repr((config.model, config.curriculum, config.thought, config.precision))
+    if key not in _known:
         _known[key] = Sizes(config.model.weights)
         with suppress(Exception):  # a user's module may need values, and its own check will tell
             _known[key] = _counted(config)

@@ -13,8 +13,8 @@ from lyot_ray.config.run_config import RunConfig
 from lyot_ray.errors import InputError
 from lyot_ray.methods.batch import MARKER, Batch
 from lyot_ray.methods.transfer import to_device
-from lyot_ray.model.casting import full_precision
-from lyot_ray.model.head import for_real_tokens, in_full_precision, surprises
+from lyot_ray.model.casting import full_precision, in_full_precision
+from lyot_ray.model.head import for_real_tokens, surprises
 from lyot_ray.model.latent import LatentModel
 from lyot_ray.model.rollout import Rollout
 from lyot_ray.settings import is_ours
@@ -52,9 +52,9 @@ class Supervision:
     ranks: Ranks
 
     @classmethod
-    def of(cls, config: RunConfig, model: LatentModel, ranks: Ranks) -> Self:
+    def of(cls, config: RunConfig, device: torch.device, ranks: Ranks) -> Self:
         asked = tuple(name for name in ("hidden", "step") if config.loss.asks_for(name))
-        most = tokens_at_once(config, model.device) if config.method.needs_whole_batch() else None
+        most = tokens_at_once(config, device) if config.method.needs_whole_batch() else None
         return cls(config.loss, asked, Truncation.of(config), most, ranks)
 
 
