@@ -41,17 +41,15 @@ def test_an_heir_brings_its_parent_and_changes_with_it(gpt2, lyot):
     assert planned(lyot)[0]["run_id"] == runs[0]["run_id"]
 
 
-@pytest.mark.parametrize(
-    ("space", "arms"), [("gsm8k", 13), ("gsm8k_llama", 13), ("word_problems", 3)]
-)
-def test_the_bundled_spaces_plan(gpt2, lyot, space, arms):
+@pytest.mark.parametrize("space", ["gsm8k", "gsm8k_llama"])
+def test_the_bundled_spaces_plan(gpt2, lyot, space):
     assert lyot("tune", space, f"--set=model.pretrained={gpt2['model.pretrained']}").is_refusal(
         "no file data/"
     )
     roomy = save_model("roomy", "qwen3", positions=256)
     tiny = [f"--set=task={gpt2['task']}", f"--set=model.pretrained={roomy}", "--seeds=1"]
     runs = lyot("tune", space, *tiny, "--dry-run", "--format=json").json()
-    assert [run["action"] for run in runs] == ["train"] * arms
+    assert [run["action"] for run in runs] == ["train"] * 13
     (coconut,) = (run["config"] for run in runs if run["arm"] == "coconut")
     assert (coconut["init"]["arm"], coconut["staging"]["start"]) == (runs[0]["arm"], 1)
 

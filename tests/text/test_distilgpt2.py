@@ -70,7 +70,7 @@ def test_the_bundled_spaces_plan(lyot):
     for place, name in enumerate(["train", "valid", "test"]):
         Path(f"data/gsm8k/{name}.txt").write_text("".join(lines[place::3]))
     subprocess.run([sys.executable, ROOT / "search_spaces/word_problems.py"], check=True)
-    for space, arms in {"gsm8k": 13 * 6, "word_problems": 3}.items():
+    for space, arms in {"gsm8k": 13 * 6, "word_problems": 5 * 5}.items():
         runs = lyot("tune", space, f"--set=model.pretrained={NAME}", "--dry-run", "--format=json")
         assert len(runs.json()) == arms
 
