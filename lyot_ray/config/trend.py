@@ -59,7 +59,10 @@ def trend(curves: Curves, rule: StallConfig = DEFAULT_RULE) -> Trend:
 
 def outlook(curves: Curves) -> Trend:
     """What a table says of a run's end. The rule spares more runs than those whose scores rise."""
-    if (found := trend(curves)) is not Trend.CLIMBING:
+    found = trend(curves)
+    # The rule waits for a whole window's mean, which lags behind a run that has just taken off.
+    has_just_begun = found is Trend.NOT_BEGUN and len(curves) > 0 and _has_begun(curves, window=1)
+    if found is not Trend.CLIMBING and not has_just_begun:
         return found
     if curves["eval/acc"][-1] >= NEAR_CEILING:
         return Trend.FLAT

@@ -7,7 +7,7 @@ import pytest
 from helpers import ROOT, TINY, folder_at, tiny
 
 import lyot_ray
-from lyot_ray.config.trend import StallConfig, first_stall, trend
+from lyot_ray.config.trend import StallConfig, first_stall, outlook, trend
 from lyot_ray.records import EpochRecord, Score, Trend
 from lyot_ray.store.curves import Curves
 from lyot_ray.store.reading import read_curves
@@ -42,6 +42,19 @@ def test_a_plateau_in_accuracy_is_no_stall_while_coverage_rises():
     assert stalls_at(staged(THROUGH)) == 33
     assert stalls_at(staged(THROUGH, coverage=RISING)) is None
     assert trend(staged(THROUGH, coverage=RISING)) is Trend.CLIMBING
+
+
+def test_a_run_that_has_just_left_chance_is_shown_as_climbing():
+    def answering(accuracies):
+        scores = (
+            {"eval/acc": Score(acc, 200, 0.1, 1), "eval/no_candidate": Score(0)}
+            for acc in accuracies
+        )
+        return Curves.of([EpochRecord(n, 100 * n, 0, each) for n, each in enumerate(scores, 1)])
+
+    late = [0.12, 0.12, 0.12, 0.1, 0.08, 0.18, 0.29, 0.34, 0.4, 0.46]
+    assert outlook(answering(late)) is Trend.CLIMBING
+    assert outlook(answering(late[:5])) is Trend.NOT_BEGUN
 
 
 def test_coverage_counts_only_where_the_search_gets():
