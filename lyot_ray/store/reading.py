@@ -185,7 +185,8 @@ def _rows_in(folder: SweepFolder, files: Sequence[Location]) -> list[RunRow]:
         row["sweep"] = folder.name
         stored = json.loads(row["config"])
         row["guard"] = upgraded_guard(row["guard"], stored)
-        row["config"] = json.dumps(upgraded_config(stored))
+        row["config"] = json.dumps(config := upgraded_config(stored))
+        row["curriculum"] = config["curriculum"]["name"]  # a method may have been renamed
         for column in (column for column in CHECKPOINT_COLUMNS if row[column]):
             row[column] = str(folder.checkpoints(row["run_id"]) / row[column].rpartition("/")[2])
     return [RunRow(**row) for row in rows]

@@ -28,6 +28,7 @@ def test_an_upgraded_config_leaves_nothing_to_todays_defaults(folder):
     for row in read_runs(folder):
         config = json.loads(row.config)
         assert json.loads(recorded_config(config).as_json()) == config == upgraded_config(config)
+        assert row.curriculum == config["curriculum"]["name"]
 
 
 def copied(store, sweep, **changes):
