@@ -62,12 +62,13 @@ SECTIONS = {
     "ablations": ("Do the thoughts matter?", "no candidate: what it wrote is no answer at all."),
     "patching": (
         "Patching: one thought comes from a donor",
+        "donor: another prompt, or the same graph with that branch exchanged for its twin. "
         "flipped: the share of tasks that then give a wrong answer, with a 95% interval. "
-        "unpatched: the share that do so anyway. A graph's donor has one branch changed for its "
-        "twin's: the one that leads to the target, or the others.",
+        "unpatched: the share that do so anyway.",
     ),
     "harder": ("Deeper and wider stars", "Only those whose ids and positions were all trained."),
 }
+HEADINGS = {"branch": "donor"}
 
 
 def predict(
@@ -183,7 +184,7 @@ def _load(
 def _readable(section: str, records: list[dict[str, Any]]) -> Table:
     rounded = [
         {
-            key.replace("_", "\n" if section == "lens" else " "): (
+            HEADINGS.get(key, key).replace("_", "\n" if section == "lens" else " "): (
                 f"{value:.3f}" if isinstance(value, float) else value
             )
             for key, value in record.items()
