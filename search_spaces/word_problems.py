@@ -1,11 +1,13 @@
 """Do thoughts help distilgpt2 with problems in which each step needs the result of the last?
 
+A problem is worked from left to right: "Take 8 plus 1 from 13 times 2." has the steps 9, 4 and 8.
 `python search_spaces/word_problems.py` writes the problems to `data/word-problems/`.
 """
 
 import json
 import random
 from pathlib import Path
+from typing import Any
 
 from lyot_ray import Comparison, SearchSpace
 
@@ -20,39 +22,39 @@ OPERATIONS = {
 }
 
 
-def problems(length: int) -> list[dict[str, object]]:
-    """Every problem of that many operations whose results are all whole numbers from 1 to 12."""
-    chains = [(f"Take {n}", [n]) for n in NUMBERS]
-    for _ in range(length):
-        chains = [
-            (f"{words}, {name}", [*numbers, int(operation(numbers[-1]))])
-            for words, numbers in chains
-            for name, operation in OPERATIONS.items()
-            if operation(numbers[-1]) in NUMBERS
-        ]
-    return [
-        {
-            "question": f"{words}.",
-            "steps": [str(n) for n in numbers[1:]],
-            "answer": str(numbers[-1]),
-        }
-        for words, numbers in chains
-    ]
+# How many problems of each length a file has. They are drawn in this order, and none comes twice.
+FILES = {
+    "validation": {5: 200},
+    "test": {5: 1000},
+    "longer": {6: 500},
+    "train": {5: 16_000, 4: 3000, 3: 1000},
+}
+
+
+def problem(rng: random.Random, length: int) -> dict[str, Any]:
+    """Drawn evenly from those whose results are all whole numbers from 1 to 12."""
+    while True:
+        numbers, names = [rng.choice(NUMBERS)], rng.choices(list(OPERATIONS), k=length)
+        for name in names:
+            numbers.append(OPERATIONS[name](numbers[-1]))
+        if all(number in NUMBERS for number in numbers):
+            first, *steps = (str(int(number)) for number in numbers)
+            question = f"Take {first} {' '.join(names)}."
+            return {"question": question, "steps": steps, "answer": steps[-1]}
 
 
 def write_problems() -> None:
-    """The held-out problems have four steps, and the benchmark's have five."""
-    rng = random.Random(0)
-    rng.shuffle(of_four := problems(4))
-    files = {
-        "validation": of_four[:200],
-        "test": of_four[200:1200],
-        "train": of_four[1200:] + problems(3) + problems(2),
-        "longer": rng.sample(problems(5), 500),
-    }
+    rng, seen = random.Random(0), set()
     FOLDER.mkdir(parents=True, exist_ok=True)
-    for name, records in files.items():
-        (FOLDER / f"{name}.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
+    for file, counts in FILES.items():
+        lines = []
+        for length, count in counts.items():
+            wanted = len(lines) + count
+            while len(lines) < wanted:
+                if (line := json.dumps(problem(rng, length))) not in seen:
+                    seen.add(line)
+                    lines.append(line)
+        (FOLDER / f"{file}.jsonl").write_text("\n".join(lines) + "\n")
 
 
 space = SearchSpace(
@@ -65,7 +67,7 @@ space = SearchSpace(
         "model": {"pretrained": "distilbert/distilgpt2", "dropout": 0, "max_new_tokens": 12},
         "model.lora": {"r": 32, "alpha": 32, "dropout": 0},
         "model.spelling": {"name": "coconut", "question": "{question}", "step": " {step}"},
-        "optimizer": {"lr": 2e-3, "clip": 1.0, "weight_decay": 0.01},
+        "optimizer": {"lr": 7e-4, "clip": 1.0, "weight_decay": 0.01},
         "lr_schedule": {"name": "cosine-epochs", "epochs": 10},
         "reset_optimizer": "never",
         "precision": "float32",
@@ -78,12 +80,12 @@ space = SearchSpace(
     profiles=["pretrained"],
     arms={
         "written-steps": {"curriculum": "text"},
-        "no-steps": {"curriculum": "remove"},
-        "codi": {"curriculum": "codi", "curriculum.thoughts": 3},
+        "no-steps": {"curriculum": "remove", "max_latent_stage": 0},
+        "codi": {"curriculum": "codi", "curriculum.thoughts": 4},
         # Whether CODI gains by its thoughts, or by its teacher alone.
         "codi-no-thoughts": {"curriculum": "codi", "curriculum.thoughts": 0},
-        # Its thoughts take three passes, as those of `codi` do.
-        "pccot": {"curriculum": "pccot", "curriculum.thoughts": 4, "curriculum.iterations": 2},
+        # Its thoughts take four passes, as those of `codi` do.
+        "pccot": {"curriculum": "pccot", "curriculum.thoughts": 5, "curriculum.iterations": 3},
     },
     seeds=5,  # the fewest with which four comparisons can be decided
     comparisons=[

@@ -35,7 +35,7 @@ def test_no_question_comes_twice_and_only_the_benchmark_is_longer(files):
     questions = [record["question"] for records in files.values() for record in records]
     assert len(set(questions)) == len(questions)
     lengths = {name: {len(each["steps"]) for each in records} for name, records in files.items()}
-    assert lengths == {"train": {2, 3, 4}, "validation": {4}, "test": {4}, "longer": {5}}
+    assert lengths == {"train": {3, 4, 5}, "validation": {5}, "test": {5}, "longer": {6}}
 
 
 def test_all_arms_have_one_recipe(files, lyot):
