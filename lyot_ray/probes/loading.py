@@ -1,5 +1,6 @@
 """A trained model from a checkpoint or a RUN, and the threads that scoring it should take."""
 
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,10 +17,11 @@ from lyot_ray.model.devices import chosen_device
 from lyot_ray.probes.baselines import load_pretrained
 from lyot_ray.probes.held_out import HeldOut
 from lyot_ray.probes.inference import asked_with
-from lyot_ray.runs.lookup import checkpoint_source, pretrained_named
+from lyot_ray.runs.lookup import StoredRun, pretrained_named, run_or_place
 from lyot_ray.settings import SOURCE
 from lyot_ray.store.location import Location
 from lyot_ray.store.upgrade import has_source
+from lyot_ray.tasks.from_files import FromFiles
 from lyot_ray.tasks.splits import Split
 from lyot_ray.training.data import Stream
 
@@ -55,7 +57,23 @@ def load_weights(
 
 
 def _recorded(source: str, results: Location, heads: int | None) -> TrainedModel:
-    return replace(TrainedModel.load(checkpoint_source(source, results), heads), name=source)
+    found = run_or_place(source, results)
+    if isinstance(found, StoredRun):
+        return replace(load_run(found, heads), name=source)
+    return replace(TrainedModel.load(found, heads), name=source)
+
+
+def load_run(run: StoredRun, heads: int | None = None) -> TrainedModel:
+    """The run's weights, with its task's files where its row says that they are.
+
+    Its checkpoint says where they were read, which may be a worker's copy, or a place since left.
+    """
+    model, task = (
+        TrainedModel.load(run.checkpoint().address, heads),
+        json.loads(run.row.config)["task"],
+    )
+    paths = {option: task[option] for option in FromFiles.paths if option in task}
+    return replace(model, settings=model.settings | {"task": model.settings["task"] | paths})
 
 
 def ready(

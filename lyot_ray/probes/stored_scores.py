@@ -13,7 +13,7 @@ from lyot_ray.evaluation.timing import Timing, scoring_hardware
 from lyot_ray.model.devices import chosen_device
 from lyot_ray.probes.baselines import load_pretrained
 from lyot_ray.probes.generalisation import Evaluation, Record, Request
-from lyot_ray.probes.loading import on_device, ready
+from lyot_ray.probes.loading import load_run, on_device, ready
 from lyot_ray.records import Status
 from lyot_ray.runs.lookup import Pretrained, StoredRun
 from lyot_ray.store.upkeep import bring_up_to_date
@@ -61,7 +61,7 @@ def _loaded(subject: Subject, request: Request, device: str | None) -> TrainedMo
         return on_device(load_pretrained(subject, request.inference), device)
     if isinstance(subject, str):
         return ready(TrainedModel.load(subject), request.inference, device)
-    model = replace(TrainedModel.load(subject.checkpoint().address), name=f"the run {subject}")
+    model = replace(load_run(subject), name=f"the run {subject}")
     return ready(model, request.inference, device)
 
 

@@ -220,14 +220,19 @@ def _is_a_place(name: str) -> bool:
     return "://" in name or is_a_path or os.path.exists(name)
 
 
-def checkpoint_source(name: str, results: Location) -> str:
-    """A RUN's checkpoint. A path or an address stays as it is."""
+def run_or_place(name: str, results: Location) -> StoredRun | str:
+    """The run that a RUN names. A path or an address stays as it is."""
     if _is_a_place(name):
         return _newest_if_a_runs_folder(name)
     try:
-        return find_run(results, name).checkpoint().address
+        return find_run(results, name)
     except UnknownRunError as error:
         raise InputError(f"there is no checkpoint at {name}, and {error}") from None
+
+
+def checkpoint_source(name: str, results: Location) -> str:
+    found = run_or_place(name, results)
+    return found.checkpoint().address if isinstance(found, StoredRun) else found
 
 
 def _newest_if_a_runs_folder(name: str) -> str:

@@ -1,5 +1,6 @@
 """One run, from its newest checkpoint to its test score, recorded in the store."""
 
+import json
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -110,8 +111,11 @@ def _execute(
         if ranks.is_first and (found := change(stored.guard, row.guard)):
             raise InputError(f"this run {found}")
     if len(state.history) > config.max_epochs:  # a lowered budget can't take back what was spent
-        state.config = config.model_copy(update={"max_epochs": len(state.history)})
-        row = replace(row, max_epochs=len(state.history), config=state.config.as_json())
+        spent = {"max_epochs": len(state.history)}
+        state.config = config.model_copy(update=spent)
+        row = replace(
+            row, max_epochs=len(state.history), config=json.dumps(json.loads(row.config) | spent)
+        )
     recorder = Recorder(folder, row, state, stored) if ranks.is_first else None
     try:
         with recorder.running() if recorder else nullcontext():

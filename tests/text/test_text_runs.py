@@ -197,3 +197,14 @@ def test_the_benchmark_races_it_against_transformers(gpt2, lyot):
     targets = {figure["target"]: figure["value"] for figure in found.json() if figure["target"]}
     assert targets.keys() == {"<= 0.28", "<= 0.7", "<= 1", "<= 1.5"}
     assert min(targets.values()) > 0
+
+
+def test_a_run_is_scored_on_its_files_where_its_sweep_last_found_them():
+    settings = settings_in("before") | {"max_epochs": 1, "staging": "none", "curriculum": "text"}
+    first = lyot_ray.train(settings, profile="pretrained")
+    Path("before").rename("after")
+    moved = json.loads(json.dumps(settings).replace("before/", "after/")) | {"max_epochs": 2}
+    assert lyot_ray.train(moved, profile="pretrained").run_id == first.run_id
+    earlier = f"{first.run_id}@1"
+    assert lyot_ray.evaluate(earlier).acc.item() == first.test_acc
+    assert len(lyot_ray.load_model(earlier).tasks(3)) == 3

@@ -13,11 +13,15 @@ from drivers import PATIENCE_SECONDS, wait_until, write_space
 from helpers import ROOT, losses, read_table
 from hosts import GATEWAY, make_network, remove_network
 from s3_server import KEYS, Relay
+from tiny_text import settings_in
+
+import lyot_ray
 
 pytestmark = pytest.mark.cluster
 
 BIN = Path(sys.executable).parent
 TUNE = "python -m lyot_ray tune space.py"
+PAUSING = "base={**TINY, 'staging': Pausing()}"
 
 
 def lab_file(folder, head, worker):
@@ -72,7 +76,7 @@ def lab(tmp_path_factory, s3_port):
         assert "Ray runtime started" in finish(start("up", "--yes", "--no-config-cache"))
         # Only the head has the space and the code, so the worker must be sent both.
         shutil.copytree(ROOT / "lyot_ray", head.home / "work/lyot_ray")
-        write_space(head.home / "work", "base={**TINY, 'staging': Pausing()}")
+        write_space(head.home / "work", PAUSING)
         wait_until(lambda: "/2.0 CPU" in on_head("sleep 3; ray status"))
         assert not (worker.home / "work").exists()
         yield SimpleNamespace(**locals())
@@ -107,6 +111,36 @@ def test_a_ray_job_trains_one_run_across_both_nodes(lab):
     assert "succeeded" in lab.on_head("ray job logs --follow team")
     (row,) = read_table(shared / "space", "runs").itertuples()
     assert (row.status, len(losses(shared / "space", row.run_id))) == ("exhausted", 4)
+
+
+def test_codi_trains_across_both_nodes_from_files_and_a_model_that_only_the_head_has(
+    lab, lyot, monkeypatch
+):
+    base = settings_in("text") | {"staging": "none", "max_epochs": 2, "model.dropout": 0}
+    base |= {"task.benchmarks": {"again": "text/test.txt"}, "precision": "float32"}
+    codi = {"curriculum": "codi", "curriculum.thoughts": 2, "model.lora": {"r": 4, "dropout": 0}}
+    shutil.copytree("text", work := lab.head.home / "work/text")
+    write_space(work.parent, f"base={base}, arms={{'codi': {codi}}}, profiles=['pretrained']")
+    store = ["--results", "s3://bucket/text", "--s3-endpoint", lab.relay.url]
+    try:
+        assert "exit code 0" in lab.on_head(f"{TUNE} --set workers=2 {' '.join(store)}")
+    finally:
+        write_space(work.parent, PAUSING)
+
+    for name, value in KEYS.items():
+        monkeypatch.setenv(name, value)
+    alone = lyot_ray.train(base | codi, profile="pretrained", sweep="alone")
+    sql = "SELECT metric, value FROM metrics WHERE metric SIMILAR TO '{}' ORDER BY metric, epoch"
+    sql = sql.format("train/(loss|student|teacher|distillation)|test/(again/)?acc")
+    on_the_cluster, here = (
+        [row["value"] for row in lyot("query", sql, *place, "--format=json").json()]
+        for place in (store, ["--sweep=alone"])
+    )
+    assert len(here) == 4 * 2 + 2
+    assert on_the_cluster == pytest.approx(here, rel=1e-4)
+    # The workers read copies of the files, and `eval` must find the head's own.
+    scored = lab.on_head(f"python -m lyot_ray eval space/codi/0 --format csv {' '.join(store)}")
+    assert "exit code 0" in scored
 
 
 def test_a_sweep_on_both_nodes_survives_the_loss_of_one(lab, lyot, monkeypatch):
