@@ -1,6 +1,6 @@
 """The field's methods on GSM8k with GPT-2, each under its paper's recipe. It wants a GPU.
 
-It reads three files from `data/gsm8k/`, which `docs/text.md` says where to get.
+It reads three files from `data/gsm8k/`, which `docs/studies/gsm8k.md` says where to get.
 """
 
 from lyot_ray import Clock, Comparison, SearchSpace

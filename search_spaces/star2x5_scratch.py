@@ -1,4 +1,4 @@
-"""The study behind docs/findings.md: why do the card's arms end where they do?
+"""The study behind docs/studies/star2x5.md: why do the card's arms end where they do?
 
 Its arms, budgets and comparisons were committed before it ran. Five seeds an arm give an exact
 unpaired test a smallest p of 2/252, which passes Holm's correction for six comparisons and no more.

@@ -1,4 +1,4 @@
-"""The warm-up study of docs/findings.md. Run it with `--no-early-stop`.
+"""The warm-up study of docs/studies/star2x5.md. Run it with `--no-early-stop`.
 
 The comparisons and their test were fixed before it ran. Six seeds an arm give an exact unpaired
 test a smallest p of 2/924, which passes Holm's correction for all seven comparisons.

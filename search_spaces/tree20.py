@@ -1,7 +1,7 @@
 """The arms of ATC's author (arXiv 2609.19717), on his tree20 task. It needs a GPU.
 
-Each arm has taken a few steps, and none has been run to an end. docs/methods.md has the published
-figures.
+Each arm has taken a few steps, and none has been run to an end.
+docs/studies/graph-methods.md has the published figures.
 """
 
 from lyot_ray import Clock, Revisit, SearchSpace, Threshold, UniformTree

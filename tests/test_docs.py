@@ -15,9 +15,10 @@ from lyot_ray.store.identity import flat_settings
 from lyot_ray.store.schema import SCHEMAS
 from lyot_ray.sweep.planning.space import load_space
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 *EXTENSIONS, API_EXAMPLE = code_blocks("docs/extending.md", "python")
-EXTENSIONS += code_blocks("docs/tasks.md", "python")
+for page in ("tasks", "curricula", "graphs"):
+    EXTENSIONS.append(code_blocks(f"docs/{page}.md", "python")[-1])
 FRAMES, *PANDAS_QUERIES = code_blocks("docs/store.md", "python")
 SPACES = code_blocks("docs/sweeps.md", "python") + code_blocks("docs/early-stopping.md", "python")
 SPACES += code_blocks("README.md", "python")
@@ -55,17 +56,18 @@ def test_a_query_agrees_in_sql_and_pandas(index, lyot, published):
     *steps, last = (FRAMES + PANDAS_QUERIES[index]).splitlines()
     exec("\n".join(steps), names := {})
     sql = code_blocks("docs/store.md", "sql")[index]
-    rows = lyot("query", sql, "--sweep", "star2x5-study", "--format", "json").json()
+    rows = lyot("query", sql, "--sweep", "sequences-4", "--format", "json").json()
     assert rows
     assert dict(row.values() for row in rows) == pytest.approx(eval(last, names).to_dict())
 
 
-def test_the_commands_on_the_published_study_run(lyot, published):
+def test_the_commands_on_the_published_studies_run(lyot, published):
     blocks = (block for page in PAGES for block in code_blocks(page, "sh"))
     lines = [line for block in blocks for line in block.replace("\\\n", "").splitlines()]
-    commands = {
-        line for line in lines if re.match(r"\S*lyot (compare|query|ls|show).*star2x5-s", line)
-    }
+    reads_a_study = re.compile(
+        r"\S*lyot (compare|query|ls|show).*(star2x5-s|sequences-4|word-prob)"
+    )
+    commands = set(filter(reads_a_study.match, lines))
     assert len(commands) > 5
     for command in commands:
         assert lyot(*shlex.split(command, comments=True)[1:]).code == 0, command
@@ -96,7 +98,7 @@ def test_every_setting_and_column_is_documented():
     assert columns <= named_on("docs/store.md")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page

@@ -19,7 +19,10 @@ from lyot_ray.sweep.planning.space import find_space, load_space
 RESULTS = ROOT / "results"
 STUDY, SOLVED = "star2x5-scratch", "star2x5-scratch/s2x5r-uniform-cover60/0"
 CLIMBERS = "star2x5-climbers"
-PAGE = (ROOT / "docs/findings.md").read_text()
+PAGE, FULL_SIZE, SUMS, DEPTH, WORD_PROBLEMS = (
+    (ROOT / f"docs/studies/{name}.md").read_text()
+    for name in ("star2x5", "full-size", "sums", "depth", "word-problems")
+)
 
 
 def is_a_run_of(row, config):
@@ -90,8 +93,8 @@ def test_the_shipped_checkpoint_repeats_its_score(clone, lyot):
     assert scored["acc"] > 0.99
 
 
-def test_the_notebooks_example_opens_it(clone, capsys):
-    exec(code_blocks("docs/notebook.md", "python")[-1], {})
+def test_the_manuals_example_opens_it(clone, capsys):
+    exec(code_blocks("docs/graph-probe.md", "python")[-1], {})
     assert "0.99" in capsys.readouterr().out
 
 
@@ -136,7 +139,7 @@ def at_equal_examples(metric):
 
 def test_the_pages_scores_at_equal_examples_are_the_stores():
     scores = at_equal_examples("stage0/set_acc")
-    rows = re.findall(r"^\| ([\d,]+) \| (\d+) \| (\S+) \| (\S+) \|$", PAGE, re.M)
+    rows = re.findall(r"^\| ([\d,]+) \| (\d+) \| (\S+) \| (\S+) \|$", FULL_SIZE, re.M)
     assert int(rows[-1][1]) == len(scores)
     for examples, epoch, *stated in rows:
         stored = scores.iloc[int(epoch) - 1]
@@ -151,7 +154,7 @@ def test_the_pages_stages_of_the_full_size_run_are_the_stores(stage):
     )
     passed = next((epoch for epoch, score in enumerate(acc.full, 1) if score >= 0.45), "not yet")
     last = " | ".join(f"{score:.2f}" for score in (set_acc.full.iloc[-1], *coverage.iloc[-1]))
-    assert f"| stage {stage} | {passed} | {last} |" in PAGE
+    assert f"| stage {stage} | {passed} | {last} |" in FULL_SIZE
 
 
 @pytest.mark.slow
@@ -174,12 +177,12 @@ def test_the_prosqa_model_is_its_spaces_and_needs_no_hint_of_the_depth():
     assert model.thoughts(stored.prompt).isfinite().all(dim=2).sum(dim=1).unique().tolist() == [6]
     assert (stored.answer == model.answer(stored.prompt)).mean() > 0.99
     on_the_file = lyot_ray.load("evaluations").query("depth.isna() and thoughts.isna()")
-    assert f"| {on_the_file.acc.item():.3f}" in (ROOT / "docs/depth.md").read_text()
+    assert f"| {on_the_file.acc.item():.3f}" in DEPTH
 
 
 def test_the_table_of_sums_is_that_of_its_stores():
     tables = (lyot_ray.compare(name, results=RESULTS) for name in ("sequences-4", "sequences"))
-    page, by_arm = (ROOT / "docs/methods.md").read_text(), {}
+    by_arm = {}
     for row in (row for table in tables for row in table.itertuples()):
         budget = ">500" if row.arm == "grpo" else ">3,000"
         steps = budget if pd.isna(row.steps_to_solve) else f"{row.steps_to_solve:,.0f}"
@@ -187,7 +190,7 @@ def test_the_table_of_sums_is_that_of_its_stores():
             f"{5 * row.solved:.0f}/5 | {row.test_acc:.3f} | {steps}"
         )
     assert len(by_arm) == 13
-    assert all(f"| `{arm}` | {' | '.join(cells)} |" in page for arm, cells in by_arm.items())
+    assert all(f"| `{arm}` | {' | '.join(cells)} |" in SUMS for arm, cells in by_arm.items())
 
 
 def test_grpo_raised_each_seeds_sampled_accuracy():
@@ -197,5 +200,4 @@ def test_grpo_raised_each_seeds_sampled_accuracy():
     sampled = scores.query("depth.isna()").merge(runs[["run_id", "arm", "seed"]])
     by_seed = sampled.pivot(index="seed", columns="arm", values="acc")
     assert (by_seed.grpo > by_seed["colar-likelihood"]).all()
-    page = (ROOT / "docs/methods.md").read_text()
-    assert all(" | ".join(f"{acc:.3f}" for acc in by_seed[arm]) in page for arm in by_seed)
+    assert all(" | ".join(f"{acc:.3f}" for acc in by_seed[arm]) in SUMS for arm in by_seed)

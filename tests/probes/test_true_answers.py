@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import EVERY_EPOCH_SAVED, TINY, code_blocks, folder_at, loss_at, stored_run, tiny
+from helpers import EVERY_EPOCH_SAVED, TINY, example_of, folder_at, loss_at, stored_run, tiny
 
 import lyot_ray
 from lyot_ray.errors import LyotWarning
@@ -62,7 +62,7 @@ def test_starting_without_a_checkpoints_thought_warns_and_so_does_deleting_it(ly
 
 
 def test_a_loss_gets_every_true_state_however_gradients_are_cut():
-    code = next(each for each in code_blocks("docs/extending.md", "python") if "Distinct" in each)
+    code = example_of("docs/extending.md", "Distinct")
     exec(code, names := {"__name__": "notebook"})
 
     def loss(passes):

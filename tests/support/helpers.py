@@ -149,6 +149,12 @@ def code_blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
+def example_of(page, name):
+    """The block of a page that defines that class."""
+    (code,) = (each for each in code_blocks(page, "python") if f"class {name}(" in each)
+    return code
+
+
 def readmes_answer(folder):
     """The function that an export's README defines."""
     (code,) = re.findall(r"```python\n(.*?)```", Path(folder, "README.md").read_text(), re.DOTALL)

@@ -52,7 +52,7 @@ def in_a_new_interpreter(code):
 
 @pytest.mark.slow
 def test_the_example_runs():
-    checks = "\nassert table.solved.tolist() == [1] and model.thoughts(prompt).shape == (2, 64)"
+    checks = "\nassert table.solved.tolist() == [1] and model.thoughts(prompt).shape == (3, 64)"
     result = in_a_new_interpreter(EXAMPLE + checks)
     assert "solved at step" in result.stderr
     assert "\n6\n" in result.stdout

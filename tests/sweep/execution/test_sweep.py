@@ -12,7 +12,7 @@ from helpers import (
     ROOT,
     TINY,
     assert_same_tensors,
-    code_blocks,
+    example_of,
     losses,
     read_table,
     runs_by_arm,
@@ -23,7 +23,12 @@ from wandb.proto.wandb_internal_pb2 import Record
 
 from lyot_ray.limits import usable_cores
 
-EXAMPLES = {"focal": "Focal", "narrowing": "Narrowing", "plateau": "Plateau", "broom": "Broom"}
+EXAMPLES = {
+    "Focal": "extending",
+    "Narrowing": "curricula",
+    "Plateau": "extending",
+    "Broom": "graphs",
+}
 ARMS = """{
     "plain": {},
     "follower": {"staging": Scripted(stages="0112")},
@@ -46,9 +51,9 @@ def has_namespaces():
 @pytest.fixture(scope="module")
 def sweep(tmp_path_factory):
     home = tmp_path_factory.mktemp("sweep")
-    for module, code in zip(EXAMPLES, code_blocks("docs/extending.md", "python"), strict=False):
-        (home / f"{module}.py").write_text(code)
-    imports = "\n".join(f"from {module} import {name}" for module, name in EXAMPLES.items())
+    for name, page in EXAMPLES.items():
+        (home / f"{name.lower()}.py").write_text(example_of(f"docs/{page}.md", name))
+    imports = "\n".join(f"from {name.lower()} import {name}" for name in EXAMPLES)
     write_space(home, f"base=TINY, arms={ARMS}, scheduler=PrunesLongRuns()", imports)
     driver = Driver(home, "--profile", "laptop", launcher=WATCHED if has_namespaces() else ())
     try:
