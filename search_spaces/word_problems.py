@@ -70,7 +70,7 @@ space = SearchSpace(
         "optimizer": {"lr": 7e-4, "clip": 1.0, "weight_decay": 0.01},
         "lr_schedule": {"name": "cosine-epochs", "epochs": 10},
         "reset_optimizer": "never",
-        "precision": "float32",
+        "precision": "bf16",
         "batch_size": 16,
         "steps_per_epoch": 100,
         "max_epochs": 10,
