@@ -121,7 +121,8 @@ class Packed(Backend):
         else:
             key, value = key.contiguous(), value.contiguous()
             cache = self._caches[id(layer)] = _Cache(Reused(key), Reused(value))
-            if not (options["dropout"] and has_cheap_masks(query)):
+            # In bf16 on a CPU, torch's kernel has slow masks and a slow gradient.
+            if not has_cheap_masks(query):
                 mixed, _ = sdpa_attention_forward(layer, query, key, value, mask, **options)
                 return self._packed(mixed)
         # Heads that share their keys lie one after another.

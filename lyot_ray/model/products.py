@@ -29,7 +29,8 @@ def fast_products(
         without_cudnn: AbstractContextManager[Any] = sdpa_kernel(WITHOUT_CUDNN)
         return without_cudnn
     widens = emulates_bf16(shape, device, is_autocast=is_autocast)
-    uses_onednn = prefers_onednn(shape, device)
+    # Real bf16 products are oneDNN's already, and the mode would slow every other operation.
+    uses_onednn = prefers_onednn(shape, device) and (widens or not is_autocast)
     if TorchDispatchMode is object or not (widens or uses_onednn):
         return nullcontext()
     return Products(widens_bf16=widens, uses_onednn=uses_onednn)

@@ -60,6 +60,16 @@ def test_onednn_is_chosen_by_the_processors_features(features, width, expected, 
     assert prefers_onednn(ModelConfig(n_embd=width), torch.device("cpu")) == expected
 
 
+@pytest.mark.parametrize(
+    ("has_bf16", "is_autocast", "expected"),
+    [(True, False, True), (True, True, False), (False, True, True)],
+)
+def test_a_step_in_real_bf16_leaves_torch_alone(has_bf16, is_autocast, expected, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: ZEN_4 | {"avx512_bf16": has_bf16})
+    context = products.fast_products(ModelConfig(), torch.device("cpu"), is_autocast=is_autocast)
+    assert isinstance(context, Products) == expected
+
+
 @pytest.fixture
 def to_onednn(monkeypatch):
     """Calling it sends even a tiny model's products there, and returns the list of those."""
