@@ -124,6 +124,12 @@ def test_a_text_that_the_model_may_not_finish_is_counted(gpt2):
         )
 
 
+def test_steps_that_a_method_never_writes_need_no_room(gpt2, recwarn):
+    own = {"curriculum": "codi", "precision": "float32", "model.spelling": "coconut"}
+    Checker().check(resolve("pretrained", gpt2, own, {"model.max_new_tokens": 12}))
+    assert not [each for each in recwarn if "max_new_tokens" in str(each.message)]
+
+
 def test_questions_that_training_has_are_left_out_and_counted(gpt2):
     trained = Path(gpt2["task"]["train"]).read_text().splitlines(keepends=True)
     leaked = trained[0] + trained[1].replace(" add", "  add")

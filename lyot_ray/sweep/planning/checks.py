@@ -12,6 +12,7 @@ from lyot_ray.config.run_config import RunConfig
 from lyot_ray.config.staging import Clock, Gated
 from lyot_ray.errors import InputError, describe_error, warn
 from lyot_ray.methods.bounds import all_stage_bounds
+from lyot_ray.methods.curriculum import Curriculum
 from lyot_ray.methods.metrics import Bounds
 from lyot_ray.tasks.examples import Examples, NeedsAGraphError
 from lyot_ray.tasks.fields import how_to_name
@@ -149,7 +150,9 @@ def _warn_of_a_spent_schedule(config: RunConfig) -> None:
 
 def _warn_of_cut_texts(config: RunConfig, splits: Mapping[Split, Examples]) -> None:
     most = config.model.max_new_tokens or 0
-    writes_steps = config.method.generation_limits(config.layout).steps
+    method = config.method
+    # Any other method has room for steps, but may never have been taught to write them.
+    writes_steps = isinstance(method, Curriculum) and method.generation_limits(config.layout).steps
     for split, tasks in splits.items():
         lengths = tasks.text_lengths if writes_steps else tasks.text_lengths - tasks.hops
         if count := int((lengths > most).sum()):
