@@ -33,6 +33,10 @@ def on_the_model(groups: Sequence[Group]) -> Iterator[str]:
 def on_the_questions(groups: Sequence[Group], split: str) -> Iterator[str]:
     if counts := {count for group in groups for count in group.questions if count}:
         yield f"Each run was scored on {span_text(counts)} {split} questions."
+    yield from on_the_scoring(groups, split)
+
+
+def on_the_scoring(groups: Sequence[Group], split: str) -> Iterator[str]:
     traces = {g.label: [trace for _, trace in g.traced] for g in groups if g.traced}
     left = {label: max(trace.left_out for trace in own) for label, own in traces.items()}
     if split == "test" and (named := ", ".join(f"{n:,} of {k}" for k, n in left.items() if n)):

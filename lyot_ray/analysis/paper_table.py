@@ -88,9 +88,10 @@ class PaperTable:
         if any(map(Cost.of, self.groups)):
             yield costs.MEANING
             yield from costs.on_the_timing(self.groups)
+        yield from notes.on_the_scoring(self.groups, "test")
         yield from notes.on_baselines(self.groups)
         yield from notes.on_the_benchmarks(self.groups)
-        yield from notes.on_unscored_runs(self.groups)
+        yield from notes.on_the_runs(self.groups, None)
         yield from notes.on_early_stops(self.groups)
 
 

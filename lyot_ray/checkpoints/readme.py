@@ -10,12 +10,14 @@ TITLE = "# A model that lyot-ray trained\n"
 WITH_CODE = """
 `generate` alone feeds no thought back, so it gives other answers than the model was scored on.
 Run this in the folder. It needs only torch, and transformers with the packages that it installs.
-A prompt is spelled as in the run's `predictions` table.
+Then call `answer(prompt)`. {prompt}
 
 ```python
 {code}
 ```
 """
+A_QUESTION = "A prompt is the question alone, as plain text."
+WORDS = "A prompt is spelled as in the run's `predictions` table."
 BY_DEPTH = """
 The usual `thoughts` are those of its deepest tasks. If it trained with a thought for each step,
 give a shallower task fewer.
@@ -39,7 +41,9 @@ def readme(model: TrainedModel) -> str:
     if classes := _needed_classes(model):
         return TITLE + NEEDS_CLASSES.format(classes=" and ".join(classes))
     has_stages = model.usual_layout.last_stage and not model.why_no_thoughts()
-    return TITLE + WITH_CODE.format(code=plain_code(model)) + (BY_DEPTH if has_stages else "")
+    prompt = A_QUESTION if model.vocabulary.has_tokenizer else WORDS
+    with_code = WITH_CODE.format(prompt=prompt, code=plain_code(model))
+    return TITLE + with_code + (BY_DEPTH if has_stages else "")
 
 
 def _needed_classes(model: TrainedModel) -> list[str]:

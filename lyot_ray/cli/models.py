@@ -53,7 +53,7 @@ SECTIONS = {
         "What each thought says",
         "The method's own decoder reads one thought, and no prompt.",
     ),
-    "stages": ("Each stage at its own number of thoughts", "low, high: a 95% interval."),
+    "stages": ("The scores", "low, high: a 95% interval."),
     "lens": (
         "The logit lens: mean probability",
         "strongest, weakest: the right words or nodes, ranked within each task. "
@@ -62,8 +62,7 @@ SECTIONS = {
     "ablations": ("Do the thoughts matter?", "no candidate: what it wrote is no answer at all."),
     "patching": (
         "Patching: one thought comes from a donor",
-        "donor: another prompt, or the same graph with that branch exchanged for its twin. "
-        "flipped: the share of tasks that then give a wrong answer, with a 95% interval. "
+        "flipped: the share of tasks that then get a wrong answer, with a 95% interval. "
         "unpatched: the share that do so anyway.",
     ),
     "harder": ("Deeper and wider stars", "Only those whose ids and positions were all trained."),
@@ -192,8 +191,10 @@ def _readable(section: str, records: list[dict[str, Any]]) -> Table:
         }
         for record in records
     ]
-    title, note = SECTIONS[section]
-    return Table.of(rounded, title, [note])
+    title, *notes = SECTIONS[section]
+    if records[0].get("branch") in ("target", "other"):
+        notes.append("donor: the same graph, with that branch exchanged for its twin.")
+    return Table.of(rounded, title, notes)
 
 
 def export(

@@ -17,7 +17,7 @@ from lyot_ray.methods.method import Method
 from lyot_ray.model.config import BASELINE, GPT2, ONLY_GPT2, ModelConfig
 from lyot_ray.settings import CLASS, SOURCE, Config, Variant, dotted, is_ours
 from lyot_ray.store.upgrade import has_source
-from lyot_ray.tasks.spelling import Spelling
+from lyot_ray.tasks.spelling import CoconutSpelling, Spelling
 from lyot_ray.tasks.texts import Texts
 
 C = TypeVar("C", bound=Config)
@@ -234,6 +234,8 @@ def _assign(
     if rest == ["name"] and issubclass(part, Variant):
         _switch(tree, field, part, value)
     elif rest:
+        if part is Spelling:  # where none is Coconut's
+            tree[field].setdefault("name", CoconutSpelling.name)
         if issubclass(part, Variant) and "name" not in tree[field]:
             raise InputError(f"{key} needs {field} to be one of: {', '.join(part.choices)}")
         chosen = _class_of(part, tree[field]) if issubclass(part, Variant) else part

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from lyot_ray.runs.files import run_files
 from lyot_ray.runs.lookup import StoredRun
 from lyot_ray.settings import SOURCE
 from lyot_ray.store.claim import Notify, SweepIsRunningError, claim
-from lyot_ray.store.folder import SweepFolder
+from lyot_ray.store.folder import SweepFolder, by_epoch
 from lyot_ray.store.identity import sibling_key
 from lyot_ray.store.location import Location
 from lyot_ray.store.queue import planned_runs, trim_queue
@@ -48,7 +48,7 @@ def remove_runs(
     if not only_checkpoints and any(run.epoch for run in runs):
         raise InputError("RUN@EPOCH is one checkpoint, which only --checkpoints deletes")
     sweeps = defaultdict(list)
-    for run in runs:
+    for run in _whole_if_none_stays(runs):
         sweeps[run.folder].append(run)
     with ExitStack() as claims:
         for folder in sweeps:
@@ -59,6 +59,7 @@ def remove_runs(
                 raise InputError(message) from None
         plan = [d for each in sweeps.items() for d in _plan(*each, only_checkpoints) if d.places]
         _warn_of_dependants(plan, only_checkpoints)
+        _warn_of_tested_weights(plan)
         if not plan or not agrees(plan):
             return []
         for deletion in plan:
@@ -79,6 +80,19 @@ def remove_runs(
     return plan
 
 
+def _whole_if_none_stays(runs: Sequence[StoredRun]) -> list[StoredRun]:
+    """Naming each checkpoint of a run is naming the run, so that what they share goes too."""
+    named = defaultdict(dict[int | None, StoredRun])
+    for run in runs:
+        named[run.folder, run.row.run_id][run.epoch] = run
+    found = []
+    for (folder, run_id), own in named.items():
+        first, *_ = own.values()
+        is_whole = None in own or own.keys() >= by_epoch(folder.checkpoints(run_id)).keys()
+        found += [replace(first, epoch=None)] if is_whole else list(own.values())
+    return found
+
+
 def _plan(folder: SweepFolder, runs: Sequence[StoredRun], only_checkpoints: bool) -> list[Deletion]:
     def deletion(run: StoredRun | None, places: Sequence[Location]) -> Deletion:
         return Deletion(folder, run, places, sum(sum(p.sizes().values()) for p in places))
@@ -97,6 +111,12 @@ def _plan(folder: SweepFolder, runs: Sequence[StoredRun], only_checkpoints: bool
     if whole and folder.cache.name not in needed and folder.bases.exists():
         shared = [*shared, folder.bases]
     return [*plan, deletion(None, [place for place in shared if place.name not in needed])]
+
+
+def _warn_of_tested_weights(plan: Sequence[Deletion]) -> None:
+    for run in (each.run for each in plan):
+        if run and run.epoch and run.epoch == run.row.tested_epoch:
+            warn(f"{run} has the weights that got the run's test score")
 
 
 def _warn_of_dependants(plan: Sequence[Deletion], only_checkpoints: bool) -> None:

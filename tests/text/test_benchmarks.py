@@ -173,6 +173,7 @@ def test_the_tables_and_the_report_of_a_study_on_text(base, lyot):
     assert r"arm & test & a\_b \& c & thoughts & tokens & passes & ms" in latex
     assert f"text & {100 * table.test_acc['text']:.1f} & {100 * on_it['text']:.1f} & 0.0 &" in latex
     assert row.test_hardware in latex
+    assert re.search(r"Budgets differ: .* steps\.", shown)[0] in latex
     assert {"cost.pdf", "thoughts.pdf"} <= {each.name for each in Path("out").iterdir()}
     assert "new.txt, 2 thoughts" in page
     answers = Path("out/answers.html").read_text()

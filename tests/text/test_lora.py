@@ -15,6 +15,7 @@ import lyot_ray
 from lyot_ray import InputError, SearchSpace
 from lyot_ray.checkpoints.format import Checkpoint
 from lyot_ray.config.resolve import resolve
+from lyot_ray.errors import LyotWarning
 from lyot_ray.model.packed import Packed
 from lyot_ray.store.location import Location
 from lyot_ray.sweep.planning.checks import Checker
@@ -181,6 +182,16 @@ def test_adapters_on_random_weights_train_under_muon_and_outlive_the_shared_fold
     assert lyot_ray.evaluate(row).acc.item() == row.test_acc
     lyot_ray.remove(row, checkpoints=True)
     assert not Path("results/python/bases").exists()
+
+
+def test_the_base_goes_with_the_last_checkpoint_however_that_is_named(gpt2):
+    train(gpt2, TEXT, LORA, {"max_epochs": 2, "tested": "last"})
+    with pytest.warns(LyotWarning, match="@2 .* got the run's test score"):
+        lyot_ray.remove("python/default/0@last", checkpoints=True)
+    assert Path("results/python/bases").exists()
+    lyot_ray.remove("python/default/0@1", checkpoints=True)
+    assert not Path("results/python/bases").exists()
+    assert lyot_ray.load().checkpoint.isna().all()
 
 
 @pytest.mark.parametrize("change", [{"model.lora.alpha": 4}, {"model.lora": None}], ids=str)

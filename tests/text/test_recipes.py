@@ -96,7 +96,8 @@ def test_a_spelling_that_couldnt_be_read_back_is_refused(gpt2, changes, message)
 def test_show_and_the_manual_have_the_same_table_of_recipes(lyot):
     printed = lyot("show", "--recipes", "--format", "markdown").out
     assert "| model.lora.r |  | 128 |" in printed
-    assert printed.partition("\n\n")[2] in (ROOT / "docs/recipes.md").read_text()
+    table, page = printed.partition("\n\n")[2], (ROOT / "docs/recipes.md").read_text()
+    assert " ".join(table.split()) in " ".join(page.split())
     assert lyot("show").is_refusal("RUN or --recipes")
 
 
@@ -125,6 +126,13 @@ def test_the_command_that_repeats_a_run_undoes_its_recipe_where_the_run_did(own)
     words = shlex.split(repeat_command(new_row(config, "sweep", "arm", {})))
     settings = parse_overrides([word for flag, word in pairwise(words) if flag == "--set"])
     assert resolve("pretrained", settings).settings() == config.settings()
+
+
+@pytest.mark.parametrize(("method", "step"), [("remove", "{step}\n"), ("codi", "{step}")])
+def test_one_template_changes_and_the_others_stay_the_methods(method, step):
+    own = {"curriculum": method, "model.spelling.answer": "So {answer}"}
+    spelling = resolve("pretrained", settings_in("files"), own).model.spelling
+    assert (spelling.marker, spelling.step) == ("So", step)
 
 
 def test_a_budget_beyond_a_schedule_that_ends_at_zero_is_warned_of():

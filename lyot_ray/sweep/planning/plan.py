@@ -83,7 +83,7 @@ class _Progress:
         is_first = not self.done and self.total >= MANY_RUNS
         if self.note and (is_first or time.monotonic() > self.noted_at + NOTE_SECONDS):
             self.noted_at = time.monotonic()
-            self.note(f"Planning {self.total:,} runs: {self.done:,} are checked.")
+            self.note(f"Planning {self.total:,} runs: {self.done:,} checked so far.")
         self.done += runs
 
 

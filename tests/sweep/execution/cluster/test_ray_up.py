@@ -129,7 +129,7 @@ def test_codi_trains_across_both_nodes_from_files_and_a_model_that_only_the_head
 
     for name, value in KEYS.items():
         monkeypatch.setenv(name, value)
-    alone = lyot_ray.train(base | codi, profile="pretrained", sweep="alone")
+    lyot_ray.train(base | codi, profile="pretrained", sweep="alone")
     sql = "SELECT metric, value FROM metrics WHERE metric SIMILAR TO '{}' ORDER BY metric, epoch"
     sql = sql.format("train/(loss|student|teacher|distillation)|test/(again/)?acc")
     on_the_cluster, here = (
