@@ -19,6 +19,7 @@ from lyot_ray.sweep.planning.space import find_space, load_space
 RESULTS = ROOT / "results"
 STUDY, SOLVED = "star2x5-scratch", "star2x5-scratch/s2x5r-uniform-cover60/0"
 CLIMBERS = "star2x5-climbers"
+STAGE_SCORES = "acc", "set_acc", "coverage"
 PAGE, FULL_SIZE, SUMS, DEPTH, WORD_PROBLEMS = (
     (ROOT / f"docs/studies/{name}.md").read_text()
     for name in ("star2x5", "full-size", "sums", "depth", "word-problems")
@@ -122,6 +123,23 @@ def test_the_full_size_run_is_the_card_profiles_own():
     assert f"only {row.epochs} of its 189 epochs" in (ROOT / "README.md").read_text()
 
 
+def test_the_page_has_the_solved_full_size_run_as_it_is_stored():
+    (row,) = read_runs(folder_at(RESULTS, "star2x5-card-bf16"))
+    space = load_space(find_space("star2x5"))
+    own = space.arms["s2x5r-coverage"] | {"precision": "bf16"}
+    assert is_a_run_of(row, resolve("card", space.base, own))
+    assert row.status == "solved"
+    page = " ".join(FULL_SIZE.split())
+    assert f"{row.epochs} epochs, or {row.steps:,} steps, with a test accuracy of 0.991" in page
+    metrics = lyot_ray.load("metrics", sweep=row.sweep, results=RESULTS)
+    last = metrics.query(f"epoch == {row.epochs}").set_index("metric").value.map("{:.3f}".format)
+    assert last["test/acc"] == "0.991"
+    for stage in range(5):
+        acc, set_acc, coverage = (last[f"test/stage{stage}/{each}"] for each in STAGE_SCORES)
+        assert re.search(rf"\| {stage} \| {acc} \| \S+ \| {set_acc} \| \S+ \| {coverage} ", page)
+    assert f"gets {last['thought1/strongest']} and the other {last['thought1/weakest']}" in page
+
+
 def at_equal_examples(metric):
     """The full-size model's score after each epoch, beside the narrow model's."""
 
@@ -150,7 +168,7 @@ def test_the_pages_scores_at_equal_examples_are_the_stores():
 @pytest.mark.parametrize("stage", range(5))
 def test_the_pages_stages_of_the_full_size_run_are_the_stores(stage):
     acc, set_acc, coverage = (
-        at_equal_examples(f"stage{stage}/{metric}") for metric in ("acc", "set_acc", "coverage")
+        at_equal_examples(f"stage{stage}/{metric}") for metric in STAGE_SCORES
     )
     passed = next((epoch for epoch, score in enumerate(acc.full, 1) if score >= 0.45), "not yet")
     last = " | ".join(f"{score:.2f}" for score in (set_acc.full.iloc[-1], *coverage.iloc[-1]))
