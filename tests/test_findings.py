@@ -66,12 +66,20 @@ def test_the_page_has_each_climbers_own_ending():
         assert re.search(rf"^\| {arm} .*\| {'; '.join(cells)} \|$", PAGE, re.M)
 
 
-def test_the_table_of_word_problems_is_that_of_its_store():
-    page = (ROOT / "docs/text.md").read_text()
-    rows = list(lyot_ray.compare("word-problems", results=RESULTS).itertuples())
-    assert [bool(re.search(rf"`{r.arm}`[^|]*\| {r.test_acc:.3f} ", page)) for r in rows] == [
-        True
-    ] * 3
+@pytest.mark.parametrize(("sweep", "arms"), [("word-problems", 5), ("word-problems-3000", 2)])
+def test_the_tables_of_word_problems_are_those_of_their_stores(sweep, arms):
+    table = lyot_ray.compare(sweep, results=RESULTS)
+    assert len(table) == arms
+    pages = [WORD_PROBLEMS, *[(ROOT / "README.md").read_text()] * (arms == 5)]
+    for arm, test, longer in table[["arm", "test_acc", "test/longer/acc"]].to_numpy():
+        for page in pages:
+            assert re.search(rf"^\| `{arm}` .*\| {test:.3f} \| {longer:.3f} \|", page, re.M)
+
+
+def test_a_climbing_run_whose_rate_has_fallen_to_zero_is_not_offered_more_epochs(lyot):
+    printed = lyot("compare", "--sweep", "word-problems-3000", "--results", RESULTS).out
+    assert "Still climbing" in printed
+    assert "lyot tune" not in printed
 
 
 def test_the_study_is_under_ten_megabytes():

@@ -24,7 +24,7 @@ def settling_commands(lacking: Sequence[Group], seeds: Sequence[int]) -> str:
 
 def train_on_command(groups: Sequence[Group]) -> str | None:
     """The command that trains on the rows whose runs might yet score more."""
-    climbing = [group for group in groups if group.rising]
+    climbing = [group for group in groups if group.rising and not _has_spent_its_rate(group)]
     if len(folders := {group.folder_of(group.runs[0]) for group in climbing}) != 1:
         return None
     words = _tune(folders.pop(), climbing)
@@ -37,6 +37,13 @@ def train_on_command(groups: Sequence[Group]) -> str | None:
     elif Status.STALLED in endings:  # by stricter settings
         words += ["--set", "stall=none"]
     return shlex.join(words)
+
+
+def _has_spent_its_rate(group: Group) -> bool:
+    """Further epochs would then train at a rate of 0."""
+    epochs = group.settings.get("lr_schedule.epochs")
+    ends_at_zero = epochs and not group.settings.get("lr_schedule.final")
+    return bool(ends_at_zero and all(run.epochs >= epochs for run in group.rising))
 
 
 def _tune(folder: SweepFolder, groups: Sequence[Group]) -> list[str]:

@@ -82,7 +82,7 @@ def remove_runs(
 
 def _whole_if_none_stays(runs: Sequence[StoredRun]) -> list[StoredRun]:
     """Naming each checkpoint of a run is naming the run, so that what they share goes too."""
-    named = defaultdict(dict[int | None, StoredRun])
+    named: dict[tuple[SweepFolder, str], dict[int | None, StoredRun]] = defaultdict(dict)
     for run in runs:
         named[run.folder, run.row.run_id][run.epoch] = run
     found = []

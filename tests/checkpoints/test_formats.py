@@ -151,7 +151,7 @@ def test_a_run_starts_from_given_weights(ours):
 
 def test_probe_prints_its_tables_and_draws_a_task(ours, lyot):
     found = lyot("probe", ours.name, "--graphs", 20, "--picture", "task.png")
-    for heading in ("Each stage", "logit lens", "Do the thoughts matter?", "Patching"):
+    for heading in ("The scores", "logit lens", "Do the thoughts matter?", "Patching"):
         assert heading in found.out
     assert "Deeper and wider" not in found.out  # it never trained their ids
     assert max(map(len, found.out.splitlines())) <= 80

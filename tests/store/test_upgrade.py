@@ -15,9 +15,9 @@ from lyot_ray.config.resolve import recorded_config
 from lyot_ray.store.reading import read_runs
 from lyot_ray.store.upgrade import upgraded_config
 
-NEEDS_A_DOWNLOAD = "word-problems"
+NEEDS_A_DOWNLOAD = "word-problems", "word-problems-3000"
 STORES = [
-    *(folder_at(ROOT / "results", name) for name in SHIPPED_SWEEPS if name != NEEDS_A_DOWNLOAD),
+    *(folder_at(ROOT / "results", name) for name in SHIPPED_SWEEPS if name not in NEEDS_A_DOWNLOAD),
     folder_at(record.HERE / "store", "tiny"),
     folder_at(record.HERE / "format2/store", "shared"),
 ]
