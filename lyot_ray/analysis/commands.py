@@ -42,8 +42,9 @@ def train_on_command(groups: Sequence[Group]) -> str | None:
 def _has_spent_its_rate(group: Group) -> bool:
     """Further epochs would then train at a rate of 0."""
     epochs = group.settings.get("lr_schedule.epochs")
-    ends_at_zero = epochs and not group.settings.get("lr_schedule.final")
-    return bool(ends_at_zero and all(run.epochs >= epochs for run in group.rising))
+    if epochs is None or group.settings.get("lr_schedule.final"):
+        return False
+    return all(run.epochs >= epochs for run in group.rising)
 
 
 def _tune(folder: SweepFolder, groups: Sequence[Group]) -> list[str]:
