@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from helpers import EVERY_EPOCH_SAVED, assert_same_tensors, first_batch, loss_at
+from helpers import EVERY_EPOCH_SAVED, assert_same_tensors, first_batch, loss_at, readmes_answer
 from manual_methods import SOURCES, manuals_method
 from tiny_text import settings_in
 from word_tasks import SMALL, Ragged
@@ -63,7 +63,11 @@ def test_it_resumes_exactly_and_every_way_to_ask_agrees(name):
     assert model.probe()["ablations"].acc[0] == pytest.approx(row.test_acc, abs=0.15)
     assert len(model.probabilities(stored.prompt[0])) == counts[0] + 1
     model.export("exported")
-    assert f"the method named {name!r}" in Path("exported/README.md").read_text()
+    if name == "decoded":  # it changes only the loss, so its model runs without its class
+        answer = readmes_answer("exported")
+        assert [answer(prompt) for prompt in stored.prompt] == list(stored.prediction)
+    else:
+        assert f"the method named {name!r}" in Path("exported/README.md").read_text()
     assert lyot_ray.load_model("exported").answer(stored.prompt) == list(stored.prediction)
 
 
