@@ -11,6 +11,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import warnings
@@ -34,6 +35,7 @@ ON_A_CPU = {
     "model.n_embd": 32,
     "batch_size": 8,
     "steps_per_epoch": 20,
+    "max_epochs": 2,
     "data": {"train_graphs": 160, "validation_graphs": 50, "test_graphs": 50},
 }
 """`--device cpu` checks this command, on a model that is too small to say anything."""
@@ -102,27 +104,29 @@ def run_part(
     arguments: list[str], seconds: float, device: str, *, needs_an_end: bool = False
 ) -> dict[str, Any]:
     """A benchmark or a compile that runs out of time is a finding, and not a failure."""
-    child = subprocess.Popen(
-        [sys.executable, "-u", *arguments],
-        cwd=provenance.PACKAGE.parent,
-        env={**os.environ, "GPU_TEST_DEVICE": device},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        process_group=0,
-    )
-    found: dict[str, Any] = {"status": "failed"}
-    try:
-        child.communicate(timeout=seconds)
-    except subprocess.TimeoutExpired:
-        found = {
-            "status": "failed" if needs_an_end else "too slow",
-            "limit_seconds": round(seconds),
-        }
-    finally:
-        with suppress(ProcessLookupError):  # its own children would hold on to the GPU
-            os.killpg(child.pid, signal.SIGKILL)
-    out, err = child.communicate()
+    # A compiler that is killed leaves half a library in its cache, and later compiles fail on it.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
+        child = subprocess.Popen(
+            [sys.executable, "-u", *arguments],
+            cwd=provenance.PACKAGE.parent,
+            env={**os.environ, "GPU_TEST_DEVICE": device, "TORCHINDUCTOR_CACHE_DIR": cache},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            process_group=0,
+        )
+        found: dict[str, Any] = {"status": "failed"}
+        try:
+            child.communicate(timeout=seconds)
+        except subprocess.TimeoutExpired:
+            found = {
+                "status": "failed" if needs_an_end else "too slow",
+                "limit_seconds": round(seconds),
+            }
+        finally:
+            with suppress(ProcessLookupError):  # its own children would hold on to the GPU
+                os.killpg(child.pid, signal.SIGKILL)
+        out, err = child.communicate()
     if child.returncode:
         return found | {"output": (out + err)[-20_000:]}
     last_line = out.strip().rpartition("\n")[2]
@@ -156,8 +160,6 @@ def time_a_step(device: str, settings: dict[str, Any]) -> dict[str, float]:
 
 def time_a_step_on_text(device: str, method: str) -> dict[str, float]:
     """A step of the method's recipe on a model of GPT-2's size, which needs no download."""
-    import tempfile
-
     import torch
 
     from lyot_ray.bench import measure

@@ -80,15 +80,24 @@ def test_a_part_that_runs_out_of_time_keeps_its_output_and_leaves_no_process():
     assert found == {"status": "too slow", "limit_seconds": 1, "output": "so far\n"}
 
 
+def test_a_part_leaves_nothing_in_the_users_cache_of_compiled_code(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    code = "import os; open(file := os.environ['TORCHINDUCTOR_CACHE_DIR'] + '/half.so', 'w')"
+    found = run_part(["-c", f"{code}; print(file); exit(1)"], 60.0, "cpu")
+    assert (written := found["output"].strip()).endswith("half.so")
+    assert not os.path.exists(written)
+
+
 @pytest.mark.slow
 def test_make_test_gpu_runs_on_a_cpu_without_ray_or_wandb(tmp_path):
     absent = dict.fromkeys(["ray", "wandb", "typer", "duckdb", "boto3"])
     (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update({absent})")
-    arguments = f"ARGS=--device cpu --minutes 5 --out {tmp_path / 'report.json'}"
+    # With that long, no part is cut short on a busy machine.
+    arguments = f"ARGS=--device cpu --minutes 60 --out {tmp_path / 'report.json'}"
     environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
     made = subprocess.run(["make", "-C", ROOT, "test-gpu", arguments], env=environment)
     parts = json.loads((tmp_path / "report.json").read_text())["parts"]
     assert (made.returncode, len(parts)) == (0, 16), parts
     assert "passed" in parts["tests"]["result"]
     assert parts["shared"]["gain"] > 0
-    assert parts["training"]["steps"] >= 20
+    assert parts["training"]["steps"] == 40
