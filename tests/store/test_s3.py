@@ -84,7 +84,7 @@ def test_a_sweep_rides_out_an_outage(s3, folder, tune, lyot, tmp_path):
 
 
 @pytest.mark.slow
-def test_ctrl_c_within_an_upload_leaves_no_empty_object(folder, monkeypatch):
+def test_ctrl_c_within_an_upload_leaves_no_empty_object(folder, monkeypatch, request):
     def interrupted(content, as_usual=pyarrow.py_buffer):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         time.sleep(0.1)
@@ -92,6 +92,8 @@ def test_ctrl_c_within_an_upload_leaves_no_empty_object(folder, monkeypatch):
 
     folder.put(file := folder.root / "file", b"old")
     monkeypatch.setattr(pyarrow, "py_buffer", interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     with pytest.raises(KeyboardInterrupt):
         folder.put(file, b"new")
     assert file.read() in (b"old", b"new")

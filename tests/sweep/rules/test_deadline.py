@@ -129,6 +129,6 @@ def test_sigterm_to_the_whole_job_is_an_orderly_stop(tune, tmp_path, reach):
     driver.release()
     result = driver.finish()
     assert (result.code, "Traceback" in result.err) == (130, False)
-    assert "seeds 1, 2, 3, 4, 5 (not started)" in " ".join(result.out.split())
+    assert "seeds 1 to 5 (not started)" in " ".join(result.out.split())
     assert runs_by_arm(STORE).reason.tolist() == ["stopped by SIGTERM"]
     assert lyot_ray.list_runs().status.tolist() == ["interrupted", *["queued"] * 5]
