@@ -76,6 +76,14 @@ def test_the_tables_of_word_problems_are_those_of_their_stores(sweep, arms):
             assert re.search(rf"^\| `{arm}` .*\| {test:.3f} \| {longer:.3f} \|", page, re.M)
 
 
+def test_the_verdicts_on_word_problems_are_the_stores_on_all_its_seeds(lyot):
+    options = "--sweep", "word-problems", "--results", RESULTS, "--format", "markdown"
+    printed = lyot("compare", *options).out.replace("| acc | 5 |", "|")
+    verdicts = re.findall(r"^\| \S+ against \S+ \| [+-].*", printed, re.M)
+    assert len(verdicts) == 4
+    assert all(verdict in WORD_PROBLEMS for verdict in verdicts)
+
+
 def test_a_climbing_run_whose_rate_has_fallen_to_zero_is_not_offered_more_epochs(lyot):
     printed = lyot("compare", "--sweep", "word-problems-3000", "--results", RESULTS).out
     assert "Still climbing" in printed
