@@ -20,8 +20,10 @@ NUMBER = re.compile(
     re.VERBOSE,
 )
 """A number. One with leading zeros is text, as it may be a string of bits."""
+FRACTION = r"(?<!/)\d+/\d+(?!\d|[/.,]\d)|\\[dt]?frac\{-?\d+\}\{\d+\}"
+"""Two whole numbers. With a third, they are a date."""
 NUMBER_IN_TEXT = re.compile(
-    rf"(?:(?<![\w)])-)?(?:(?:{WITH_THOUSANDS}(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
+    rf"(?:(?<![\w)])-)?(?:{FRACTION}|(?:{WITH_THOUSANDS}(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
 )
 """A minus after a word, a digit or a bracket is no sign."""
 AS_DIGITS = FULL_WIDTH | {0x2212: "-"}

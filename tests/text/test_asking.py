@@ -248,6 +248,12 @@ def test_another_method_takes_the_modules_that_it_needs_or_is_refused(run_of):
         ("2 and 5\n#### $7.\nQuestion 2", "7"),
         ("Of 3 cases ### yes", "yes"),
         ("### 1/2", "1/2"),
+        ("So she ate 1/2 of it.", "1/2"),
+        ("It is -3/4.", "-3/4"),
+        (r"It is $\boxed{\frac{1}{2}}$", r"\frac{1}{2}"),
+        ("So 48/2=24", "24"),
+        ("It was on 3/14/2020", "2020"),
+        ("They cost $5/day", "5"),
         ("No idea.", ""),
     ],
 )
