@@ -18,7 +18,7 @@ from lyot_ray.sweep.planning.space import find_space, load_space
 
 RESULTS = ROOT / "results"
 STUDY, SOLVED = "star2x5-scratch", "star2x5-scratch/s2x5r-uniform-cover60/0"
-CLIMBERS = "star2x5-climbers"
+CLIMBERS, FULL_SIZE_SWEEP = "star2x5-climbers", "star2x5-card-bf16"
 STAGE_SCORES = "acc", "set_acc", "coverage"
 PAGE, FULL_SIZE, SUMS, DEPTH, WORD_PROBLEMS = (
     (ROOT / f"docs/studies/{name}.md").read_text()
@@ -132,63 +132,58 @@ def test_the_pages_tables_are_the_stores(lyot):
         assert any(other[: len(row)] == row for other in theirs), row
 
 
-def test_the_full_size_run_is_the_card_profiles_own():
-    (row,) = read_runs(folder_at(RESULTS, "star2x5-card"))
-    space = load_space(find_space("star2x5"))
-    assert is_a_run_of(row, resolve("card", space.base, space.arms["s2x5r-adaptive"]))
-    assert f"only {row.epochs} of its 189 epochs" in (ROOT / "README.md").read_text()
+def full_size_run(sweep, arm):
+    """The run's row, and its metrics by epoch."""
+    (row,) = (row for row in read_runs(folder_at(RESULTS, sweep)) if row.arm == arm)
+    metrics = lyot_ray.load("metrics", sweep=sweep, results=RESULTS)
+    own = metrics[metrics.run_id == row.run_id]
+    return row, own.pivot(index="epoch", columns="metric", values="value")
 
 
-def test_the_page_has_the_solved_full_size_run_as_it_is_stored():
-    (row,) = read_runs(folder_at(RESULTS, "star2x5-card-bf16"))
+@pytest.mark.parametrize(
+    ("arm", "float32_sweep"),
+    [("s2x5r-coverage", "star2x5-card-coverage"), ("s2x5r-adaptive", "star2x5-card")],
+)
+def test_the_full_size_runs_are_the_card_profiles_own_and_the_page_has_their_lookups(
+    arm, float32_sweep
+):
     space = load_space(find_space("star2x5"))
-    own = space.arms["s2x5r-coverage"] | {"precision": "bf16"}
-    assert is_a_run_of(row, resolve("card", space.base, own))
-    assert row.status == "solved"
-    page = " ".join(FULL_SIZE.split())
-    assert f"{row.epochs} epochs, or {row.steps:,} steps, with a test accuracy of 0.991" in page
-    metrics = lyot_ray.load("metrics", sweep=row.sweep, results=RESULTS)
-    last = metrics.query(f"epoch == {row.epochs}").set_index("metric").value.map("{:.3f}".format)
-    assert last["test/acc"] == "0.991"
+    lookups = []
+    for sweep, settings in {FULL_SIZE_SWEEP: {"precision": "bf16"}, float32_sweep: {}}.items():
+        row, metrics = full_size_run(sweep, arm)
+        assert is_a_run_of(row, resolve("card", space.base, space.arms[arm], settings))
+        lookups.append((metrics["stage0/set_acc"] > 0.9).idxmax())
+    assert f"| `{arm}` | {lookups[0]} | {lookups[1]} | {row.epochs} |" in FULL_SIZE
+
+
+@pytest.mark.parametrize(
+    ("arm", "heading", "status"),
+    [
+        ("s2x5r-coverage", "Our arm solves the task", "solved"),
+        ("s2x5r-adaptive", "The card's best arm", "exhausted"),
+    ],
+)
+def test_the_page_has_each_full_size_run_as_it_is_stored(arm, heading, status):
+    row, metrics = full_size_run(FULL_SIZE_SWEEP, arm)
+    section = " ".join(FULL_SIZE.split(f"## {heading}\n")[1].split("\n## ")[0].split())
+    last = metrics.loc[row.epochs].map("{:.3f}".format)
+    assert row.status == status
+    length = f"{row.epochs} epochs, or {row.steps:,} steps"
+    assert f"{length}, with a test accuracy of {last['test/acc']}" in section
     for stage in range(5):
         acc, set_acc, coverage = (last[f"test/stage{stage}/{each}"] for each in STAGE_SCORES)
-        assert re.search(rf"\| {stage} \| {acc} \| \S+ \| {set_acc} \| \S+ \| {coverage} ", page)
-    assert f"gets {last['thought1/strongest']} and the other {last['thought1/weakest']}" in page
+        cells = rf"\| {stage} \| {acc} \| \S+ \| {set_acc} \| \S+ \| {coverage} "
+        assert re.search(cells, section)
+    on_target, on_other = last["thought1/target_arm"], last["thought1/other_arms"]
+    assert f"{on_target} on the target's branch and {on_other} on the other" in section
+    assert f"gets {last['thought1/strongest']} and the other {last['thought1/weakest']}" in section
 
 
-def at_equal_examples(metric):
-    """The full-size model's score after each epoch, beside the narrow model's."""
-
-    def by_examples(sweep, batch_size):
-        runs = lyot_ray.load(sweep=sweep, results=RESULTS).query("arm == 's2x5r-adaptive'")
-        metrics = lyot_ray.load("metrics", sweep=sweep, results=RESULTS)
-        scores = metrics[metrics.run_id.isin(runs.run_id) & (metrics.metric == metric)]
-        return scores.groupby(scores.step * batch_size).value.mean()
-
-    full = by_examples("star2x5-card", 128)
-    narrow = by_examples(CLIMBERS, 32)
-    nearest = narrow.reindex(full.index, method="nearest", tolerance=1600)
-    return pd.DataFrame({"full": full, "narrow": nearest})
-
-
-def test_the_pages_scores_at_equal_examples_are_the_stores():
-    scores = at_equal_examples("stage0/set_acc")
-    rows = re.findall(r"^\| ([\d,]+) \| (\d+) \| (\S+) \| (\S+) \|$", FULL_SIZE, re.M)
-    assert int(rows[-1][1]) == len(scores)
-    for examples, epoch, *stated in rows:
-        stored = scores.iloc[int(epoch) - 1]
-        assert examples == f"{round(stored.name, -4):,}"
-        assert stated == [f"{score:.2f}" for score in stored]
-
-
-@pytest.mark.parametrize("stage", range(5))
-def test_the_pages_stages_of_the_full_size_run_are_the_stores(stage):
-    acc, set_acc, coverage = (
-        at_equal_examples(f"stage{stage}/{metric}") for metric in STAGE_SCORES
-    )
-    passed = next((epoch for epoch, score in enumerate(acc.full, 1) if score >= 0.45), "not yet")
-    last = " | ".join(f"{score:.2f}" for score in (set_acc.full.iloc[-1], *coverage.iloc[-1]))
-    assert f"| stage {stage} | {passed} | {last} |" in FULL_SIZE
+def test_the_readme_says_how_far_the_cards_best_arm_got():
+    row, _ = full_size_run(FULL_SIZE_SWEEP, "s2x5r-adaptive")
+    readme = " ".join((ROOT / "README.md").read_text().split())
+    assert f"only {row.epochs} of its 189 epochs" in readme
+    assert f"{row.test_acc:.3f} after {row.epochs} epochs" in readme
 
 
 @pytest.mark.slow

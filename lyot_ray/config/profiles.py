@@ -7,7 +7,8 @@ Settings = Mapping[str, Any]
 """Config values by key. A key may be a dotted path, such as `optimizer.lr`."""
 
 PROFILES: dict[str, Settings] = {
-    "card": {},
+    # At this size the published best arm rests for longer than the stopping rule waits.
+    "card": {"stall": None},
     "scratch": {
         "model": {"n_embd": 64, "n_head": 2, "n_positions": 128, "dropout": 0, "init_std": 0.1},
         "model.token_std": 0.3,

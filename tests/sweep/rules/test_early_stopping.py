@@ -7,6 +7,7 @@ import pytest
 from helpers import ROOT, TINY, folder_at, tiny
 
 import lyot_ray
+from lyot_ray.config.resolve import resolve
 from lyot_ray.config.trend import StallConfig, first_stall, outlook, trend
 from lyot_ray.records import EpochRecord, Score, Trend
 from lyot_ray.store.curves import Curves
@@ -164,6 +165,18 @@ def test_it_lets_the_full_size_model_wait_at_chance():
     assert waited > 2 * StallConfig().epochs
     assert trends == [Trend.NOT_BEGUN] * waited + [Trend.CLIMBING] * (run.row.epochs - waited)
     assert run.stalling_step is None
+
+
+def test_the_card_profile_spares_its_best_arm_where_the_rule_would_stop_it_at_chance():
+    (run,) = (c for c in recorded("star2x5-card-bf16") if c.row.arm == "s2x5r-adaptive")
+    curves = Curves.of(run.history)
+
+    def stops_at(settings):
+        return first_stall(curves, resolve("card", settings).stall, is_gated=True)
+
+    assert stops_at({}) is None
+    assert stops_at({"stall.epochs": 12}) == 55
+    assert curves["eval/acc"][[55 - 1, 64 - 1]].round(2).tolist() == [0.52, 0.72]
 
 
 @pytest.mark.parametrize(("slower", "lost"), [(1, []), (10, ["s2x5r-clock-fast"] * 3)])
