@@ -84,12 +84,6 @@ def test_the_verdicts_on_word_problems_are_the_stores_on_all_its_seeds(lyot):
     assert all(verdict in WORD_PROBLEMS for verdict in verdicts)
 
 
-def test_a_climbing_run_whose_rate_has_fallen_to_zero_is_not_offered_more_epochs(lyot):
-    printed = lyot("compare", "--sweep", "word-problems-3000", "--results", RESULTS).out
-    assert "Still climbing" in printed
-    assert "lyot tune" not in printed
-
-
 def test_the_study_is_under_ten_megabytes():
     sweeps = (STUDY, f"{STUDY}-gates")
     files = [file for sweep in sweeps for file in (RESULTS / sweep).rglob("*")]

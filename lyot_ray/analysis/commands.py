@@ -24,7 +24,7 @@ def settling_commands(lacking: Sequence[Group], seeds: Sequence[int]) -> str:
 
 def train_on_command(groups: Sequence[Group]) -> str | None:
     """The command that trains on the rows whose runs might yet score more."""
-    climbing = [group for group in groups if group.rising and not _has_spent_its_rate(group)]
+    climbing = [group for group in groups if _can_train_on(group)]
     if len(folders := {group.folder_of(group.runs[0]) for group in climbing}) != 1:
         return None
     words = _tune(folders.pop(), climbing)
@@ -37,6 +37,10 @@ def train_on_command(groups: Sequence[Group]) -> str | None:
     elif Status.STALLED in endings:  # by stricter settings
         words += ["--set", "stall=none"]
     return shlex.join(words)
+
+
+def _can_train_on(group: Group) -> bool:
+    return any(run.checkpoint for run in group.rising) and not _has_spent_its_rate(group)
 
 
 def _has_spent_its_rate(group: Group) -> bool:

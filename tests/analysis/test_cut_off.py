@@ -172,6 +172,18 @@ def test_the_printed_command_trains_just_the_climbing_arms_on(lyot, status, more
     ]
 
 
+@pytest.mark.parametrize("obstacle", [None, "no checkpoints", "a spent rate"])
+def test_no_command_is_printed_for_a_climbing_run_that_cant_train_on(lyot, obstacle):
+    epochs = TINY["max_epochs"] * (1 if obstacle == "a spent rate" else 2)
+    schedule = {"name": "cosine-epochs", "epochs": epochs, "final": 0}
+    row = lyot_ray.train({**TINY, "lr_schedule": schedule})
+    climbing = [EpochRecord(1, 3, 0, {"eval/acc": Score(0.9, 50)})]
+    folder_at("results", "python").write_metrics(row.run_id, climbing)
+    if obstacle == "no checkpoints":
+        lyot_ray.remove(row.run_id, checkpoints=True)
+    assert ("lyot tune" in lyot("compare").out) == (obstacle is None)
+
+
 def test_a_sweeps_folder_refuses_what_it_cant_rebuild(lyot):
     row = lyot_ray.train(TINY)
     assert lyot("tune", "results/python", "--arm", "defualt").is_refusal("'default'")
