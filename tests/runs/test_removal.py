@@ -1,6 +1,7 @@
 """`lyot rm`."""
 
 import io
+import re
 import shutil
 from pathlib import Path
 
@@ -53,7 +54,8 @@ def test_without_checkpoints_the_record_stays_and_cant_be_overwritten(ids, lyot)
     assert shared.exists()
     assert freed + lyot_ray.remove(ids.slow, checkpoints=True) == weights
     assert not list(STUDY.rglob("*.safetensors"))
-    assert lyot("compare").out == before
+    advice = re.search(r"To train just those on.*\n.*lyot tune.*\n", before)[0]
+    assert lyot("compare").out == before.replace(advice, "")
     assert read_table(STUDY, "runs").checkpoint.isna().all()
     assert "no checkpoints" in lyot("rm", ids.quick, "--checkpoints").err
     with pytest.raises(lyot_ray.InputError, match="checkpoints are gone"):
