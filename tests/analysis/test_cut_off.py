@@ -181,7 +181,9 @@ def test_no_command_is_printed_for_a_climbing_run_that_cant_train_on(lyot, obsta
     folder_at("results", "python").write_metrics(row.run_id, climbing)
     if obstacle == "no checkpoints":
         lyot_ray.remove(row.run_id, checkpoints=True)
-    assert ("lyot tune" in lyot("compare").out) == (obstacle is None)
+    printed = lyot("compare").out
+    assert "climb" in printed
+    assert ("lyot tune" in printed) == (obstacle is None)
 
 
 def test_a_sweeps_folder_refuses_what_it_cant_rebuild(lyot):
