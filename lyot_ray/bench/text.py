@@ -20,7 +20,8 @@ from lyot_ray.model.lora import adapters_config
 from lyot_ray.model.pretrained import LOADING
 from lyot_ray.model.products import emulates_bf16, fast_products, prefers_onednn
 from lyot_ray.tasks.examples import ABSENT, Examples
-from lyot_ray.tasks.tokens import TextExamples, records_table
+from lyot_ray.tasks.text_examples import TextExamples
+from lyot_ray.tasks.tokens import records_table
 from lyot_ray.tasks.words import Record
 from lyot_ray.training.objective import LOSS
 from lyot_ray.training.process import prepare_process

@@ -14,6 +14,7 @@ from lyot_ray.tasks.examples import ABSENT, MaxLengths
 from lyot_ray.tasks.fields import PARTS, Fields, how_to_name
 from lyot_ray.tasks.file_formats import field_name
 from lyot_ray.tasks.files import TaskFile
+from lyot_ray.tasks.text_examples import TextExamples
 from lyot_ray.tasks.text_files import (
     USUAL,
     checked_record,
@@ -21,7 +22,7 @@ from lyot_ray.tasks.text_files import (
     raw_records,
     read_text_file,
 )
-from lyot_ray.tasks.tokens import TextExamples, Tokens, records_table
+from lyot_ray.tasks.tokens import Tokens, records_table
 from lyot_ray.tasks.vocabulary import Vocabulary
 from lyot_ray.tasks.words import Example, WordExamples
 

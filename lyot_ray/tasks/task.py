@@ -16,7 +16,8 @@ from lyot_ray.settings import Variant
 from lyot_ray.tasks.examples import Examples, MaxLengths
 from lyot_ray.tasks.questions import text_hash
 from lyot_ray.tasks.splits import LeftOut, Sampler, Split
-from lyot_ray.tasks.tokens import TextExamples, Tokens, records_table
+from lyot_ray.tasks.text_examples import TextExamples
+from lyot_ray.tasks.tokens import Tokens, records_table
 from lyot_ray.tasks.vocabulary import Vocabulary
 from lyot_ray.tasks.words import Example, Record, Word, WordExamples
 

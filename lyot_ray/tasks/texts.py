@@ -21,8 +21,9 @@ from lyot_ray.tasks.files import MOST_CELLS
 from lyot_ray.tasks.from_files import FromFiles, Splits, absolute
 from lyot_ray.tasks.reading import check_answered, fields_for, read_file
 from lyot_ray.tasks.splits import LeftOut, Split
+from lyot_ray.tasks.text_examples import TextExamples
 from lyot_ray.tasks.text_files import USUAL, TextFile, each_record, read_text_file
-from lyot_ray.tasks.tokens import TextExamples, Tokens
+from lyot_ray.tasks.tokens import Tokens
 from lyot_ray.tasks.vocabulary import MOST_WORDS, Vocabulary
 from lyot_ray.tasks.words import Example, Record, WordExamples
 

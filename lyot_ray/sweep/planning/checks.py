@@ -19,8 +19,8 @@ from lyot_ray.tasks.fields import how_to_name
 from lyot_ray.tasks.from_files import warn_of_conflicts
 from lyot_ray.tasks.reading import warn_of_special_tokens
 from lyot_ray.tasks.splits import LeftOut, Split
+from lyot_ray.tasks.text_examples import TextExamples
 from lyot_ray.tasks.texts import Texts
-from lyot_ray.tasks.tokens import TextExamples
 from lyot_ray.training.data import RunData
 
 ROUNDING = 1e-9
